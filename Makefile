@@ -1,0 +1,19 @@
+.PHONY: build demo test lint setup
+
+build: setup
+	cargo build --locked --release
+
+demo: build
+	examples/demo.sh target/release/heddle
+
+test: lint
+	cargo test --locked --workspace
+
+lint:
+	@ops/setup.sh --test
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck .ci/run ops/*.sh examples/*.sh
+
+setup:
+	@ops/setup.sh

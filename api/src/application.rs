@@ -1,0 +1,114 @@
+//! Applications as `/v1` shows them. Times are milliseconds since the Unix epoch.
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::words;
+use crate::{ApplicationId, AttemptId, QueueName, Resources, UserName, Wait};
+
+words! {
+    /// YARN's states. One commit takes an application straight to `Accepted`, so the three before
+    /// it only ever appear in filters.
+    ApplicationState, "an application state" {
+        New = "NEW",
+        NewSaving = "NEW_SAVING",
+        Submitted = "SUBMITTED",
+        Accepted = "ACCEPTED",
+        Running = "RUNNING",
+        /// It ran to its end. Its final status says how well.
+        Finished = "FINISHED",
+        Failed = "FAILED",
+        Killed = "KILLED",
+    }
+}
+
+words! {
+    FinalStatus, "a final status" {
+        Undefined = "UNDEFINED",
+        Succeeded = "SUCCEEDED",
+        Failed = "FAILED",
+        Killed = "KILLED",
+    }
+}
+
+words! {
+    AttemptState, "an attempt state" {
+        Scheduled = "SCHEDULED",
+        Running = "RUNNING",
+        Finished = "FINISHED",
+        Failed = "FAILED",
+        Killed = "KILLED",
+    }
+}
+
+impl ApplicationState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Finished | Self::Failed | Self::Killed)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Application {
+    pub id: ApplicationId,
+    pub name: String,
+    pub user: UserName,
+    pub queue: QueueName,
+    pub priority: i32,
+    pub tags: Vec<String>,
+    pub state: ApplicationState,
+    pub final_status: FinalStatus,
+    /// Why it waits, or why it did not succeed.
+    pub diagnostics: String,
+    pub attempt: AttemptId,
+    pub submitted_at: u64,
+    pub started_at: Option<u64>,
+    pub finished_at: Option<u64>,
+    /// When it will be killed for running too long.
+    pub expires_at: Option<u64>,
+    pub tasks: TaskCounts,
+    pub task_resources: Resources,
+    /// How many containers it has been given so far.
+    pub containers: u64,
+    /// Grows with every change. See [`ApplicationQuery::revision`].
+    pub revision: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskCounts {
+    pub total: u32,
+    pub waiting: u32,
+    pub running: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+    /// Stopped or never started, because the job was killed.
+    pub cancelled: u32,
+}
+
+/// The parameters of `GET /v1/applications/{id}`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ApplicationQuery {
+    /// Hold the request until the application has ended.
+    pub wait: Option<Wait>,
+    /// Stop waiting as soon as its revision is past this one.
+    pub revision: Option<u64>,
+}
+
+/// The parameters of `GET /v1/applications`, which lists the newest first.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ApplicationFilter {
+    /// States, joined by commas.
+    pub state: Option<String>,
+    pub user: Option<UserName>,
+    pub queue: Option<QueueName>,
+    pub tag: Option<String>,
+    pub cursor: Option<ApplicationId>,
+    pub limit: Option<usize>,
+}
+
+/// The body of `POST /v1/applications/{id}/kill`, which may be left out.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KillRequest {
+    pub reason: Option<String>,
+}

@@ -1,0 +1,218 @@
+//! A client for `/v1` that rides out failovers.
+//!
+//! It learns of every replica from the first one that answers. Each of its calls is safe to repeat,
+//! so it repeats them, on one replica after another, until its patience runs out.
+
+mod servers;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use heddle_host::{SharedHost, transport};
+use http::{Method, Request, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use servers::{Servers, addressed};
+
+use crate::*;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(Problem),
+    #[error("no replica answers")]
+    Unreachable(#[source] transport::Error),
+    #[error("the reply is not Heddle's: {0}")]
+    Garbled(String),
+    #[error(transparent)]
+    Invalid(Invalid),
+}
+
+impl Error {
+    pub fn code(&self) -> Option<Code> {
+        match self {
+            Self::Refused(problem) => Some(problem.code),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    host: SharedHost,
+    servers: Servers,
+    user: Option<UserName>,
+    patience: Duration,
+}
+
+/// A piece of a container's log.
+#[derive(Debug, Clone)]
+pub struct LogPiece {
+    pub bytes: Bytes,
+    pub next_offset: u64,
+    /// Nothing will ever follow.
+    pub complete: bool,
+}
+
+impl Client {
+    /// # Panics
+    /// If `servers` is empty.
+    pub fn new(host: SharedHost, servers: Vec<BaseUrl>) -> Self {
+        let servers = Servers::new(host.clone(), servers);
+        Self { host, servers, user: None, patience: Duration::from_secs(30) }
+    }
+
+    pub fn with_user(self, user: UserName) -> Self {
+        Self { user: Some(user), ..self }
+    }
+
+    /// How long a call keeps trying after its first failure. The default is 30 seconds.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    pub async fn submit(&self, job: &JobRequest) -> Result<ApplicationId, Error> {
+        self.submit_once(job, &self.host.unique_name()).await
+    }
+
+    /// Submits `job` unless this user has already done so with the same `key`.
+    pub async fn submit_once(&self, job: &JobRequest, key: &str) -> Result<ApplicationId, Error> {
+        let key = key.parse().map_err(|_| {
+            Error::Invalid(Invalid(format!("{} cannot be sent as a header", quoted(key))))
+        })?;
+        let mut request = json_request(Method::POST, &self.target("/v1/jobs", &()), job);
+        request.headers_mut().insert(header::IDEMPOTENCY_KEY, key);
+        self.call::<Submitted>(request).await.map(|submitted| submitted.id)
+    }
+
+    pub async fn application(
+        &self,
+        id: ApplicationId,
+        query: &ApplicationQuery,
+    ) -> Result<Application, Error> {
+        self.get(&format!("/v1/applications/{id}"), query).await
+    }
+
+    /// Returns once the application has ended.
+    pub async fn wait(&self, id: ApplicationId) -> Result<Application, Error> {
+        let query = ApplicationQuery { wait: Some(Wait(Duration::from_secs(30))), revision: None };
+        loop {
+            let application = self.application(id, &query).await?;
+            if application.state.has_ended() {
+                return Ok(application);
+            }
+        }
+    }
+
+    pub async fn applications(
+        &self,
+        filter: &ApplicationFilter,
+    ) -> Result<Page<Application>, Error> {
+        self.get("/v1/applications", filter).await
+    }
+
+    /// Returns once the kill is committed. The containers may still be stopping.
+    pub async fn kill(&self, id: ApplicationId, kill: &KillRequest) -> Result<Application, Error> {
+        let target = self.target(&format!("/v1/applications/{id}/kill"), &());
+        self.call(json_request(Method::POST, &target, kill)).await
+    }
+
+    pub async fn containers(
+        &self,
+        id: ApplicationId,
+        filter: &ContainerFilter,
+    ) -> Result<Page<Container>, Error> {
+        self.get(&format!("/v1/applications/{id}/containers"), filter).await
+    }
+
+    pub async fn container(&self, id: ContainerId) -> Result<Container, Error> {
+        self.get(&format!("/v1/containers/{id}"), &()).await
+    }
+
+    pub async fn log(
+        &self,
+        id: ContainerId,
+        stream: LogStream,
+        query: &LogQuery,
+    ) -> Result<LogPiece, Error> {
+        let target = self.target(&format!("/v1/containers/{id}/logs/{stream}"), query);
+        let response = accepted(self.send(get_request(&target)).await?)?;
+        let text = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let next_offset = text(header::LOG_OFFSET).and_then(|offset| offset.parse().ok());
+        Ok(LogPiece {
+            next_offset: next_offset.ok_or_else(|| Error::Garbled("it has no offset".into()))?,
+            complete: text(header::LOG_COMPLETE) == Some("true"),
+            bytes: response.into_body(),
+        })
+    }
+
+    pub async fn nodes(&self, filter: &NodeFilter) -> Result<Page<Node>, Error> {
+        self.get("/v1/nodes", filter).await
+    }
+
+    pub async fn queues(&self) -> Result<Page<Queue>, Error> {
+        self.get("/v1/queues", &()).await
+    }
+
+    /// The view of whichever replica answers.
+    pub async fn raft(&self) -> Result<RaftStatus, Error> {
+        self.get("/v1/raft", &()).await
+    }
+
+    async fn get<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &impl Serialize,
+    ) -> Result<T, Error> {
+        self.call(get_request(&self.target(path, query))).await
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: Request<Bytes>) -> Result<T, Error> {
+        read_json(self.send(request).await?)
+    }
+
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Error> {
+        self.servers.call(&request, self.patience).await.map_err(Error::Unreachable)
+    }
+
+    fn target(&self, path: &str, query: &impl Serialize) -> String {
+        let parts = [
+            serde_urlencoded::to_string(query),
+            serde_urlencoded::to_string([("user.name", &self.user)]),
+        ];
+        let parts = parts.map(|part| part.expect("parameters are flat"));
+        format!("{path}?{}", parts.join("&").trim_matches('&'))
+    }
+}
+
+fn get_request(target: &str) -> Request<Bytes> {
+    Request::get(target).body(Bytes::new()).expect("targets are made of encoded parts")
+}
+
+/// A request that [`addressed`] can aim at any server.
+pub fn json_request(method: Method, target: &str, body: &impl Serialize) -> Request<Bytes> {
+    let body = serde_json::to_vec(body).expect("requests are plain data");
+    let request = Request::builder().method(method).uri(target);
+    let request = request.header(http::header::CONTENT_TYPE, "application/json");
+    request.body(body.into()).expect("targets are made of encoded parts")
+}
+
+/// The value in a successful reply, or the problem in any other.
+pub fn read_json<T: DeserializeOwned>(response: Response<Bytes>) -> Result<T, Error> {
+    serde_json::from_slice(accepted(response)?.body())
+        .map_err(|error| Error::Garbled(error.to_string()))
+}
+
+fn accepted(response: Response<Bytes>) -> Result<Response<Bytes>, Error> {
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    Err(match serde_json::from_slice(response.body()) {
+        Ok(problem) => Error::Refused(problem),
+        Err(_) => {
+            let body = quoted(&String::from_utf8_lossy(response.body()));
+            Error::Garbled(format!("{} {body}", response.status()))
+        }
+    })
+}

@@ -1,0 +1,171 @@
+//! The replicas that a client knows of, and which one to try next.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use heddle_host::transport::{self, Error, Streamed};
+use heddle_host::{SharedHost, Transport};
+use http::{HeaderMap, Request, Response, StatusCode};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use crate::{BaseUrl, header};
+
+/// A long poll and a frozen replica look alike, so a slow call asks after the replica's health.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Servers {
+    transport: Transport,
+    known: Arc<Mutex<Known>>,
+}
+
+struct Known {
+    /// The first is in use. One that fails goes to the back.
+    urls: Vec<BaseUrl>,
+    answered: bool,
+}
+
+impl Servers {
+    /// # Panics
+    /// If `urls` is empty.
+    pub fn new(host: SharedHost, urls: Vec<BaseUrl>) -> Self {
+        assert!(!urls.is_empty(), "a client needs a server");
+        let known = Arc::new(Mutex::new(Known { urls, answered: false }));
+        Self { transport: Transport::new(host), known }
+    }
+
+    pub fn transport(&self) -> &Transport {
+        &self.transport
+    }
+
+    pub fn current(&self) -> BaseUrl {
+        self.known.lock().urls[0].clone()
+    }
+
+    pub fn all(&self) -> Vec<BaseUrl> {
+        self.known.lock().urls.clone()
+    }
+
+    /// Makes `url` the server in use.
+    pub fn prefer(&self, url: BaseUrl) {
+        let urls = &mut self.known.lock().urls;
+        urls.retain(|known| *known != url);
+        urls.insert(0, url);
+    }
+
+    /// Moves on from `url`, unless another call already has.
+    pub fn abandon(&self, url: &BaseUrl) {
+        let urls = &mut self.known.lock().urls;
+        if urls[0] == *url {
+            urls.rotate_left(1);
+        }
+    }
+
+    /// Takes note of the replicas that a reply names.
+    pub fn learn(&self, headers: &HeaderMap) {
+        let named = headers.get(header::SERVERS).and_then(|value| value.to_str().ok());
+        let mut known = self.known.lock();
+        known.answered = true;
+        for url in named.unwrap_or_default().split(',').filter_map(|url| url.parse().ok()) {
+            if !known.urls.contains(&url) {
+                known.urls.push(url);
+            }
+        }
+    }
+
+    /// Sends `request` until a replica gives an answer other than 503, and reads it whole.
+    pub async fn call(
+        &self,
+        request: &Request<Bytes>,
+        patience: Duration,
+    ) -> Result<Response<Bytes>, Error> {
+        self.persist(request, patience, |url, response| async move {
+            transport::collect(&url.authority(), response).await
+        })
+        .await
+    }
+
+    /// Like [`call`](Self::call), but returns as soon as the head of the reply is there.
+    pub async fn stream(
+        &self,
+        request: &Request<Bytes>,
+        patience: Duration,
+    ) -> Result<Streamed, Error> {
+        self.persist(request, patience, |_, response| async { Ok(response) }).await
+    }
+
+    async fn persist<B, F: Future<Output = Result<Response<B>, Error>>>(
+        &self,
+        request: &Request<Bytes>,
+        patience: Duration,
+        read: impl Fn(BaseUrl, Streamed) -> F,
+    ) -> Result<Response<B>, Error> {
+        let mut first_failure = None;
+        let mut failures = 0;
+        loop {
+            let url = self.current();
+            let exchange = async {
+                let sent = self.transport.send(addressed(request, &url).map(transport::full));
+                let response = sent.await?;
+                self.learn(response.headers());
+                read(url.clone(), response).await
+            };
+            let outcome = tokio::select! {
+                outcome = exchange => outcome,
+                error = self.until_unresponsive(&url) => Err(error),
+            };
+            let unavailable = StatusCode::SERVICE_UNAVAILABLE;
+            if outcome.as_ref().is_ok_and(|response| response.status() != unavailable) {
+                return outcome;
+            }
+
+            self.abandon(&url);
+            failures += 1;
+            let (answered, count) = {
+                let known = self.known.lock();
+                (known.answered, known.urls.len())
+            };
+            let patient = first_failure.get_or_insert_with(Instant::now).elapsed() < patience;
+            // A 503 comes from a replica that has already waited. Silence may be one replica's
+            // alone, so the others get their turn.
+            let round_over = failures % count == 0;
+            if outcome.is_ok() && !patient {
+                return outcome;
+            }
+            if round_over {
+                // If nothing has ever answered, the address is probably wrong: say so at once.
+                if !patient || !answered {
+                    return outcome;
+                }
+                sleep(PAUSE_BETWEEN_ROUNDS).await;
+            }
+        }
+    }
+
+    async fn until_unresponsive(&self, url: &BaseUrl) -> Error {
+        loop {
+            sleep(PROBE_INTERVAL).await;
+            let probe = addressed(&super::get_request("/healthz"), url);
+            if let Err(error) = self.transport.call(probe, PROBE_TIMEOUT).await {
+                return error;
+            }
+        }
+    }
+}
+
+/// A copy of `request` for the server at `url`.
+pub fn addressed(request: &Request<Bytes>, url: &BaseUrl) -> Request<Bytes> {
+    let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+    let mut copy = Request::new(request.body().clone());
+    *copy.method_mut() = request.method().clone();
+    *copy.headers_mut() = request.headers().clone();
+    *copy.uri_mut() = format!("{url}{target}").parse().unwrap_or_else(|_| {
+        // Only `OPTIONS *` has a target that cannot follow an authority.
+        format!("{url}/").parse().expect("a base URL is a URI")
+    });
+    copy
+}

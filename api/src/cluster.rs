@@ -1,0 +1,31 @@
+//! The replicas and the queues as `/v1` shows them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{QueueName, ReplicaId, Resources};
+
+/// One replica's own view, from `GET /v1/raft`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RaftStatus {
+    pub id: ReplicaId,
+    /// Absent unless this replica has lately heard from a leader, or as the leader from a quorum.
+    pub leader: Option<ReplicaId>,
+    pub term: u64,
+    /// The last committed membership that is not joint.
+    pub voters: Vec<ReplicaId>,
+    pub learners: Vec<ReplicaId>,
+    pub last_log_index: Option<u64>,
+    pub applied_index: Option<u64>,
+    pub snapshot_index: Option<u64>,
+    pub purged_index: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Queue {
+    pub name: QueueName,
+    /// Higher is served first.
+    pub priority: i32,
+    pub used: Resources,
+    /// Applications that have not ended.
+    pub applications: u64,
+}

@@ -1,0 +1,82 @@
+//! Containers and their logs as `/v1` shows them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::words;
+use crate::{ContainerId, NodeName, Resources, Wait};
+
+words! {
+    /// As in YARN, a container is `Running` from the moment that it is given a node.
+    ContainerState, "a container state" {
+        Running = "RUNNING",
+        Complete = "COMPLETE",
+    }
+}
+
+words! {
+    LogStream, "a log" {
+        Stdout = "stdout",
+        Stderr = "stderr",
+    }
+}
+
+/// A process's exit code (128 plus the signal if one ended it), or one of YARN's negative codes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExitStatus(pub i32);
+
+impl ExitStatus {
+    pub const SUCCESS: Self = Self(0);
+    /// YARN's stand-in while a container runs.
+    pub const NONE_YET: Self = Self(-1000);
+    /// The node or the keeper went away, through no fault of the task.
+    pub const LOST: Self = Self(-100);
+    pub const DISKS_FAILED: Self = Self(-101);
+    /// Its application was killed.
+    pub const KILLED: Self = Self(-106);
+}
+
+impl fmt::Display for ExitStatus {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Container {
+    pub id: ContainerId,
+    pub node: NodeName,
+    pub state: ContainerState,
+    pub task_index: u32,
+    /// 1 for a task's first run, and one more each time that it is run again.
+    pub task_attempt: u32,
+    pub resources: Resources,
+    pub started_at: u64,
+    pub finished_at: Option<u64>,
+    pub exit_status: Option<ExitStatus>,
+    pub diagnostics: String,
+}
+
+/// The parameters of `GET /v1/applications/{id}/containers`, which lists the oldest first.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ContainerFilter {
+    pub state: Option<ContainerState>,
+    pub task_index: Option<u32>,
+    /// List only containers after this one.
+    pub cursor: Option<ContainerId>,
+    pub limit: Option<usize>,
+}
+
+/// The parameters of `GET /v1/containers/{id}/logs/{stream}`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LogQuery {
+    #[serde(default)]
+    pub offset: u64,
+    /// The most bytes to send. Without it, all that there are.
+    pub limit: Option<u64>,
+    /// Hold the request until there is something past `offset`, or the container has ended.
+    pub wait: Option<Wait>,
+}

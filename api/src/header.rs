@@ -1,0 +1,20 @@
+//! Heddle's HTTP headers.
+
+/// Makes a submission safe to repeat.
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
+/// Set by the first replica or proxy that a request meets, and kept through its retries. It stands
+/// in for a missing [`IDEMPOTENCY_KEY`].
+pub const REQUEST_ID: &str = "heddle-request-id";
+
+/// On every reply from a replica: the URLs of all replicas, joined by commas.
+pub const SERVERS: &str = "heddle-servers";
+
+/// On every reply from a replica that knows of a leader: its URL.
+pub const LEADER: &str = "heddle-leader";
+
+/// On a piece of a log: the offset to ask for next.
+pub const LOG_OFFSET: &str = "heddle-log-offset";
+
+/// On a piece of a log: `true` if nothing will ever follow it.
+pub const LOG_COMPLETE: &str = "heddle-log-complete";

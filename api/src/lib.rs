@@ -1,0 +1,37 @@
+//! Heddle's vocabulary (ids, names, resources, states), the JSON that its `/v1` routes take and
+//! give, and, with the `client` feature, a client for them.
+//!
+//! Vocabulary types also appear in stored records. Requests and replies never do.
+
+pub mod agent;
+mod application;
+#[cfg(feature = "client")]
+pub mod client;
+mod cluster;
+mod container;
+pub mod header;
+mod id;
+mod job;
+pub mod limits;
+mod name;
+mod node;
+mod page;
+mod problem;
+mod resources;
+mod text;
+mod url;
+mod wait;
+
+pub use application::*;
+pub use cluster::*;
+pub use container::*;
+pub use id::*;
+pub use job::*;
+pub use name::*;
+pub use node::*;
+pub use page::*;
+pub use problem::*;
+pub use resources::*;
+pub use text::{Invalid, quoted};
+pub use url::*;
+pub use wait::*;

@@ -1,0 +1,31 @@
+//! The bounds that a client can meet. `docs/limits.md` lists them for users.
+
+use std::time::Duration;
+
+pub const BODY_BYTES_MAX: usize = 1 << 20;
+pub const NAME_BYTES_MAX: usize = 255;
+pub const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
+
+pub const JOB_NAME_BYTES_MAX: usize = 1024;
+pub const TASKS_MAX: u32 = 100_000_000;
+pub const RETRIES_MAX: u32 = 1000;
+pub const TAGS_MAX: usize = 64;
+pub const JOB_NODES_MAX: usize = 10_000;
+/// Linux refuses to start a program with an argument or variable of 128 KiB.
+pub const ARGUMENT_BYTES_MAX: usize = (128 << 10) - 1;
+pub const TIMEOUT_SECONDS_MAX: u64 = 10 * 365 * 24 * 3600;
+pub const KILL_GRACE_SECONDS_MAX: u64 = 3600;
+pub const KILL_REASON_BYTES_MAX: usize = 4096;
+
+pub const CONTAINER_MEMORY_MB_MAX: u64 = 4 << 20;
+pub const CONTAINER_VCORES_MAX: u64 = 4096;
+pub const NODE_MEMORY_MB_MAX: u64 = 1 << 32;
+pub const NODE_VCORES_MAX: u64 = 1 << 24;
+
+pub const PAGE_ITEMS_DEFAULT: usize = 100;
+pub const PAGE_ITEMS_MAX: usize = 10_000;
+pub const WAIT_MAX: Duration = Duration::from_secs(600);
+
+/// Ended containers in one report from an agent.
+pub const REPORT_ITEMS_MAX: usize = 256;
+pub const EXIT_DIAGNOSTICS_BYTES_MAX: usize = 512;

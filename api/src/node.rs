@@ -1,0 +1,42 @@
+//! Nodes as `/v1` shows them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::words;
+use crate::{BaseUrl, NodeName, Resources};
+
+words! {
+    /// YARN's states. Nodes are `Running` or `Lost`; the rest only ever appear in filters.
+    NodeState, "a node state" {
+        New = "NEW",
+        Running = "RUNNING",
+        Unhealthy = "UNHEALTHY",
+        Decommissioning = "DECOMMISSIONING",
+        Decommissioned = "DECOMMISSIONED",
+        Lost = "LOST",
+        Rebooted = "REBOOTED",
+        Shutdown = "SHUTDOWN",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub name: NodeName,
+    pub state: NodeState,
+    pub url: BaseUrl,
+    pub capacity: Resources,
+    pub used: Resources,
+    pub containers: usize,
+    /// When it entered its state.
+    pub since: u64,
+    pub version: String,
+}
+
+/// The parameters of `GET /v1/nodes`, which lists by name.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeFilter {
+    pub state: Option<NodeState>,
+    pub cursor: Option<NodeName>,
+    pub limit: Option<usize>,
+}

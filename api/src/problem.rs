@@ -1,0 +1,75 @@
+//! The errors of `/v1`, in the shape of RFC 9457.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{detail}")]
+pub struct Problem {
+    pub status: u16,
+    /// The status in words.
+    pub title: String,
+    /// For programs to match on. A code never changes its meaning.
+    pub code: Code,
+    pub detail: String,
+    pub remedy: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    MalformedRequest,
+    InvalidRequest,
+    BodyTooLarge,
+    UnknownRoute,
+    MethodNotAllowed,
+    UnknownQueue,
+    UnknownApplication,
+    UnknownAttempt,
+    UnknownContainer,
+    UnknownNode,
+    Unidentified,
+    Forbidden,
+    IdempotencyKeyReused,
+    TooManyApplications,
+    NodeNameTaken,
+    ForeignCluster,
+    NodeUnreachable,
+    LogsGone,
+    NoLeader,
+    Internal,
+    /// A code from a later version.
+    #[serde(other)]
+    Other,
+}
+
+impl Code {
+    /// The HTTP status, and what to do about it.
+    pub fn status_and_remedy(self) -> (u16, &'static str) {
+        match self {
+            Self::MalformedRequest => (400, "Send one well-formed JSON value, in UTF-8."),
+            Self::InvalidRequest => (400, "Correct the value and send the request again."),
+            Self::BodyTooLarge => (413, "Keep large inputs in files that the tasks can read."),
+            Self::UnknownRoute => (404, "See docs/api.md for the routes."),
+            Self::MethodNotAllowed => (405, "Use a method from the Allow header."),
+            Self::UnknownQueue => (400, "Choose a queue from GET /v1/queues."),
+            Self::UnknownApplication | Self::UnknownAttempt | Self::UnknownContainer => {
+                (404, "Check the id. Work that ended long ago is forgotten: see docs/limits.md.")
+            }
+            Self::UnknownNode => (404, "Choose a node from GET /v1/nodes."),
+            Self::Unidentified => (401, "Say who you are with ?user.name=NAME."),
+            Self::Forbidden => (403, "Ask the owner or the admin to do it."),
+            Self::IdempotencyKeyReused => (422, "Use a new key for each distinct request."),
+            Self::TooManyApplications => (429, "Wait for some to finish, or kill some."),
+            Self::NodeNameTaken => (409, "Give each agent its own --name."),
+            Self::ForeignCluster => (409, "Check the addresses, or use an empty data directory."),
+            Self::NodeUnreachable => (502, "Try again when the node's agent is back."),
+            Self::LogsGone => (410, "Run the work again if you need its output."),
+            Self::NoLeader => (
+                503,
+                "Check that a majority of replicas run. A write may still take effect, so repeat \
+                 it with the same Idempotency-Key.",
+            ),
+            Self::Internal | Self::Other => (500, "See the daemon's log."),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Where a daemon can be reached.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::limits::NAME_BYTES_MAX;
+use crate::text::serde_as_text;
+use crate::{Invalid, quoted};
+
+/// `http://host:port`, with no path. The scheme may be left out when parsing.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BaseUrl {
+    host: Arc<str>,
+    port: u16,
+}
+
+impl BaseUrl {
+    /// A name, an IPv4 address, or an IPv6 address in brackets.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// `host:port`
+    pub fn authority(&self) -> String {
+        format!("{}:{}", self.host, self.port)
+    }
+}
+
+impl fmt::Display for BaseUrl {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "http://{}:{}", self.host, self.port)
+    }
+}
+
+impl FromStr for BaseUrl {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let refuse = |why: &str| {
+            Invalid(format!("{} is not a URL like http://127.0.0.1:8088: {why}", quoted(text)))
+        };
+        let (authority, default_port) = match text.trim().split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (rest, Some(80)),
+            Some(_) => return Err(refuse("the scheme must be http")),
+            None => (text.trim(), None),
+        };
+        let authority = authority.trim_end_matches('/');
+        if authority.contains(['/', '?', '#']) {
+            return Err(refuse("it cannot have a path"));
+        }
+        let (host, port) = match authority.rsplit_once(':') {
+            Some((host, port)) if !authority.ends_with(']') => (host, port.parse().ok()),
+            _ => (authority, default_port),
+        };
+        let port = port.filter(|&port| port != 0);
+        let port = port.ok_or_else(|| refuse("it needs a port from 1 to 65535"))?;
+        if !is_host(host) {
+            return Err(refuse("the host must be a name or an IP address"));
+        }
+        Ok(Self { host: host.to_ascii_lowercase().into(), port })
+    }
+}
+
+fn is_host(host: &str) -> bool {
+    match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => {
+            (1..=NAME_BYTES_MAX).contains(&host.len())
+                && host.chars().all(|each| each.is_ascii_alphanumeric() || "._-".contains(each))
+        }
+    }
+}
+
+serde_as_text!(BaseUrl);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_as_people_type_them_are_understood() {
+        for (typed, meant) in [
+            ("http://127.0.0.1:8088", "http://127.0.0.1:8088"),
+            (" HTTP://Master-1:8088/ ", "http://master-1:8088"),
+            ("localhost:8088", "http://localhost:8088"),
+            ("http://balancer", "http://balancer:80"),
+            ("http://[::1]:9", "http://[::1]:9"),
+            ("http://[::1]", "http://[::1]:80"),
+        ] {
+            assert_eq!(typed.parse::<BaseUrl>().unwrap().to_string(), meant);
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_the_part_at_fault() {
+        for (typed, part) in [
+            ("https://a:1", "scheme"),
+            ("http://a:1/v1", "path"),
+            ("localhost", "port"),
+            ("http://a:99999", "port"),
+            ("http://a b:1", "host"),
+            ("http://:1", "host"),
+        ] {
+            let refusal = typed.parse::<BaseUrl>().unwrap_err().0;
+            assert!(refusal.rsplit(": ").next().unwrap().contains(part), "{refusal}");
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What Heddle takes from the machine it runs on: sockets, the wall clock, randomness and threads.
+//!
+//! Daemons reach these only through [`Host`], so a simulator can run the shipped code on a machine
+//! of its own making. Monotonic time needs no seam, because tokio's clock can be simulated as it
+//! is. The other two seams are the disk (`heddle_storage::Store`) and the process launcher
+//! (`heddle_nodeagent::Launcher`).
+
+mod real;
+pub mod transport;
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::oneshot;
+
+pub use real::RealHost;
+pub use transport::Transport;
+
+pub type SharedHost = Arc<dyn Host>;
+
+pub trait Host: Send + Sync + 'static {
+    /// Opens a connection to `host:port`.
+    fn connect(&self, address: String) -> BoxFuture<'static, io::Result<Box<dyn Socket>>>;
+
+    /// Listens on `host:port`.
+    fn listen(&self, address: String) -> BoxFuture<'static, io::Result<Box<dyn Listener>>>;
+
+    /// Milliseconds since the Unix epoch. It may jump either way.
+    fn now_ms(&self) -> u64;
+
+    /// Good for ids and jitter, not for secrets.
+    fn random(&self) -> u64;
+
+    /// Starts `work` where it may block. Most callers want [`unblock`](#method.unblock).
+    fn offload(&self, work: Box<dyn FnOnce() + Send>);
+}
+
+impl dyn Host {
+    /// Runs blocking `work` without holding up other tasks.
+    pub async fn unblock<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let (done, result) = oneshot::channel();
+        self.offload(Box::new(move || {
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            drop(done.send(outcome));
+        }));
+        match result.await {
+            Ok(Ok(value)) => value,
+            Ok(Err(panic)) => std::panic::resume_unwind(panic),
+            // The runtime drops queued work only as it shuts down, and this task goes with it.
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    /// A name that no other call, here or on another machine, will come up with.
+    pub fn unique_name(&self) -> String {
+        format!("{:016x}{:016x}", self.random(), self.random())
+    }
+}
+
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Socket for T {}
+
+pub trait Listener: Send + 'static {
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Socket>>>;
+
+    /// The port in use, which the system chose if 0 was asked for.
+    fn port(&self) -> u16;
+}
+
+/// An error and its causes on one line.
+pub fn describe(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    let mut cause = error.source();
+    while let Some(next) = cause {
+        text = format!("{text}: {next}");
+        cause = next.source();
+    }
+    text
+}

@@ -1,0 +1,161 @@
+//! HTTP/1.1 over a [`Host`](crate::Host)'s sockets, with kept-alive connections.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, Response, Uri};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+
+use crate::{SharedHost, Socket};
+
+/// Long enough for one lost SYN, which Linux sends again after a second.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const IDLE_CONNECTIONS_PER_HOST_MAX: usize = 256;
+const REPLY_BYTES_MAX: usize = 1 << 30;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub type Body = UnsyncBoxBody<Bytes, BoxError>;
+pub type Streamed = Response<Incoming>;
+
+/// The request may or may not have arrived.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{address}: {cause}")]
+pub struct Error {
+    address: String,
+    cause: String,
+}
+
+impl Error {
+    pub fn timeout(address: impl ToString, after: Duration) -> Self {
+        Self { address: address.to_string(), cause: format!("no answer in {after:?}") }
+    }
+
+    /// The outer layers of hyper's errors only say which step failed.
+    fn new(address: &str, mut error: &(dyn std::error::Error + 'static)) -> Self {
+        while let Some(cause) = error.source() {
+            error = cause;
+        }
+        Self { address: address.to_owned(), cause: error.to_string() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Transport {
+    client: Client<Connector, Body>,
+}
+
+impl Transport {
+    pub fn new(host: SharedHost) -> Self {
+        let client = Client::builder(TokioExecutor::new())
+            // The pool's timer reads a clock that the simulator does not control.
+            .pool_idle_timeout(None)
+            .pool_max_idle_per_host(IDLE_CONNECTIONS_PER_HOST_MAX)
+            .build(Connector { host });
+        Self { client }
+    }
+
+    /// Sends a request and waits for the head of its reply, with no deadline.
+    pub async fn send(&self, request: Request<Body>) -> Result<Streamed, Error> {
+        let address = address_of(request.uri());
+        self.client.request(request).await.map_err(|error| Error::new(&address, &error))
+    }
+
+    /// Sends a request and reads the whole reply, all within `deadline`.
+    pub async fn call(
+        &self,
+        request: Request<Bytes>,
+        deadline: Duration,
+    ) -> Result<Response<Bytes>, Error> {
+        let address = address_of(request.uri());
+        let exchange = async { collect(&address, self.send(request.map(full)).await?).await };
+        let timely = tokio::time::timeout(deadline, exchange).await;
+        timely.unwrap_or_else(|_| Err(Error::timeout(&address, deadline)))
+    }
+}
+
+pub fn full(bytes: Bytes) -> Body {
+    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
+}
+
+/// Reads the rest of a reply from `address`.
+pub async fn collect(address: &str, response: Streamed) -> Result<Response<Bytes>, Error> {
+    let (head, body) = response.into_parts();
+    match Limited::new(body, REPLY_BYTES_MAX).collect().await {
+        Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
+        Err(error) => Err(Error::new(address, &*error)),
+    }
+}
+
+fn address_of(uri: &Uri) -> String {
+    format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80))
+}
+
+#[derive(Clone)]
+struct Connector {
+    host: SharedHost,
+}
+
+impl tower::Service<Uri> for Connector {
+    type Response = Link;
+    type Error = io::Error;
+    type Future = BoxFuture<'static, io::Result<Link>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let connecting = self.host.connect(address_of(&uri));
+        Box::pin(async move {
+            let socket = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await??;
+            Ok(Link(TokioIo::new(socket)))
+        })
+    }
+}
+
+/// A socket in the shape that hyper's pool asks for.
+struct Link(TokioIo<Box<dyn Socket>>);
+
+impl Connection for Link {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+impl Read for Link {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(context, buffer)
+    }
+}
+
+impl Write for Link {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,161 @@
+//! What handlers take from a request. Each refusal names the part at fault.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::header::{CONTENT_LENGTH, EXPECT};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Uri};
+use bytes::{Bytes, BytesMut};
+use futures_util::StreamExt;
+use heddle_api::limits::BODY_BYTES_MAX;
+use heddle_api::{Code, quoted};
+use heddle_statemachine::State;
+use serde::de::DeserializeOwned;
+
+use crate::failure::{Answer, Failure};
+use crate::server::Server;
+
+pub(crate) const USER_PARAMETER: &str = "user.name";
+const STALE_PARAMETER: &str = "stale";
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+/// How long the rest of an oversize body is read and dropped. A client that is cut off while it
+/// sends sees a reset, and never the 413.
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+
+/// The ids in the path.
+pub(crate) struct Ids<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Ids<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        use axum::extract::path::ErrorKind::DeserializeError;
+        use axum::extract::rejection::PathRejection::FailedToDeserializePathParams;
+        match Path::from_request_parts(parts, state).await {
+            Ok(Path(ids)) => Ok(Self(ids)),
+            Err(FailedToDeserializePathParams(error)) => Err(match error.into_kind() {
+                DeserializeError { message, .. } => Failure::invalid(message),
+                kind => Failure::invalid(kind),
+            }),
+            Err(other) => Err(Failure::new(Code::Internal, other)),
+        }
+    }
+}
+
+pub(crate) fn parameters(uri: &Uri) -> form_urlencoded::Parse<'_> {
+    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+}
+
+/// The query parameters, less those that every route takes.
+pub(crate) struct Parameters<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+        let own = parameters(&parts.uri)
+            .filter(|(name, _)| ![USER_PARAMETER, STALE_PARAMETER].contains(&&**name));
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(own).finish();
+        let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
+        let parsed = serde_path_to_error::deserialize(pairs);
+        parsed.map(Self).map_err(|error| Failure::invalid(format!("in the query: {}", cut(&error))))
+    }
+}
+
+/// For routes that take no parameters of their own.
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Nothing {}
+
+/// A JSON body, whatever its Content-Type says, since `curl -d` gives the wrong one. An empty body
+/// counts as `{}`.
+pub(crate) struct JsonBody<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Answer<Self> {
+        let (parts, body) = request.into_parts();
+        parse_json(&read_body(&parts.headers, body, BODY_BYTES_MAX).await?).map(Self)
+    }
+}
+
+fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
+    let malformed =
+        |cause| Failure::new(Code::MalformedRequest, format!("the body is not {cause}"));
+    let body = match body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body).trim_ascii_end() {
+        [] => b"{}",
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Err(malformed("UTF-8, but UTF-16".into())),
+        // serde would fill a struct from a list, by position.
+        body if body.trim_ascii_start()[0] == b'[' => {
+            return Err(malformed("a JSON object".into()));
+        }
+        body => body,
+    };
+    let mut json = serde_json::Deserializer::from_slice(body);
+    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+        if error.inner().is_data() {
+            Failure::invalid(cut(&error))
+        } else {
+            malformed(format!("JSON: {}", error.inner()))
+        }
+    })?;
+    json.end().map(|()| value).map_err(|error| malformed(format!("JSON: {error}")))
+}
+
+/// serde repeats the offending text whole, however long it is.
+fn cut(error: &impl ToString) -> String {
+    const BYTES_MAX: usize = 1024;
+    let text = error.to_string();
+    match text.len() > BYTES_MAX {
+        true => format!("{}…", &text[..text.floor_char_boundary(BYTES_MAX)]),
+        false => text,
+    }
+}
+
+pub(crate) async fn read_body(headers: &HeaderMap, body: Body, bytes_max: usize) -> Answer<Bytes> {
+    let too_large = || {
+        Failure::new(Code::BodyTooLarge, format!("the body is over the limit of {bytes_max} bytes"))
+    };
+    let declared = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    if headers.contains_key(EXPECT) && declared.is_some_and(|length: usize| length > bytes_max) {
+        return Err(too_large());
+    }
+    let (mut chunks, mut bytes) = (body.into_data_stream(), BytesMut::new());
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(|error| Failure::new(Code::MalformedRequest, error))?;
+        if bytes.len() + chunk.len() > bytes_max {
+            let drain = async { while let Some(Ok(_)) = chunks.next().await {} };
+            let _ = tokio::time::timeout(DRAIN_TIME, drain).await;
+            return Err(too_large());
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes.freeze())
+}
+
+/// Whether the request settles for the state of the replica that it reached.
+pub(crate) fn accepts_stale(uri: &Uri) -> Answer<bool> {
+    match parameters(uri).find(|(name, _)| name == STALE_PARAMETER) {
+        None => Ok(false),
+        Some((_, value)) => value.parse().map_err(|_| {
+            Failure::invalid(format!("stale must be true or false, not {}", quoted(&value)))
+        }),
+    }
+}
+
+/// The state, with every write that was acknowledged before the request, unless it asks for less.
+pub(crate) struct Current(pub State);
+
+impl FromRequestParts<Server> for Current {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Server) -> Answer<Self> {
+        Ok(Self(match accepts_stale(&parts.uri)? {
+            true => server.replica.read_stale(),
+            false => server.replica.read().await?,
+        }))
+    }
+}

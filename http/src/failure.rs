@@ -1,0 +1,98 @@
+//! How a request fails.
+
+use axum::Json;
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderValue, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use heddle_api::{ApplicationId, Code, Invalid, Problem, quoted};
+use heddle_statemachine::Rejection;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Failure {
+    pub code: Code,
+    pub detail: String,
+}
+
+pub(crate) type Answer<T> = Result<T, Failure>;
+
+impl Failure {
+    pub fn new(code: Code, detail: impl ToString) -> Self {
+        Self { code, detail: detail.to_string() }
+    }
+
+    pub fn invalid(detail: impl ToString) -> Self {
+        Self::new(Code::InvalidRequest, detail)
+    }
+
+    pub fn no_leader() -> Self {
+        Self::new(Code::NoLeader, "no leader is in touch with a majority of the replicas")
+    }
+
+    pub fn unknown_application(application: ApplicationId) -> Self {
+        Rejection::UnknownApplication { application }.into()
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let (status, remedy) = self.code.status_and_remedy();
+        let status = StatusCode::from_u16(status).expect("every code has a real status");
+        let problem = Problem {
+            status: status.as_u16(),
+            title: status.canonical_reason().unwrap_or_default().into(),
+            code: self.code,
+            detail: self.detail.clone(),
+            remedy: remedy.into(),
+        };
+        let content_type = [(CONTENT_TYPE, "application/problem+json")];
+        let mut response = (status, content_type, Json(problem)).into_response();
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        // For a dialect that words it differently.
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(invalid: Invalid) -> Self {
+        Self::invalid(invalid)
+    }
+}
+
+impl From<Rejection> for Failure {
+    fn from(rejection: Rejection) -> Self {
+        let code = match rejection {
+            Rejection::NotFounded => Code::NoLeader,
+            Rejection::UnknownQueue { .. } => Code::UnknownQueue,
+            Rejection::UnknownApplication { .. } => Code::UnknownApplication,
+            Rejection::SubmitForbidden { .. } | Rejection::ChangeForbidden { .. } => {
+                Code::Forbidden
+            }
+            Rejection::KeyReused { .. } => Code::IdempotencyKeyReused,
+            Rejection::TooManyApplications { .. } => Code::TooManyApplications,
+            Rejection::TooManyNodes { .. } => Code::InvalidRequest,
+            Rejection::NodeNameTaken { .. } => Code::NodeNameTaken,
+        };
+        Self::new(code, rejection)
+    }
+}
+
+impl From<heddle_raft::Error> for Failure {
+    fn from(error: heddle_raft::Error) -> Self {
+        match error {
+            heddle_raft::Error::NotLeader => Self::no_leader(),
+            heddle_raft::Error::Rejected(rejection) => rejection.into(),
+            heddle_raft::Error::ForeignAgent { .. } => Self::new(Code::ForeignCluster, error),
+        }
+    }
+}
+
+pub(crate) async fn unknown_route(uri: Uri) -> Failure {
+    Failure::new(Code::UnknownRoute, format!("there is no route {}", quoted(uri.path())))
+}
+
+pub(crate) async fn wrong_method(method: Method, uri: Uri) -> Failure {
+    Failure::new(Code::MethodNotAllowed, format!("{} does not take {method}", quoted(uri.path())))
+}

@@ -1,0 +1,108 @@
+//! Gets a request to the leader, whoever that is, and again if it changes on the way.
+//!
+//! Any attempt can be dropped and repeated, since every write is idempotent by nature or by its
+//! key. So a client sees a failover as nothing but a slow reply.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::Response;
+use bytes::Bytes;
+use heddle_api::ReplicaId;
+use heddle_api::client::addressed;
+use heddle_host::transport;
+use tokio::time::{Instant, timeout};
+
+use crate::extract::accepts_stale;
+use crate::failure::{Answer, Failure};
+use crate::relay;
+use crate::server::Server;
+
+/// Marks a request that has made its one hop. Two replicas that each took the other for the leader
+/// would otherwise pass it back and forth.
+const FORWARDED: &str = "heddle-forwarded";
+/// Several elections' worth.
+const HOLD: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+pub async fn to_leader(
+    State(server): State<Server>,
+    request: Request,
+    next: Next,
+) -> Answer<Response> {
+    if request.method().is_safe() && accepts_stale(request.uri())? {
+        return Ok(next.run(request).await);
+    }
+    let request = relay::repeatable(&server.host, request).await?;
+    let forwarded = request.headers().contains_key(FORWARDED);
+    // Agents and load balancers have other replicas to try, and do better to hear at once.
+    let path = request.uri().path();
+    let impatient = forwarded || path == "/readyz" || path.starts_with("/internal/");
+    let hold = if impatient { Duration::ZERO } else { HOLD };
+
+    let mut leader = server.replica.leader();
+    let mut deadline = Instant::now() + hold;
+    loop {
+        let current = *leader.borrow_and_update();
+        if let Some(id) = current.filter(|&id| !forwarded || id == server.replica.id()) {
+            let started = Instant::now();
+            tokio::select! {
+                biased;
+                response = attempt(&server, id, &request, &next) => {
+                    if let Some(response) = response {
+                        return Ok(response);
+                    }
+                }
+                _ = leader.changed() => leader.mark_changed(),
+            }
+            // The time that a long poll was held is not time without a leader.
+            if request.method() == Method::GET && started.elapsed() > hold / 2 {
+                deadline = Instant::now() + hold;
+            }
+        }
+        if Instant::now() >= deadline {
+            return Err(Failure::no_leader());
+        }
+        let _ = timeout(RETRY_PAUSE, leader.changed()).await;
+    }
+}
+
+/// For routes that any replica can serve if it has heard of their subject. Only the leader can say
+/// that there is no such thing.
+pub async fn to_leader_if_unknown(
+    State(server): State<Server>,
+    request: Request,
+    next: Next,
+) -> Answer<Response> {
+    let request = relay::repeatable(&server.host, request).await?;
+    let response = next.clone().run(request.clone().map(Body::from)).await;
+    if response.status() != StatusCode::NOT_FOUND {
+        return Ok(response);
+    }
+    let mut request = request.map(Body::from);
+    request.extensions_mut().insert(MustBeCurrent);
+    to_leader(State(server), request, next).await
+}
+
+/// Tells a handler behind [`to_leader_if_unknown`] that this is the second try.
+#[derive(Clone)]
+pub struct MustBeCurrent;
+
+async fn attempt(
+    server: &Server,
+    leader: ReplicaId,
+    request: &Request<Bytes>,
+    next: &Next,
+) -> Option<Response> {
+    let response = if leader == server.replica.id() {
+        next.clone().run(request.clone().map(Body::from)).await
+    } else {
+        let mut request = addressed(request, server.replica.peers().get(&leader)?);
+        request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
+        relay::passed_back(server.transport.send(request.map(transport::full)).await.ok()?)
+    };
+    (response.status() != StatusCode::SERVICE_UNAVAILABLE).then_some(response)
+}

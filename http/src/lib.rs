@@ -1,0 +1,27 @@
+//! Every HTTP route of Heddle.
+//!
+//! A replica serves one model in two dialects: `native` is `/v1`, and `yarn` is `/ws/v1/cluster`.
+//! Their handlers are written as if they ran on the leader, and the `forward` layer sees to it that
+//! they do. Handlers fail with a `Failure`, which each dialect words in its own way.
+
+// YARN's application has more fields than `json!` can take by default.
+#![recursion_limit = "256"]
+
+mod agent;
+mod extract;
+mod failure;
+mod health;
+mod internal;
+mod layers;
+mod metrics;
+mod native;
+mod proxy;
+mod relay;
+mod serve;
+mod server;
+mod yarn;
+
+pub use agent::agent_router;
+pub use proxy::proxy_router;
+pub use serve::serve;
+pub use server::server_router;

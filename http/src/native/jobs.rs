@@ -1,0 +1,81 @@
+//! `POST /v1/jobs`
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::header::LOCATION;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use heddle_api::limits::IDEMPOTENCY_KEY_BYTES_MAX;
+use heddle_api::{JobRequest, QueueName, Resources, Submitted, header, within};
+use heddle_statemachine::{Caller, Command, Digest, Idempotency, JobSpec, Reply, Submission};
+use sha2::{Digest as _, Sha256};
+
+use crate::extract::{JsonBody, Nothing, Parameters};
+use crate::failure::Answer;
+use crate::server::Server;
+
+const KEY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// A request's id only has to outlast the retries of that one request.
+const REQUEST_ID_LIFETIME: Duration = Duration::from_secs(300);
+const DEFAULT_NAME_CHARACTERS_MAX: usize = 64;
+
+pub async fn submit(
+    State(server): State<Server>,
+    Extension(caller): Extension<Caller>,
+    _: Parameters<Nothing>,
+    headers: HeaderMap,
+    JsonBody(job): JsonBody<JobRequest>,
+) -> Answer<impl IntoResponse> {
+    job.validate()?;
+    let idempotency = idempotency(&caller, &headers, &job)?;
+    let command = Command::Submit(Box::new(submission(caller, idempotency, job)));
+    let Reply::Submitted(id) = server.replica.propose(command).await? else {
+        unreachable!("a submission is answered with an id");
+    };
+    let location = [(LOCATION, format!("/v1/applications/{id}"))];
+    Ok((StatusCode::CREATED, location, Json(Submitted { id })))
+}
+
+fn idempotency(caller: &Caller, headers: &HeaderMap, job: &JobRequest) -> Answer<Idempotency> {
+    let (key, lifetime) = match headers.get(header::IDEMPOTENCY_KEY) {
+        Some(key) => (key, KEY_LIFETIME),
+        None => (&headers[header::REQUEST_ID], REQUEST_ID_LIFETIME),
+    };
+    within("the length of Idempotency-Key", key.len(), 1..=IDEMPOTENCY_KEY_BYTES_MAX)?;
+    Ok(Idempotency {
+        key: digest(&[caller.user.as_str().as_bytes(), b"\0", key.as_bytes()].concat()),
+        // Of the parsed request, so that spacing and the order of fields do not count.
+        request: digest(&serde_json::to_vec(job).expect("it came from JSON")),
+        lifetime_ms: lifetime.as_millis() as u64,
+    })
+}
+
+fn digest(bytes: &[u8]) -> Digest {
+    *Sha256::digest(bytes).first_chunk().expect("it has 32 bytes")
+}
+
+fn submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -> Submission {
+    // Only the program: its arguments may hold secrets, and everyone sees the name.
+    let program = job.command[0].rsplit('/').next().unwrap_or_default();
+    let program = program.chars().take(DEFAULT_NAME_CHARACTERS_MAX).collect();
+    Submission {
+        caller,
+        idempotency,
+        name: job.name.unwrap_or(program),
+        queue: job.queue.unwrap_or_else(QueueName::default_queue),
+        priority: job.priority,
+        tags: job.tags,
+        timeout_ms: job.timeout_seconds.map(|seconds| seconds * 1000),
+        job: JobSpec {
+            command: job.command,
+            env: job.env,
+            tasks: job.tasks,
+            resources: Resources::new(job.memory_mb, job.vcores),
+            retries: job.retries,
+            nodes: job.nodes,
+            kill_grace_ms: job.kill_grace_seconds * 1000,
+        },
+    }
+}

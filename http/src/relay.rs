@@ -1,0 +1,39 @@
+//! Passing a request on to another daemon, and its reply back.
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TE, TRANSFER_ENCODING, UPGRADE};
+use axum::http::{HeaderMap, HeaderValue};
+use axum::response::Response;
+use bytes::Bytes;
+use heddle_api::header;
+use heddle_api::limits::BODY_BYTES_MAX;
+use heddle_host::SharedHost;
+use heddle_host::transport::Streamed;
+
+use crate::extract::read_body;
+use crate::failure::Answer;
+
+/// Reads `request` whole and gives it an id, after which it can safely be sent more than once.
+pub(crate) async fn repeatable(host: &SharedHost, request: Request) -> Answer<Request<Bytes>> {
+    let (mut parts, body) = request.into_parts();
+    let body = read_body(&parts.headers, body, BODY_BYTES_MAX).await?;
+    strip_hop_headers(&mut parts.headers);
+    parts.headers.remove(CONTENT_LENGTH);
+    let mint = || HeaderValue::try_from(host.unique_name()).expect("it is hexadecimal");
+    parts.headers.entry(header::REQUEST_ID).or_insert_with(mint);
+    Ok(Request::from_parts(parts, body))
+}
+
+pub(crate) fn passed_back(mut response: Streamed) -> Response {
+    strip_hop_headers(response.headers_mut());
+    response.map(Body::new)
+}
+
+/// These are about one connection, not about the message.
+fn strip_hop_headers(headers: &mut HeaderMap) {
+    for name in [CONNECTION, EXPECT, TE, TRANSFER_ENCODING, UPGRADE] {
+        headers.remove(name);
+    }
+    headers.remove("keep-alive");
+}

@@ -1,0 +1,54 @@
+//! A replica's routes, and the order of its layers.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::middleware::{from_fn, from_fn_with_state};
+use axum::routing::get;
+use heddle_api::UserName;
+use heddle_host::{SharedHost, Transport};
+use heddle_raft::Replica;
+
+use crate::layers::{caller, forward, origin, whereabouts};
+use crate::metrics::Requests;
+use crate::{failure, health, internal, metrics, native, yarn};
+
+/// What handlers have to work with.
+pub(crate) type Server = Arc<Context>;
+
+pub(crate) struct Context {
+    pub replica: Replica,
+    pub host: SharedHost,
+    pub transport: Transport,
+    pub admin: UserName,
+    pub requests: Requests,
+}
+
+pub fn server_router(host: SharedHost, replica: Replica, admin: UserName) -> Router {
+    let transport = Transport::new(host.clone());
+    let server =
+        Arc::new(Context { replica, host, transport, admin, requests: Requests::default() });
+
+    let on_the_leader = Router::new()
+        .merge(native::routes())
+        .merge(yarn::routes())
+        .merge(internal::agent_routes())
+        .route("/readyz", get(health::replica_is_ready))
+        .route_layer(from_fn_with_state(server.clone(), forward::to_leader));
+    let here = Router::new()
+        .merge(native::local_routes(&server))
+        .merge(yarn::local_routes())
+        .route("/healthz", get(health::is_sound))
+        .route("/metrics", get(metrics::of_replica));
+    let for_clients = on_the_leader
+        .merge(here)
+        .fallback(failure::unknown_route)
+        .method_not_allowed_fallback(failure::wrong_method)
+        .layer(from_fn_with_state(server.clone(), caller::identify))
+        .layer(from_fn(origin::refuse_other_sites))
+        .layer(from_fn(yarn::reword_failures))
+        .layer(from_fn_with_state(server.clone(), whereabouts::name_replicas))
+        .layer(from_fn_with_state(server.clone(), metrics::count_request));
+    let for_peers = internal::peer_routes().route_layer(from_fn(origin::refuse_other_sites));
+    for_clients.merge(for_peers).with_state(server)
+}

@@ -1,0 +1,71 @@
+//! The cluster as a whole.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::Html;
+use serde_json::{Value, json};
+
+use super::shapes::long;
+use crate::extract::Current;
+use crate::server::Server;
+
+/// The release whose API this follows. Clients choose features by it.
+const HADOOP_VERSION: &str = "3.4.1";
+
+pub async fn page() -> Html<&'static str> {
+    Html(include_str!("cluster.html"))
+}
+
+/// Every replica that can reach a leader serves every request, so each calls itself active.
+pub async fn info(State(server): State<Server>) -> Json<Value> {
+    let cluster = server.replica.read_stale().cluster();
+    let active = cluster.is_some() && server.replica.leader().borrow().is_some();
+    let (id, version) = (cluster.map_or(0, |id| id.0), env!("CARGO_PKG_VERSION"));
+    Json(json!({ "clusterInfo": {
+        "id": id,
+        "startedOn": id,
+        "state": "STARTED",
+        "haState": if active { "ACTIVE" } else { "STANDBY" },
+        "resourceManagerVersion": HADOOP_VERSION,
+        "resourceManagerBuildVersion": format!("Heddle {version}"),
+        "resourceManagerVersionBuiltOn": "",
+        "hadoopVersion": HADOOP_VERSION,
+        "hadoopBuildVersion": format!("Heddle {version}"),
+        "hadoopVersionBuiltOn": "",
+    }}))
+}
+
+pub async fn metrics(Current(state): Current) -> Json<Value> {
+    let (load, nodes, tally) = (state.load(), state.node_totals(), state.tally());
+    let available = nodes.capacity.saturating_sub(&load.used);
+    Json(json!({ "clusterMetrics": {
+        "appsSubmitted": tally.submitted,
+        // YARN counts by state, and a job whose tasks failed is FINISHED all the same.
+        "appsCompleted": tally.succeeded + tally.failed,
+        "appsPending": load.applications_accepted,
+        "appsRunning": load.applications_running,
+        "appsFailed": 0,
+        "appsKilled": tally.killed,
+        "reservedMB": 0,
+        "availableMB": available.memory_mb,
+        "allocatedMB": load.used.memory_mb,
+        "pendingMB": long(load.waiting_memory_mb),
+        "totalMB": nodes.capacity.memory_mb,
+        "reservedVirtualCores": 0,
+        "availableVirtualCores": available.vcores,
+        "allocatedVirtualCores": load.used.vcores,
+        "pendingVirtualCores": long(load.waiting_vcores),
+        "totalVirtualCores": nodes.capacity.vcores,
+        "containersAllocated": load.containers_running,
+        "containersReserved": 0,
+        "containersPending": load.containers_waiting,
+        "activeNodes": nodes.running,
+        "lostNodes": nodes.lost,
+        "unhealthyNodes": 0,
+        "decommissioningNodes": 0,
+        "decommissionedNodes": 0,
+        "rebootedNodes": 0,
+        "shutdownNodes": 0,
+        "totalNodes": nodes.running + nodes.lost,
+    }}))
+}

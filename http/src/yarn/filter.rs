@@ -1,0 +1,115 @@
+//! YARN's query parameters. As in Hadoop, one that is unknown or empty is ignored.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use axum::http::Uri;
+use heddle_api::{ApplicationState, FinalStatus, QueueName, quoted};
+use heddle_statemachine::{Application, Rejection, State};
+
+use super::applications::JOB_TYPE;
+use crate::extract::parameters;
+use crate::failure::{Answer, Failure};
+
+const DESELECTABLE: [&str; 5] = [
+    "resourceRequests",
+    "resourceInfo",
+    "timeouts",
+    "appNodeLabelExpression",
+    "amNodeLabelExpression",
+];
+
+pub struct Query<'a>(pub &'a Uri);
+
+impl Query<'_> {
+    pub fn one<T: FromStr<Err: Display>>(&self, name: &str) -> Answer<Option<T>> {
+        self.values(name).next().map(|value| parse(name, &value)).transpose()
+    }
+
+    /// A parameter that may be repeated, and may hold a comma list each time.
+    pub fn list<T: FromStr<Err: Display>>(&self, name: &str) -> Answer<Vec<T>> {
+        let joined = self.values(name).collect::<Vec<_>>().join(",");
+        let items = joined.split(',').map(str::trim).filter(|item| !item.is_empty());
+        items.map(|item| parse(name, item)).collect()
+    }
+
+    fn values(&self, name: &str) -> impl Iterator<Item = String> {
+        let named = parameters(self.0).filter(move |(key, value)| key == name && !value.is_empty());
+        named.map(|(_, value)| value.into_owned())
+    }
+
+    fn period(&self, name: &str) -> Answer<Option<RangeInclusive<u64>>> {
+        let (begin, end) = (self.one(&format!("{name}Begin"))?, self.one(&format!("{name}End"))?);
+        let period = begin.unwrap_or(0)..=end.unwrap_or(u64::MAX);
+        if period.is_empty() {
+            return Err(Failure::invalid(format!("{name}End is before {name}Begin")));
+        }
+        Ok(begin.or(end).map(|_| period))
+    }
+}
+
+fn parse<T: FromStr<Err: Display>>(name: &str, value: &str) -> Answer<T> {
+    value.parse().map_err(|error| Failure::invalid(format!("{name}={}: {error}", quoted(value))))
+}
+
+/// The fields that `deSelects` asks to have left out.
+pub fn deselected(query: &Query<'_>) -> Answer<Vec<&'static str>> {
+    let field = |name: &String| {
+        DESELECTABLE.into_iter().find(|it| it.eq_ignore_ascii_case(name)).ok_or_else(|| {
+            let all = DESELECTABLE.join(", ");
+            Failure::invalid(format!("deSelects={}: use one of {all}", quoted(name)))
+        })
+    };
+    query.list("deSelects")?.iter().map(field).collect()
+}
+
+pub struct ApplicationFilter {
+    states: Vec<ApplicationState>,
+    final_status: Option<FinalStatus>,
+    user: Option<String>,
+    name: Option<String>,
+    queue: Option<QueueName>,
+    types: Vec<String>,
+    tags: Vec<String>,
+    started: Option<RangeInclusive<u64>>,
+    finished: Option<RangeInclusive<u64>>,
+    pub limit: usize,
+}
+
+impl ApplicationFilter {
+    pub fn new(query: &Query<'_>, state: &State) -> Answer<Self> {
+        let queue = query.one::<QueueName>("queue")?;
+        if let Some(queue) = queue.clone().filter(|queue| state.queue(queue).is_none()) {
+            return Err(Rejection::UnknownQueue { queue }.into());
+        }
+        let tags = query.list::<String>("applicationTags")?;
+        Ok(Self {
+            states: [query.list("states")?, query.list("state")?].concat(),
+            final_status: query.one("finalStatus")?,
+            user: query.one("user")?,
+            name: query.one("name")?,
+            queue,
+            types: query.list("applicationTypes")?,
+            tags: tags.iter().map(|tag| tag.to_lowercase()).collect(),
+            started: query.period("startedTime")?,
+            finished: query.period("finishedTime")?,
+            limit: query.one::<std::num::NonZero<usize>>("limit")?.map_or(usize::MAX, Into::into),
+        })
+    }
+
+    pub fn matches(&self, application: &Application) -> bool {
+        let tagged = |tag: &String| self.tags.contains(&tag.to_lowercase());
+        let finished_at = application.finished_at().unwrap_or(0);
+        (self.states.is_empty() || self.states.contains(&application.state()))
+            && self.final_status.is_none_or(|status| status == application.final_status())
+            && self.user.as_ref().is_none_or(|user| user == application.user.as_str())
+            && self.name.as_ref().is_none_or(|name| *name == application.name)
+            && self.queue.as_ref().is_none_or(|queue| *queue == application.queue)
+            && (self.types.is_empty()
+                || self.types.iter().any(|it| it.eq_ignore_ascii_case(JOB_TYPE)))
+            && (self.tags.is_empty() || application.tags.iter().any(tagged))
+            && self.started.as_ref().is_none_or(|it| it.contains(&application.submitted_at))
+            && self.finished.as_ref().is_none_or(|it| it.contains(&finished_at))
+    }
+}

@@ -1,0 +1,65 @@
+//! `/ws/v1/cluster/nodes`. YARN knows a node by `host:port`, where Heddle knows it by name.
+
+use axum::http::Uri;
+use axum::response::Response;
+use axum::{Json, extract};
+use heddle_api::{Code, NodeState, quoted};
+use heddle_statemachine::{Node, State};
+use serde_json::{Value, json};
+
+use super::filter::Query;
+use super::shapes::{resource, wrapped_list};
+use crate::extract::{Current, Ids};
+use crate::failure::{Answer, Failure};
+use crate::server::Server;
+
+pub async fn list(
+    extract::State(server): extract::State<Server>,
+    uri: Uri,
+    Current(state): Current,
+) -> Answer<Response> {
+    let states: Vec<NodeState> = Query(&uri).list("states")?;
+    let list = move || {
+        let nodes =
+            state.nodes(..).filter(|node| states.is_empty() || states.contains(&node.state));
+        wrapped_list("nodes", "node", nodes.map(|node| show(&state, node)))
+    };
+    Ok(server.host.unblock(list).await)
+}
+
+pub async fn one(Ids(id): Ids<String>, Current(state): Current) -> Answer<Json<Value>> {
+    Ok(Json(json!({ "node": show(&state, find(&state, &id)?) })))
+}
+
+/// Takes a name too.
+fn find<'a>(state: &'a State, id: &str) -> Answer<&'a Node> {
+    let at_address = state.nodes(..).filter(|node| node.agent.url.authority() == id);
+    // An address may have passed from a lost node to a new one.
+    let node = at_address.max_by_key(|node| (node.is_running(), node.since));
+    let node = node.or_else(|| state.node(&id.parse().ok()?));
+    node.ok_or_else(|| Failure::new(Code::UnknownNode, format!("there is no node {}", quoted(id))))
+}
+
+fn show(state: &State, node: &Node) -> Value {
+    let agent = &node.agent;
+    let (used, available) = (state.used_on(&agent.name), state.room_on(node));
+    json!({
+        "id": agent.url.authority(),
+        "rack": "/default-rack",
+        "state": node.state,
+        "nodeHostName": agent.url.host(),
+        "nodeHTTPAddress": if node.is_running() { agent.url.authority() } else { String::new() },
+        "lastHealthUpdate": node.since,
+        "version": agent.version,
+        "healthReport": "",
+        "numContainers": state.container_count_on(&agent.name),
+        "usedMemoryMB": used.memory_mb,
+        "availMemoryMB": available.memory_mb,
+        "usedVirtualCores": used.vcores,
+        "availableVirtualCores": available.vcores,
+        "nodeLabels": [],
+        "usedResource": resource(&used),
+        "availableResource": resource(&available),
+        "totalResource": resource(&agent.capacity),
+    })
+}

@@ -1,0 +1,60 @@
+//! Shapes that recur in YARN's JSON.
+
+use axum::Json;
+use axum::http::HeaderMap;
+use axum::http::header::{CONTENT_TYPE, HOST};
+use axum::response::{IntoResponse, Response};
+use heddle_api::Resources;
+use serde::Serializer;
+use serde_json::{Value, json};
+
+/// `{"apps":{"app":[…]}}`, or `{"apps":{}}` if there is none.
+pub fn wrapped_list(outer: &str, inner: &str, items: impl Iterator<Item = Value>) -> Response {
+    let mut items = items.peekable();
+    match items.peek() {
+        Some(_) => between(&format!(r#"{{"{outer}":{{"{inner}":"#), items, "}}"),
+        None => Json(json!({ outer: {} })).into_response(),
+    }
+}
+
+/// `{"container":[…]}`
+pub fn bare_list(name: &str, items: impl Iterator<Item = Value>) -> Response {
+    between(&format!(r#"{{"{name}":"#), items, "}")
+}
+
+/// Each item is written out and dropped before the next is made, as there may be very many.
+fn between(before: &str, items: impl Iterator<Item = Value>, after: &str) -> Response {
+    let mut text = Vec::from(before);
+    serde_json::Serializer::new(&mut text).collect_seq(items).expect("they are JSON already");
+    text.extend(after.bytes());
+    ([(CONTENT_TYPE, "application/json")], text).into_response()
+}
+
+/// Unset fields are left out, never null.
+pub fn without_nulls(mut value: Value) -> Value {
+    if let Value::Object(fields) = &mut value {
+        fields.retain(|_, value| !value.is_null());
+    }
+    value
+}
+
+pub fn resource(resources: &Resources) -> Value {
+    json!({ "memory": resources.memory_mb, "vCores": resources.vcores })
+}
+
+/// Java clients read counts into a `long`.
+pub fn long(number: impl Into<u128>) -> i64 {
+    number.into().try_into().unwrap_or(i64::MAX)
+}
+
+/// The larger of the two fractions of `whole` that `part` takes, in percent.
+pub fn percentage(part: &Resources, whole: &Resources) -> f64 {
+    let share = |part, whole| if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 };
+    f64::max(share(part.memory_mb, whole.memory_mb), share(part.vcores, whole.vcores))
+}
+
+/// The address by which the client reached us, for links that it can follow.
+pub fn base_url(headers: &HeaderMap) -> String {
+    let host = headers.get(HOST).and_then(|host| host.to_str().ok());
+    host.map(|host| format!("http://{host}")).unwrap_or_default()
+}

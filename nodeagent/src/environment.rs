@@ -1,0 +1,51 @@
+//! The variables that a task starts with.
+
+use std::collections::BTreeMap;
+
+use heddle_api::BaseUrl;
+use heddle_api::agent::{Assignment, Program};
+
+use crate::Settings;
+use crate::folders::Folder;
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// `servers` starts with the one that the agent is using.
+pub fn of(
+    assignment: &Assignment,
+    program: &Program,
+    settings: &Settings,
+    servers: &[BaseUrl],
+) -> BTreeMap<String, String> {
+    let folder = Folder::of(&settings.data_directory, assignment.id);
+    let (work, logs) = (folder.work().display().to_string(), folder.logs().display().to_string());
+    let servers: Vec<_> = servers.iter().map(BaseUrl::to_string).collect();
+
+    let defaults = [
+        ("PATH", PATH.to_owned()),
+        ("HOME", work.clone()),
+        ("USER", program.user.to_string()),
+        ("LOGNAME", program.user.to_string()),
+        ("HADOOP_CONF_DIR", "/etc/hadoop/conf".to_owned()),
+        ("HEDDLE_SERVER", servers.first().cloned().unwrap_or_default()),
+        ("HEDDLE_SERVERS", servers.join(",")),
+    ];
+    // A job cannot override these. One that passes on its submitter's whole environment, from
+    // within another job, would otherwise take on that job's identity.
+    let facts = [
+        ("PWD", work.clone()),
+        ("LOCAL_DIRS", work),
+        ("LOG_DIRS", logs),
+        ("CONTAINER_ID", assignment.id.to_string()),
+        ("NM_HOST", settings.url.host().to_owned()),
+        ("NM_PORT", settings.url.port().to_string()),
+        ("NM_HTTP_PORT", settings.url.port().to_string()),
+        ("HEDDLE_NODE", settings.name.to_string()),
+        ("HEDDLE_APP_ID", assignment.id.application().to_string()),
+        ("HEDDLE_TASK_INDEX", assignment.task_index.to_string()),
+        ("HEDDLE_TASK_COUNT", program.tasks.to_string()),
+        ("HEDDLE_TASK_ATTEMPT", assignment.task_attempt.to_string()),
+    ];
+    let owned = |(name, value): (&str, String)| (name.to_owned(), value);
+    defaults.map(owned).into_iter().chain(program.env.clone()).chain(facts.map(owned)).collect()
+}

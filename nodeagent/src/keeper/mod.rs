@@ -1,0 +1,48 @@
+//! The keeper: a small process that is the parent of every container on its node.
+//!
+//! Only a parent learns how a process ended. If the agent were the parent, its restart would lose
+//! that, so it leaves the role to a process that has no reason to restart. The keeper writes each
+//! exit to the container's folder before it tells the agent, and leaves once it has neither an
+//! agent nor a container.
+//!
+//! The two speak lines of JSON over a Unix socket: [`Instruction`]s one way, exits the other.
+//!
+//! [`Instruction`]: crate::Instruction
+
+mod client;
+mod containers;
+mod processes;
+mod server;
+mod spawn;
+mod status;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use client::{Options, connect};
+pub use server::run;
+
+const SOCKET_FILE: &str = "socket";
+/// Locked by the keeper for its life, and holds its process id.
+const LOCK_FILE: &str = "lock";
+const LOG_FILE: &str = "log";
+/// The keeper's first line. An agent that has read it knows that the keeper is not about to leave.
+const GREETING: &str = "heddle keeper 1";
+
+fn home(data_directory: &Path) -> PathBuf {
+    data_directory.join("keeper")
+}
+
+/// The process id of the keeper in an agent's data directory, if one is running.
+pub fn running_in(data_directory: &Path) -> Option<u32> {
+    let lock = File::open(home(data_directory).join(LOCK_FILE)).ok()?;
+    lock.try_lock_shared().err()?;
+    io::read_to_string(lock).ok()?.trim().parse().ok()
+}
+
+fn line_of(message: &impl serde::Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("messages are plain data");
+    line.push(b'\n');
+    line
+}

@@ -1,0 +1,80 @@
+//! The agent's line to the leader.
+//!
+//! Any replica will forward a call, so the agent tries them in turn, and then goes straight to the
+//! leader that the reply names. Every call has a deadline, because a frozen leader never hangs up.
+
+use std::time::Duration;
+
+use heddle_api::client::{Error, Servers, addressed, json_request, read_json};
+use heddle_api::{BaseUrl, header};
+use heddle_host::SharedHost;
+use http::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+/// A leader that this agent cannot reach may be fine through a follower. Without this pause, every
+/// reply would send the agent back to it.
+const SHUN: Duration = Duration::from_secs(10);
+
+pub struct Link {
+    servers: Servers,
+    /// The last server that did not answer, and when.
+    silent: watch::Sender<Option<(BaseUrl, Instant)>>,
+}
+
+impl Link {
+    pub fn new(host: SharedHost, servers: Vec<BaseUrl>) -> Self {
+        Self { servers: Servers::new(host, servers), silent: watch::Sender::default() }
+    }
+
+    pub fn servers(&self) -> Vec<BaseUrl> {
+        self.servers.all()
+    }
+
+    /// Tries the server in use once. If that fails, the next call goes to another.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+        deadline: Duration,
+    ) -> Result<T, Error> {
+        let url = self.servers.current();
+        let request = addressed(&json_request(Method::POST, path, body), &url);
+        let mut silent = self.silent.subscribe();
+        // A poll and a report are often under way together. When one finds the server silent, the
+        // other need not wait to find out too.
+        let given_up = async {
+            while silent.changed().await.is_ok()
+                && silent.borrow().as_ref().is_none_or(|(silent, _)| *silent != url)
+            {}
+            Err(heddle_host::transport::Error::timeout(url.authority(), deadline))
+        };
+        let outcome = tokio::select! {
+            outcome = self.servers.transport().call(request, deadline) => outcome,
+            outcome = given_up => outcome,
+        };
+        let response = outcome.map_err(|error| {
+            self.servers.abandon(&url);
+            self.silent.send_replace(Some((url.clone(), Instant::now())));
+            Error::Unreachable(error)
+        })?;
+
+        self.servers.learn(response.headers());
+        let leader = response.headers().get(header::LEADER);
+        let leader = leader.and_then(|value| value.to_str().ok()?.parse().ok());
+        let reply = read_json(response);
+        match leader.filter(|leader| reply.is_ok() && !self.is_shunned(leader)) {
+            Some(leader) => self.servers.prefer(leader),
+            None if reply.is_err() => self.servers.abandon(&url),
+            None => {}
+        }
+        reply
+    }
+
+    fn is_shunned(&self, url: &BaseUrl) -> bool {
+        let silent = self.silent.borrow();
+        silent.as_ref().is_some_and(|(silent, since)| silent == url && since.elapsed() < SHUN)
+    }
+}

@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Installs what a build needs beyond Rust and a C++ compiler, and puts RocksDB into a cache outside
+# the checkout, so that no profile or clone compiles it again. Does nothing when all is in place.
+#
+#   ops/setup.sh          what `cargo build` needs
+#   ops/setup.sh --test   also what the tests and linters need
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+cache=${HEDDLE_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/heddle}
+# The crate's version ends in the RocksDB release that its bindings were made for.
+version=$(sed -n '/^name = "librocksdb-sys"/{n;s/.*+\(.*\)"/\1/p;}' Cargo.lock)
+prebuilt=$cache/rocksdb-$version-conda
+compiled=$cache/rocksdb-$version-static
+
+say() { echo "setup: $*" >&2; }
+have() { command -v "$1" >/dev/null; }
+
+# install WHAT DEBIAN_PACKAGE FEDORA_PACKAGE
+install() {
+    local sudo=()
+    [ "$(id -u)" = 0 ] || sudo=(sudo)
+    if have apt-get; then
+        say "$1 is missing: installing the package $2"
+        "${sudo[@]}" apt-get update -qq
+        "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$2" >/dev/null
+    elif have dnf; then
+        say "$1 is missing: installing the package $3"
+        "${sudo[@]}" dnf install -y -q "$3"
+    else
+        say "$1 is missing, and there is neither apt-get nor dnf: install it and run this again"
+        exit 1
+    fi
+}
+
+have_libclang() {
+    [ -n "${LIBCLANG_PATH:-}" ] ||
+        compgen -G '/usr/lib/llvm-*/lib/libclang.so' >/dev/null ||
+        compgen -G '/usr/lib*/libclang.so*' >/dev/null
+}
+
+# The marker is written last, so that an interrupted attempt is made again.
+fetch_rocksdb() {
+    have micromamba || return 1
+    say "fetching RocksDB $version from conda-forge into $prebuilt"
+    rm -rf "$prebuilt"
+    micromamba create -q -y -p "$prebuilt" -c conda-forge "rocksdb=$version=*default" >/dev/null &&
+        touch "$prebuilt/complete"
+}
+
+compile_rocksdb() {
+    say "compiling RocksDB $version into $compiled; on two cores this takes about 15 minutes, once"
+    rm -f .cargo/local.toml
+    cargo build --locked --release -p librocksdb-sys --target-dir "$compiled/build"
+    cp "$compiled"/build/release/build/librocksdb-sys-*/out/librocksdb.a "$compiled/"
+    rm -rf "$compiled/build"
+    touch "$compiled/complete"
+}
+
+cargo_config() {
+    echo "# Written by ops/setup.sh. Without this file, cargo compiles RocksDB from source."
+    if [ -e "$prebuilt/complete" ]; then
+        echo "env.ROCKSDB_LIB_DIR = '$prebuilt/lib'"
+        echo "build.rustflags = ['-C', 'link-arg=-Wl,-rpath,$prebuilt/lib']"
+    else
+        echo "env.ROCKSDB_LIB_DIR = '$compiled'"
+        echo "env.ROCKSDB_STATIC = '1'"
+    fi
+}
+
+have_libclang || install libclang libclang-dev clang-devel
+
+if [ "${1:-}" = --test ]; then
+    have shellcheck || install shellcheck shellcheck ShellCheck
+    have curl || install curl curl curl
+    if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
+        say "rustfmt or clippy is missing: installing both with rustup"
+        rustup component add rustfmt clippy
+    fi
+fi
+
+if [ ! -e "$prebuilt/complete" ] && [ ! -e "$compiled/complete" ]; then
+    mkdir -p "$cache"
+    fetch_rocksdb || compile_rocksdb
+fi
+cargo_config | cmp -s - .cargo/local.toml || cargo_config >.cargo/local.toml

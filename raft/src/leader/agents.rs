@@ -1,0 +1,74 @@
+//! The leader's side of the conversation with agents. See [`heddle_api::agent`].
+
+use std::time::Duration;
+
+use heddle_api::ClusterId;
+use heddle_api::agent::{Orders, Poll, Report};
+use heddle_statemachine::{Change, Command, Ended, Registration, State};
+
+use crate::{Error, Replica};
+
+/// An agent can tell that the leader has frozen only when a poll is overdue, so polls are short.
+/// They grow with the cluster, which keeps idle nodes below a thousand polls a second in all.
+const HOLD_MIN: Duration = Duration::from_secs(1);
+const HOLD_PER_NODE: Duration = Duration::from_millis(1);
+
+impl Replica {
+    /// Answers as soon as there is news for the node, or else when the poll has been held long
+    /// enough.
+    pub async fn on_poll(&self, poll: Poll) -> Result<Orders, Error> {
+        let reign = self.reign()?;
+        self.check_cluster(poll.stamp.map(|stamp| stamp.cluster))?;
+        self.register(&poll).await?;
+        reign.liveness.on_heard_from(&poll.name);
+
+        let nodes = self.0.applied.peek(|state| state.node_totals().running);
+        let hold = HOLD_MIN.max(HOLD_PER_NODE * nodes as u32).min(self.0.settings.node_timeout / 3);
+        let subscription = self.subscribe(Change::Orders(poll.name.clone()));
+        let state = subscription.until(hold, |state| state.has_orders(&poll)).await;
+        // Another agent has taken the name meanwhile. This one learns why when it asks again.
+        state.orders(&poll, hold.as_millis() as u64).ok_or(Error::NotLeader)
+    }
+
+    /// Returns once the exits are committed, after which the agent may forget them.
+    pub async fn on_report(&self, report: Report) -> Result<(), Error> {
+        self.reign()?;
+        self.check_cluster(Some(report.cluster))?;
+        let exits = report.exits.into_iter().map(|exit| Ended {
+            container: exit.id,
+            status: exit.status,
+            diagnostics: exit.diagnostics,
+        });
+        let (node, incarnation) = (report.name, report.incarnation);
+        self.propose(Command::Report { node, incarnation, exits: exits.collect() }).await.map(drop)
+    }
+
+    fn check_cluster(&self, theirs: Option<ClusterId>) -> Result<(), Error> {
+        match (theirs, self.0.applied.peek(State::cluster)) {
+            (Some(theirs), Some(ours)) if theirs != ours => {
+                Err(Error::ForeignAgent { theirs, ours })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Commits what the agent says about itself, unless the state has it already.
+    async fn register(&self, poll: &Poll) -> Result<(), Error> {
+        let agent = Registration {
+            name: poll.name.clone(),
+            incarnation: poll.incarnation,
+            url: poll.url.clone(),
+            capacity: poll.capacity.clone(),
+            version: poll.version.clone(),
+        };
+        let known = self.0.applied.peek(|state| {
+            state.check_registration(&agent).map_err(Error::Rejected)?;
+            Ok(state.node(&agent.name).is_some_and(|node| node.is_running() && node.agent == agent))
+        })?;
+        if !known {
+            self.propose(Command::Register(agent)).await?;
+            tracing::info!(node = %poll.name, url = %poll.url, "node registered");
+        }
+        Ok(())
+    }
+}

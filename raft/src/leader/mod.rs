@@ -1,0 +1,84 @@
+//! What only the leader does.
+//!
+//! A [`Reign`] begins when a newly elected replica has committed a first command, which proves that
+//! it has applied all that came before. It starts from the replicated state alone, and all of it is
+//! dropped at the next vote. Its proposals name its vote, so none can land in a later reign.
+
+mod agents;
+mod liveness;
+mod planning;
+mod upkeep;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use heddle_statemachine::{Command, Reply};
+use heddle_storage::consensus::Vote;
+use openraft::async_runtime::WatchReceiver;
+
+use self::liveness::Liveness;
+use crate::Replica;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+pub(crate) struct Reign {
+    pub vote: Vote,
+    liveness: Liveness,
+}
+
+pub(crate) async fn serve_when_elected(replica: &Replica) -> Infallible {
+    loop {
+        let vote = until_vote(replica, |leading| leading).await;
+        tokio::select! {
+            biased;
+            () = until_vote(replica, |leading| (leading != Some(vote)).then_some(())) => {}
+            never = reign(replica, vote) => match never {},
+        }
+        replica.0.reign.send_replace(None);
+        replica.0.applied.stop_gathering();
+    }
+}
+
+/// Waits until `pick` finds something in the vote by which this replica leads, if it does.
+async fn until_vote<T>(replica: &Replica, pick: impl Fn(Option<Vote>) -> Option<T>) -> T {
+    let mut metrics = replica.0.raft.server_metrics();
+    loop {
+        let leading = {
+            let metrics = metrics.borrow_watched();
+            metrics.state.is_leader().then_some(metrics.vote)
+        };
+        if let Some(picked) = pick(leading) {
+            return picked;
+        }
+        if metrics.changed().await.is_err() {
+            // Raft has stopped, and the replica is about to.
+            return std::future::pending().await;
+        }
+    }
+}
+
+async fn reign(replica: &Replica, vote: Vote) -> Infallible {
+    let reign = Arc::new(Reign { vote, liveness: Liveness::default() });
+    let open = Command::Open { retention: replica.0.settings.retention };
+    while reign.commit(replica, open.clone()).await.is_none() {}
+    replica.0.reign.send_replace(Some(reign.clone()));
+    tokio::select! {
+        never = planning::place_work(replica, &reign) => never,
+        never = liveness::expire_nodes(replica, &reign) => never,
+        never = upkeep::expire_applications(replica, &reign) => never,
+        never = upkeep::empty_outbox(replica, &reign) => never,
+    }
+}
+
+impl Reign {
+    /// Fails, after a pause, while there is no quorum. A duty then looks at the state again, since
+    /// what it wanted may be out of date by the time there is one.
+    async fn commit(&self, replica: &Replica, command: Command) -> Option<Reply> {
+        let reply = replica.propose_under(self.vote, command).await.ok();
+        if reply.is_none() {
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        reply
+    }
+}

@@ -1,0 +1,77 @@
+//! Which replica requests should go to.
+//!
+//! Raft goes on naming a leader until another is elected, however long the first has been gone, and
+//! a leader that is cut off goes on thinking that it leads. A request sent to either would hang. So
+//! a leader counts here only while it is in touch.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use heddle_api::ReplicaId;
+use openraft::Instant as _;
+use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::Raft;
+
+/// A little more than an election takes, so that a failover goes straight from leader to leader.
+const SILENCE_MAX: Duration = Duration::from_millis(750);
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(crate) struct Leadership {
+    leader: watch::Sender<Option<ReplicaId>>,
+    /// When each replica last sent entries or a heartbeat.
+    heard: Mutex<BTreeMap<ReplicaId, Instant>>,
+}
+
+impl Leadership {
+    pub fn current(&self) -> Option<ReplicaId> {
+        *self.leader.borrow()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Option<ReplicaId>> {
+        self.leader.subscribe()
+    }
+
+    pub fn on_heard_from(&self, leader: ReplicaId) {
+        self.heard.lock().insert(leader, Instant::now());
+    }
+
+    pub async fn follow(&self, raft: &Raft) -> Infallible {
+        let mut changes = raft.server_metrics();
+        let mut vote = None;
+        loop {
+            let (named, acknowledged) = {
+                let metrics = raft.metrics();
+                let metrics = metrics.borrow_watched();
+                // Winning an election is contact with a quorum, before any heartbeat is answered.
+                if vote.replace(metrics.vote) != Some(metrics.vote) && metrics.state.is_leader() {
+                    self.on_heard_from(metrics.id);
+                }
+                (
+                    metrics.current_leader,
+                    metrics.last_quorum_acked.map(|at| at.into_inner().elapsed()),
+                )
+            };
+            let leader = named.filter(|leader| {
+                let heard = self.heard.lock().get(leader).map(Instant::elapsed);
+                heard.into_iter().chain(acknowledged).any(|silence| silence < SILENCE_MAX)
+            });
+            if leader != self.current() {
+                match leader {
+                    Some(leader) => tracing::info!("replica {leader} leads"),
+                    None => tracing::warn!("no leader is in touch"),
+                }
+                self.leader.send_replace(leader);
+            }
+            tokio::select! {
+                Ok(()) = changes.changed() => {}
+                () = sleep(CHECK_INTERVAL) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Gives openraft the pure state machine to apply entries to, and its snapshots.
+
+use std::io;
+
+use futures_util::{Stream, TryStreamExt};
+use heddle_statemachine::{Proposal, Reply};
+use heddle_storage::consensus::{AppliedMembership, LogId, Types};
+use heddle_storage::{Image, Record, Snapshots};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use tokio::sync::oneshot;
+
+use crate::applied::Applied;
+
+pub(crate) type Snapshot = SnapshotOf<Types, Image>;
+
+pub(crate) struct Machine {
+    applied: Applied,
+    snapshots: Snapshots,
+    /// Dropped with the task that applies, whose death openraft would notice only at its next use.
+    _alive: oneshot::Sender<()>,
+}
+
+impl Machine {
+    /// Starts from the latest snapshot. The receiver fails when the machine is gone.
+    pub fn new(applied: Applied, snapshots: Snapshots) -> (Self, oneshot::Receiver<()>) {
+        applied.replace(snapshots.latest().unwrap_or_default());
+        let (alive, gone) = oneshot::channel();
+        (Self { applied, snapshots, _alive: alive }, gone)
+    }
+}
+
+pub(crate) fn snapshot_of(image: Image) -> Snapshot {
+    let (last_log_id, last_membership) = (image.applied, image.membership.clone());
+    Snapshot { meta: SnapshotMetaOf::<Types> { last_log_id, last_membership }, snapshot: image }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Image;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, AppliedMembership)> {
+        let Image { applied, membership, .. } = self.applied.image();
+        Ok((applied, membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let id = entry.log_id;
+            let mut reply = Ok(Reply::Done);
+            match entry.payload {
+                EntryPayload::Normal(payload) => {
+                    reply = self.applied.apply(id, Proposal::decode(&payload.0)?);
+                }
+                EntryPayload::Membership(members) => {
+                    self.applied.advance(id, Some(AppliedMembership::new(Some(id), members)));
+                }
+                EntryPayload::Blank => self.applied.advance(id, None),
+            }
+            if let Some(responder) = responder {
+                responder.send(reply);
+            }
+            // A long backlog must not keep heartbeats off this thread.
+            tokio::task::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        Builder { image: self.applied.image(), snapshots: self.snapshots.clone() }
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        _: &SnapshotMetaOf<Types>,
+        image: Image,
+    ) -> io::Result<()> {
+        self.snapshots.save(image.clone()).await?;
+        self.applied.replace(image);
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.snapshots.latest().map(snapshot_of))
+    }
+}
+
+/// Runs as a task of its own, on a copy of the state, while `apply` goes on.
+pub(crate) struct Builder {
+    image: Image,
+    snapshots: Snapshots,
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = Image;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        self.snapshots.save(self.image.clone()).await?;
+        Ok(snapshot_of(self.image.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use heddle_host::RealHost;
+    use heddle_storage::consensus::Runtime;
+    use heddle_storage::{DataDirectory, Log, MemoryStore, SharedStore};
+    use openraft::StorageError;
+    use openraft::testing::log::{StoreBuilder, Suite};
+    use tempfile::TempDir;
+
+    use super::*;
+
+    enum On {
+        RocksDb,
+        Memory,
+    }
+
+    impl StoreBuilder<Types, Log, Machine, TempDir> for On {
+        async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
+            let folder = tempfile::tempdir().unwrap();
+            let open = |name| -> SharedStore {
+                match self {
+                    On::RocksDb => DataDirectory::lock(folder.path()).unwrap().store(name).unwrap(),
+                    On::Memory => Arc::new(MemoryStore::default()),
+                }
+            };
+            let log = Log::open(RealHost::shared(), open("log")).await.unwrap();
+            let snapshots = Snapshots::open(RealHost::shared(), open("snapshots")).await.unwrap();
+            Ok((folder, log, Machine::new(Applied::default(), snapshots).0))
+        }
+    }
+
+    #[tokio::test]
+    async fn rocksdb_passes_openrafts_store_suite() {
+        Runtime::scope(1, Suite::test_all(On::RocksDb)).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn the_simulated_disk_passes_openrafts_store_suite() {
+        Runtime::scope(1, Suite::test_all(On::Memory)).await.unwrap();
+    }
+}

@@ -1,0 +1,150 @@
+//! What replicas send each other.
+
+use std::collections::BTreeSet;
+
+use heddle_api::{ClusterId, Incarnation, ReplicaId};
+use heddle_storage::Record;
+use heddle_storage::consensus::{StoredEntry, StoredLogId, StoredVote, Types};
+use openraft::raft::{AppendEntriesRequest, VoteRequest, VoteResponse};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Envelope {
+    pub from: Introduction,
+    pub to: ReplicaId,
+    pub message: Message,
+}
+
+/// Who the sender is. It comes with every message, so no replica acts on a stranger's.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Introduction {
+    pub id: ReplicaId,
+    pub incarnation: Incarnation,
+    pub cluster: Option<ClusterId>,
+    pub founders: BTreeSet<ReplicaId>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Message {
+    Hello,
+    Append(Append),
+    PreVote(Candidacy),
+    Vote(Candidacy),
+    TransferLeader {
+        from: StoredVote,
+        to: ReplicaId,
+        last: Option<StoredLogId>,
+    },
+    /// The snapshot's stream follows the envelope.
+    Snapshot {
+        vote: StoredVote,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Append {
+    vote: StoredVote,
+    previous: Option<StoredLogId>,
+    entries: Vec<StoredEntry>,
+    committed: Option<StoredLogId>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Candidacy {
+    vote: StoredVote,
+    last: Option<StoredLogId>,
+    by_transfer: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Welcome {
+        founded: bool,
+    },
+    Refused(Refusal),
+    /// The receiver cannot take part at the moment, for this reason.
+    Unable(String),
+    Accepted,
+    AcceptedThrough(Option<StoredLogId>),
+    Conflict,
+    /// The receiver's vote: the reason for not appending, or the answer to a snapshot.
+    Vote(StoredVote),
+    Ballot(Ballot),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ballot {
+    vote: StoredVote,
+    granted: bool,
+    last: Option<StoredLogId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("replica {actual} answers at that address")]
+    WrongReplica { actual: ReplicaId },
+    #[error("it was started with the peers {founders:?}")]
+    OtherFounders { founders: BTreeSet<ReplicaId> },
+    #[error("it belongs to cluster {theirs}, and this data directory to cluster {yours}")]
+    OtherCluster { theirs: ClusterId, yours: ClusterId },
+    #[error("it knows this id by another data directory")]
+    OtherIncarnation,
+}
+
+impl Record for Envelope {
+    const NAME: &str = "a peer's message";
+    const VERSION: u16 = 1;
+}
+
+impl Record for Answer {
+    const NAME: &str = "a peer's answer";
+    const VERSION: u16 = 1;
+}
+
+impl From<AppendEntriesRequest<Types>> for Append {
+    fn from(request: AppendEntriesRequest<Types>) -> Self {
+        Self {
+            vote: request.vote.into(),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.iter().map(Into::into).collect(),
+            committed: request.leader_commit.map(Into::into),
+        }
+    }
+}
+
+impl From<Append> for AppendEntriesRequest<Types> {
+    fn from(append: Append) -> Self {
+        Self {
+            vote: append.vote.into(),
+            prev_log_id: append.previous.map(Into::into),
+            entries: append.entries.into_iter().map(Into::into).collect(),
+            leader_commit: append.committed.map(Into::into),
+        }
+    }
+}
+
+impl From<VoteRequest<Types>> for Candidacy {
+    fn from(VoteRequest { vote, last_log_id, leadership_transfer }: VoteRequest<Types>) -> Self {
+        let last = last_log_id.map(Into::into);
+        Self { vote: vote.into(), last, by_transfer: leadership_transfer }
+    }
+}
+
+impl From<Candidacy> for VoteRequest<Types> {
+    fn from(Candidacy { vote, last, by_transfer }: Candidacy) -> Self {
+        let last_log_id = last.map(Into::into);
+        Self { vote: vote.into(), last_log_id, leadership_transfer: by_transfer }
+    }
+}
+
+impl From<VoteResponse<Types>> for Ballot {
+    fn from(VoteResponse { vote, vote_granted, last_log_id }: VoteResponse<Types>) -> Self {
+        Self { vote: vote.into(), granted: vote_granted, last: last_log_id.map(Into::into) }
+    }
+}
+
+impl From<Ballot> for VoteResponse<Types> {
+    fn from(Ballot { vote, granted, last }: Ballot) -> Self {
+        Self { vote: vote.into(), vote_granted: granted, last_log_id: last.map(Into::into) }
+    }
+}

@@ -1,0 +1,236 @@
+//! A replica's life, and the handle through which it is used.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use heddle_api::{BaseUrl, RaftStatus, ReplicaId};
+use heddle_host::{SharedHost, Transport};
+use heddle_statemachine::{Change, Command, Proposal, Reply, State};
+use heddle_storage::consensus::{Payload, Runtime, Vote};
+use heddle_storage::{Log, Record, SharedStore, Snapshots};
+use openraft::async_runtime::WatchReceiver;
+use openraft::impls::ProgressResponder;
+use openraft::{BasicNode, ReadPolicy};
+use tokio::sync::{Semaphore, oneshot, watch};
+
+use crate::applied::{Applied, Subscription};
+use crate::leader::Reign;
+use crate::leadership::Leadership;
+use crate::machine::Machine;
+use crate::peers::{Network, Roster};
+use crate::{Error, Fault, Raft, Settings, leader};
+
+/// Proposals from requests that may be in Raft's hands at once. More wait for their turn.
+const PROPOSALS_MAX: usize = 1024;
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Two stores, so that writing a snapshot does not hold up the log.
+#[derive(Clone)]
+pub struct Disks {
+    pub log: SharedStore,
+    pub snapshots: SharedStore,
+}
+
+#[derive(Clone)]
+pub struct Replica(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub host: SharedHost,
+    pub settings: Settings,
+    pub raft: Raft,
+    pub applied: Applied,
+    pub roster: Arc<Roster>,
+    pub network: Network,
+    pub leadership: Leadership,
+    /// Present from when this replica has committed its first command as leader.
+    pub reign: watch::Sender<Option<Arc<Reign>>>,
+    proposals: Semaphore,
+}
+
+impl Replica {
+    /// Reads the disks. The future is the replica's life: it takes part in the cluster while that
+    /// is polled, and the process should end when that does.
+    pub async fn open(
+        host: SharedHost,
+        settings: Settings,
+        disks: Disks,
+    ) -> Result<(Self, impl Future<Output = Fault> + Send), Fault> {
+        let roster = Arc::new(Roster::open(host.clone(), disks.log.clone(), &settings).await?);
+        let log = Log::open(host.clone(), disks.log).await?;
+        let snapshots = Snapshots::open(host.clone(), disks.snapshots).await?;
+        let applied = Applied::default();
+        let (machine, machine_gone) = Machine::new(applied.clone(), snapshots);
+        let network = Network {
+            host: host.clone(),
+            transport: Transport::new(host.clone()),
+            roster: roster.clone(),
+            urls: Arc::new(settings.peers.clone()),
+        };
+        let config = Arc::new(settings.raft_config());
+        let build = Raft::build(settings.id, config, network.clone(), log, machine);
+        let raft = Runtime::scope(host.random(), build).await.map_err(Fault::raft)?;
+
+        let replica = Self(Arc::new(Shared {
+            host,
+            settings,
+            raft,
+            applied,
+            roster,
+            network,
+            leadership: Leadership::default(),
+            reign: watch::Sender::default(),
+            proposals: Semaphore::new(PROPOSALS_MAX),
+        }));
+        let life = replica.clone().live(machine_gone);
+        Ok((replica.clone(), replica.seeded(life)))
+    }
+
+    async fn live(self, machine_gone: oneshot::Receiver<()>) -> Fault {
+        let Shared { raft, network, leadership, .. } = &*self.0;
+        if let Err(fault) = self.join().await {
+            return fault;
+        }
+        tokio::select! {
+            // Raft's own account of its end is the more telling, so it goes first.
+            biased;
+            fault = self.until_raft_stops() => fault,
+            _ = machine_gone => {
+                let told = tokio::time::timeout(Duration::from_secs(1), self.until_raft_stops());
+                told.await.unwrap_or_else(|_| Fault::raft("the state machine is gone"))
+            }
+            fault = network.confirm_membership() => fault,
+            fault = self.remember_cluster() => fault,
+            never = leadership.follow(raft) => match never {},
+            never = leader::serve_when_elected(&self) => match never {},
+        }
+    }
+
+    async fn join(&self) -> Result<(), Fault> {
+        let Shared { raft, network, roster, settings, .. } = &*self.0;
+        network.seek_admission().await?;
+        raft.run();
+        if roster.is_founder() && !raft.is_initialized().await.map_err(Fault::raft)? {
+            let members = settings.peers.iter().map(|(&id, url)| (id, BasicNode::new(url)));
+            // This is refused if a peer got in first, which does just as well.
+            let _ = raft.initialize(members.collect::<BTreeMap<_, _>>()).await;
+        }
+        Ok(())
+    }
+
+    async fn until_raft_stops(&self) -> Fault {
+        let mut metrics = self.0.raft.server_metrics();
+        while metrics.changed().await.is_ok() {}
+        // Any call to a core that has stopped fails with the reason.
+        match self.0.raft.is_initialized().await {
+            Err(fatal) => Fault::raft(fatal),
+            Ok(_) => Fault::raft("its metrics are gone"),
+        }
+    }
+
+    /// Ties the data directory to the cluster, as soon as there is one.
+    async fn remember_cluster(&self) -> Fault {
+        let mut commands = self.0.applied.watch_any();
+        let cluster = loop {
+            match self.0.applied.peek(State::cluster) {
+                Some(cluster) => break cluster,
+                None => drop(commands.changed().await),
+            }
+        };
+        match self.0.roster.on_founded(cluster).await {
+            Ok(()) => std::future::pending().await,
+            Err(error) => error.into(),
+        }
+    }
+
+    /// openraft panics if it spawns a task or picks a timeout outside of a seeded future.
+    pub(crate) fn seeded<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        Runtime::scope(self.0.host.random(), future)
+    }
+
+    pub fn id(&self) -> ReplicaId {
+        self.0.settings.id
+    }
+
+    pub fn peers(&self) -> &BTreeMap<ReplicaId, BaseUrl> {
+        &self.0.settings.peers
+    }
+
+    /// The leader, for as long as it is in touch.
+    pub fn leader(&self) -> watch::Receiver<Option<ReplicaId>> {
+        self.0.leadership.watch()
+    }
+
+    pub fn status(&self) -> RaftStatus {
+        let metrics = self.0.raft.metrics().borrow_watched().clone();
+        let members = metrics.committed_membership_config.membership();
+        // A joint membership's first set is the one that it changes from.
+        let voters = members.get_joint_config().first().into_iter().flatten().copied().collect();
+        RaftStatus {
+            id: self.id(),
+            leader: self.0.leadership.current(),
+            term: metrics.current_term,
+            voters,
+            learners: members.learner_ids().collect(),
+            last_log_index: metrics.last_log_index,
+            applied_index: metrics.last_applied.map(|id| id.index),
+            snapshot_index: metrics.snapshot.map(|id| id.index),
+            purged_index: metrics.purged.map(|id| id.index),
+        }
+    }
+
+    /// The state with every write that was acknowledged before this call.
+    pub async fn read(&self) -> Result<State, Error> {
+        self.reign()?;
+        let confirmed = self.0.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
+        confirmed.map(|_| self.read_stale()).map_err(|_| Error::NotLeader)
+    }
+
+    /// The state as far as this replica has got.
+    pub fn read_stale(&self) -> State {
+        self.0.applied.state()
+    }
+
+    pub fn subscribe(&self, change: Change) -> Subscription {
+        self.0.applied.subscribe(change)
+    }
+
+    /// Returns once a quorum has synced `command` and this replica has applied it.
+    pub async fn propose(&self, command: Command) -> Result<Reply, Error> {
+        let _turn = self.0.proposals.acquire().await.expect("it is never closed");
+        self.propose_under(self.reign()?.vote, command).await
+    }
+
+    /// Proposes only if `vote` is still the one that this replica leads by.
+    pub(crate) async fn propose_under(&self, vote: Vote, command: Command) -> Result<Reply, Error> {
+        let payload = Payload(Proposal { at: self.0.host.now_ms(), command }.encode().into());
+        let (responder, applied) = ProgressResponder::complete_only();
+        let write = self.0.raft.write(payload).with_leader(vote.leader_id).responder(responder);
+        write.await.map_err(|_| Error::NotLeader)?;
+        match applied.await {
+            Ok(Ok(response)) => response.data.map_err(Error::Rejected),
+            _ => Err(Error::NotLeader),
+        }
+    }
+
+    pub(crate) fn reign(&self) -> Result<Arc<Reign>, Error> {
+        self.0.reign.borrow().clone().ok_or(Error::NotLeader)
+    }
+
+    /// If this replica leads, has the follower that answered last take over without an
+    /// election timeout. Returns the new leader.
+    pub async fn hand_over(&self) -> Option<ReplicaId> {
+        let metrics = self.0.raft.metrics().borrow_watched().clone();
+        let (matched, acknowledged) = (metrics.replication?, metrics.heartbeat?);
+        let followers = metrics.membership_config.voter_ids().filter(|&id| id != self.id());
+        // Not the one with the longest log: in an idle cluster, that may be a dead one.
+        let heir = followers.max_by_key(|id| {
+            let acknowledged = acknowledged.get(id).copied().flatten();
+            (acknowledged.map(|at| at.into_inner()), matched.get(id).copied().flatten())
+        })?;
+        self.0.raft.trigger().transfer_leader(heir).await.ok()?;
+        let mut leader = self.leader();
+        let succeeded = leader.wait_for(|leader| leader.is_some_and(|id| id != self.id()));
+        *tokio::time::timeout(HANDOVER_TIMEOUT, succeeded).await.ok()?.ok()?
+    }
+}

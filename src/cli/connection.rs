@@ -1,0 +1,32 @@
+//! The flags of every command that talks to a cluster.
+
+use heddle_api::client::Client;
+use heddle_api::{BaseUrl, UserName};
+use heddle_host::RealHost;
+
+use super::process;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Connection {
+    /// Any replica, or several joined by commas. The others are learned from it
+    #[arg(
+        long,
+        value_name = "URL",
+        value_delimiter = ',',
+        default_value = "http://127.0.0.1:8088"
+    )]
+    server: Vec<BaseUrl>,
+
+    /// Who to act as [default: your login name]
+    #[arg(long, value_name = "NAME")]
+    user: Option<UserName>,
+}
+
+impl Connection {
+    pub fn client(self) -> anyhow::Result<Client> {
+        anyhow::ensure!(!self.server.is_empty(), "--server needs a URL");
+        let user = self.user.unwrap_or_else(process::own_user);
+        Ok(Client::new(RealHost::shared(), self.server).with_user(user))
+    }
+}

@@ -1,0 +1,114 @@
+//! Lets every flag also be given as a `HEDDLE_*` variable, or as a key of the `--config` file. The
+//! flag beats the variable, and the variable beats the file.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, Command};
+use heddle_api::quoted;
+use toml::{Table, Value};
+
+pub fn with_environment_and_file(command: Command) -> Result<Command> {
+    let command = with_environment(command);
+    // A first, forgiving pass, since the file may supply flags that are required.
+    let Ok(mut matches) = command.clone().ignore_errors(true).try_get_matches() else {
+        return Ok(command);
+    };
+    let mut path = Vec::new();
+    while let Some((name, inner)) = matches.remove_subcommand() {
+        path.push(name);
+        matches = inner;
+    }
+    match matches.get_one::<PathBuf>("config") {
+        Some(file) if !path.is_empty() => read(file)
+            .and_then(|table| with_defaults(command, &path, table))
+            .with_context(|| format!("in the configuration file {}", file.display())),
+        _ => Ok(command),
+    }
+}
+
+fn with_environment(command: Command) -> Command {
+    let with_variable = |flag: Arg| {
+        let Some(name) = flag.get_long() else { return flag };
+        let variable = format!("HEDDLE_{}", name.replace('-', "_").to_uppercase());
+        match flag.get_action() {
+            ArgAction::SetTrue => flag.value_parser(BoolishValueParser::new()),
+            _ => flag,
+        }
+        .env(variable)
+        .hide_env_values(true)
+    };
+    command.mut_args(with_variable).mut_subcommands(with_environment)
+}
+
+fn read(file: &Path) -> Result<Table> {
+    Ok(super::text::read(file)?.parse()?)
+}
+
+/// Makes the file's values the defaults of the subcommand at `path`.
+fn with_defaults(mut command: Command, path: &[String], table: Table) -> Result<Command> {
+    if let [name, rest @ ..] = path {
+        let subcommand = command.find_subcommand_mut(name).expect("it was parsed");
+        *subcommand = with_defaults(std::mem::take(subcommand), rest, table)?;
+        return Ok(command);
+    }
+    let mut seen = Vec::new();
+    for (key, value) in table {
+        let flag = find_flag(&command, &key)?;
+        ensure!(!seen.contains(flag.get_id()), "{key} is set twice, in two spellings");
+        seen.push(flag.get_id().clone());
+        let values = words(value).and_then(|words| checked(&flag, words)).context(key)?;
+        command = command.mut_arg(flag.get_id(), |it| it.required(false).default_values(values));
+    }
+    Ok(command)
+}
+
+fn find_flag(command: &Command, key: &str) -> Result<Arg> {
+    let name = key.replace('_', "-");
+    let found = command.get_arguments().find(|flag| flag.get_long() == Some(&name));
+    found.cloned().ok_or_else(|| {
+        let shown = command.get_arguments().filter(|flag| !flag.is_hide_set());
+        let keys = shown.filter_map(Arg::get_long).collect::<Vec<_>>().join(", ");
+        anyhow!("{} is not a key of `{}`, which has: {keys}", quoted(key), command.get_name())
+    })
+}
+
+/// A value as it would be typed: a list is a repeated flag, and a table is `KEY=VALUE` pairs.
+fn words(value: Value) -> Result<Vec<String>> {
+    let word = |value| match value {
+        Value::String(text) => Ok(text),
+        Value::Array(_) | Value::Table(_) => bail!("it is nested too deeply"),
+        other => Ok(other.to_string()),
+    };
+    match value {
+        Value::Array(items) => items.into_iter().map(word).collect(),
+        Value::Table(pairs) => {
+            pairs.into_iter().map(|(key, value)| Ok(format!("{key}={}", word(value)?))).collect()
+        }
+        single => Ok(vec![word(single)?]),
+    }
+}
+
+/// Parses the values now, so that a mistake is blamed on the file and not on a flag.
+fn checked(flag: &Arg, words: Vec<String>) -> Result<Vec<String>> {
+    let repeatable = matches!(flag.get_action(), ArgAction::Append);
+    ensure!(repeatable || words.len() == 1, "it takes one value, not {}", words.len());
+    let alone = Arg::new("value")
+        .long("value")
+        .action(ArgAction::Append)
+        .value_delimiter(flag.get_value_delimiter())
+        .value_parser(flag.get_value_parser().clone());
+    let typed = words.iter().map(|word| format!("--value={word}"));
+    match Command::new("").no_binary_name(true).arg(alone).try_get_matches_from(typed) {
+        Ok(_) => Ok(words),
+        Err(error) => {
+            let cause = std::error::Error::source(&error).map(ToString::to_string);
+            bail!(
+                "cannot use {}: {}",
+                quoted(&words.join(",")),
+                cause.unwrap_or(error.kind().to_string())
+            )
+        }
+    }
+}

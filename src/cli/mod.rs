@@ -1,0 +1,116 @@
+//! The command line: which command to run, and what commands have in common.
+
+pub mod connection;
+mod layering;
+pub mod listen;
+pub mod output;
+pub mod process;
+pub mod text;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::commands::*;
+
+const EXIT_USAGE: u8 = 2;
+/// What a shell reports for a program that SIGPIPE ended.
+const EXIT_BROKEN_PIPE: u8 = 141;
+
+/// Runs batch jobs on shared machines.
+///
+/// Try `heddle dev` in one terminal, and `heddle run -n 3 -- hostname` in another.
+#[derive(Parser)]
+#[command(name = "heddle", version, max_term_width = 100)]
+struct Cli {
+    /// A TOML file with a key for any of the command's flags
+    #[arg(long, global = true, value_name = "FILE", display_order = 100)]
+    config: Option<PathBuf>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole cluster on this machine, until Ctrl-C
+    Dev(dev::Arguments),
+    /// Run one replica
+    Server(server::Arguments),
+    /// Run the agent of one node
+    Agent(agent::Arguments),
+    /// Run a job and show its output
+    Run(run::Arguments),
+    /// List, inspect and kill applications
+    #[command(subcommand)]
+    App(app::Command),
+    /// Show the output of an application or a container
+    Logs(logs::Arguments),
+    /// List nodes
+    #[command(subcommand)]
+    Node(node::Command),
+    /// List queues
+    #[command(subcommand)]
+    Queue(queue::Command),
+    /// The parent of a node's containers, which its agent starts
+    #[command(hide = true)]
+    Keeper(keeper::Arguments),
+}
+
+pub fn main() -> ExitCode {
+    let command = match layering::with_environment_and_file(Cli::command()) {
+        Ok(command) => command,
+        Err(error) => return report(&error, ExitCode::from(EXIT_USAGE)),
+    };
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    match execute(cli.command) {
+        Ok(code) => code,
+        Err(error) if output::is_broken_pipe(&error) => ExitCode::from(EXIT_BROKEN_PIPE),
+        Err(error) => report(&error, ExitCode::FAILURE),
+    }
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    let mut builder = match command {
+        Command::Server(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
+    let succeed = |()| ExitCode::SUCCESS;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Dev(arguments) => arguments.execute().await.map(succeed),
+            Command::Server(arguments) => arguments.execute().await.map(succeed),
+            Command::Agent(arguments) => arguments.execute().await.map(succeed),
+            Command::Run(arguments) => arguments.execute().await,
+            Command::App(command) => command.execute().await.map(succeed),
+            Command::Logs(arguments) => arguments.execute().await,
+            Command::Node(command) => command.execute().await.map(succeed),
+            Command::Queue(command) => command.execute().await.map(succeed),
+            Command::Keeper(arguments) => arguments.execute().await.map(succeed),
+        }
+    });
+    // Whatever matters is on disk already, and a stuck disk must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn report(error: &anyhow::Error, code: ExitCode) -> ExitCode {
+    let mut message = format!("{error:#}");
+    if let Some(heddle_api::client::Error::Refused(problem)) = error.downcast_ref() {
+        message = format!("{message}. {}", problem.remedy);
+    }
+    message.lines().for_each(output::note);
+    code
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

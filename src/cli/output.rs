@@ -1,0 +1,76 @@
+//! Tables for people, and JSON for scripts.
+
+use std::io::{self, Write};
+use std::time::{Duration, UNIX_EPOCH};
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+#[derive(clap::Args)]
+pub struct Format {
+    /// Print JSON, in the shapes of the /v1 routes
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Format {
+    /// A table with a row for each item, or a JSON array.
+    pub fn list<T: Serialize, const N: usize>(
+        &self,
+        items: &[T],
+        header: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> io::Result<()> {
+        if self.json {
+            return json(&items);
+        }
+        table([header.map(String::from)].into_iter().chain(items.iter().map(row)))
+    }
+}
+
+pub fn json(value: &impl Serialize) -> io::Result<()> {
+    line(&serde_json::to_string_pretty(value)?)
+}
+
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    line(&table.trim_fmt())
+}
+
+/// Unlike `println!`, it does not panic when the reader has gone.
+pub fn line(text: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+/// A remark of Heddle's own, kept apart from results.
+pub fn note(text: impl AsRef<str>) {
+    let _ = writeln!(io::stderr(), "heddle: {}", printable(text.as_ref()));
+}
+
+/// Keeps users' text from moving the cursor, starting a row of its own or reversing a line.
+fn printable(text: &str) -> String {
+    let steers = |it: char| {
+        it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let shown =
+        |it: char| if steers(it) { it.escape_default().to_string() } else { it.to_string() };
+    text.chars().map(shown).collect()
+}
+
+pub fn time(milliseconds: u64) -> String {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(milliseconds)).to_string()
+}
+
+pub fn span(milliseconds: u64) -> String {
+    let rounded = if milliseconds < 60_000 { milliseconds } else { milliseconds / 1000 * 1000 };
+    humantime::format_duration(Duration::from_millis(rounded)).to_string()
+}
+
+pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,223 @@
+//! `heddle app`
+
+use anyhow::Result;
+use heddle_api::client::Client;
+use heddle_api::limits::PAGE_ITEMS_MAX;
+use heddle_api::{
+    Application, ApplicationFilter, ApplicationId, ApplicationQuery, ApplicationState, Container,
+    ContainerFilter, KillRequest, QueueName, TaskCounts, UserName,
+};
+
+use crate::cli::connection::Connection;
+use crate::cli::output::{self, Format};
+
+const CONTAINERS_SHOWN_MAX: usize = 50;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List applications, the newest first
+    List(List),
+    /// Show one application and its containers
+    Status(Status),
+    /// Kill an application, and wait until its containers have stopped
+    Kill(Kill),
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Only those in these states: ACCEPTED, RUNNING, FINISHED, KILLED
+    #[arg(long, value_delimiter = ',')]
+    state: Vec<ApplicationState>,
+
+    /// Only this user's
+    #[arg(long, value_name = "NAME")]
+    owner: Option<UserName>,
+
+    /// Only this queue's
+    #[arg(long)]
+    queue: Option<QueueName>,
+
+    /// Only those with this tag
+    #[arg(long)]
+    tag: Option<String>,
+
+    /// The most to list
+    #[arg(long, value_name = "N", default_value = "100")]
+    limit: std::num::NonZero<usize>,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct Status {
+    id: ApplicationId,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct Kill {
+    id: ApplicationId,
+
+    /// Shown in the application's diagnostics
+    #[arg(long)]
+    reason: Option<String>,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Command {
+    pub async fn execute(self) -> Result<()> {
+        match self {
+            Self::List(list) => list.execute().await,
+            Self::Status(status) => status.execute().await,
+            Self::Kill(kill) => kill.execute().await,
+        }
+    }
+}
+
+impl List {
+    async fn execute(self) -> Result<()> {
+        let client = self.connection.client()?;
+        let states: Vec<_> = self.state.iter().map(|state| state.as_str()).collect();
+        let mut filter = ApplicationFilter {
+            state: Some(states.join(",")).filter(|states| !states.is_empty()),
+            user: self.owner,
+            queue: self.queue,
+            tag: self.tag,
+            ..ApplicationFilter::default()
+        };
+        let mut applications = Vec::new();
+        let more = loop {
+            filter.limit = Some(PAGE_ITEMS_MAX.min(self.limit.get() - applications.len()));
+            let page = client.applications(&filter).await?;
+            applications.extend(page.items);
+            filter.cursor = page.next.map(|next| next.parse()).transpose()?;
+            if filter.cursor.is_none() || applications.len() >= self.limit.get() {
+                break filter.cursor.is_some();
+            }
+        };
+        let header = ["ID", "NAME", "USER", "QUEUE", "STATE", "RESULT", "DONE", "SUBMITTED"];
+        self.format.list(&applications, header, |application| {
+            let TaskCounts { succeeded, failed, total, .. } = application.tasks;
+            let ended = application.state.has_ended();
+            [
+                application.id.to_string(),
+                application.name.clone(),
+                application.user.to_string(),
+                application.queue.to_string(),
+                application.state.to_string(),
+                if ended { application.final_status.as_str() } else { "-" }.to_owned(),
+                format!("{}/{total}", succeeded + failed),
+                output::time(application.submitted_at),
+            ]
+        })?;
+        if more {
+            output::note("there may be older ones; raise --limit to see them");
+        }
+        Ok(())
+    }
+}
+
+impl Status {
+    async fn execute(self) -> Result<()> {
+        let client = self.connection.client()?;
+        let application = client.application(self.id, &ApplicationQuery::default()).await?;
+        if self.format.json {
+            return Ok(output::json(&application)?);
+        }
+        describe(&application)?;
+        if application.containers > 0 {
+            output::line("")?;
+            list_containers(&client, self.id, &self.format).await?;
+        }
+        Ok(())
+    }
+}
+
+fn describe(application: &Application) -> std::io::Result<()> {
+    let TaskCounts { total, waiting, running, succeeded, failed, cancelled } = application.tasks;
+    let counts = [
+        (waiting, "waiting"),
+        (running, "running"),
+        (succeeded, "succeeded"),
+        (failed, "failed"),
+        (cancelled, "cancelled"),
+    ];
+    let counts =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(n, what)| format!("{n} {what}"));
+    let tasks = format!("{total}: {}", counts.collect::<Vec<_>>().join(", "));
+    let time = |at: Option<u64>| at.map(output::time).unwrap_or_default();
+    let facts = [
+        ("Id", application.id.to_string()),
+        ("Name", application.name.clone()),
+        ("User", application.user.to_string()),
+        ("Queue", application.queue.to_string()),
+        ("Priority", application.priority.to_string()),
+        ("Tags", application.tags.join(", ")),
+        ("State", application.state.to_string()),
+        ("Result", application.final_status.to_string()),
+        ("Tasks", tasks),
+        ("Each needs", application.task_resources.to_string()),
+        ("Submitted", time(Some(application.submitted_at))),
+        ("Started", time(application.started_at)),
+        ("Finished", time(application.finished_at)),
+        ("Times out", time(application.expires_at)),
+        ("Diagnostics", application.diagnostics.clone()),
+    ];
+    let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    output::table(known.map(|(label, value)| [label.to_owned(), value]))
+}
+
+async fn list_containers(client: &Client, id: ApplicationId, format: &Format) -> Result<()> {
+    let filter =
+        ContainerFilter { limit: Some(CONTAINERS_SHOWN_MAX), ..ContainerFilter::default() };
+    let page = client.containers(id, &filter).await?;
+    let header = ["CONTAINER", "TASK", "RUN", "NODE", "STATE", "EXIT", "DIAGNOSTICS"];
+    format.list(&page.items, header, |container: &Container| {
+        [
+            container.id.to_string(),
+            container.task_index.to_string(),
+            container.task_attempt.to_string(),
+            container.node.to_string(),
+            container.state.to_string(),
+            container.exit_status.map_or("-".into(), |status| status.to_string()),
+            container.diagnostics.clone(),
+        ]
+    })?;
+    if page.next.is_some() {
+        output::note(format!("more containers are at /v1/applications/{id}/containers"));
+    }
+    Ok(())
+}
+
+impl Kill {
+    async fn execute(self) -> Result<()> {
+        let client = self.connection.client()?;
+        let mut application = client.kill(self.id, &KillRequest { reason: self.reason }).await?;
+        if !application.state.has_ended() {
+            output::note(format!("waiting for {} containers to stop", application.tasks.running));
+            application = client.wait(self.id).await?;
+        }
+        Ok(match application.state {
+            _ if self.format.json => output::json(&application),
+            ApplicationState::Killed => output::line(&format!("{} is KILLED", self.id)),
+            _ => output::line(&format!(
+                "{} had already ended: {}",
+                self.id, application.final_status
+            )),
+        }?)
+    }
+}

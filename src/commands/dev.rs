@@ -1,0 +1,225 @@
+//! `heddle dev`: real replicas and agents as child processes, behind one port.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use futures_util::future::select_all;
+use heddle_api::agent::validate_capacity;
+use heddle_api::client::Client;
+use heddle_api::{BaseUrl, NodeFilter, NodeState, Resources, Wait};
+use heddle_host::{Listener, RealHost};
+use heddle_http::{proxy_router, serve};
+use heddle_nodeagent::keeper;
+use heddle_storage::DataDirectory;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use crate::cli::process::{self, StopRequests};
+use crate::cli::{listen, output};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long, value_name = "N", default_value = "3",
+          value_parser = PossibleValuesParser::new(["1", "3", "5"]).try_map(|it| it.parse::<usize>()))]
+    /// How many replicas to start
+    replicas: usize,
+
+    /// How many agents to start
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(..=64))]
+    agents: u8,
+
+    /// The port on 127.0.0.1 that serves the cluster, whichever replica is down. 0 picks a free one
+    #[arg(long, default_value_t = 8088)]
+    port: u16,
+
+    /// Keep the cluster's data and logs here [default: a folder that is removed at the end]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// Memory that each agent offers
+    #[arg(long, value_name = "N", default_value_t = 8192)]
+    memory_mb: u64,
+
+    /// Vcores that each agent offers
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    vcores: u64,
+
+    /// How long a node may be silent before its tasks are run elsewhere
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = super::server::node_timeout)]
+    node_timeout: Duration,
+}
+
+struct Daemon {
+    name: String,
+    process: Child,
+}
+
+impl Arguments {
+    pub async fn execute(self) -> Result<()> {
+        let mut stop = StopRequests::catch()?;
+        validate_capacity(&Resources::new(self.memory_mb, self.vcores))?;
+        process::allow_many_connections();
+        let listener =
+            listen::bind(&RealHost::shared(), &format!("127.0.0.1:{}", self.port)).await?;
+        let scratch;
+        let directory = DataDirectory::lock(match &self.data_dir {
+            Some(path) => path,
+            None => {
+                scratch = tempfile::Builder::new().prefix("heddle-dev-").tempdir()?;
+                scratch.path()
+            }
+        })?;
+
+        let mut daemons = Vec::new();
+        let outcome = tokio::select! {
+            outcome = self.host_cluster(listener, directory.path(), &mut daemons) => outcome,
+            () = stop.next() => Ok(()),
+        };
+        stop_all(daemons).await;
+        self.until_containers_are_gone(directory.path()).await;
+        outcome
+    }
+
+    async fn host_cluster(
+        &self,
+        listener: Box<dyn Listener>,
+        root: &Path,
+        daemons: &mut Vec<Daemon>,
+    ) -> Result<()> {
+        let urls = free_urls(self.replicas)?;
+        self.start_daemons(root, &urls, daemons)?;
+        tokio::select! {
+            () = self.until_ready(&urls) => {}
+            name = next_to_end(daemons) => {
+                let log = fs::read_to_string(root.join(format!("{name}.log")))?;
+                bail!("{name} did not start. Its last words:\n{}", log.lines().last().unwrap_or(""));
+            }
+        }
+        announce(listener.port(), root, &urls, daemons)?;
+
+        let watch = async {
+            while !daemons.is_empty() {
+                let name = next_to_end(daemons).await;
+                output::note(format!("{name} has ended; see {}/{name}.log", root.display()));
+            }
+            bail!("every daemon has ended")
+        };
+        tokio::select! {
+            never = serve(listener, proxy_router(RealHost::shared(), urls)) => match never {},
+            ended = watch => ended,
+        }
+    }
+
+    fn start_daemons(
+        &self,
+        root: &Path,
+        urls: &[BaseUrl],
+        daemons: &mut Vec<Daemon>,
+    ) -> Result<()> {
+        let peers: Vec<_> = (1..).zip(urls).map(|(id, url)| format!("{id}={url}")).collect();
+        for (id, url) in (1..).zip(urls) {
+            let flags = [
+                format!("--id={id}"),
+                format!("--listen={}", url.authority()),
+                format!("--peers={}", peers.join(",")),
+                format!("--node-timeout={}", Wait(self.node_timeout)),
+            ];
+            daemons.push(start(root, "server", id, &flags)?);
+        }
+        let servers: Vec<_> = urls.iter().map(BaseUrl::to_string).collect();
+        for number in 1..=self.agents {
+            let flags = [
+                format!("--name=agent-{number}"),
+                "--listen=127.0.0.1:0".into(),
+                format!("--servers={}", servers.join(",")),
+                format!("--memory-mb={}", self.memory_mb),
+                format!("--vcores={}", self.vcores),
+                "--stop-containers".into(),
+            ];
+            daemons.push(start(root, "agent", number, &flags)?);
+        }
+        Ok(())
+    }
+
+    async fn until_ready(&self, urls: &[BaseUrl]) {
+        let client = Client::new(RealHost::shared(), urls.to_vec());
+        let running = NodeFilter { state: Some(NodeState::Running), ..NodeFilter::default() };
+        while !client.nodes(&running).await.is_ok_and(|it| it.items.len() >= self.agents.into()) {
+            sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    /// A keeper leaves when the last of its containers has.
+    async fn until_containers_are_gone(&self, root: &Path) {
+        let kept = |number| keeper::running_in(&root.join(format!("agent-{number}"))).is_some();
+        let gone = async {
+            while (1..=self.agents).any(kept) {
+                sleep(LOOK_INTERVAL).await;
+            }
+        };
+        if timeout(STOP_TIMEOUT, gone).await.is_err() {
+            output::note("some containers have not stopped yet");
+        }
+    }
+}
+
+/// Replicas may change their URLs between starts, so there is no need to keep these.
+fn free_urls(count: usize) -> Result<Vec<BaseUrl>> {
+    let held: Result<Vec<_>, _> = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect();
+    held?.iter().map(|listener| Ok(listener.local_addr()?.to_string().parse()?)).collect()
+}
+
+fn start(root: &Path, role: &str, number: u8, flags: &[String]) -> Result<Daemon> {
+    let name = format!("{role}-{number}");
+    let log = File::options().create(true).append(true).open(root.join(format!("{name}.log")))?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg(role).args(flags).arg("--stop-with-parent").arg("--data-dir").arg(root.join(&name));
+    // These were meant for `dev` itself.
+    for (variable, _) in std::env::vars_os() {
+        if variable.as_encoded_bytes().starts_with(b"HEDDLE_") && variable != "HEDDLE_LOG" {
+            command.env_remove(variable);
+        }
+    }
+    // In a group of its own, so that Ctrl-C reaches only us.
+    command.process_group(0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    let process =
+        command.kill_on_drop(true).spawn().with_context(|| format!("cannot start {name}"))?;
+    Ok(Daemon { name, process })
+}
+
+fn announce(port: u16, root: &Path, urls: &[BaseUrl], daemons: &[Daemon]) -> Result<()> {
+    let urls = urls.iter().map(BaseUrl::to_string).chain(std::iter::repeat(String::new()));
+    output::table(daemons.iter().zip(urls).map(|(Daemon { name, process }, url)| {
+        [name.clone(), format!("pid {}", process.id().unwrap_or_default()), url]
+    }))?;
+    output::line(&format!("Data and logs are in {}", root.display()))?;
+    Ok(output::line(&format!("Heddle is ready at http://127.0.0.1:{port} (Ctrl-C stops it)"))?)
+}
+
+/// Takes the daemon off the list, and returns its name.
+async fn next_to_end(daemons: &mut Vec<Daemon>) -> String {
+    let (_, index, _) = select_all(daemons.iter_mut().map(|it| Box::pin(it.process.wait()))).await;
+    daemons.remove(index).name
+}
+
+/// Any that are still there after the timeout are killed as they are dropped.
+async fn stop_all(mut daemons: Vec<Daemon>) {
+    for pid in daemons.iter().filter_map(|it| Pid::from_raw(it.process.id()? as i32)) {
+        let _ = kill_process(pid, Signal::TERM).and_then(|()| kill_process(pid, Signal::CONT));
+    }
+    let ended = async {
+        while !daemons.is_empty() {
+            next_to_end(&mut daemons).await;
+        }
+    };
+    let _ = timeout(STOP_TIMEOUT, ended).await;
+}

@@ -1,0 +1,228 @@
+//! Copies containers' output to this process's stdout and stderr.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use heddle_api::client::{Client, LogPiece};
+use heddle_api::limits::PAGE_ITEMS_MAX;
+use heddle_api::{
+    Application, ApplicationId, ApplicationQuery, Code, Container, ContainerFilter, ContainerId,
+    ContainerState, LogQuery, LogStream, Wait,
+};
+use indicatif::ProgressBar;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::cli::output;
+
+/// Waits are short, so that quiet logs take turns when there are more than connections.
+const WAIT: Wait = Wait(Duration::from_secs(2));
+const CONNECTIONS_MAX: usize = 128;
+const CONTAINERS_AT_ONCE_MAX: usize = 10_000;
+const PIECE_BYTES_MAX: u64 = 1 << 20;
+/// A longer line is broken up, so that a task without newlines cannot use up memory.
+const LINE_BYTES_MAX: usize = 1 << 20;
+const NODE_RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// For the log of a container that has ended. One that runs is waited for.
+const NODE_RETRIES_MAX: u32 = 6;
+
+#[derive(clap::Args, Clone)]
+pub struct Style {
+    /// Start each line with its task's index
+    #[arg(long)]
+    prefix: bool,
+}
+
+#[derive(Clone)]
+pub struct Printer {
+    pub client: Client,
+    pub streams: &'static [LogStream],
+    /// Go on until each container has ended.
+    pub follow: bool,
+    /// Several tasks share the output, so only whole lines are written.
+    pub shared: bool,
+    pub bar: ProgressBar,
+    style: Style,
+    connections: Arc<Semaphore>,
+    gaps: Arc<AtomicBool>,
+}
+
+impl Printer {
+    pub fn new(client: Client, style: Style) -> Self {
+        Self {
+            client,
+            streams: LogStream::ALL,
+            follow: true,
+            shared: false,
+            bar: ProgressBar::hidden(),
+            style,
+            connections: Arc::new(Semaphore::new(CONNECTIONS_MAX)),
+            gaps: Arc::default(),
+        }
+    }
+
+    /// Whether any output could not be had.
+    pub fn left_gaps(&self) -> bool {
+        self.gaps.load(Ordering::Relaxed)
+    }
+
+    pub fn note(&self, text: impl AsRef<str>) {
+        self.bar.suspend(|| output::note(text));
+    }
+
+    /// Prints an application's containers, or those of one task, and returns its last state.
+    pub async fn application(
+        &self,
+        id: ApplicationId,
+        task_index: Option<u32>,
+        mut on_news: impl FnMut(&Application),
+    ) -> Result<Application> {
+        let mut filter = ContainerFilter {
+            task_index,
+            limit: Some(PAGE_ITEMS_MAX),
+            ..ContainerFilter::default()
+        };
+        let mut query = ApplicationQuery::default();
+        let (mut printing, mut listed, mut seen) = (JoinSet::new(), 0, 0);
+        let at_once = if self.follow { CONTAINERS_AT_ONCE_MAX } else { 1 };
+        loop {
+            let application = tokio::select! {
+                application = self.client.application(id, &query) => application?,
+                Err(error) = until_one_fails(&mut printing) => return Err(error),
+            };
+            on_news(&application);
+            while listed < application.containers {
+                let page = self.client.containers(id, &filter).await?;
+                filter.cursor = page.items.last().map(|last| last.id).or(filter.cursor);
+                match page.next {
+                    Some(next) => filter.cursor = Some(next.parse::<ContainerId>()?),
+                    None => listed = application.containers,
+                }
+                for container in page.items {
+                    while printing.len() >= at_once {
+                        printing.join_next().await.transpose()?.transpose()?;
+                    }
+                    seen += 1;
+                    let printer = self.clone();
+                    printing.spawn(async move { printer.container(&container).await });
+                }
+            }
+            if application.state.has_ended() || !self.follow {
+                until_one_fails(&mut printing).await?;
+                if task_index.is_none() && seen < application.containers {
+                    let missed = application.containers - seen;
+                    self.note_gap(format!("{missed} containers ended too long ago to be shown"));
+                }
+                return Ok(application);
+            }
+            query = ApplicationQuery { wait: Some(WAIT), revision: Some(application.revision) };
+        }
+    }
+
+    pub async fn container(&self, container: &Container) -> Result<()> {
+        let streams = self.streams.iter().map(|&stream| self.stream(container, stream));
+        futures_util::future::try_join_all(streams).await.map(drop)
+    }
+
+    async fn stream(&self, container: &Container, stream: LogStream) -> Result<()> {
+        let wait = self.follow.then_some(WAIT);
+        let mut query = LogQuery { offset: 0, limit: Some(PIECE_BYTES_MAX), wait };
+        let mut unwritten = Vec::new();
+        while let Some(piece) = self.fetch(container.id, stream, &query).await? {
+            unwritten.extend_from_slice(&piece.bytes);
+            self.write(container, stream, &mut unwritten, false)?;
+            query.offset = piece.next_offset;
+            if piece.complete || (!self.follow && (piece.bytes.len() as u64) < PIECE_BYTES_MAX) {
+                break;
+            }
+        }
+        Ok(self.write(container, stream, &mut unwritten, true)?)
+    }
+
+    /// `None`, with a note to the user, if the rest of the log cannot be had.
+    async fn fetch(
+        &self,
+        id: ContainerId,
+        stream: LogStream,
+        query: &LogQuery,
+    ) -> Result<Option<LogPiece>> {
+        let mut retries = 0;
+        loop {
+            let connection = self.connections.acquire().await?;
+            let error = match self.client.log(id, stream, query).await {
+                Ok(piece) => return Ok(Some(piece)),
+                Err(error) => error,
+            };
+            match error.code() {
+                Some(Code::NodeUnreachable) if self.follow && retries < NODE_RETRIES_MAX => {
+                    let container = self.client.container(id).await;
+                    retries +=
+                        u32::from(!container.is_ok_and(|it| it.state == ContainerState::Running));
+                    drop(connection);
+                    sleep(NODE_RETRY_PAUSE).await;
+                }
+                Some(
+                    Code::NodeUnreachable
+                    | Code::LogsGone
+                    | Code::UnknownContainer
+                    | Code::Internal,
+                ) => {
+                    self.note_gap(format!("the {stream} of {id} is cut short: {error}"));
+                    return Ok(None);
+                }
+                _ => return Err(error.into()),
+            }
+        }
+    }
+
+    fn note_gap(&self, text: String) {
+        self.gaps.store(true, Ordering::Relaxed);
+        self.note(text);
+    }
+
+    /// Writes what it can of `unwritten`, and leaves the rest.
+    fn write(
+        &self,
+        container: &Container,
+        stream: LogStream,
+        unwritten: &mut Vec<u8>,
+        last: bool,
+    ) -> io::Result<()> {
+        let mut text = Vec::new();
+        if self.shared || self.style.prefix {
+            let whole = match unwritten.iter().rposition(|&byte| byte == b'\n') {
+                _ if last => unwritten.len(),
+                Some(newline) => newline + 1,
+                None if unwritten.len() > LINE_BYTES_MAX => unwritten.len(),
+                None => 0,
+            };
+            for line in unwritten.drain(..whole).as_slice().split_inclusive(|&byte| byte == b'\n') {
+                if self.style.prefix {
+                    write!(text, "[{}] ", container.task_index)?;
+                }
+                text.extend(line.strip_suffix(b"\n").unwrap_or(line).iter().chain(b"\n"));
+            }
+        } else {
+            text.append(unwritten);
+        }
+        if text.is_empty() {
+            return Ok(());
+        }
+        self.bar.suspend(|| match stream {
+            LogStream::Stdout => io::stdout().write_all(&text).and_then(|()| io::stdout().flush()),
+            LogStream::Stderr => io::stderr().write_all(&text),
+        })
+    }
+}
+
+/// `Ok` once none is left.
+async fn until_one_fails(printing: &mut JoinSet<Result<()>>) -> Result<()> {
+    while let Some(printed) = printing.join_next().await {
+        printed??;
+    }
+    Ok(())
+}

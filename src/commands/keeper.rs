@@ -1,0 +1,26 @@
+//! `heddle keeper`
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use crate::cli::process;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The agent's data directory, as an absolute path
+    #[arg(long)]
+    data_dir: PathBuf,
+
+    /// Stop every container when the agent goes
+    #[arg(long)]
+    ephemeral: bool,
+}
+
+impl Arguments {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        process::start_logging();
+        let kept = heddle_nodeagent::keeper::run(&self.data_dir, self.ephemeral).await;
+        kept.with_context(|| format!("cannot keep the containers in {}", self.data_dir.display()))
+    }
+}

@@ -1,0 +1,78 @@
+//! `heddle logs`
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use heddle_api::{ApplicationId, ApplicationQuery, ContainerId, Invalid, LogStream};
+
+use super::follow::{Printer, Style};
+use crate::cli::connection::Connection;
+
+#[derive(clap::Args)]
+#[command(after_help = "The tasks' stdout goes to stdout, and their stderr to stderr.")]
+pub struct Arguments {
+    /// An application's id or a container's
+    #[arg(value_parser = subject)]
+    id: Subject,
+
+    /// Keep printing until it has ended
+    #[arg(short, long)]
+    follow: bool,
+
+    /// Only the runs of the task with this index
+    #[arg(long, value_name = "INDEX")]
+    task: Option<u32>,
+
+    /// Only stdout or only stderr
+    #[arg(long)]
+    stream: Option<LogStream>,
+
+    #[command(flatten)]
+    style: Style,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy)]
+enum Subject {
+    Application(ApplicationId),
+    Container(ContainerId),
+}
+
+fn subject(text: &str) -> Result<Subject, Invalid> {
+    match text.starts_with("container") {
+        true => text.parse().map(Subject::Container),
+        false => text.parse().map(Subject::Application),
+    }
+}
+
+impl Arguments {
+    pub async fn execute(self) -> Result<ExitCode> {
+        let mut printer = Printer::new(self.connection.client()?, self.style);
+        printer.follow = self.follow;
+        match self.stream {
+            Some(LogStream::Stdout) => printer.streams = &[LogStream::Stdout],
+            Some(LogStream::Stderr) => printer.streams = &[LogStream::Stderr],
+            None => {}
+        }
+        match self.id {
+            Subject::Container(id) => {
+                ensure!(self.task.is_none(), "--task goes with an application's id");
+                printer.container(&printer.client.container(id).await?).await?;
+            }
+            Subject::Application(id) => {
+                let tasks =
+                    printer.client.application(id, &ApplicationQuery::default()).await?.tasks.total;
+                ensure!(
+                    self.task < Some(tasks),
+                    "the tasks of {id} are numbered from 0 to {}",
+                    tasks - 1
+                );
+                printer.shared = tasks > 1 && self.task.is_none();
+                printer.application(id, self.task, |_| {}).await?;
+            }
+        }
+        Ok(if printer.left_gaps() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+}

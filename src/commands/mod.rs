@@ -1,0 +1,12 @@
+//! One module for each command.
+
+pub mod agent;
+pub mod app;
+pub mod dev;
+mod follow;
+pub mod keeper;
+pub mod logs;
+pub mod node;
+pub mod queue;
+pub mod run;
+pub mod server;

@@ -1,0 +1,254 @@
+//! `heddle run`
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use heddle_api::client::Client;
+use heddle_api::{
+    Application, ApplicationId, FinalStatus, JobRequest, KillRequest, NodeName, QueueName,
+    Submitted, parse_duration, quoted,
+};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::follow::{Printer, Style};
+use crate::cli::connection::Connection;
+use crate::cli::output::{self, Format};
+use crate::cli::process::StopRequests;
+
+/// What a shell reports for a program that Ctrl-C ended.
+const EXIT_INTERRUPTED: u8 = 130;
+/// The job goes on without a quorum, so it is worth waiting for one.
+const PATIENCE: Duration = Duration::from_secs(600);
+/// A shorter wait for room is not worth a remark.
+const QUIET_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 0 if every task succeeded, 1 if not, and 130 after Ctrl-C, \
+                        which kills the job.\n\n\
+                        Example:\n  heddle run -n 4 -- sh -c 'echo task $HEDDLE_TASK_INDEX'")]
+pub struct Arguments {
+    /// How many times to run the command. Each task finds its number in $HEDDLE_TASK_INDEX
+    #[arg(short = 'n', long, default_value_t = 1)]
+    tasks: u32,
+
+    /// [default: default]
+    #[arg(long)]
+    queue: Option<QueueName>,
+
+    /// Memory for each task
+    #[arg(long, value_name = "N", default_value_t = JobRequest::MEMORY_MB_DEFAULT)]
+    memory_mb: u64,
+
+    /// Vcores for each task
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    vcores: u64,
+
+    /// [default: the program's name]
+    #[arg(long)]
+    name: Option<String>,
+
+    /// Higher goes first within the queue
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    priority: i32,
+
+    /// Set a variable, or with no value pass on your own. Tasks inherit nothing else
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, String)>,
+
+    /// A word to find the job by
+    #[arg(long)]
+    tag: Vec<String>,
+
+    /// How often to run a task again that has failed
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    retries: u32,
+
+    /// Kill the job this long after submitting it
+    #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
+    timeout: Option<u64>,
+
+    /// The time between SIGTERM and SIGKILL, when the job is killed
+    #[arg(long, value_name = "DURATION", value_parser = whole_seconds,
+          default_value_t = JobRequest::KILL_GRACE_SECONDS_DEFAULT)]
+    kill_grace: u64,
+
+    /// Run only on these nodes
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    nodes: Vec<NodeName>,
+
+    /// Print the application's id and leave it running
+    #[arg(short, long)]
+    detach: bool,
+
+    #[command(flatten)]
+    style: Style,
+
+    #[command(flatten)]
+    format: Format,
+
+    /// The program and its arguments. No shell reads them
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn variable(text: &str) -> Result<(String, String)> {
+    if let Some((name, value)) = text.split_once('=') {
+        return Ok((name.into(), value.into()));
+    }
+    let value =
+        std::env::var(text).with_context(|| format!("{} has no value here", quoted(text)))?;
+    Ok((text.into(), value))
+}
+
+fn whole_seconds(text: &str) -> Result<u64> {
+    let duration = parse_duration(text)?;
+    Ok(duration.as_secs().saturating_add((duration.subsec_nanos() > 0).into()))
+}
+
+impl Arguments {
+    pub async fn execute(self) -> Result<ExitCode> {
+        let job = self.job();
+        job.validate()?;
+        let client = self.connection.client()?;
+        if self.detach {
+            let id = client.submit(&job).await?;
+            match self.format.json {
+                true => output::json(&Submitted { id })?,
+                false => output::line(&id.to_string())?,
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
+
+        let mut printer = Printer::new(client.clone().with_patience(PATIENCE), self.style);
+        printer.shared = job.tasks > 1;
+        if self.format.json {
+            printer.streams = &[];
+        }
+        let ended =
+            Attendance { client, printer, stop: StopRequests::catch()? }.attend(&job).await?;
+        let Some(application) = ended else { return Ok(ExitCode::from(EXIT_INTERRUPTED)) };
+        if self.format.json {
+            output::json(&application)?;
+        }
+        let succeeded = application.final_status == FinalStatus::Succeeded;
+        Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn job(&self) -> JobRequest {
+        JobRequest {
+            command: self.command.clone(),
+            tasks: self.tasks,
+            memory_mb: self.memory_mb,
+            vcores: self.vcores,
+            name: self.name.clone(),
+            queue: self.queue.clone(),
+            priority: self.priority,
+            env: self.env.iter().cloned().collect(),
+            tags: self.tag.clone(),
+            retries: self.retries,
+            nodes: self.nodes.iter().cloned().collect(),
+            timeout_seconds: self.timeout,
+            kill_grace_seconds: self.kill_grace,
+        }
+    }
+}
+
+/// Stays with a job from its submission to its end.
+struct Attendance {
+    client: Client,
+    printer: Printer,
+    stop: StopRequests,
+}
+
+impl Attendance {
+    /// `None` if the user interrupted it.
+    async fn attend(mut self, job: &JobRequest) -> Result<Option<Application>> {
+        // The request may have got through already, and only its answer tells us what to kill.
+        let mut submitting = Box::pin(self.client.submit(job));
+        let (id, mut interrupted) = tokio::select! {
+            id = &mut submitting => (id?, false),
+            () = self.stop.next() => {
+                output::note("waiting to learn whether there is a job to kill; Ctrl-C again to leave");
+                tokio::select! {
+                    id = &mut submitting => (id?, true),
+                    () = self.stop.next() => return Ok(None),
+                }
+            }
+        };
+        output::note(format!("submitted {id}"));
+
+        // A bar would overwrite the unfinished lines of a single task.
+        if job.tasks > 1 {
+            self.printer.bar = progress_bar(job.tasks);
+        }
+        let (client, printer) = (&self.client, &self.printer);
+        let interruptions = async {
+            if !interrupted {
+                self.stop.next().await;
+                interrupted = true;
+            }
+            printer.note(format!("killing {id}; Ctrl-C again to leave without waiting"));
+            let killing = async {
+                kill(client, id, "interrupted").await?;
+                std::future::pending().await
+            };
+            tokio::select! {
+                failed = killing => failed,
+                () = self.stop.next() => Ok(None),
+            }
+        };
+        let outcome = tokio::select! {
+            ended = watch(printer, id) => ended.map(Some),
+            left = interruptions => left,
+        };
+        printer.bar.finish_and_clear();
+        match &outcome {
+            Ok(Some(application)) => output::note(summary(application)),
+            // A local program would have been ended by SIGPIPE.
+            Err(error) if output::is_broken_pipe(error) => {
+                kill(client, id, "nobody reads its output").await?
+            }
+            _ => output::note(format!("{id} may still be running")),
+        }
+        Ok(outcome?.filter(|_| !interrupted))
+    }
+}
+
+async fn kill(client: &Client, id: ApplicationId, reason: &str) -> Result<()> {
+    client.kill(id, &KillRequest { reason: Some(reason.into()) }).await?;
+    Ok(())
+}
+
+async fn watch(printer: &Printer, id: ApplicationId) -> Result<Application> {
+    let (mut busy_at, mut told) = (Instant::now(), String::new());
+    let on_news = |application: &Application| {
+        let tasks = application.tasks;
+        printer.bar.set_position((tasks.succeeded + tasks.failed).into());
+        printer.bar.set_message(format!("{} running, {} failed", tasks.running, tasks.failed));
+        if tasks.running > 0 || tasks.waiting == 0 {
+            busy_at = Instant::now();
+        } else if busy_at.elapsed() > QUIET_WAIT && application.diagnostics != told {
+            told = application.diagnostics.clone();
+            printer.note(&told);
+        }
+    };
+    printer.application(id, None, on_news).await
+}
+
+/// It draws nothing unless stderr is a terminal.
+fn progress_bar(tasks: u32) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} tasks, {msg} ({elapsed})");
+    let bar = ProgressBar::new(tasks.into()).with_style(style.expect("the template is fixed"));
+    bar.enable_steady_tick(Duration::from_millis(250));
+    bar
+}
+
+fn summary(application: &Application) -> String {
+    let Application { id, final_status, diagnostics, submitted_at, finished_at, .. } = application;
+    let took = output::span(finished_at.unwrap_or(*submitted_at).saturating_sub(*submitted_at));
+    format!("{id} {final_status} after {took}. {diagnostics}").trim_end().to_owned()
+}

@@ -1,0 +1,121 @@
+//! `heddle server`
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use heddle_api::{BaseUrl, ReplicaId, parse_duration, quoted};
+use heddle_host::RealHost;
+use heddle_raft::{Disks, Settings};
+use heddle_statemachine::Retention;
+use heddle_storage::DataDirectory;
+
+use crate::cli::listen::Listen;
+use crate::cli::process::{self, Lifetime};
+use crate::daemon;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// This replica's id among the peers
+    #[arg(long, value_name = "N")]
+    id: ReplicaId,
+
+    #[command(flatten)]
+    listen: Listen,
+
+    /// Where to keep the log and snapshots
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+
+    /// All 1, 3 or 5 replicas, this one included: 1=URL,2=URL,3=URL
+    #[arg(long, required = true, value_name = "ID=URL", value_delimiter = ',', value_parser = peer)]
+    peers: Vec<(ReplicaId, BaseUrl)>,
+
+    /// How long a node may be silent before its tasks are run elsewhere
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = node_timeout)]
+    node_timeout: Duration,
+
+    /// How many ended applications to keep
+    #[arg(long, value_name = "N", default_value_t = Retention::default().applications)]
+    keep_applications: usize,
+
+    /// How many ended containers to keep
+    #[arg(long, value_name = "N", default_value_t = Retention::default().containers)]
+    keep_containers: usize,
+
+    /// Log entries between snapshots
+    #[arg(long, value_name = "N", default_value_t = Settings::SNAPSHOT_ENTRIES_DEFAULT,
+          value_parser = clap::value_parser!(u64).range(10..=100_000_000))]
+    snapshot_entries: u64,
+
+    #[command(flatten)]
+    lifetime: Lifetime,
+}
+
+fn peer(text: &str) -> Result<(ReplicaId, BaseUrl)> {
+    let parts = text.split_once('=').and_then(|(id, url)| Some((id.trim().parse().ok()?, url)));
+    let (id, url) = parts
+        .with_context(|| format!("{} is not a peer like 1=http://127.0.0.1:8088", quoted(text)))?;
+    Ok((id, url.parse()?))
+}
+
+pub(super) fn node_timeout(text: &str) -> Result<Duration> {
+    let timeout = parse_duration(text)?;
+    ensure!((1..=86_400).contains(&timeout.as_secs()), "it must be from 1s to 24h");
+    Ok(timeout)
+}
+
+impl Arguments {
+    pub async fn execute(self) -> Result<()> {
+        let mut stop = self.lifetime.stop_requests()?;
+        let settings = self.settings()?;
+        process::start_logging();
+        process::allow_many_connections();
+
+        // The port comes first, so that a start that fails on it leaves no directory behind.
+        let host = RealHost::shared();
+        let (listener, url) = self.listen.bind(&host).await?;
+        let directory = DataDirectory::claim(&self.data_dir, &format!("replica {}", self.id))?;
+        let disks =
+            Disks { log: directory.store("log")?, snapshots: directory.store("snapshots")? };
+        let (replica, life) =
+            daemon::replica(host, listener, disks, settings, process::own_user()).await?;
+        tracing::info!("replica {} serves on {url}", self.id);
+
+        let stopped = async {
+            stop.next().await;
+            if let Some(heir) = replica.hand_over().await {
+                tracing::info!("handed the lead to replica {heir}");
+            }
+        };
+        tokio::select! {
+            fault = life => Err(fault.into()),
+            () = stopped => Ok(()),
+        }
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let mut peers = BTreeMap::new();
+        for (id, url) in &self.peers {
+            ensure!(peers.values().all(|other| other != url), "--peers names {url} twice");
+            ensure!(peers.insert(*id, url.clone()).is_none(), "--peers names replica {id} twice");
+        }
+        let (id, count) = (self.id, peers.len());
+        let own = peers.get_mut(&id).with_context(|| format!("--id {id} is not among --peers"))?;
+        ensure!([1, 3, 5].contains(&count), "--peers must name 1, 3 or 5 replicas, not {count}");
+        if let Some(advertised) = &self.listen.advertise {
+            *own = advertised.clone();
+        }
+        Ok(Settings {
+            id,
+            peers,
+            node_timeout: self.node_timeout,
+            retention: Retention {
+                applications: self.keep_applications,
+                containers: self.keep_containers,
+            },
+            snapshot_entries: self.snapshot_entries,
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! A whole replica and a whole agent, on whatever machine, disk and launcher they are given.
+//!
+//! Each function gives a handle and the daemon's life, which ends only with a fault.
+
+use heddle_api::UserName;
+use heddle_host::{Listener, SharedHost};
+use heddle_http::{agent_router, serve, server_router};
+use heddle_nodeagent::{Agent, Launcher};
+use heddle_raft::{Disks, Replica};
+use heddle_storage::SharedStore;
+
+pub async fn replica(
+    host: SharedHost,
+    listener: Box<dyn Listener>,
+    disks: Disks,
+    settings: heddle_raft::Settings,
+    admin: UserName,
+) -> Result<(Replica, impl Future<Output = heddle_raft::Fault>), heddle_raft::Fault> {
+    let (replica, life) = Replica::open(host.clone(), settings, disks).await?;
+    let serving = serve(listener, server_router(host, replica.clone(), admin));
+    Ok((replica, side_by_side(life, serving)))
+}
+
+pub async fn agent(
+    host: SharedHost,
+    listener: Box<dyn Listener>,
+    store: SharedStore,
+    settings: heddle_nodeagent::Settings,
+    launcher: Launcher,
+) -> Result<(Agent, impl Future<Output = heddle_nodeagent::Fault>), heddle_nodeagent::Fault> {
+    let (agent, life) = Agent::open(host, settings, store, launcher).await?;
+    let serving = serve(listener, agent_router(agent.clone()));
+    Ok((agent, side_by_side(life, serving)))
+}
+
+async fn side_by_side<Fault>(
+    life: impl Future<Output = Fault>,
+    serving: impl Future<Output = std::convert::Infallible>,
+) -> Fault {
+    tokio::select! {
+        fault = life => fault,
+        never = serving => match never {},
+    }
+}

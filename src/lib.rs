@@ -1,0 +1,8 @@
+//! The `heddle` command. [`daemon`] puts the parts of a replica or an agent together, for the
+//! commands here and for the simulator alike.
+
+mod cli;
+mod commands;
+pub mod daemon;
+
+pub use cli::main;

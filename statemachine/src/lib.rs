@@ -1,0 +1,45 @@
+//! The replicated state, and the pure functions that change it and plan for it.
+//!
+//! [`State::apply`] takes a [`Command`] with its place in the log and the leader's time, and gives
+//! a reply and the [`Change`]s that others may be waiting for. It reads nothing else, so every
+//! replica gets the same result; `clippy.toml` keeps clocks, hash order and I/O out.
+//!
+//! Choices are not made in `apply`. The leader's [`Scheduler`] makes them, the log records them,
+//! and `apply` only checks that they still hold. A policy can therefore change between releases
+//! without replicas diverging.
+//!
+//! Commands and [`snapshot::Part`]s are stored as they are, in an encoding that goes by position.
+//! A change to one of them, or to a type inside one, is a change of format.
+
+mod application;
+mod apply;
+mod audit;
+mod command;
+mod container;
+mod explain;
+mod idempotency;
+mod indexes;
+mod job;
+mod node;
+mod orders;
+mod outbox;
+mod queue;
+mod scheduler;
+pub mod snapshot;
+mod state;
+
+pub use application::{Application, Outcome};
+pub use command::*;
+pub use container::{Container, End};
+pub use explain::Obstacle;
+pub use idempotency::{Digest, Idempotency};
+pub use indexes::{Load, NodeTotals};
+pub use job::{Job, JobSpec, Task};
+pub use node::{Node, Registration};
+pub use outbox::{Event, EventKind};
+pub use queue::Queue;
+pub use scheduler::Scheduler;
+pub use state::{Retention, State, Tally};
+
+/// Milliseconds since the Unix epoch, by the leader's clock. In the state it never runs backwards.
+pub type Time = u64;

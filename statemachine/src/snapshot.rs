@@ -1,0 +1,64 @@
+//! The state as a sequence of small records, and back. Indexes are rebuilt, not stored.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::idempotency::Receipt;
+use crate::indexes::Sign;
+use crate::state::Ledger;
+use crate::{Application, Container, Event, Node, Queue, State};
+
+/// Variants are stored by position, so new ones go at the end.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Part {
+    Ledger { ledger: Ledger, published: u64 },
+    Queue(Queue),
+    Node(Arc<Node>),
+    Application(Arc<Application>),
+    Container(Arc<Container>),
+    Receipt(Receipt),
+    Event(Event),
+}
+
+impl State {
+    pub fn into_parts(self) -> impl Iterator<Item = Part> + Send {
+        // No `..`, so that a new field cannot be left out unnoticed.
+        let Self { ledger, queues, nodes, applications, containers, receipts, outbox, indexes: _ } =
+            self;
+        std::iter::once(Part::Ledger { ledger, published: outbox.published })
+            .chain(queues.into_iter().map(|(_, queue)| Part::Queue(queue)))
+            .chain(nodes.into_iter().map(|(_, node)| Part::Node(node)))
+            .chain(applications.into_iter().map(|(_, each)| Part::Application(each)))
+            .chain(containers.into_iter().map(|(_, each)| Part::Container(each)))
+            .chain(receipts.into_receipts().map(Part::Receipt))
+            .chain(outbox.events.into_iter().map(Part::Event))
+    }
+
+    /// Adds one of the parts of another state, in their order, to a state that began empty.
+    pub fn restore(&mut self, part: Part) {
+        match part {
+            Part::Ledger { ledger, published } => {
+                self.ledger = ledger;
+                self.outbox.published = published;
+            }
+            Part::Queue(queue) => {
+                self.queues.insert(queue.name.clone(), queue);
+            }
+            Part::Node(node) => {
+                self.indexes.node(Sign::Enter, &node);
+                self.nodes.insert(node.agent.name.clone(), node);
+            }
+            Part::Application(application) => {
+                self.indexes.application(Sign::Enter, &application);
+                self.applications.insert(application.id, application);
+            }
+            Part::Container(container) => {
+                self.indexes.container(Sign::Enter, &container);
+                self.containers.insert(container.id, container);
+            }
+            Part::Receipt(receipt) => self.receipts.insert(receipt),
+            Part::Event(event) => self.outbox.events.push_back(event),
+        }
+    }
+}

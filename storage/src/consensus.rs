@@ -1,0 +1,171 @@
+//! Heddle's choice of openraft types, and the stored twin of each.
+//!
+//! openraft's own serialization may change with its version, so none of it reaches a disk or a
+//! peer. The twins here do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use bytes::Bytes;
+use heddle_api::ReplicaId;
+use heddle_statemachine::{Rejection, Reply};
+use openraft::impls::leader_id_adv::LeaderId;
+use openraft::type_config::alias;
+use openraft::{BasicNode, EntryPayload};
+use serde::{Deserialize, Serialize};
+
+use crate::Record;
+
+/// Draws its randomness from a task-local seed, which is what makes a simulation repeat.
+pub type Runtime = openraft_rt::deterministic_rng::DeterministicRng<openraft::impls::TokioRuntime>;
+
+openraft::declare_raft_types!(
+    pub Types:
+        D = Payload,
+        R = Result<Reply, Rejection>,
+        AsyncRuntime = Runtime,
+);
+
+pub type Entry = alias::EntryOf<Types>;
+pub type LogId = alias::LogIdOf<Types>;
+pub type Vote = alias::VoteOf<Types>;
+pub type Membership = openraft::Membership<ReplicaId, BasicNode>;
+pub type AppliedMembership = alias::StoredMembershipOf<Types>;
+
+/// An encoded command. It is encoded once, by the leader, and only the state machine looks inside.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Payload(pub Bytes);
+
+impl fmt::Display for Payload {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} bytes", self.0.len())
+    }
+}
+
+/// Commands carry users' environments, which must stay out of logs.
+impl fmt::Debug for Payload {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct StoredLogId {
+    term: u64,
+    leader: ReplicaId,
+    index: u64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct StoredVote {
+    term: u64,
+    candidate: ReplicaId,
+    elected: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredMembership {
+    /// Two sets while a change is under way.
+    voters: Vec<BTreeSet<ReplicaId>>,
+    urls: BTreeMap<ReplicaId, String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredEntry {
+    id: StoredLogId,
+    content: Content,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+enum Content {
+    Blank,
+    Command(Payload),
+    Membership(StoredMembership),
+}
+
+impl Record for StoredLogId {
+    const NAME: &str = "a position in the Raft log";
+    const VERSION: u16 = 1;
+}
+
+impl Record for StoredVote {
+    const NAME: &str = "the Raft vote";
+    const VERSION: u16 = 1;
+}
+
+impl Record for StoredEntry {
+    const NAME: &str = "an entry of the Raft log";
+    const VERSION: u16 = 1;
+}
+
+impl From<LogId> for StoredLogId {
+    fn from(LogId { leader_id, index }: LogId) -> Self {
+        Self { term: leader_id.term, leader: leader_id.node_id, index }
+    }
+}
+
+impl From<StoredLogId> for LogId {
+    fn from(StoredLogId { term, leader, index }: StoredLogId) -> Self {
+        Self::new(LeaderId { term, node_id: leader }, index)
+    }
+}
+
+impl From<Vote> for StoredVote {
+    fn from(Vote { leader_id, committed }: Vote) -> Self {
+        Self { term: leader_id.term, candidate: leader_id.node_id, elected: committed }
+    }
+}
+
+impl From<StoredVote> for Vote {
+    fn from(StoredVote { term, candidate, elected }: StoredVote) -> Self {
+        Self { leader_id: LeaderId { term, node_id: candidate }, committed: elected }
+    }
+}
+
+impl From<&Membership> for StoredMembership {
+    fn from(membership: &Membership) -> Self {
+        Self {
+            voters: membership.get_joint_config().clone(),
+            urls: membership.nodes().map(|(&id, node)| (id, node.addr.clone())).collect(),
+        }
+    }
+}
+
+impl From<StoredMembership> for Membership {
+    fn from(StoredMembership { voters, urls }: StoredMembership) -> Self {
+        let nodes: BTreeMap<_, _> =
+            urls.into_iter().map(|(id, addr)| (id, BasicNode { addr })).collect();
+        // Only the membership of a replica that has seen nothing yet is not valid.
+        Self::new(voters, nodes).unwrap_or_default()
+    }
+}
+
+impl From<&Entry> for StoredEntry {
+    fn from(entry: &Entry) -> Self {
+        let content = match &entry.payload {
+            EntryPayload::Blank => Content::Blank,
+            EntryPayload::Normal(payload) => Content::Command(payload.clone()),
+            EntryPayload::Membership(membership) => Content::Membership(membership.into()),
+        };
+        Self { id: entry.log_id.into(), content }
+    }
+}
+
+impl From<StoredEntry> for Entry {
+    fn from(StoredEntry { id, content }: StoredEntry) -> Self {
+        let payload = match content {
+            Content::Blank => EntryPayload::Blank,
+            Content::Command(payload) => EntryPayload::Normal(payload),
+            Content::Membership(membership) => EntryPayload::Membership(membership.into()),
+        };
+        Self { log_id: id.into(), payload }
+    }
+}
+
+/// Roughly the memory that `entry` takes.
+pub fn size_of_entry(entry: &Entry) -> usize {
+    match &entry.payload {
+        EntryPayload::Normal(payload) => size_of::<Entry>() + payload.0.len(),
+        _ => size_of::<Entry>(),
+    }
+}

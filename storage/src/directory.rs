@@ -1,0 +1,111 @@
+//! A daemon's data directory: used by one process at a time, and by one daemon for life.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::{Error, RocksStore, SharedStore};
+
+/// Holds the id of the process that has it locked.
+const LOCK_FILE: &str = "heddle.lock";
+/// Holds a line such as `replica 1`.
+const OWNER_FILE: &str = "heddle.owner";
+
+/// Locked for as long as this value lives.
+pub struct DataDirectory {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl DataDirectory {
+    /// Locks `path` for `claimant`, which gets it for good if it is new or empty.
+    pub fn claim(path: &Path, claimant: &str) -> Result<Self, Error> {
+        let fault = |error| unusable(path, error);
+        if let Some(example) = stranger_in(path).map_err(fault)? {
+            return Err(Error::NotOurs { path: path.to_owned(), example });
+        }
+        let directory = Self::lock(path)?;
+        match fs::read_to_string(path.join(OWNER_FILE)) {
+            Ok(owner) if owner.trim() == claimant => {}
+            Ok(owner) => {
+                let (owner, claimant) = (owner.trim().to_owned(), claimant.to_owned());
+                return Err(Error::Foreign { path: path.to_owned(), owner, claimant });
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                directory.write_file(OWNER_FILE, &format!("{claimant}\n"))?;
+            }
+            Err(error) => return Err(fault(error)),
+        }
+        Ok(directory)
+    }
+
+    /// Locks `path`, whatever it holds.
+    pub fn lock(path: &Path) -> Result<Self, Error> {
+        let fault = |error| unusable(path, error);
+        // Others may pass through to a container's folder, but not list what is here.
+        fs::DirBuilder::new().recursive(true).mode(0o711).create(path).map_err(fault)?;
+        let lock_path = path.join(LOCK_FILE);
+        let mut lock = File::options().create(true).append(true).open(&lock_path).map_err(fault)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(error)) => return Err(fault(error)),
+            Err(TryLockError::WouldBlock) => {
+                let holder = fs::read_to_string(&lock_path).map_err(fault)?.trim().to_owned();
+                return Err(Error::Locked { path: path.to_owned(), holder });
+            }
+        }
+        lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id())).map_err(fault)?;
+        Ok(Self { path: fs::canonicalize(path).map_err(fault)?, _lock: lock })
+    }
+
+    /// An absolute path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Opens the database in the folder `name`, which only this user may read.
+    pub fn store(&self, name: &str) -> Result<SharedStore, Error> {
+        let path = self.path.join(name);
+        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
+        created.and_then(|()| self.sync()).map_err(|error| unusable(&self.path, error))?;
+        Ok(Arc::new(RocksStore::open(&path)?))
+    }
+
+    /// Replaces the file `name`, wholly or not at all.
+    pub fn write_file(&self, name: &str, text: &str) -> Result<(), Error> {
+        let draft = self.path.join(format!(".{name}.draft"));
+        let write = || {
+            let mut file = File::create(&draft)?;
+            file.write_all(text.as_bytes())?;
+            file.sync_all()?;
+            fs::rename(&draft, self.path.join(name))?;
+            self.sync()
+        };
+        write().map_err(|error| unusable(&self.path, error))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        File::open(&self.path)?.sync_all()
+    }
+}
+
+fn unusable(path: &Path, error: io::Error) -> Error {
+    Error::disk(format!("use {} as a data directory", path.display()), error)
+}
+
+/// The name of a file in `path`, if it has files but no owner.
+fn stranger_in(path: &Path) -> io::Result<Option<String>> {
+    if !path.try_exists()? || path.join(OWNER_FILE).try_exists()? {
+        return Ok(None);
+    }
+    for entry in fs::read_dir(path)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        // A fresh file system has lost+found, and tools leave hidden files everywhere.
+        if !name.starts_with('.') && ![LOCK_FILE, OWNER_FILE, "lost+found"].contains(&&*name) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
+}

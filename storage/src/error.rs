@@ -1,0 +1,46 @@
+//! Faults of this machine's disk. Each one stops the daemon, since going on could lose data.
+
+use std::io;
+use std::path::PathBuf;
+
+const REMEDY: &str = "Nothing was skipped. Keep the directory as it is, and see \
+                      \"A damaged or lost data directory\" in docs/operations.md";
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action}: {cause}")]
+    Disk { action: String, cause: String },
+    #[error("{what} is damaged: {cause}. {REMEDY}")]
+    Damaged { what: String, cause: String },
+    #[error(
+        "{what} has format version {found}, and this Heddle reads version {known}. Run the \
+         release that wrote it, or a later one"
+    )]
+    Newer { what: &'static str, found: u16, known: u16 },
+    #[error("the data directory {} is locked by process {holder}", path.display())]
+    Locked { path: PathBuf, holder: String },
+    #[error("the data directory {} belongs to {owner}, not to {claimant}", path.display())]
+    Foreign { path: PathBuf, owner: String, claimant: String },
+    #[error(
+        "{} holds files that are not Heddle's, such as {example:?}. Choose an empty directory",
+        path.display()
+    )]
+    NotOurs { path: PathBuf, example: String },
+}
+
+impl Error {
+    pub(crate) fn disk(action: impl Into<String>, cause: impl ToString) -> Self {
+        Self::Disk { action: action.into(), cause: cause.to_string() }
+    }
+
+    pub fn damaged(what: impl Into<String>, cause: impl ToString) -> Self {
+        Self::Damaged { what: what.into(), cause: cause.to_string() }
+    }
+}
+
+/// openraft's storage traits speak `io::Error`.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}

@@ -1,0 +1,21 @@
+//! Everything that Heddle keeps on disk.
+//!
+//! At the bottom is [`Store`], an ordered key-value store: RocksDB in production, and memory that
+//! forgets unsynced writes in the simulator. Raft's [`Log`] and [`Snapshots`] are built on it, so
+//! the simulator runs their real code. Every value is a [`Record`], which names its version and
+//! carries a checksum.
+
+pub mod consensus;
+mod directory;
+mod error;
+mod log;
+mod record;
+mod snapshot;
+mod store;
+
+pub use directory::DataDirectory;
+pub use error::Error;
+pub use log::Log;
+pub use record::Record;
+pub use snapshot::{Image, ImageReader, Snapshots};
+pub use store::{Batch, Durability, MemoryStore, RocksStore, SharedStore, Store};

@@ -1,0 +1,166 @@
+//! The Raft log and vote.
+//!
+//! An appended entry is readable at once, from the [`Tail`] in memory, and is acknowledged only
+//! when the [`Writer`] has synced it. Replication and `apply` nearly always read from the tail.
+
+mod key;
+mod reader;
+mod tail;
+mod writer;
+
+use std::io;
+use std::sync::Arc;
+
+use heddle_host::SharedHost;
+use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
+use parking_lot::Mutex;
+
+use self::tail::Tail;
+use self::writer::Writer;
+use crate::consensus::{Entry, LogId, StoredEntry, StoredLogId, StoredVote, Types, Vote};
+use crate::{Batch, Error, Record, SharedStore};
+
+#[derive(Clone)]
+pub struct Log {
+    host: SharedHost,
+    store: SharedStore,
+    writer: Writer,
+    memory: Arc<Mutex<Memory>>,
+}
+
+struct Memory {
+    vote: Option<Vote>,
+    committed: Option<LogId>,
+    purged: Option<LogId>,
+    /// The index of the first entry.
+    first: u64,
+    /// Of the last entry, or `purged` if there is none.
+    last: Option<LogId>,
+    tail: Tail,
+    /// Counts truncations and purges, so that a reader can tell that one overtook it.
+    cuts: u64,
+}
+
+impl Log {
+    pub async fn open(host: SharedHost, store: SharedStore) -> Result<Self, Error> {
+        let on_disk = store.clone();
+        let memory = host.unblock(move || Memory::load(&on_disk)).await?;
+        let writer = Writer::start(host.clone(), store.clone());
+        Ok(Self { host, store, writer, memory: Arc::new(Mutex::new(memory)) })
+    }
+}
+
+impl Memory {
+    fn load(store: &SharedStore) -> Result<Self, Error> {
+        let position = |key| Ok::<_, Error>(store.read::<StoredLogId>(key)?.map(LogId::from));
+        let purged = position(key::PURGED)?;
+        let last = store.last(&key::entry(0)[..]..key::ENTRIES_END)?;
+        let last = last.map(|bytes| StoredEntry::decode(&bytes)).transpose()?;
+        let last = last.map(|entry| Entry::from(entry).log_id).or(purged);
+        Ok(Self {
+            vote: store.read::<StoredVote>(key::VOTE)?.map(Vote::from),
+            committed: position(key::COMMITTED)?,
+            purged,
+            first: index_after(purged),
+            last,
+            tail: Tail::default(),
+            cuts: 0,
+        })
+    }
+}
+
+fn index_after(id: Option<LogId>) -> u64 {
+    id.map_or(0, |id| id.index + 1)
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let memory = self.memory.lock();
+        Ok(LogState { last_purged_log_id: memory.purged, last_log_id: memory.last })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        let mut batch = Batch::default();
+        batch.put(key::VOTE, &StoredVote::from(*vote));
+        self.writer.write(batch).await?;
+        self.memory.lock().vote = Some(*vote);
+        Ok(())
+    }
+
+    /// It reaches the disk with the next append. After a restart it only has to be a lower bound,
+    /// since the leader supplies the rest, and that is not worth a write of its own.
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.memory.lock().committed = committed;
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.memory.lock().committed)
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        let mut batch = Batch::default();
+        let mut memory = self.memory.lock();
+        for entry in entries {
+            batch.put(key::entry(entry.log_id.index), &StoredEntry::from(&entry));
+            if memory.last == memory.purged {
+                memory.first = entry.log_id.index;
+            }
+            memory.last = Some(entry.log_id);
+            memory.tail.push(entry);
+        }
+        if let Some(committed) = memory.committed {
+            batch.put(key::COMMITTED, &StoredLogId::from(committed));
+        }
+        let (shared, end) = (self.memory.clone(), index_after(memory.last));
+        drop(memory);
+        self.writer.submit(batch, move |result| {
+            if result.is_ok() {
+                shared.lock().tail.trim(end);
+            }
+            flushed.io_completed(result.map_err(io::Error::from));
+        });
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        let from = index_after(last);
+        {
+            let mut memory = self.memory.lock();
+            memory.cuts += 1;
+            memory.tail.retain(..from);
+            if from < index_after(memory.last) {
+                memory.last = last.or(memory.purged);
+            }
+        }
+        let mut batch = Batch::default();
+        batch.delete_range(&key::entry(from)[..]..key::ENTRIES_END);
+        Ok(self.writer.write(batch).await?)
+    }
+
+    async fn purge(&mut self, through: LogId) -> io::Result<()> {
+        {
+            let mut memory = self.memory.lock();
+            memory.cuts += 1;
+            memory.tail.retain(through.index + 1..);
+            memory.purged = Some(through);
+            memory.first = memory.first.max(through.index + 1);
+            if index_after(memory.last) <= through.index + 1 {
+                memory.last = Some(through);
+            }
+        }
+        let mut batch = Batch::default();
+        batch.put(key::PURGED, &StoredLogId::from(through));
+        batch.delete_range(&key::entry(0)[..]..&key::entry(through.index + 1)[..]);
+        Ok(self.writer.write(batch).await?)
+    }
+}

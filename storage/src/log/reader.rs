@@ -1,0 +1,99 @@
+//! Reads entries from the tail, and older ones from the disk.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, ControlFlow, Range, RangeBounds};
+
+use openraft::RaftLogReader;
+
+use super::{Log, index_after, key};
+use crate::consensus::{Entry, StoredEntry, Types, Vote, size_of_entry};
+use crate::{Error, Record, SharedStore};
+
+/// One message to a follower holds this much, plus at most one entry. A bound on the count alone
+/// would let a run of large entries make a message that always times out.
+const MESSAGE_BYTES: usize = 1 << 20;
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let start = match range.start_bound() {
+            Bound::Included(&index) => index,
+            Bound::Excluded(&index) => index.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&index) => index.saturating_add(1),
+            Bound::Excluded(&index) => index,
+            Bound::Unbounded => u64::MAX,
+        };
+        Ok(self.read(start..end, usize::MAX).await?)
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        Ok(self.read(start..end, MESSAGE_BYTES).await?)
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.memory.lock().vote)
+    }
+}
+
+impl Log {
+    /// Those of `wanted` that the log has, ending early once they take `bytes_max`.
+    async fn read(&self, wanted: Range<u64>, bytes_max: usize) -> Result<Vec<Entry>, Error> {
+        loop {
+            let (older, newer, cuts) = {
+                let memory = self.memory.lock();
+                let start = wanted.start.max(memory.first);
+                let end = wanted.end.min(index_after(memory.last));
+                let split = memory.tail.first_index().map_or(end, |first| first.min(end));
+                let newer = take_bytes(memory.tail.get(start..end).cloned(), bytes_max);
+                (start..split, newer, memory.cuts)
+            };
+            if older.is_empty() {
+                return Ok(newer);
+            }
+            let store = self.store.clone();
+            let older = self.host.unblock(move || read_disk(&store, older, bytes_max)).await;
+            if self.memory.lock().cuts == cuts {
+                return Ok(take_bytes(older?.into_iter().chain(newer), bytes_max));
+            }
+        }
+    }
+}
+
+fn take_bytes(entries: impl Iterator<Item = Entry>, bytes_max: usize) -> Vec<Entry> {
+    let mut bytes = 0;
+    let has_room = |entry: &Entry| {
+        let before = bytes;
+        bytes += size_of_entry(entry);
+        before < bytes_max
+    };
+    entries.take_while(has_room).collect()
+}
+
+/// A gap is an error even at either end, where openraft would pass over it.
+fn read_disk(
+    store: &SharedStore,
+    range: Range<u64>,
+    bytes_max: usize,
+) -> Result<Vec<Entry>, Error> {
+    let (mut entries, mut bytes, mut next) = (Vec::new(), 0, range.start);
+    store.scan(&key::entry(range.start)[..]..&key::entry(range.end)[..], &mut |_, value| {
+        let entry = Entry::from(StoredEntry::decode(value)?);
+        if entry.log_id.index != next || bytes >= bytes_max {
+            return Ok(ControlFlow::Break(()));
+        }
+        next += 1;
+        bytes += size_of_entry(&entry);
+        entries.push(entry);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    if next < range.end && bytes < bytes_max {
+        return Err(Error::damaged("the Raft log", format!("entry {next} is missing")));
+    }
+    Ok(entries)
+}

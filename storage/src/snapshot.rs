@@ -1,0 +1,208 @@
+//! Snapshots of the control state.
+//!
+//! An [`Image`] is the state together with its place in the log, copied at one moment and at no
+//! cost. On disk and on the wire it is the same stream of records, each after its length as a
+//! little-endian `u32`: a head, the state's parts, and an end that counts them.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use bytes::{Buf, BytesMut};
+use heddle_host::SharedHost;
+use heddle_statemachine::State;
+use heddle_statemachine::snapshot::Part;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::consensus::{AppliedMembership, LogId, StoredLogId, StoredMembership};
+use crate::record::RECORD_BYTES_MAX;
+use crate::{Batch, Durability, Error, Record, SharedStore};
+
+const CHUNK_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Default)]
+pub struct Image {
+    pub applied: Option<LogId>,
+    pub membership: AppliedMembership,
+    pub state: State,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Frame {
+    Head { applied: Option<StoredLogId>, changed: Option<StoredLogId>, members: StoredMembership },
+    Part(Part),
+    End { parts: u64 },
+}
+
+impl Record for Frame {
+    const NAME: &str = "a part of a snapshot";
+    const VERSION: u16 = 1;
+}
+
+impl Image {
+    /// Encodes as it is read, about a megabyte at a time.
+    pub fn into_chunks(self) -> impl Iterator<Item = Vec<u8>> + Send {
+        let mut head = Some(Frame::Head {
+            applied: self.applied.map(Into::into),
+            changed: self.membership.log_id().map(Into::into),
+            members: self.membership.membership().into(),
+        });
+        let (mut parts, mut count) = (self.state.into_parts().fuse(), Some(0));
+        let mut frames = std::iter::from_fn(move || {
+            head.take().or_else(|| match parts.next() {
+                Some(part) => {
+                    count = count.map(|count| count + 1);
+                    Some(Frame::Part(part))
+                }
+                None => count.take().map(|parts| Frame::End { parts }),
+            })
+        });
+        std::iter::from_fn(move || {
+            let mut chunk = Vec::new();
+            while chunk.len() < CHUNK_BYTES
+                && let Some(frame) = frames.next()
+            {
+                let record = frame.encode();
+                chunk.extend((record.len() as u32).to_le_bytes());
+                chunk.extend(record);
+            }
+            (!chunk.is_empty()).then_some(chunk)
+        })
+    }
+}
+
+/// Puts an [`Image`] together from its stream, however that is split up.
+#[derive(Default)]
+pub struct ImageReader {
+    unread: BytesMut,
+    image: Option<Image>,
+    parts: u64,
+    complete: bool,
+}
+
+impl ImageReader {
+    pub fn push(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.unread.extend_from_slice(bytes);
+        while let Some((length, rest)) = self.unread.split_first_chunk() {
+            let length = u32::from_le_bytes(*length) as usize;
+            if length > RECORD_BYTES_MAX {
+                return Err(damaged("a part has an impossible length"));
+            }
+            let Some(record) = rest.get(..length) else { break };
+            let frame = Frame::decode(record)?;
+            self.unread.advance(size_of::<u32>() + length);
+            self.on_frame(frame)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Image, Error> {
+        let whole = self.complete && self.unread.is_empty();
+        self.image.filter(|_| whole).ok_or_else(|| damaged("it is cut short"))
+    }
+
+    fn on_frame(&mut self, frame: Frame) -> Result<(), Error> {
+        match (frame, &mut self.image) {
+            (Frame::Head { applied, changed, members }, None) => {
+                let membership = AppliedMembership::new(changed.map(Into::into), members.into());
+                let applied = applied.map(Into::into);
+                self.image = Some(Image { applied, membership, state: State::default() });
+            }
+            (Frame::Part(part), Some(image)) if !self.complete => {
+                image.state.restore(part);
+                self.parts += 1;
+            }
+            (Frame::End { parts }, Some(_)) if parts == self.parts => self.complete = true,
+            _ => return Err(damaged("parts are missing or out of order")),
+        }
+        Ok(())
+    }
+}
+
+fn damaged(cause: &str) -> Error {
+    Error::damaged("the snapshot", cause)
+}
+
+/// The latest snapshot, on disk and in memory.
+///
+/// The store has two slots of chunks. A snapshot is written to the idle one, and a last synced
+/// write switches over, so a crash at any point leaves one whole snapshot.
+#[derive(Clone)]
+pub struct Snapshots {
+    host: SharedHost,
+    store: SharedStore,
+    latest: Arc<Mutex<Option<Image>>>,
+    /// A snapshot from the leader may arrive while our own is being written.
+    writing: Arc<Mutex<()>>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Slot(bool);
+
+impl Record for Slot {
+    const NAME: &str = "the pointer to the snapshot";
+    const VERSION: u16 = 1;
+}
+
+impl Slot {
+    const KEY: &[u8] = b"slot";
+
+    fn key(self, chunk: u64) -> Vec<u8> {
+        [&[b'c', self.0.into()][..], &chunk.to_be_bytes()].concat()
+    }
+
+    fn clear(self, batch: &mut Batch) {
+        batch.delete_range(&self.key(0)[..]..&self.key(u64::MAX)[..]);
+    }
+}
+
+impl Snapshots {
+    pub async fn open(host: SharedHost, store: SharedStore) -> Result<Self, Error> {
+        let on_disk = store.clone();
+        let latest = Arc::new(Mutex::new(host.unblock(move || load(&on_disk)).await?));
+        Ok(Self { host, store, latest, writing: Arc::default() })
+    }
+
+    pub fn latest(&self) -> Option<Image> {
+        self.latest.lock().clone()
+    }
+
+    /// Makes `image` the latest snapshot, durably, unless a later one is there already.
+    pub async fn save(&self, image: Image) -> Result<(), Error> {
+        let this = self.clone();
+        let save = move || {
+            let _writing = this.writing.lock();
+            if this.latest().is_none_or(|latest| latest.applied <= image.applied) {
+                write(&this.store, image.clone())?;
+                // Freeing a large state takes a while, so it happens after the lock is released.
+                let _replaced = this.latest.lock().replace(image);
+            }
+            Ok(())
+        };
+        self.host.unblock(save).await
+    }
+}
+
+fn load(store: &SharedStore) -> Result<Option<Image>, Error> {
+    let Some(slot) = store.read::<Slot>(Slot::KEY)? else { return Ok(None) };
+    let mut reader = ImageReader::default();
+    store.scan(&slot.key(0)[..]..&slot.key(u64::MAX)[..], &mut |_, chunk| {
+        reader.push(chunk).map(ControlFlow::Continue)
+    })?;
+    reader.finish().map(Some)
+}
+
+fn write(store: &SharedStore, image: Image) -> Result<(), Error> {
+    let old = store.read::<Slot>(Slot::KEY)?.unwrap_or(Slot(true));
+    let new = Slot(!old.0);
+    let mut batch = Batch::default();
+    // A crash may have left part of a snapshot here.
+    new.clear(&mut batch);
+    for (number, chunk) in (0..).zip(image.into_chunks()) {
+        batch.put_bytes(new.key(number), chunk);
+        // One large sync at the end would make the log's small ones wait behind it.
+        store.write(std::mem::take(&mut batch), Durability::Synced)?;
+    }
+    old.clear(batch.put(Slot::KEY, &new));
+    store.write(batch, Durability::Synced)
+}

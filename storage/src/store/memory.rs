@@ -1,0 +1,77 @@
+//! A store for simulations, which can lose power.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Included};
+use std::ops::Range;
+
+use parking_lot::Mutex;
+
+use super::{Batch, Durability, Operation, Store, Visit};
+use crate::Error;
+
+type Map = BTreeMap<Vec<u8>, Vec<u8>>;
+
+#[derive(Default)]
+pub struct MemoryStore(Mutex<Contents>);
+
+#[derive(Default)]
+struct Contents {
+    visible: Map,
+    durable: Map,
+    unsynced: Batch,
+}
+
+impl MemoryStore {
+    /// Drops all that was written after the last sync.
+    pub fn crash(&self) {
+        let mut contents = self.0.lock();
+        contents.visible = contents.durable.clone();
+        contents.unsynced = Batch::default();
+    }
+}
+
+impl Store for MemoryStore {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.0.lock().visible.get(key).cloned())
+    }
+
+    fn scan(&self, keys: Range<&[u8]>, visit: Visit<'_>) -> Result<(), Error> {
+        for (key, value) in within(&self.0.lock().visible, keys) {
+            if visit(key, value)?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn last(&self, keys: Range<&[u8]>) -> Result<Option<Vec<u8>>, Error> {
+        Ok(within(&self.0.lock().visible, keys).next_back().map(|(_, value)| value.clone()))
+    }
+
+    fn write(&self, batch: Batch, durability: Durability) -> Result<(), Error> {
+        let Contents { visible, durable, unsynced } = &mut *self.0.lock();
+        apply(visible, batch.clone());
+        unsynced.append(batch);
+        if durability == Durability::Synced {
+            apply(durable, std::mem::take(unsynced));
+        }
+        Ok(())
+    }
+}
+
+fn within<'a>(
+    map: &'a Map,
+    keys: Range<&[u8]>,
+) -> std::collections::btree_map::Range<'a, Vec<u8>, Vec<u8>> {
+    map.range::<[u8], _>((Included(keys.start), Excluded(keys.end)))
+}
+
+fn apply(map: &mut Map, batch: Batch) {
+    for operation in batch.0 {
+        match operation {
+            Operation::Put(key, value) => drop(map.insert(key, value)),
+            Operation::Delete(key) => drop(map.remove(&key)),
+            Operation::DeleteRange(keys) => map.retain(|key, _| !keys.contains(key)),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The disk seam: an ordered key-value store with atomic batches.
+
+mod memory;
+mod rocks;
+
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+pub use memory::MemoryStore;
+pub use rocks::RocksStore;
+
+use crate::{Error, Record};
+
+pub type SharedStore = Arc<dyn Store>;
+
+type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, Error>;
+
+/// Every call may block.
+pub trait Store: Send + Sync + 'static {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error>;
+
+    /// Visits keys and values in ascending order, as they were when the call began.
+    fn scan(&self, keys: Range<&[u8]>, visit: Visit<'_>) -> Result<(), Error>;
+
+    /// The value of the greatest key in `keys`.
+    fn last(&self, keys: Range<&[u8]>) -> Result<Option<Vec<u8>>, Error>;
+
+    /// Applies all of `batch` or none. A crash keeps every batch up to some point, and that point
+    /// is no earlier than the last synced one.
+    fn write(&self, batch: Batch, durability: Durability) -> Result<(), Error>;
+}
+
+impl dyn Store {
+    pub fn read<R: Record>(&self, key: &[u8]) -> Result<Option<R>, Error> {
+        self.get(key)?.map(|bytes| R::decode(&bytes)).transpose()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// Survives the process, but perhaps not the machine.
+    Buffered,
+    Synced,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Batch(Vec<Operation>);
+
+#[derive(Debug, Clone)]
+enum Operation {
+    Put(Vec<u8>, Vec<u8>),
+    Delete(Vec<u8>),
+    DeleteRange(Range<Vec<u8>>),
+}
+
+impl Batch {
+    pub fn put(&mut self, key: impl Into<Vec<u8>>, record: &impl Record) -> &mut Self {
+        self.put_bytes(key, record.encode())
+    }
+
+    pub fn put_bytes(&mut self, key: impl Into<Vec<u8>>, value: Vec<u8>) -> &mut Self {
+        self.0.push(Operation::Put(key.into(), value));
+        self
+    }
+
+    pub fn delete(&mut self, key: impl Into<Vec<u8>>) -> &mut Self {
+        self.0.push(Operation::Delete(key.into()));
+        self
+    }
+
+    pub fn delete_range(&mut self, keys: Range<&[u8]>) -> &mut Self {
+        self.0.push(Operation::DeleteRange(keys.start.to_vec()..keys.end.to_vec()));
+        self
+    }
+
+    pub fn append(&mut self, mut other: Self) {
+        self.0.append(&mut other.0);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn values(store: &dyn Store, keys: Range<&[u8]>, most: usize) -> String {
+        let mut seen = Vec::new();
+        let mut visit = |_: &[u8], value: &[u8]| {
+            seen.extend(value);
+            Ok(if seen.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        };
+        store.scan(keys, &mut visit).unwrap();
+        String::from_utf8(seen).unwrap()
+    }
+
+    fn put(store: &dyn Store, letters: &str, durability: Durability) {
+        let mut batch = Batch::default();
+        for letter in letters.bytes() {
+            batch.put_bytes([letter], vec![letter]);
+        }
+        store.write(batch, durability).unwrap();
+    }
+
+    fn suite(store: &dyn Store) {
+        put(store, "fdbace", Durability::Synced);
+        assert_eq!(values(store, b"b"..b"f", 9), "bcde");
+        assert_eq!(values(store, b"b"..b"f", 2), "bc");
+        assert_eq!(store.last(b"b"..b"f").unwrap().unwrap(), b"e");
+        assert_eq!(store.last(b"x"..b"z").unwrap(), None);
+
+        let mut batch = Batch::default();
+        batch.delete_range(b"b"..b"e").put_bytes(b"c", b"C".into()).delete(b"f");
+        store.write(batch, Durability::Buffered).unwrap();
+        assert_eq!(values(store, b"a"..b"z", 9), "aCe");
+        assert_eq!(store.get(b"c").unwrap().unwrap(), b"C");
+        assert_eq!(store.get(b"d").unwrap(), None);
+    }
+
+    #[test]
+    fn both_stores_pass_one_suite() {
+        suite(&MemoryStore::default());
+        let folder = tempfile::tempdir().unwrap();
+        suite(&RocksStore::open(folder.path()).unwrap());
+        assert_eq!(values(&RocksStore::open(folder.path()).unwrap(), b"a"..b"z", 9), "aCe");
+    }
+
+    #[test]
+    fn a_crash_keeps_all_up_to_the_last_sync() {
+        let store = MemoryStore::default();
+        put(&store, "a", Durability::Buffered);
+        put(&store, "b", Durability::Synced);
+        put(&store, "c", Durability::Buffered);
+        store.crash();
+        assert_eq!(values(&store, b"a"..b"z", 9), "ab");
+    }
+}
