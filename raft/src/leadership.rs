@@ -48,8 +48,10 @@ impl Leadership {
             let (named, acknowledged) = {
                 let metrics = raft.metrics();
                 let metrics = metrics.borrow_watched();
-                // Winning an election is contact with a quorum, before any heartbeat is answered.
-                if vote.replace(metrics.vote) != Some(metrics.vote) && metrics.state.is_leader() {
+                // Winning an election is contact with a quorum, and so is being one.
+                let just_elected = vote.replace(metrics.vote) != Some(metrics.vote);
+                let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
+                if metrics.state.is_leader() && (just_elected || alone) {
                     self.on_heard_from(metrics.id);
                 }
                 (

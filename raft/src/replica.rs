@@ -234,3 +234,47 @@ impl Replica {
         *tokio::time::timeout(HANDOVER_TIMEOUT, succeeded).await.ok()?.ok()?
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use heddle_host::RealHost;
+    use heddle_storage::MemoryStore;
+
+    use super::*;
+
+    /// Runs a cluster of one until `mishap` has ended it.
+    async fn fault_after(mishap: impl AsyncFnOnce(Raft)) -> String {
+        let store = || Arc::new(MemoryStore::default());
+        let settings = Settings::new(1, [(1, "127.0.0.1:1".parse().unwrap())].into());
+        let disks = Disks { log: store(), snapshots: store() };
+        let (replica, life) = Replica::open(RealHost::shared(), settings, disks).await.unwrap();
+        let cause = async {
+            drop(replica.0.reign.subscribe().wait_for(Option::is_some).await);
+            mishap(replica.0.raft.clone()).await;
+        };
+        let both = async { tokio::join!(life, cause).0.to_string() };
+        tokio::time::timeout(Duration::from_secs(60), both).await.expect("the replica lives on")
+    }
+
+    #[tokio::test]
+    async fn a_panic_in_the_raft_core_ends_the_replica() {
+        let fault =
+            fault_after(async |raft| drop(raft.external_request(|_| panic!("forced")).await));
+        assert_eq!(fault.await, "Raft has stopped: panicked");
+    }
+
+    #[tokio::test]
+    async fn a_panic_in_apply_ends_the_replica() {
+        let fault = fault_after(async |raft| {
+            drop(raft.external_state_machine_request(|_| panic!("forced")).await);
+        });
+        assert!(fault.await.starts_with("Raft has stopped"));
+    }
+
+    #[tokio::test]
+    async fn a_command_that_cannot_be_read_ends_the_replica() {
+        let fault = fault_after(async |raft| drop(raft.write(Payload(vec![0; 9].into())).await));
+        let fault = fault.await;
+        assert!(fault.contains("a command is damaged: wrong checksum"), "{fault}");
+    }
+}

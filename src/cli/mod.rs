@@ -9,6 +9,7 @@ pub mod text;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -91,8 +92,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Keeper(arguments) => arguments.execute().await.map(succeed),
         }
     });
-    // Whatever matters is on disk already, and a stuck disk must not keep the process alive.
-    runtime.shutdown_background();
+    // This closes the databases, which must not be left to race with C++'s exit handlers. The
+    // timeout is for a disk that is stuck.
+    runtime.shutdown_timeout(Duration::from_secs(5));
     outcome
 }
 

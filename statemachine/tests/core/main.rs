@@ -1,0 +1,5 @@
+//! Tests of the pure core, through its public interface.
+
+mod properties;
+mod simulation;
+mod transcripts;

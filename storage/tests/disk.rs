@@ -1,0 +1,256 @@
+//! What survives a crash, what is refused, and what the bytes look like.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use heddle_api::{Incarnation, QueueName, Resources};
+use heddle_host::RealHost;
+use heddle_statemachine::*;
+use heddle_storage::consensus::{Entry, LogId, Payload, Types, Vote};
+use heddle_storage::*;
+use openraft::impls::leader_id_adv::LeaderId;
+use openraft::storage::{IOFlushed, RaftLogStorage, RaftLogStorageExt};
+use openraft::type_config::TypeConfigExt;
+use openraft::{EntryPayload, RaftLogReader};
+
+/// Counts writes, and fails all from a chosen one on.
+#[derive(Default)]
+struct Failing {
+    memory: MemoryStore,
+    writes: AtomicUsize,
+    fail_from: AtomicUsize,
+}
+
+type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, Error>;
+
+impl Store for Failing {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        self.memory.get(key)
+    }
+
+    fn scan(&self, keys: Range<&[u8]>, visit: Visit<'_>) -> Result<(), Error> {
+        self.memory.scan(keys, visit)
+    }
+
+    fn last(&self, keys: Range<&[u8]>) -> Result<Option<Vec<u8>>, Error> {
+        self.memory.last(keys)
+    }
+
+    fn write(&self, batch: Batch, durability: Durability) -> Result<(), Error> {
+        if (1..=self.writes.fetch_add(1, SeqCst) + 1).contains(&self.fail_from.load(SeqCst)) {
+            return Err(Error::Disk { action: "write".into(), cause: "it is a test".into() });
+        }
+        self.memory.write(batch, durability)
+    }
+}
+
+fn id(index: u64) -> LogId {
+    LogId::new(LeaderId { term: 1, node_id: 1 }, index)
+}
+
+fn entry(index: u64, bytes: usize) -> Entry {
+    Entry { log_id: id(index), payload: EntryPayload::Normal(Payload(vec![7; bytes].into())) }
+}
+
+async fn open_log(store: &Arc<Failing>) -> Log {
+    Log::open(RealHost::shared(), store.clone()).await.unwrap()
+}
+
+async fn indexes(log: &mut Log) -> Vec<u64> {
+    log.try_get_log_entries(..).await.unwrap().iter().map(|entry| entry.log_id.index).collect()
+}
+
+#[tokio::test]
+async fn all_that_the_log_acknowledges_survives_a_power_cut() {
+    let store = Arc::<Failing>::default();
+    let mut log = open_log(&store).await;
+    log.blocking_append((0..10).map(|index| entry(index, 1))).await.unwrap();
+    store.memory.crash();
+    log.save_vote(&Vote::new(4, 2)).await.unwrap();
+    store.memory.crash();
+    log.purge(id(2)).await.unwrap();
+    store.memory.crash();
+    log.truncate_after(Some(id(6))).await.unwrap();
+    store.memory.crash();
+
+    let mut log = open_log(&store).await;
+    assert_eq!(indexes(&mut log).await, [3, 4, 5, 6]);
+    assert_eq!(log.read_vote().await.unwrap(), Some(Vote::new(4, 2)));
+    assert_eq!(log.get_log_state().await.unwrap().last_purged_log_id, Some(id(2)));
+}
+
+#[tokio::test]
+async fn appends_that_arrive_together_share_one_sync() {
+    let store = Arc::<Failing>::default();
+    let mut log = open_log(&store).await;
+    let mut flushes = Vec::new();
+    for index in 0..100 {
+        let (sender, flushed) = Types::oneshot();
+        log.append([entry(index, 1)], IOFlushed::signal(sender)).await.unwrap();
+        flushes.push(flushed);
+    }
+    assert_eq!(indexes(&mut log).await.len(), 100, "they are readable before they are synced");
+    for flushed in flushes {
+        flushed.await.unwrap().unwrap();
+    }
+    assert_eq!(store.writes.load(SeqCst), 1);
+}
+
+#[tokio::test]
+async fn nothing_is_written_after_a_write_has_failed() {
+    let store = Arc::<Failing>::default();
+    let mut log = open_log(&store).await;
+    store.fail_from.store(1, SeqCst);
+    log.blocking_append([entry(0, 1)]).await.unwrap_err();
+    store.fail_from.store(0, SeqCst);
+    log.blocking_append([entry(1, 1)]).await.unwrap_err();
+    assert_eq!(indexes(&mut open_log(&store).await).await, [0u64; 0]);
+}
+
+#[tokio::test]
+async fn large_entries_come_from_disk_and_memory_alike_in_bounded_messages() {
+    let mut log = open_log(&Arc::default()).await;
+    log.blocking_append((0..30).map(|index| entry(index, 400_000))).await.unwrap();
+    assert_eq!(indexes(&mut log).await, Vec::from_iter(0..30));
+    for start in 0..27 {
+        let message = log.limited_get_log_entries(start, 30).await.unwrap();
+        let message: Vec<_> = message.iter().map(|entry| entry.log_id.index).collect();
+        assert_eq!(message, [start, start + 1, start + 2]);
+    }
+}
+
+#[tokio::test]
+async fn a_missing_entry_is_never_passed_over() {
+    for missing in [0u64, 2] {
+        let store = Arc::<Failing>::default();
+        open_log(&store).await.blocking_append((0..5).map(|index| entry(index, 1))).await.unwrap();
+        let mut batch = Batch::default();
+        batch.delete([&b"e"[..], &missing.to_be_bytes()].concat());
+        store.write(batch, Durability::Synced).unwrap();
+        let error = open_log(&store).await.try_get_log_entries(0..3).await.unwrap_err();
+        assert!(error.to_string().contains(&format!("entry {missing} is missing")), "{error}");
+    }
+}
+
+/// Every kind of command, and after them every kind of record in the state.
+fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
+    let (node, incarnation) = ("n1".parse::<heddle_api::NodeName>().unwrap(), Incarnation(5));
+    let caller = Caller { user: "ana".parse().unwrap(), admin: false };
+    let application = "application_1000_1".parse().unwrap();
+    let submit = |key| {
+        Command::Submit(Box::new(Submission {
+            caller: caller.clone(),
+            idempotency: Idempotency { key: [key; 16], request: [2; 16], lifetime_ms: 9 },
+            name: "name".into(),
+            queue: QueueName::default_queue(),
+            priority: -3,
+            tags: vec!["tag".into()],
+            timeout_ms: Some(5000),
+            job: JobSpec {
+                command: vec!["x".repeat(argument_bytes)],
+                env: [("A".into(), "b".into())].into(),
+                tasks: 3,
+                resources: Resources::new(128, 1),
+                retries: 1,
+                nodes: [node.clone()].into(),
+                kill_grace_ms: 6,
+            },
+        }))
+    };
+    let agent = Registration {
+        name: node.clone(),
+        incarnation,
+        url: "n1:8042".parse().unwrap(),
+        capacity: Resources::new(4096, 4),
+        version: "1".into(),
+    };
+    let container = "container_1000_1_1_1".parse().unwrap();
+    let ended = Ended { container, status: heddle_api::ExitStatus(1), diagnostics: "why".into() };
+    let mut commands =
+        vec![Command::Open { retention: Retention::default() }, Command::Register(agent)];
+    commands.extend((0..jobs).map(submit));
+    commands.extend([
+        Command::Place(vec![Placement { application, node: node.clone(), incarnation }; 2]),
+        Command::Report { node: node.clone(), incarnation, exits: vec![ended] },
+        Command::Kill {
+            application: "application_1000_2".parse().unwrap(),
+            caller,
+            reason: Some("no".into()),
+        },
+        Command::Expire(vec![application]),
+        Command::Lose(vec![(node, Incarnation(6))]),
+        Command::Publish { before: 1 },
+    ]);
+    (1000..).zip(commands).map(|(at, command)| Proposal { at, command }).collect()
+}
+
+fn image_after(history: Vec<Proposal>) -> Image {
+    let mut image = Image::default();
+    for (index, proposal) in (1..).zip(history) {
+        image.state.apply(index, proposal, &mut Changes::new()).unwrap();
+        image.applied = Some(id(index));
+    }
+    image
+}
+
+#[tokio::test]
+async fn a_crash_at_any_write_of_a_snapshot_leaves_the_old_one_or_the_new_one() {
+    let (old, new) = (image_after(history(40, 100_000)), image_after(history(50, 50_000)));
+    for failing_write in 1.. {
+        let store = Arc::<Failing>::default();
+        let open = async || Snapshots::open(RealHost::shared(), store.clone()).await.unwrap();
+        open().await.save(old.clone()).await.unwrap();
+        store.fail_from.store(store.writes.load(SeqCst) + failing_write, SeqCst);
+        let saved = open().await.save(new.clone()).await.is_ok();
+        store.memory.crash();
+        store.fail_from.store(0, SeqCst);
+        let expected = if saved { &new } else { &old };
+        assert!(open().await.latest().unwrap().state == expected.state);
+        if saved {
+            return assert!(failing_write > 3, "it took only {failing_write} writes");
+        }
+        // What the crash left behind must not get into the next snapshot.
+        let small = image_after(history(60, 1));
+        open().await.save(small.clone()).await.unwrap();
+        assert!(open().await.latest().unwrap().state == small.state);
+    }
+}
+
+#[tokio::test]
+async fn a_slow_snapshot_does_not_replace_a_later_one() {
+    let snapshots = Snapshots::open(RealHost::shared(), Arc::<Failing>::default()).await.unwrap();
+    snapshots.save(image_after(history(3, 1))).await.unwrap();
+    snapshots.save(image_after(history(2, 1))).await.unwrap();
+    assert_eq!(snapshots.latest().unwrap().state.applications(..).count(), 3);
+}
+
+#[test]
+fn a_snapshot_may_arrive_in_any_pieces_but_not_cut_short() {
+    let image = image_after(history(2, 1));
+    let stream: Vec<u8> = image.clone().into_chunks().flatten().collect();
+    let read = |bytes: &[u8], piece| {
+        let mut reader = ImageReader::default();
+        bytes.chunks(piece).try_for_each(|piece| reader.push(piece))?;
+        reader.finish()
+    };
+    for piece in [1, 7, stream.len()] {
+        assert_eq!(read(&stream, piece).unwrap().state, image.state);
+    }
+    for length in 0..stream.len() {
+        assert!(read(&stream[..length], 64).is_err(), "{length} bytes passed for the whole");
+    }
+}
+
+/// If this fails, a stored type has changed. Give its record a new version.
+#[test]
+fn the_stored_format_is_as_it_was() {
+    let history = history(2, 1);
+    let commands: Vec<u8> = history.iter().flat_map(Record::encode).collect();
+    let snapshot: Vec<u8> = image_after(history).into_chunks().flatten().collect();
+    let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
+    assert_eq!(
+        [fingerprint(&commands), fingerprint(&snapshot)],
+        [(346, 3630228190), (661, 2273990585)]
+    );
+}

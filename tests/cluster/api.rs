@@ -1,0 +1,138 @@
+//! `/v1`, health and metrics, mostly through a follower.
+
+use heddle_api::{ApplicationQuery, JobRequest, Wait};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn every_replica_answers_with_every_acknowledged_write() {
+    let cluster = Cluster::start(3, 0).await;
+    for round in 0..9 {
+        let reply =
+            cluster.web(1 + round % 3).post("/v1/jobs", json!({ "command": ["true"] })).await;
+        let read = cluster.web(1 + (round + 1) % 3).get(reply.header("location")).await;
+        assert_eq!(read.json["id"], reply.id().to_string());
+        assert_eq!([&read.json["state"], &read.json["user"]], ["ACCEPTED", "dr.who"]);
+        assert_contains(read.json["diagnostics"].as_str().unwrap(), "no node is running");
+    }
+    let (follower, leader) = (cluster.follower().await, cluster.leader().await);
+    let raft = cluster.web(follower).get("/v1/raft").await.json;
+    let view = [&raft["id"], &raft["leader"], &raft["voters"], &raft["learners"]];
+    assert_eq!(json!(view), json!([follower, leader, [1, 2, 3], []]));
+
+    let metrics = cluster.web(leader).get("/metrics").await.text;
+    assert_contains(&metrics, "heddle_applications_submitted_total 9\n");
+    assert_contains(&metrics, "heddle_applications{state=\"accepted\"} 9\n");
+    assert_contains(&metrics, "heddle_raft_is_leader 1\n");
+    assert_contains(&metrics, "heddle_http_requests_total{route=\"/v1/jobs\",status=\"201\"} 9\n");
+}
+
+#[tokio::test]
+async fn an_idempotency_key_is_per_user_and_tied_to_its_request() {
+    let cluster = Cluster::start(3, 0).await;
+    let post = async |replica, user: &str, body: &str| {
+        let web = cluster.web(replica).with("idempotency-key", "k");
+        web.post(&format!("/v1/jobs?user.name={user}"), body).await
+    };
+    let first = post(1, "ana", r#"{"command":["true"],"tasks":2}"#).await.id();
+    assert_eq!(
+        post(2, "ana", "\u{feff}{ \"tasks\": 2,\r\n \"command\": [\"true\"] }").await.id(),
+        first
+    );
+    assert_ne!(post(3, "bob", r#"{"command":["true"],"tasks":2}"#).await.id(), first);
+    let reused = post(3, "ana", r#"{"command":["true"],"tasks":3}"#).await;
+    assert_eq!((reused.status, &reused.json["code"]), (422, &json!("idempotency_key_reused")));
+}
+
+#[tokio::test]
+async fn only_the_owner_and_the_admin_may_kill_and_only_the_admin_may_use_system() {
+    let cluster = Cluster::start(1, 0).await;
+    let web = cluster.web(1);
+    let submit =
+        async || web.post("/v1/jobs?user.name=ana", json!({ "command": ["true"] })).await.id();
+    let (first, second) = (submit().await, submit().await);
+    let kill =
+        async |user| web.post(&format!("/v1/applications/{first}/kill?user.name={user}"), "").await;
+    assert_eq!(kill("bob").await.status, 403);
+    assert_eq!(kill("ana").await.json["diagnostics"], "Killed by ana.");
+    assert!(cluster.client.kill(second, &Default::default()).await.unwrap().state.has_ended());
+
+    let system = json!({ "command": ["true"], "queue": "SYSTEM" });
+    assert_eq!(web.post("/v1/jobs?user.name=ana", system).await.status, 403);
+}
+
+#[tokio::test]
+async fn lists_are_filtered_and_paged() {
+    let cluster = Cluster::start(1, 2).await;
+    let web = cluster.web(1);
+    let many =
+        cluster.run(&JobRequest { tasks: 5, tags: vec!["night".into()], ..shell("true") }).await.id;
+    let waiting =
+        web.post("/v1/jobs?user.name=ana", json!({ "command": ["x"], "vcores": 99 })).await.id();
+    let collect = async |list: &str, field: &str| {
+        let (mut values, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let page = web.get(&format!("/v1/{list}&limit=1{cursor}")).await.json;
+            values.extend(page["items"].as_array().unwrap().iter().map(|item| item[field].clone()));
+            let Some(next) = page["next"].as_str() else { return Value::from(values) };
+            cursor = format!("&cursor={next}");
+        }
+    };
+    assert_eq!(collect("applications?", "id").await, json!([waiting, many]));
+    assert_eq!(collect("applications?state=finished,KILLED", "id").await, json!([many]));
+    assert_eq!(collect("applications?tag=night", "id").await, json!([many]));
+    assert_eq!(collect("applications?user=ana", "id").await, json!([waiting]));
+    assert_eq!(collect("applications?queue=SYSTEM", "id").await, json!([]));
+    let containers = format!("applications/{many}/containers?");
+    assert_eq!(collect(&containers, "task_index").await, json!([0, 1, 2, 3, 4]));
+    assert_eq!(collect(&format!("{containers}task_index=3"), "task_index").await, json!([3]));
+    assert_eq!(collect(&format!("{containers}state=RUNNING"), "id").await, json!([]));
+    assert_eq!(collect("nodes?", "name").await, json!(["n1", "n2"]));
+    assert_eq!(collect("nodes?state=LOST", "name").await, json!([]));
+    assert_eq!(web.get("/v1/nodes/n2").await.json["capacity"]["memory_mb"], 8192);
+}
+
+#[tokio::test]
+async fn a_long_poll_ends_with_the_next_change_or_with_its_time() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let id = cluster.submit(&cluster.waiting_job(1)).await;
+    let accepted = cluster.application(id).await;
+    let unchanged = cluster.web(1).get(&format!("/v1/applications/{id}?wait=50ms")).await;
+    assert_eq!(unchanged.json["state"], "ACCEPTED");
+
+    cluster.start_agent(1);
+    let query = ApplicationQuery { wait: Some(Wait(PATIENCE)), revision: Some(accepted.revision) };
+    assert_eq!(cluster.client.application(id, &query).await.unwrap().tasks.running, 1);
+}
+
+#[tokio::test]
+async fn logs_are_served_by_every_replica_from_an_offset_as_they_grow() {
+    let mut cluster = Cluster::start(3, 1).await;
+    let script = "echo one; echo oops >&2; until [ -e $HERE/go ]; do sleep 0.1; done; echo two";
+    let id = cluster.submit(&cluster.job(1, script)).await;
+    let container =
+        eventually("it is placed", async || cluster.containers(id).await.pop()).await.id;
+    let read = async |cluster: &Cluster, replica, what: &str| {
+        let reply =
+            cluster.web(replica).get(&format!("/v1/containers/{container}/logs/{what}")).await;
+        format!(
+            "{:?} {} {}",
+            reply.text,
+            reply.header("heddle-log-offset"),
+            reply.header("heddle-log-complete")
+        )
+    };
+    assert_eq!(read(&cluster, 1, "stdout?wait=60s").await, r#""one\n" 4 false"#);
+    assert_eq!(read(&cluster, 2, "stderr?wait=60s&offset=1&limit=2").await, r#""op" 3 false"#);
+    assert_eq!(read(&cluster, 3, "stdout?offset=4").await, r#""" 4 false"#);
+    cluster.release_waiting_jobs();
+    cluster.succeeds(id).await;
+    assert_eq!(read(&cluster, 3, "stdout?offset=4").await, r#""two\n" 8 true"#);
+
+    let agent = Web::new(format!("{}:7101", cluster.ip).parse().unwrap());
+    assert_eq!(agent.get("/readyz").await.status, 200);
+    assert_contains(agent.get("/metrics").await.text, "heddle_agent_containers 0\n");
+    cluster.agents.clear();
+    assert_contains(read(&cluster, 1, "stdout").await, "node_unreachable");
+}

@@ -1,0 +1,268 @@
+//! Replicas die, freeze and come back.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+use heddle_api::{ApplicationFilter, JobRequest, NodeState, ReplicaId};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const NOTE_EACH_RUN: &str = "echo $HEDDLE_APP_ID $HEDDLE_TASK_INDEX >> $HERE/runs";
+
+#[tokio::test]
+async fn a_leader_killed_under_a_stream_of_submissions_loses_and_repeats_nothing() {
+    let mut cluster = Cluster::start(3, 2).await;
+    let long = cluster.submit(&cluster.waiting_job(4)).await;
+    let pids = cluster.pids(4).await;
+
+    let (client, job) = (cluster.client.clone(), cluster.job(2, NOTE_EACH_RUN));
+    let (acknowledged, done) = (RefCell::new(Vec::new()), Cell::new(false));
+    let streams = join_all((0..4).map(|_| async {
+        while !done.get() {
+            let id = client.submit(&job).await.unwrap();
+            acknowledged.borrow_mut().push(id);
+        }
+    }));
+    let until_more = async || {
+        let enough = acknowledged.borrow().len() + 30;
+        until("submissions flow", async || acknowledged.borrow().len() >= enough).await;
+    };
+    let kills = async {
+        for _ in 0..3 {
+            until_more().await;
+            let leader = cluster.leader().await;
+            cluster.kill_server(leader);
+            until_more().await;
+            cluster.start_server(leader);
+        }
+        done.set(true);
+    };
+    tokio::join!(streams, kills);
+
+    let mut expected = Vec::new();
+    for id in acknowledged.into_inner() {
+        cluster.succeeds(id).await;
+        expected.extend([format!("{id} 0"), format!("{id} 1")]);
+    }
+    let mut runs = cluster.lines("runs");
+    runs.sort();
+    expected.sort();
+    assert_eq!(runs, expected, "each task of each acknowledged job, once, and no other");
+
+    assert!(pids.iter().copied().all(is_alive));
+    cluster.release_waiting_jobs();
+    assert_eq!(cluster.succeeds(long).await.containers, 4);
+    assert_eq!(cluster.pids(4).await, pids);
+}
+
+#[tokio::test]
+async fn a_follower_hides_a_failover_from_a_client_that_never_retries() {
+    let mut cluster = Cluster::start(3, 1).await;
+    let (leader, web) = (cluster.leader().await, cluster.web(cluster.follower().await));
+    let waiting = cluster.submit(&cluster.waiting_job(1)).await;
+    let body = json!({ "command": ["true"] });
+    let keyed = web.with("idempotency-key", "once");
+    let first = keyed.post("/v1/jobs", &body).await.id();
+
+    let target = format!("/v1/applications/{waiting}?wait=60s");
+    let long_poll = web.get(&target);
+    let failover = async {
+        cluster.pids(1).await;
+        cluster.kill_server(leader);
+        assert_eq!(web.post("/v1/jobs", &body).await.id().sequence, first.sequence + 1);
+        assert_eq!(keyed.post("/v1/jobs", &body).await.id(), first);
+        cluster.release_waiting_jobs();
+    };
+    let (long_poll, ()) = tokio::join!(long_poll, failover);
+    assert_eq!(long_poll.json["final_status"], "SUCCEEDED");
+}
+
+#[tokio::test]
+async fn agents_and_clients_leave_a_leader_that_hangs() {
+    let mut cluster = Cluster::start_with(3, 2, &["--node-timeout=6s"]).await;
+    let long = cluster.submit(&cluster.waiting_job(2)).await;
+    let pids = cluster.pids(2).await;
+    let leader = cluster.leader().await;
+    let frozen = cluster.servers.remove(&leader).unwrap();
+    frozen.signal(Signal::STOP);
+
+    for node in ["n1", "n2"] {
+        let pinned = JobRequest { nodes: [node.parse().unwrap()].into(), ..shell("true") };
+        cluster.succeeds(cluster.submit(&pinned).await).await;
+    }
+
+    // When it wakes it still takes itself for the leader, and must neither lose nodes nor serve.
+    let newest = cluster.submit(&shell("true")).await;
+    frozen.signal(Signal::CONT);
+    assert_eq!(cluster.web(leader).get(&format!("/v1/applications/{newest}")).await.status, 200);
+    cluster.servers.insert(leader, frozen);
+    cluster.leader().await;
+    assert!(pids.into_iter().all(is_alive));
+    cluster.release_waiting_jobs();
+    assert_eq!(cluster.succeeds(long).await.containers, 2);
+}
+
+/// All that one replica knows, by its own state.
+async fn contents(cluster: &Cluster, id: ReplicaId) -> Vec<Value> {
+    let mut pages = Vec::new();
+    for list in ["applications?limit=10000&", "nodes?", "queues?"] {
+        pages.push(cluster.web(id).get(&format!("/v1/{list}stale=true")).await.json);
+    }
+    pages
+}
+
+#[tokio::test]
+async fn the_state_is_whole_after_every_replica_is_killed() {
+    let mut cluster = Cluster::start_with(3, 1, &["--snapshot-entries=10"]).await;
+    let long = cluster.submit(&cluster.waiting_job(2)).await;
+    let pids = cluster.pids(2).await;
+    let keyed = cluster.client.submit_once(&shell("exit 3"), "key").await.unwrap();
+    cluster.wait(keyed).await;
+    cluster.submit(&JobRequest { vcores: 99, ..shell("true") }).await;
+    for id in 1..=3 {
+        while cluster.raft(id).await.unwrap().purged_index.is_none() {
+            cluster.run(&shell("true")).await;
+        }
+    }
+    let last = cluster.run(&shell("true")).await.id;
+    let before = contents(&cluster, cluster.leader().await).await;
+    let containers = cluster.containers(keyed).await;
+
+    (1..=3).for_each(|id| cluster.kill_server(id));
+    (1..=3).for_each(|id| cluster.start_server(id));
+    for id in 1..=3 {
+        until("it has all that it had", async || contents(&cluster, id).await == before).await;
+    }
+    assert_eq!(cluster.containers(keyed).await, containers);
+    assert_eq!(cluster.client.submit_once(&shell("exit 3"), "key").await.unwrap(), keyed);
+    assert_eq!(cluster.submit(&shell("true")).await.sequence, last.sequence + 1);
+    assert!(pids.into_iter().all(is_alive));
+    cluster.release_waiting_jobs();
+    assert_eq!(cluster.succeeds(long).await.containers, 2);
+}
+
+#[tokio::test]
+async fn a_follower_that_missed_a_purge_catches_up_by_snapshot() {
+    let mut cluster = Cluster::start_with(3, 0, &["--snapshot-entries=10"]).await;
+    let late = cluster.follower().await;
+    let left_at = cluster.raft(late).await.unwrap().last_log_index;
+    cluster.kill_server(late);
+
+    // Nearly the largest entries there are, so that the snapshot takes many chunks.
+    let large = JobRequest::new(vec!["x".repeat(125_000); 8]);
+    while cluster.raft(cluster.leader().await).await.unwrap().purged_index <= left_at {
+        cluster.submit(&large).await;
+    }
+    cluster.start_server(late);
+    let target = cluster.raft(cluster.leader().await).await.unwrap().applied_index;
+    until("it catches up under load", async || {
+        cluster.submit(&shell("true")).await;
+        cluster.raft(late).await.is_some_and(|status| status.applied_index > target)
+    })
+    .await;
+    assert_contains(cluster.servers[&late].stderr(), "catching up from the leader's snapshot");
+
+    // The snapshot must also have reached its disk.
+    let expected = contents(&cluster, cluster.leader().await).await;
+    cluster.kill_server(late);
+    cluster.start_server(late);
+    until("it has the leader's state", async || contents(&cluster, late).await == expected).await;
+}
+
+#[tokio::test]
+async fn heavy_writes_with_frequent_snapshots_and_a_slow_follower_stop_no_replica() {
+    let mut cluster = Cluster::start_with(3, 0, &["--snapshot-entries=10"]).await;
+    let slow = cluster.follower().await;
+    let client = heddle_api::client::Client::new(
+        heddle_host::RealHost::shared(),
+        vec![cluster.url(cluster.leader().await)],
+    );
+    let mut ids = BTreeSet::new();
+    for round in 0..40 {
+        cluster.servers[&slow].signal(if round % 2 == 0 { Signal::STOP } else { Signal::CONT });
+        let job = shell("true");
+        ids.extend(
+            join_all((0..32).map(|_| client.submit(&job))).await.into_iter().map(Result::unwrap),
+        );
+    }
+    assert_eq!(ids.len(), 40 * 32);
+    let expected = contents(&cluster, cluster.leader().await).await;
+    until("it has the leader's state", async || contents(&cluster, slow).await == expected).await;
+    assert!(cluster.servers.values_mut().all(Daemon::is_running));
+}
+
+#[tokio::test]
+async fn without_a_quorum_writes_get_503_and_running_work_goes_on() {
+    let mut cluster = Cluster::start_with(3, 1, &["--node-timeout=3s"]).await;
+    let ending = cluster.submit(&cluster.waiting_job(1)).await;
+    let ending_pid = cluster.pids(1).await[0];
+    let lasting = cluster.submit(&cluster.job(1, "echo $$ >> $HERE/pids; sleep 1000")).await;
+    let lasting_pid = cluster.pids(2).await[1];
+
+    // The leader is the one left, and the requests below take longer than the node timeout.
+    let leader = cluster.leader().await;
+    let followers: Vec<_> = (1..=3).filter(|&id| id != leader).collect();
+    followers.iter().for_each(|&id| cluster.kill_server(id));
+    let web = cluster.web(leader);
+    let write = web.post("/v1/jobs", json!({ "command": ["true"] })).await;
+    assert_eq!((write.status, write.header("retry-after")), (503, "1"));
+    assert_eq!(write.json["code"], "no_leader");
+    assert_eq!(web.get("/ws/v1/cluster/apps").await.status, 503);
+    assert_eq!(web.get("/readyz").await.status, 503);
+    assert_eq!(web.get("/healthz").await.status, 200);
+    assert_eq!(web.get("/v1/raft").await.json["leader"], Value::Null);
+    let stale = web.get(&format!("/v1/applications/{lasting}?stale=true")).await;
+    assert_eq!(stale.json["state"], "RUNNING");
+
+    cluster.release_waiting_jobs();
+    until("a task ends on its own", async || !is_alive(ending_pid)).await;
+    cluster.start_server(followers[0]);
+    assert_eq!(cluster.succeeds(ending).await.containers, 1);
+    cluster.until_node_is(1, NodeState::Running).await;
+    assert!(is_alive(lasting_pid));
+    assert_eq!(cluster.application(lasting).await.containers, 1);
+}
+
+#[tokio::test]
+async fn five_replicas_go_on_without_two() {
+    let mut cluster = Cluster::start(5, 1).await;
+    for _ in 0..2 {
+        cluster.run(&shell("true")).await;
+        cluster.kill_server(cluster.leader().await);
+    }
+    cluster.succeeds(cluster.submit(&shell("true")).await).await;
+    assert_eq!(
+        cluster.client.applications(&ApplicationFilter::default()).await.unwrap().items.len(),
+        3
+    );
+    assert_eq!(cluster.raft(cluster.leader().await).await.unwrap().voters, [1, 2, 3, 4, 5]);
+}
+
+#[tokio::test]
+async fn a_leader_that_is_told_to_stop_hands_over_first() {
+    let mut cluster = Cluster::start(3, 0).await;
+    let leader = cluster.servers.remove(&cluster.leader().await).unwrap();
+    leader.signal(Signal::TERM);
+    let finished = leader.finish().await;
+    assert_eq!(finished.code, Some(0));
+    assert_contains(
+        finished.stderr,
+        &format!("handed the lead to replica {}", cluster.leader().await),
+    );
+}
+
+#[tokio::test]
+async fn a_follower_that_is_alone_does_not_raise_its_term() {
+    let cluster = Cluster::start(3, 0).await;
+    let (leader, follower) = (cluster.leader().await, cluster.follower().await);
+    let other = 6 - leader - follower;
+    let term = cluster.raft(leader).await.unwrap().term;
+
+    // Alone, it times out again and again. Without pre-vote each time would raise its term.
+    [leader, other].iter().for_each(|id| cluster.servers[id].signal(Signal::STOP));
+    assert_eq!(cluster.web(follower).get("/v1/nodes").await.status, 503);
+    assert_eq!(cluster.raft(follower).await.unwrap().term, term);
+}

@@ -1,0 +1,131 @@
+//! A data directory belongs to one replica of one cluster.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::support::*;
+
+async fn refusal(mut command: Command) -> String {
+    let finished = Daemon::start(&mut command).finish().await;
+    assert_eq!(finished.code, Some(1), "{finished:?}");
+    finished.stderr
+}
+
+#[tokio::test]
+async fn a_wiped_replica_cannot_come_back_under_its_id() {
+    let mut cluster = Cluster::start(3, 0).await;
+    let id = cluster.submit(&shell("true")).await;
+    let (leader, wiped) = (cluster.leader().await, cluster.follower().await);
+    cluster.kill_server(wiped);
+    fs::remove_dir_all(cluster.path(&format!("server-{wiped}"))).unwrap();
+    assert_contains(refusal(cluster.server_command(wiped)).await, "has taken part before");
+
+    // The other follower remembers it too, also after a restart.
+    let other = 6 - leader - wiped;
+    cluster.kill_server(leader);
+    cluster.kill_server(other);
+    cluster.start_server(other);
+    assert_contains(refusal(cluster.server_command(wiped)).await, "has taken part before");
+    cluster.start_server(leader);
+    assert_eq!(cluster.application(id).await.id, id);
+}
+
+#[tokio::test]
+async fn a_majority_founds_the_cluster_and_a_latecomer_needs_enough_witnesses() {
+    let mut cluster = Cluster::plan(3, &[]);
+    (1..=2).for_each(|id| cluster.start_server(id));
+    cluster.until_ready(1).await;
+    let id = cluster.submit(&shell("true")).await;
+
+    // Replica 1 alone cannot tell a new replica 3 from a wiped one that only replica 2 has met.
+    cluster.kill_server(2);
+    cluster.start_server(3);
+    cluster.servers[&3].until_it_says("waiting for more peers: peer 2").await;
+    assert_eq!(cluster.web(1).get("/readyz").await.status, 503);
+
+    cluster.start_server(2);
+    let target = format!("/v1/applications/{id}?stale=true");
+    until("it has joined", async || cluster.web(3).get(&target).await.status == 200).await;
+}
+
+#[tokio::test]
+async fn a_directory_that_is_locked_or_someone_elses_is_refused() {
+    let mut cluster = Cluster::start(3, 1).await;
+    let (first, second) = (cluster.path("server-1"), cluster.path("server-2"));
+    cluster.kill_server(2);
+    let locked = refusal(cluster.server_command_in(2, first.clone())).await;
+    assert_contains(locked, "is locked by process");
+
+    cluster.kill_server(1);
+    let renamed = refusal(cluster.server_command_in(2, first.clone())).await;
+    assert_contains(renamed, "belongs to replica 1, not to replica 2");
+    let as_agent = refusal(cluster.agent_command_in(2, 2, second)).await;
+    assert_contains(as_agent, "belongs to replica 2, not to agent n2");
+    let alone = refusal(Cluster::plan(1, &[]).server_command_in(1, first)).await;
+    assert_contains(alone, "of a cluster with the peers {1, 2, 3}");
+
+    fs::create_dir(cluster.path("home")).unwrap();
+    fs::write(cluster.path("home/thesis.tex"), "").unwrap();
+    assert_contains(
+        refusal(cluster.server_command_in(1, cluster.path("home"))).await,
+        "thesis.tex",
+    );
+    assert_eq!(fs::read_dir(cluster.path("home")).unwrap().count(), 1);
+
+    (1..=2).for_each(|id| cluster.start_server(id));
+    cluster.until_ready(1).await;
+    cluster.succeeds(cluster.submit(&shell("true")).await).await;
+}
+
+#[tokio::test]
+async fn the_directories_of_another_cluster_are_refused() {
+    let (mut ours, mut theirs) = (Cluster::start(3, 0).await, Cluster::start(3, 1).await);
+    theirs.run(&shell("true")).await;
+    theirs.servers.clear();
+    theirs.agents.clear();
+    let agent = refusal(ours.agent_command_in(1, 1, theirs.path("agent-1"))).await;
+    assert_contains(agent, "the agent's data directory belongs to cluster");
+
+    ours.kill_server(3);
+    let replica = refusal(ours.server_command_in(3, theirs.path("server-3"))).await;
+    assert_contains(replica, "most peers refuse this replica");
+    assert_eq!(ours.submit(&shell("true")).await.sequence, 1);
+}
+
+#[tokio::test]
+async fn replicas_may_move_to_other_addresses() {
+    let mut before = Cluster::start(3, 0).await;
+    let id = before.submit(&shell("true")).await;
+    before.servers.clear();
+
+    let mut after = Cluster::plan(3, &[]);
+    for replica in 1..=3 {
+        let mut command =
+            after.server_command_in(replica, before.path(&format!("server-{replica}")));
+        after.servers.insert(replica, Daemon::start(&mut command));
+    }
+    after.until_ready(1).await;
+    assert_eq!(after.application(id).await.id, id);
+}
+
+#[tokio::test]
+async fn a_damaged_record_stops_the_replica_and_names_the_remedy() {
+    let mut cluster = Cluster::start(1, 0).await;
+    for name in ["before", "the-one-to-damage", "after"] {
+        cluster.submit(&shell(name)).await;
+    }
+    cluster.kill_server(1);
+
+    let files = fs::read_dir(cluster.path("server-1/log")).unwrap().map(|it| it.unwrap().path());
+    let logs: Vec<PathBuf> =
+        files.filter(|it| it.extension().is_some_and(|it| it == "log")).collect();
+    let mut bytes = fs::read(&logs[0]).unwrap();
+    let at = bytes.windows(6).position(|window| window == b"damage").unwrap();
+    bytes[at] ^= 1;
+    fs::write(&logs[0], bytes).unwrap();
+
+    let message = refusal(cluster.server_command(1)).await;
+    assert_contains(&message, "is damaged");
+    assert_contains(&message, "A damaged or lost data directory");
+}

@@ -1,0 +1,153 @@
+//! What a job's tasks get, and how they end.
+
+use std::collections::BTreeMap;
+
+use heddle_api::*;
+
+use crate::support::*;
+
+async fn stdout(cluster: &Cluster, id: ContainerId) -> String {
+    let piece = cluster.client.log(id, LogStream::Stdout, &LogQuery::default()).await.unwrap();
+    String::from_utf8(piece.bytes.into()).unwrap()
+}
+
+#[tokio::test]
+async fn a_task_gets_its_own_environment_and_folder_and_nothing_of_the_agents() {
+    let mut cluster = Cluster::start(1, 0).await;
+    cluster.agents.insert(1, Daemon::start(cluster.agent_command(1).env("SECRET", "x")));
+    let env = [("MODE", "a b=c"), ("HEDDLE_TASK_INDEX", "99")].map(|(k, v)| (k.into(), v.into()));
+    let id =
+        cluster.run(&JobRequest { tasks: 2, env: env.into(), ..JobRequest::new(["env"]) }).await.id;
+
+    let container = cluster.containers(id).await[1].id;
+    let output = stdout(&cluster, container).await;
+    let seen: BTreeMap<_, _> = output.lines().map(|line| line.split_once('=').unwrap()).collect();
+    let work = cluster.path(&format!("agent-1/containers/{container}/work"));
+    assert_eq!(seen["HEDDLE_APP_ID"], id.to_string());
+    assert_eq!(seen["CONTAINER_ID"], container.to_string());
+    assert_eq!(seen["HEDDLE_SERVER"], cluster.url(1).to_string());
+    assert_eq!(
+        [seen["HEDDLE_TASK_INDEX"], seen["HEDDLE_TASK_COUNT"], seen["MODE"]],
+        ["1", "2", "a b=c"]
+    );
+    assert_eq!(
+        [seen["NM_HOST"], seen["NM_PORT"], seen["NM_HTTP_PORT"]],
+        [&cluster.ip, "7101", "7101"]
+    );
+    assert_eq!([seen["PWD"], seen["HOME"], seen["LOCAL_DIRS"]], [work.to_str().unwrap(); 3]);
+    assert!(!seen.contains_key("SECRET"));
+
+    let id = cluster.run(&shell("pwd -P")).await.id;
+    let container = cluster.containers(id).await[0].id;
+    assert!(stdout(&cluster, container).await.ends_with(&format!("/{container}/work\n")));
+}
+
+#[tokio::test]
+async fn a_failing_task_is_retried_and_the_others_still_run() {
+    let cluster = Cluster::start(1, 1).await;
+    let third_time_lucky = JobRequest { retries: 2, ..shell("[ $HEDDLE_TASK_ATTEMPT = 3 ]") };
+    let id = cluster.succeeds(cluster.submit(&third_time_lucky).await).await.id;
+    assert_eq!(cluster.exit_statuses(id).await, [1, 1, 0]);
+
+    let one_bad = JobRequest {
+        tasks: 20,
+        retries: 1,
+        ..shell("[ $HEDDLE_TASK_INDEX != 2 ] || kill -SEGV $$")
+    };
+    let ended = cluster.run(&one_bad).await;
+    assert_eq!(
+        (ended.state, ended.final_status),
+        (ApplicationState::Finished, FinalStatus::Failed)
+    );
+    assert_eq!((ended.tasks.succeeded, ended.tasks.failed, ended.containers), (19, 1, 21));
+    assert_contains(ended.diagnostics, "task 2 exited with status 139");
+}
+
+#[tokio::test]
+async fn a_command_that_cannot_run_is_the_tasks_failure() {
+    let cluster = Cluster::start(1, 1).await;
+    for (program, status, cause) in
+        [("no-such", 127, "No such file"), ("/etc/passwd", 126, "denied")]
+    {
+        let ended = cluster.run(&JobRequest::new([program])).await;
+        assert_eq!(cluster.exit_statuses(ended.id).await, [status]);
+        assert_contains(ended.diagnostics, cause);
+    }
+    cluster.succeeds(cluster.submit(&shell("true")).await).await;
+}
+
+#[tokio::test]
+async fn a_kill_warns_the_whole_tree_and_then_ends_it() {
+    let cluster = Cluster::start(1, 1).await;
+    // The first process dies at once. One child tidies up, and a hidden one ignores the warning.
+    let script = r#"
+        sh -c 'trap "sleep 0.2; echo tidy > $HERE/tidied; exit" TERM; echo $$ >> $HERE/pids
+               while :; do sleep 0.1; done' &
+        (env -i setsid /bin/sh -c "trap '' TERM; echo \$\$ >> $HERE/pids; exec sleep 1000" &)
+        echo $$ >> $HERE/pids; wait"#;
+    let id = cluster.submit(&JobRequest { kill_grace_seconds: 3, ..cluster.job(1, script) }).await;
+    let tree = cluster.pids(3).await;
+
+    let stopping =
+        cluster.client.kill(id, &KillRequest { reason: Some("enough".into()) }).await.unwrap();
+    assert_eq!(stopping.state, ApplicationState::Running);
+    let ended = cluster.wait(id).await;
+    assert!(!tree.into_iter().any(is_alive));
+    assert_eq!(cluster.lines("tidied"), ["tidy"]);
+    assert_eq!((ended.state, ended.tasks.cancelled), (ApplicationState::Killed, 1));
+    assert!(ended.diagnostics.ends_with(": enough"));
+    assert_eq!(cluster.exit_statuses(id).await, [-106]);
+}
+
+#[tokio::test]
+async fn what_a_task_leaves_behind_is_stopped_and_its_neighbour_is_not() {
+    let cluster = Cluster::start(1, 1).await;
+    let daemonize = "(env -i setsid sleep 1000 & echo $! >> $HERE/pids)";
+    cluster.submit(&cluster.job(1, &format!("{daemonize}; sleep 1000"))).await;
+    cluster.pids(1).await;
+    cluster.succeeds(cluster.submit(&cluster.job(1, daemonize)).await).await;
+    assert_eq!(cluster.pids(2).await.into_iter().map(is_alive).collect::<Vec<_>>(), [true, false]);
+}
+
+#[tokio::test]
+async fn a_job_is_killed_at_its_timeout() {
+    let cluster = Cluster::start(1, 1).await;
+    let ended = cluster.run(&JobRequest { timeout_seconds: Some(1), ..shell("sleep 1000") }).await;
+    assert_eq!(ended.final_status, FinalStatus::Killed);
+    assert_eq!(ended.diagnostics, "Killed at its timeout, 1s after submission.");
+    assert!(ended.finished_at >= ended.expires_at);
+}
+
+#[tokio::test]
+async fn a_million_tasks_take_only_the_room_there_is_and_system_goes_first() {
+    let cluster = Cluster::start(1, 1).await;
+    let million = cluster.submit(&cluster.waiting_job(1_000_000)).await;
+    cluster.pids(8).await;
+    let application = cluster.application(million).await;
+    assert_eq!((application.containers, application.tasks.waiting), (8, 999_992));
+    assert_contains(application.diagnostics, "999992 of 1000000 tasks waiting");
+
+    let system =
+        cluster.submit(&JobRequest { queue: Some(QueueName::system()), ..shell("true") }).await;
+    cluster.release_waiting_jobs();
+    cluster.succeeds(system).await;
+    cluster.client.kill(million, &KillRequest::default()).await.unwrap();
+    assert!(cluster.wait(million).await.tasks.cancelled > 900_000);
+}
+
+#[tokio::test]
+async fn only_the_latest_ended_applications_are_kept() {
+    let cluster = Cluster::start_with(1, 1, &["--keep-applications=2"]).await;
+    let mut ids = vec![cluster.submit(&cluster.waiting_job(1)).await];
+    for _ in 0..4 {
+        ids.push(cluster.run(&shell("true")).await.id);
+    }
+    until("the oldest are forgotten", async || {
+        let kept = cluster.client.applications(&ApplicationFilter::default()).await.unwrap().items;
+        kept.iter().map(|it| it.id).eq([ids[4], ids[3], ids[0]])
+    })
+    .await;
+    let metrics = async || cluster.web(1).get("/metrics").await.text;
+    until("the outbox is empty", async || metrics().await.contains("heddle_outbox_events 0\n"))
+        .await;
+}

@@ -1,0 +1,11 @@
+//! Tests of the real binary: real replicas, agents, keepers and tasks, on loopback.
+
+mod api;
+mod bad_input;
+mod cli;
+mod failover;
+mod identity;
+mod jobs;
+mod nodes;
+mod support;
+mod yarn;

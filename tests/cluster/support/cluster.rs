@@ -1,0 +1,248 @@
+//! Replicas and agents for one test, on a loopback address that no other test has.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use heddle_api::client::Client;
+use heddle_api::*;
+use heddle_host::RealHost;
+use heddle_nodeagent::keeper;
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use super::*;
+
+pub struct Cluster {
+    pub servers: BTreeMap<ReplicaId, Daemon>,
+    pub agents: BTreeMap<u16, Daemon>,
+    /// Acts as the admin.
+    pub client: Client,
+    pub ip: String,
+    size: u64,
+    server_flags: Vec<String>,
+    root: TempDir,
+}
+
+impl Cluster {
+    /// Each agent has room for 8 tasks.
+    pub async fn start(replicas: u64, agents: u16) -> Self {
+        Self::start_with(replicas, agents, &[]).await
+    }
+
+    pub async fn start_with(replicas: u64, agents: u16, server_flags: &[&str]) -> Self {
+        let mut cluster = Self::plan(replicas, server_flags);
+        (1..=replicas).for_each(|id| cluster.start_server(id));
+        (1..=agents).for_each(|number| cluster.start_agent(number));
+        for id in 1..=replicas {
+            cluster.until_ready(id).await;
+        }
+        for number in 1..=agents {
+            cluster.until_node_is(number, NodeState::Running).await;
+        }
+        cluster
+    }
+
+    /// Starts nothing yet.
+    pub fn plan(size: u64, server_flags: &[&str]) -> Self {
+        let ip = Self::fresh_ip();
+        let urls = (1..=size).map(|id| server_url(&ip, id)).collect();
+        let admin = uzers::get_effective_username().unwrap().to_str().unwrap().parse().unwrap();
+        Self {
+            servers: BTreeMap::new(),
+            agents: BTreeMap::new(),
+            client: Client::new(RealHost::shared(), urls).with_user(admin).with_patience(PATIENCE),
+            ip,
+            size,
+            server_flags: server_flags.iter().map(ToString::to_string).collect(),
+            root: tempfile::tempdir().unwrap(),
+        }
+    }
+
+    /// With an address each, tests can use fixed ports and never race for one.
+    pub fn fresh_ip() -> String {
+        static NEXT: AtomicU32 = AtomicU32::new(1);
+        let (run, test) = (std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+        format!("127.{}.{}.{test}", 1 + run / 256 % 250, run % 256)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    pub fn url(&self, id: ReplicaId) -> BaseUrl {
+        server_url(&self.ip, id)
+    }
+
+    pub fn web(&self, id: ReplicaId) -> Web {
+        Web::new(self.url(id))
+    }
+
+    pub fn server_command(&self, id: ReplicaId) -> Command {
+        self.server_command_in(id, self.path(&format!("server-{id}")))
+    }
+
+    pub fn server_command_in(&self, id: ReplicaId, directory: PathBuf) -> Command {
+        let peers: Vec<_> = (1..=self.size).map(|id| format!("{id}={}", self.url(id))).collect();
+        let mut command = heddle(["server", "--stop-with-parent", "--id", &id.to_string()]);
+        command.args(["--listen", &self.url(id).authority(), "--peers", &peers.join(",")]);
+        command.args(&self.server_flags).arg("--data-dir").arg(directory);
+        command
+    }
+
+    pub fn start_server(&mut self, id: ReplicaId) {
+        self.servers.insert(id, Daemon::start(&mut self.server_command(id)));
+    }
+
+    /// `kill -9`
+    pub fn kill_server(&mut self, id: ReplicaId) {
+        self.servers.remove(&id).unwrap();
+    }
+
+    /// Its name is `n<number>`. It is told of the first replica only, and must learn the others.
+    pub fn agent_command(&self, number: u16) -> Command {
+        self.agent_command_in(number, number, self.path(&format!("agent-{number}")))
+    }
+
+    pub fn agent_command_in(&self, number: u16, port: u16, directory: PathBuf) -> Command {
+        let mut command = heddle(["agent", "--stop-with-parent", "--name", &format!("n{number}")]);
+        command.args(["--listen", &format!("{}:{}", self.ip, 7100 + port)]);
+        command.args(["--servers", &self.url(1).to_string(), "--memory-mb=8192", "--vcores=8"]);
+        command.arg("--data-dir").arg(directory);
+        command
+    }
+
+    pub fn start_agent(&mut self, number: u16) {
+        self.agents.insert(number, Daemon::start(&mut self.agent_command(number)));
+    }
+
+    pub fn keeper(&self, number: u16) -> Option<u32> {
+        keeper::running_in(&self.path(&format!("agent-{number}")))
+    }
+
+    /// A client command, aimed at the first replica.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = heddle(arguments);
+        command.env("HEDDLE_SERVER", self.url(1).to_string());
+        command
+    }
+
+    pub async fn cli(&self, arguments: &[&str]) -> Finished {
+        Daemon::start(&mut self.command(arguments)).finish().await
+    }
+
+    pub async fn raft(&self, id: ReplicaId) -> Option<RaftStatus> {
+        serde_json::from_value(self.web(id).get("/v1/raft").await.json).ok()
+    }
+
+    /// Waits until the replicas in `servers` agree on one of themselves.
+    pub async fn leader(&self) -> ReplicaId {
+        eventually("there is a leader", async || {
+            let mut views = Vec::new();
+            for &id in self.servers.keys() {
+                views.push(self.raft(id).await?.leader?);
+            }
+            views.dedup();
+            (views.len() == 1 && self.servers.contains_key(&views[0])).then(|| views[0])
+        })
+        .await
+    }
+
+    pub async fn follower(&self) -> ReplicaId {
+        let leader = self.leader().await;
+        *self.servers.keys().find(|&&id| id != leader).unwrap()
+    }
+
+    pub async fn until_ready(&self, id: ReplicaId) {
+        until("it is ready", async || self.web(id).get("/readyz").await.status == 200).await;
+    }
+
+    pub async fn until_node_is(&self, number: u16, state: NodeState) {
+        until(&format!("n{number} is {state}"), async || {
+            let nodes = self.client.nodes(&NodeFilter::default()).await.unwrap().items;
+            nodes
+                .iter()
+                .any(|node| node.name.as_str() == format!("n{number}") && node.state == state)
+        })
+        .await;
+    }
+
+    /// A shell job that finds this test's folder in `$HERE`.
+    pub fn job(&self, tasks: u32, script: &str) -> JobRequest {
+        let env = [("HERE".to_owned(), self.root.path().display().to_string())].into();
+        JobRequest { tasks, env, ..shell(script) }
+    }
+
+    /// Tasks that add their pid to the file `pids`, and end once there is a file `go`.
+    pub fn waiting_job(&self, tasks: u32) -> JobRequest {
+        self.job(tasks, "echo $$ >> $HERE/pids; until [ -e $HERE/go ]; do sleep 0.1; done")
+    }
+
+    pub fn release_waiting_jobs(&self) {
+        fs::write(self.path("go"), "").unwrap();
+    }
+
+    pub fn lines(&self, file: &str) -> Vec<String> {
+        fs::read_to_string(self.path(file)).unwrap_or_default().lines().map(Into::into).collect()
+    }
+
+    /// Waits until the file `pids` has `count` lines.
+    pub async fn pids(&self, count: usize) -> Vec<u32> {
+        until(&format!("{count} processes run"), async || self.lines("pids").len() >= count).await;
+        self.lines("pids").iter().map(|pid| pid.parse().unwrap()).collect()
+    }
+
+    pub async fn submit(&self, job: &JobRequest) -> ApplicationId {
+        self.client.submit(job).await.unwrap()
+    }
+
+    pub async fn application(&self, id: ApplicationId) -> Application {
+        self.client.application(id, &ApplicationQuery::default()).await.unwrap()
+    }
+
+    pub async fn wait(&self, id: ApplicationId) -> Application {
+        let ended = tokio::time::timeout(PATIENCE, self.client.wait(id)).await;
+        ended.unwrap_or_else(|_| panic!("{id} did not end")).unwrap()
+    }
+
+    pub async fn succeeds(&self, id: ApplicationId) -> Application {
+        let application = self.wait(id).await;
+        assert_eq!(application.final_status, FinalStatus::Succeeded, "{application:?}");
+        application
+    }
+
+    pub async fn run(&self, job: &JobRequest) -> Application {
+        self.wait(self.submit(job).await).await
+    }
+
+    pub async fn containers(&self, id: ApplicationId) -> Vec<Container> {
+        self.client.containers(id, &ContainerFilter::default()).await.unwrap().items
+    }
+
+    pub async fn exit_statuses(&self, id: ApplicationId) -> Vec<i32> {
+        self.containers(id).await.iter().map(|it| it.exit_status.unwrap().0).collect()
+    }
+}
+
+fn server_url(ip: &str, id: ReplicaId) -> BaseUrl {
+    format!("{ip}:{}", 7000 + id).parse().unwrap()
+}
+
+impl Drop for Cluster {
+    /// Keepers outlive their agents on purpose, so they have to be told.
+    fn drop(&mut self) {
+        self.agents.clear();
+        self.servers.clear();
+        let folders = fs::read_dir(self.root.path()).unwrap().map(|entry| entry.unwrap().path());
+        for pid in folders.filter_map(|folder| keeper::running_in(&folder)) {
+            signal(pid, Signal::TERM);
+            signal(pid, Signal::CONT);
+            (0..1000)
+                .take_while(|_| is_alive(pid))
+                .for_each(|_| std::thread::sleep(Duration::from_millis(10)));
+        }
+    }
+}

@@ -1,0 +1,37 @@
+mod cluster;
+mod process;
+mod web;
+
+use std::time::{Duration, Instant};
+
+pub use cluster::Cluster;
+use heddle_api::JobRequest;
+pub use process::{Daemon, Finished, heddle, is_alive, signal};
+pub use web::Web;
+
+/// Only ever reached by a test that is failing.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look().await {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(what, async || holds().await.then_some(())).await;
+}
+
+pub fn shell(script: &str) -> JobRequest {
+    JobRequest::new(["/bin/sh", "-c", script])
+}
+
+#[track_caller]
+pub fn assert_contains(text: impl AsRef<str>, part: &str) {
+    assert!(text.as_ref().contains(part), "{part:?} is not in:\n{}", text.as_ref());
+}

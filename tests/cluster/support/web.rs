@@ -1,0 +1,73 @@
+//! Plain HTTP to one daemon, with no retries.
+
+use bytes::Bytes;
+use heddle_api::BaseUrl;
+use heddle_host::{RealHost, Transport};
+use http::{HeaderMap, Request};
+use serde_json::Value;
+
+use super::PATIENCE;
+
+#[derive(Clone)]
+pub struct Web {
+    pub url: BaseUrl,
+    transport: Transport,
+    headers: Vec<(&'static str, String)>,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    /// 0 if the daemon could not be reached.
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+    pub json: Value,
+}
+
+impl Web {
+    pub fn new(url: BaseUrl) -> Self {
+        Self { url, transport: Transport::new(RealHost::shared()), headers: Vec::new() }
+    }
+
+    pub fn with(&self, name: &'static str, value: impl ToString) -> Self {
+        let mut web = self.clone();
+        web.headers.push((name, value.to_string()));
+        web
+    }
+
+    pub async fn get(&self, target: &str) -> Reply {
+        self.send("GET", target, "").await
+    }
+
+    pub async fn post(&self, target: &str, body: impl ToString) -> Reply {
+        self.send("POST", target, body).await
+    }
+
+    pub async fn send(&self, method: &str, target: &str, body: impl ToString) -> Reply {
+        let request = Request::builder().method(method).uri(format!("{}{target}", self.url));
+        let request =
+            self.headers.iter().fold(request, |it, (name, value)| it.header(*name, value));
+        let request = request.body(Bytes::from(body.to_string())).unwrap();
+        let (status, headers, text) = match self.transport.call(request, PATIENCE).await {
+            Ok(it) => (
+                it.status().as_u16(),
+                it.headers().clone(),
+                String::from_utf8_lossy(it.body()).into(),
+            ),
+            Err(error) => (0, HeaderMap::new(), error.to_string()),
+        };
+        Reply { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text }
+    }
+}
+
+impl Reply {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    /// The id in the reply to a submission.
+    pub fn id(&self) -> heddle_api::ApplicationId {
+        assert_eq!(self.status, 201, "{self:?}");
+        self.json["id"].as_str().unwrap().parse().unwrap()
+    }
+}
