@@ -1,10 +1,14 @@
-.PHONY: build demo test lint setup
+.PHONY: build demo latency test lint setup
 
 build: setup
 	cargo build --locked --release
 
 demo: build
+	@ops/setup.sh --demo
 	examples/demo.sh target/release/heddle
+
+latency: build
+	cargo run --locked --release -p heddle-chaos --bin latency -- target/release/heddle
 
 test: lint
 	cargo test --locked --workspace

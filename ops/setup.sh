@@ -3,6 +3,7 @@
 # the checkout, so that no profile or clone compiles it again. Does nothing when all is in place.
 #
 #   ops/setup.sh          what `cargo build` needs
+#   ops/setup.sh --demo   also what the demo needs
 #   ops/setup.sh --test   also what the tests and linters need
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -70,9 +71,12 @@ cargo_config() {
 
 have_libclang || install libclang libclang-dev clang-devel
 
+if [ "${1:-}" = --demo ] || [ "${1:-}" = --test ]; then
+    have curl || install curl curl curl
+fi
+
 if [ "${1:-}" = --test ]; then
     have shellcheck || install shellcheck shellcheck ShellCheck
-    have curl || install curl curl curl
     if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
         say "rustfmt or clippy is missing: installing both with rustup"
         rustup component add rustfmt clippy

@@ -179,3 +179,11 @@ async fn dev_serves_whichever_replica_is_down_and_leaves_nothing_running() {
     dev.process.signal(Signal::KILL);
     until("all are gone", async || !dev.pids.iter().chain(&tasks).copied().any(is_alive)).await;
 }
+
+#[tokio::test]
+async fn the_demo_gets_the_right_count() {
+    let mut demo = std::process::Command::new("examples/demo.sh");
+    let demo = Daemon::start(demo.arg(env!("CARGO_BIN_EXE_heddle"))).finish().await;
+    assert_eq!(demo.code, Some(0), "{demo:?}");
+    assert_contains(demo.stdout, "From the kill to the next acknowledged write");
+}
