@@ -1,4 +1,4 @@
-.PHONY: build demo latency test lint setup
+.PHONY: build demo latency scheduler-bench test lint setup
 
 build: setup
 	cargo build --locked --release
@@ -9,6 +9,9 @@ demo: build
 
 latency: build
 	cargo run --locked --release -p heddle-chaos --bin latency -- target/release/heddle
+
+scheduler-bench:
+	cargo bench --locked -p heddle-statemachine --bench scheduler
 
 test: lint
 	cargo test --locked --workspace

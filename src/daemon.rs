@@ -2,9 +2,8 @@
 //!
 //! Each function gives a handle and the daemon's life, which ends only with a fault.
 
-use heddle_api::UserName;
 use heddle_host::{Listener, SharedHost};
-use heddle_http::{agent_router, serve, server_router};
+use heddle_http::{Accounts, agent_router, serve, server_router};
 use heddle_nodeagent::{Agent, Launcher};
 use heddle_raft::{Disks, Replica};
 use heddle_storage::SharedStore;
@@ -14,10 +13,10 @@ pub async fn replica(
     listener: Box<dyn Listener>,
     disks: Disks,
     settings: heddle_raft::Settings,
-    admin: UserName,
+    accounts: Accounts,
 ) -> Result<(Replica, impl Future<Output = heddle_raft::Fault>), heddle_raft::Fault> {
     let (replica, life) = Replica::open(host.clone(), settings, disks).await?;
-    let serving = serve(listener, server_router(host, replica.clone(), admin));
+    let serving = serve(listener, server_router(host, replica.clone(), accounts));
     Ok((replica, side_by_side(life, serving)))
 }
 

@@ -5,15 +5,12 @@
 //! sends a [`Report`] when containers end. The leader remembers nothing between calls: the agent's
 //! [`Stamp`] says how much of the list it has seen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::limits::*;
-use crate::{
-    ApplicationId, BaseUrl, ClusterId, ContainerId, ExitStatus, Incarnation, Invalid, NodeName,
-    Resources, UserName, within,
-};
+use crate::*;
 
 pub const POLL_PATH: &str = "/internal/agents/poll";
 pub const REPORT_PATH: &str = "/internal/agents/report";
@@ -38,7 +35,7 @@ pub struct Poll {
     pub name: NodeName,
     pub incarnation: Incarnation,
     pub url: BaseUrl,
-    pub capacity: Resources,
+    pub offer: Offer,
     pub version: String,
     /// The last orders that the agent has acted on.
     pub stamp: Option<Stamp>,
@@ -49,13 +46,33 @@ pub struct Poll {
 impl Poll {
     pub fn validate(&self) -> Result<(), Invalid> {
         within("the length of version", self.version.len(), 0..=NAME_BYTES_MAX)?;
-        validate_capacity(&self.capacity)
+        self.offer.validate()
     }
 }
 
-pub fn validate_capacity(capacity: &Resources) -> Result<(), Invalid> {
-    within("a node's memory in MB", capacity.memory_mb, 1..=NODE_MEMORY_MB_MAX)?;
-    within("a node's vcores", capacity.vcores, 1..=NODE_VCORES_MAX)
+/// What a node has, and what jobs can choose it by.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub capacity: Resources,
+    pub rack: RackName,
+    pub labels: BTreeSet<LabelName>,
+    pub attributes: BTreeMap<LabelName, String>,
+}
+
+impl Offer {
+    pub const RACK_DEFAULT: &str = "default-rack";
+
+    pub fn new(capacity: Resources) -> Self {
+        let rack = Self::RACK_DEFAULT.parse().expect("it is a name");
+        Self { capacity, rack, labels: BTreeSet::new(), attributes: BTreeMap::new() }
+    }
+
+    pub fn validate(&self) -> Result<(), Invalid> {
+        within("a node's memory in MB", self.capacity.memory_mb, 1..=NODE_MEMORY_MB_MAX)?;
+        within("a node's vcores", self.capacity.vcores, 1..=NODE_VCORES_MAX)?;
+        validate_named(&self.capacity.named, 1)?;
+        validate_marks(&self.labels, &self.attributes)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -78,6 +95,8 @@ pub struct Assignment {
     pub task_index: u32,
     pub task_attempt: u32,
     pub stop: bool,
+    /// The time from SIGTERM to SIGKILL, if not the program's own.
+    pub stop_grace_ms: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -95,11 +114,13 @@ pub struct Report {
     pub incarnation: Incarnation,
     pub cluster: ClusterId,
     pub exits: Vec<Exit>,
+    /// The agent has stopped all its containers, and is about to exit.
+    pub leaving: bool,
 }
 
 impl Report {
     pub fn validate(&self) -> Result<(), Invalid> {
-        within("the number of exits", self.exits.len(), 1..=REPORT_ITEMS_MAX)?;
+        within("the number of exits", self.exits.len(), 0..=REPORT_ITEMS_MAX)?;
         self.exits.iter().try_for_each(|exit| {
             let length = exit.diagnostics.len();
             within("the length of diagnostics", length, 0..=EXIT_DIAGNOSTICS_BYTES_MAX)

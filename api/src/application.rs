@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
-use crate::{ApplicationId, AttemptId, QueueName, Resources, UserName, Wait};
+use crate::{ApplicationId, AttemptId, Queue, QueueName, Resources, UserName, Wait};
 
 words! {
     /// YARN's states. One commit takes an application straight to `Accepted`, so the three before
@@ -66,6 +66,8 @@ pub struct Application {
     pub expires_at: Option<u64>,
     pub tasks: TaskCounts,
     pub task_resources: Resources,
+    /// Containers that were taken from it for other queues.
+    pub containers_preempted: u64,
     /// How many containers it has been given so far.
     pub containers: u64,
     /// Grows with every change. See [`ApplicationQuery::revision`].
@@ -79,7 +81,7 @@ pub struct TaskCounts {
     pub running: u32,
     pub succeeded: u32,
     pub failed: u32,
-    /// Stopped or never started, because the job was killed.
+    /// Stopped or never started, because the job was ended early.
     pub cancelled: u32,
 }
 
@@ -99,7 +101,9 @@ pub struct ApplicationQuery {
 pub struct ApplicationFilter {
     /// States, joined by commas.
     pub state: Option<String>,
+    pub final_status: Option<FinalStatus>,
     pub user: Option<UserName>,
+    /// With the queues below it.
     pub queue: Option<QueueName>,
     pub tag: Option<String>,
     pub cursor: Option<ApplicationId>,
@@ -111,4 +115,52 @@ pub struct ApplicationFilter {
 #[serde(deny_unknown_fields)]
 pub struct KillRequest {
     pub reason: Option<String>,
+}
+
+/// The body of `PATCH /v1/applications/{id}`. All of it is done, or none.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UpdateRequest {
+    pub queue: Option<QueueName>,
+    pub priority: Option<i32>,
+    /// Counted from the submission. 0 lifts the timeout.
+    pub timeout_seconds: Option<u64>,
+}
+
+words! {
+    /// Why tasks wait.
+    Reason, "a reason to wait" {
+        After = "after",
+        MaxParallel = "max_parallel",
+        NoNodes = "no_nodes",
+        NoMatchingNode = "no_matching_node",
+        TooLarge = "too_large",
+        RunningApplications = "running_applications",
+        QueueMaximum = "queue_maximum",
+        UserLimit = "user_limit",
+        Preempting = "preempting",
+        Affinity = "affinity",
+        NoRoom = "no_room",
+        Reserved = "reserved",
+        PreferredNodes = "preferred_nodes",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Obstacle {
+    pub reason: Reason,
+    pub detail: String,
+    /// What would let the tasks start.
+    pub remedy: String,
+}
+
+/// The answer to `GET /v1/applications/{id}/explain`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Explanation {
+    pub id: ApplicationId,
+    pub state: ApplicationState,
+    pub tasks: TaskCounts,
+    /// Absent if no task waits, or the next is about to start.
+    pub obstacle: Option<Obstacle>,
+    pub queue: Option<Queue>,
 }

@@ -1,8 +1,8 @@
-//! The replicas and the queues as `/v1` shows them.
+//! The replicas as `/v1` shows them.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{QueueName, ReplicaId, Resources};
+use crate::ReplicaId;
 
 /// One replica's own view, from `GET /v1/raft`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,14 +18,4 @@ pub struct RaftStatus {
     pub applied_index: Option<u64>,
     pub snapshot_index: Option<u64>,
     pub purged_index: Option<u64>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Queue {
-    pub name: QueueName,
-    /// Higher is served first.
-    pub priority: i32,
-    pub used: Resources,
-    /// Applications that have not ended.
-    pub applications: u64,
 }

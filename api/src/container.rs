@@ -33,6 +33,8 @@ impl ExitStatus {
     /// The node or the keeper went away, through no fault of the task.
     pub const LOST: Self = Self(-100);
     pub const DISKS_FAILED: Self = Self(-101);
+    /// Its room was taken for another queue.
+    pub const PREEMPTED: Self = Self(-102);
     /// Its application was killed.
     pub const KILLED: Self = Self(-106);
 }

@@ -42,6 +42,9 @@ pub struct ContainerId {
 const EPOCH_SHIFT: u32 = 40;
 
 impl ApplicationId {
+    pub const MIN: Self = Self { cluster: ClusterId(0), sequence: 0 };
+    pub const MAX: Self = Self { cluster: ClusterId(u64::MAX), sequence: u64::MAX };
+
     pub fn attempt(self, number: u32) -> AttemptId {
         AttemptId { application: self, number }
     }

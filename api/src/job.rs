@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::*;
-use crate::{ApplicationId, Invalid, NodeName, QueueName, quoted};
+use crate::*;
 
 /// The body of `POST /v1/jobs`: `tasks` runs of one command.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,8 +26,7 @@ pub struct JobRequest {
     pub name: Option<String>,
     pub queue: Option<QueueName>,
     /// Higher goes first within a queue.
-    #[serde(default)]
-    pub priority: i32,
+    pub priority: Option<i32>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     #[serde(default)]
@@ -38,6 +37,35 @@ pub struct JobRequest {
     /// Run only on these nodes, and wait for them.
     #[serde(default)]
     pub nodes: BTreeSet<NodeName>,
+    /// Named resources for each task, such as `gpu`.
+    #[serde(default)]
+    pub resources: BTreeMap<ResourceName, u64>,
+    /// Run only on nodes that have all of these.
+    #[serde(default)]
+    pub labels: BTreeSet<LabelName>,
+    #[serde(default)]
+    pub attributes: BTreeMap<LabelName, String>,
+    /// Run only in these racks.
+    #[serde(default)]
+    pub racks: BTreeSet<RackName>,
+    /// Wait a little for these nodes, or any in these racks, before taking others.
+    #[serde(default)]
+    pub prefer_nodes: BTreeSet<NodeName>,
+    #[serde(default)]
+    pub prefer_racks: BTreeSet<RackName>,
+    #[serde(default)]
+    pub affinity: Vec<Neighbours>,
+    #[serde(default)]
+    pub anti_affinity: Vec<Neighbours>,
+    pub strategy: Option<Strategy>,
+    /// All tasks start together, or none does.
+    #[serde(default)]
+    pub gang: bool,
+    /// The most tasks to run at once.
+    pub max_parallel: Option<u32>,
+    /// Start only when all of these have succeeded.
+    #[serde(default)]
+    pub after: BTreeSet<ApplicationId>,
     /// The job is killed this long after its submission.
     pub timeout_seconds: Option<u64>,
     /// The time between SIGTERM and SIGKILL.
@@ -75,11 +103,23 @@ impl JobRequest {
             vcores: 1,
             name: None,
             queue: None,
-            priority: 0,
+            priority: None,
             env: BTreeMap::new(),
             tags: Vec::new(),
             retries: 0,
             nodes: BTreeSet::new(),
+            resources: BTreeMap::new(),
+            labels: BTreeSet::new(),
+            attributes: BTreeMap::new(),
+            racks: BTreeSet::new(),
+            prefer_nodes: BTreeSet::new(),
+            prefer_racks: BTreeSet::new(),
+            affinity: Vec::new(),
+            anti_affinity: Vec::new(),
+            strategy: None,
+            gang: false,
+            max_parallel: None,
+            after: BTreeSet::new(),
             timeout_seconds: None,
             kill_grace_seconds: Self::KILL_GRACE_SECONDS_DEFAULT,
         }
@@ -92,16 +132,43 @@ impl JobRequest {
         within("vcores", self.vcores, 1..=CONTAINER_VCORES_MAX)?;
         within("retries", self.retries, 0..=RETRIES_MAX)?;
         within("kill_grace_seconds", self.kill_grace_seconds, 0..=KILL_GRACE_SECONDS_MAX)?;
-        within("the number of nodes", self.nodes.len(), 0..=JOB_NODES_MAX)?;
+        validate_named(&self.resources, 0)?;
         if let Some(timeout) = self.timeout_seconds {
             within("timeout_seconds", timeout, 1..=TIMEOUT_SECONDS_MAX)?;
         }
         if let Some(name) = &self.name {
             within("the length of name", name.len(), 1..=JOB_NAME_BYTES_MAX)?;
         }
+        self.validate_placement()?;
+        self.validate_pace()?;
         self.validate_tags()?;
         self.validate_command()?;
         self.validate_env()
+    }
+
+    fn validate_placement(&self) -> Result<(), Invalid> {
+        validate_marks(&self.labels, &self.attributes)?;
+        let places =
+            [self.nodes.len(), self.racks.len(), self.prefer_nodes.len(), self.prefer_racks.len()];
+        within("the number of nodes and racks", places.iter().sum(), 0..=JOB_NODES_MAX)?;
+        let affinities = self.affinity.len() + self.anti_affinity.len();
+        within("the number of affinities", affinities, 0..=CONSTRAINTS_MAX)?;
+        let mut tags = self.affinity.iter().chain(&self.anti_affinity).flat_map(|it| &it.tag);
+        tags.try_for_each(|tag| {
+            within("the length of an affinity's tag", tag.len(), 1..=NAME_BYTES_MAX)
+        })
+    }
+
+    fn validate_pace(&self) -> Result<(), Invalid> {
+        within("the length of after", self.after.len(), 0..=AFTER_MAX)?;
+        within("max_parallel", self.max_parallel.unwrap_or(1), 1..=TASKS_MAX)?;
+        if self.gang {
+            within("the tasks of a gang", self.tasks, 1..=GANG_TASKS_MAX)?;
+            Invalid::unless(self.max_parallel.is_none_or(|most| most >= self.tasks), || {
+                "a gang starts all its tasks at once, so max_parallel cannot be fewer".into()
+            })?;
+        }
+        Ok(())
     }
 
     fn validate_tags(&self) -> Result<(), Invalid> {

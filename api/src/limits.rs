@@ -11,6 +11,10 @@ pub const TASKS_MAX: u32 = 100_000_000;
 pub const RETRIES_MAX: u32 = 1000;
 pub const TAGS_MAX: usize = 64;
 pub const JOB_NODES_MAX: usize = 10_000;
+/// Labels, attributes, affinities and the like, each kind on its own.
+pub const CONSTRAINTS_MAX: usize = 64;
+pub const AFTER_MAX: usize = 1000;
+pub const GANG_TASKS_MAX: u32 = 10_000;
 /// Linux refuses to start a program with an argument or variable of 128 KiB.
 pub const ARGUMENT_BYTES_MAX: usize = (128 << 10) - 1;
 pub const TIMEOUT_SECONDS_MAX: u64 = 10 * 365 * 24 * 3600;
@@ -19,6 +23,8 @@ pub const KILL_REASON_BYTES_MAX: usize = 4096;
 
 pub const CONTAINER_MEMORY_MB_MAX: u64 = 4 << 20;
 pub const CONTAINER_VCORES_MAX: u64 = 4096;
+pub const NAMED_RESOURCES_MAX: usize = 32;
+pub const NAMED_AMOUNT_MAX: u64 = 1 << 32;
 pub const NODE_MEMORY_MB_MAX: u64 = 1 << 32;
 pub const NODE_VCORES_MAX: u64 = 1 << 24;
 

@@ -1,5 +1,5 @@
-//! Names of nodes, queues and users. A name that parses is safe in a path, a header, a cookie and a
-//! log line, and is cheap to clone.
+//! Names. One that parses is safe in a path, a header, a cookie and a log line, and is cheap to
+//! clone.
 
 use std::fmt;
 use std::str::FromStr;
@@ -28,6 +28,12 @@ macro_rules! name {
             }
         }
 
+        impl std::borrow::Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
         impl fmt::Display for $name {
             fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
                 formatter.pad(&self.0)
@@ -39,7 +45,10 @@ macro_rules! name {
 }
 
 name!(NodeName, "node name", "._-");
-name!(QueueName, "queue name", "._-");
+name!(QueueName, "queue name", "._-@$");
+name!(ResourceName, "resource name", "._-");
+name!(LabelName, "label or attribute name", "._-");
+name!(RackName, "rack name", "._-");
 name!(UserName, "user name", "._-@$");
 
 fn check(text: &str, what: &str, punctuation: &str) -> Result<(), Invalid> {
@@ -55,13 +64,33 @@ fn check(text: &str, what: &str, punctuation: &str) -> Result<(), Invalid> {
     })
 }
 
+/// A queue's name is its path below `root`, with dots: `etl.night`.
 impl QueueName {
+    pub fn root() -> Self {
+        Self("root".into())
+    }
+
+    /// This name, its parent's, and so on up to, but not including, the root.
+    pub fn lineage(&self) -> impl Iterator<Item = &str> {
+        std::iter::successors(Some(self.as_str()), |name| Some(name.rsplit_once('.')?.0))
+    }
+
+    /// Whether this is `other`, or below it.
+    pub fn is_under(&self, other: &Self) -> bool {
+        other.as_str() == "root" || self.lineage().any(|name| name == other.as_str())
+    }
+
+    /// What follows the last dot.
+    pub fn short(&self) -> &str {
+        self.as_str().rsplit('.').next().unwrap_or_default()
+    }
+
     /// Where work goes that names no queue.
     pub fn default_queue() -> Self {
         Self("default".into())
     }
 
-    /// The queue that is served first, and that only the admin may use.
+    /// The queue for the cluster's own work.
     pub fn system() -> Self {
         Self("SYSTEM".into())
     }

@@ -1,12 +1,14 @@
 //! Nodes as `/v1` shows them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
-use crate::{BaseUrl, NodeName, Resources};
+use crate::{BaseUrl, LabelName, NodeName, RackName, Resources};
 
 words! {
-    /// YARN's states. Nodes are `Running` or `Lost`; the rest only ever appear in filters.
+    /// YARN's states. All but `Running`, `Unhealthy`, `Lost` and `Shutdown` appear only in filters.
     NodeState, "a node state" {
         New = "NEW",
         Running = "RUNNING",
@@ -23,8 +25,13 @@ words! {
 pub struct Node {
     pub name: NodeName,
     pub state: NodeState,
+    /// Why it is unhealthy, while it is.
+    pub trouble: Option<String>,
     pub url: BaseUrl,
     pub capacity: Resources,
+    pub rack: RackName,
+    pub labels: BTreeSet<LabelName>,
+    pub attributes: BTreeMap<LabelName, String>,
     pub used: Resources,
     pub containers: usize,
     /// When it entered its state.

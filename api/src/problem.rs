@@ -29,8 +29,12 @@ pub enum Code {
     UnknownNode,
     Unidentified,
     Forbidden,
+    ForeignOrigin,
     IdempotencyKeyReused,
     TooManyApplications,
+    QueueStopped,
+    InvalidConfiguration,
+    Conflict,
     NodeNameTaken,
     ForeignCluster,
     NodeUnreachable,
@@ -51,24 +55,32 @@ impl Code {
             Self::BodyTooLarge => (413, "Keep large inputs in files that the tasks can read."),
             Self::UnknownRoute => (404, "See docs/api.md for the routes."),
             Self::MethodNotAllowed => (405, "Use a method from the Allow header."),
-            Self::UnknownQueue => (400, "Choose a queue from GET /v1/queues."),
+            Self::UnknownQueue => {
+                (400, "`heddle queue list` and /v1/queues show those that there are.")
+            }
             Self::UnknownApplication | Self::UnknownAttempt | Self::UnknownContainer => {
                 (404, "Check the id. Work that ended long ago is forgotten: see docs/limits.md.")
             }
             Self::UnknownNode => (404, "Choose a node from GET /v1/nodes."),
             Self::Unidentified => (401, "Say who you are with ?user.name=NAME."),
             Self::Forbidden => (403, "Ask the owner or the admin to do it."),
+            Self::ForeignOrigin => {
+                (403, "Call the API from a program, or from a page that Heddle serves.")
+            }
             Self::IdempotencyKeyReused => (422, "Use a new key for each distinct request."),
             Self::TooManyApplications => (429, "Wait for some to finish, or kill some."),
+            Self::QueueStopped => (409, "Choose another queue, or have this one started."),
+            Self::InvalidConfiguration => (400, "Nothing was changed. See docs/queues.md."),
+            Self::Conflict => {
+                (409, "Look at the current state, and ask again if it still makes sense.")
+            }
             Self::NodeNameTaken => (409, "Give each agent its own --name."),
             Self::ForeignCluster => (409, "Check the addresses, or use an empty data directory."),
             Self::NodeUnreachable => (502, "Try again when the node's agent is back."),
             Self::LogsGone => (410, "Run the work again if you need its output."),
-            Self::NoLeader => (
-                503,
-                "Check that a majority of replicas run. A write may still take effect, so repeat \
-                 it with the same Idempotency-Key.",
-            ),
+            Self::NoLeader => {
+                (503, "Check that a majority of the replicas run. A write may yet take effect.")
+            }
             Self::Internal | Self::Other => (500, "See the daemon's log."),
         }
     }

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use heddle::daemon;
+use heddle_api::agent::Offer;
 use heddle_api::client::Client;
 use heddle_api::{
     ApplicationId, BaseUrl, ContainerId, JobRequest, RaftStatus, ReplicaId, Resources,
 };
 use heddle_host::SharedHost;
+use heddle_http::Accounts;
 use heddle_raft::{Disks, Replica};
 use heddle_statemachine::State;
 use heddle_storage::MemoryStore;
@@ -89,9 +91,10 @@ impl World {
         let replicas = self.replicas.clone();
         self.add_host(Self::server(id), vec![log, snapshots], async move |host| {
             let listener = host.listen(format!(":{PORT}")).await?;
+            let accounts =
+                Accounts { admin: "admin".parse()?, groups_of: Box::new(|_| Ok(Vec::new())) };
             let (replica, life) =
-                daemon::replica(host, listener, disks.clone(), settings.clone(), "admin".parse()?)
-                    .await?;
+                daemon::replica(host, listener, disks.clone(), settings.clone(), accounts).await?;
             replicas.borrow_mut().insert(id, replica);
             Err(life.await.into())
         });
@@ -103,7 +106,7 @@ impl World {
             name: name.parse().expect("it is a name"),
             url: url(&name),
             servers: self.urls.values().cloned().collect(),
-            capacity: Resources::new(8192, 8),
+            offer: Offer::new(Resources::new(8192, 8)),
             data_directory: "/simulated".into(),
         };
         let (processes, trace) = (self.processes.clone(), self.trace.clone());

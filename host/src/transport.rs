@@ -15,6 +15,7 @@ use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::time::timeout;
 
 use crate::{SharedHost, Socket};
 
@@ -27,17 +28,22 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
 pub type Streamed = Response<Incoming>;
 
-/// The request may or may not have arrived.
+/// Unless it is `unconnected`, the request may have arrived.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{address}: {cause}")]
 pub struct Error {
     address: String,
     cause: String,
+    pub unconnected: bool,
 }
 
 impl Error {
     pub fn timeout(address: impl ToString, after: Duration) -> Self {
-        Self { address: address.to_string(), cause: format!("no answer in {after:?}") }
+        Self {
+            address: address.to_string(),
+            cause: format!("no answer in {after:?}"),
+            unconnected: false,
+        }
     }
 
     /// The outer layers of hyper's errors only say which step failed.
@@ -45,7 +51,7 @@ impl Error {
         while let Some(cause) = error.source() {
             error = cause;
         }
-        Self { address: address.to_owned(), cause: error.to_string() }
+        Self { address: address.to_owned(), cause: error.to_string(), unconnected: false }
     }
 }
 
@@ -67,19 +73,30 @@ impl Transport {
     /// Sends a request and waits for the head of its reply, with no deadline.
     pub async fn send(&self, request: Request<Body>) -> Result<Streamed, Error> {
         let address = address_of(request.uri());
-        self.client.request(request).await.map_err(|error| Error::new(&address, &error))
+        let failed = |error: hyper_util::client::legacy::Error| Error {
+            unconnected: error.is_connect(),
+            ..Error::new(&address, &error)
+        };
+        self.client.request(request).await.map_err(failed)
     }
 
-    /// Sends a request and reads the whole reply, all within `deadline`.
+    /// Sends a request and reads the whole reply. Its head, and then each piece of its body, must
+    /// come within `deadline`: one for the whole would fail a large reply on every try.
     pub async fn call(
         &self,
         request: Request<Bytes>,
         deadline: Duration,
     ) -> Result<Response<Bytes>, Error> {
         let address = address_of(request.uri());
-        let exchange = async { collect(&address, self.send(request.map(full)).await?).await };
-        let timely = tokio::time::timeout(deadline, exchange).await;
-        timely.unwrap_or_else(|_| Err(Error::timeout(&address, deadline)))
+        let late = |_| Error::timeout(&address, deadline);
+        let response = timeout(deadline, self.send(request.map(full))).await.map_err(late)??;
+        let (head, body) = response.into_parts();
+        let (mut body, mut bytes) = (Limited::new(body, REPLY_BYTES_MAX), Vec::new());
+        while let Some(frame) = timeout(deadline, body.frame()).await.map_err(late)? {
+            let frame = frame.map_err(|error| Error::new(&address, &*error))?;
+            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        }
+        Ok(Response::from_parts(head, bytes.into()))
     }
 }
 
@@ -117,7 +134,7 @@ impl tower::Service<Uri> for Connector {
     fn call(&mut self, uri: Uri) -> Self::Future {
         let connecting = self.host.connect(address_of(&uri));
         Box::pin(async move {
-            let socket = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await??;
+            let socket = timeout(CONNECT_TIMEOUT, connecting).await??;
             Ok(Link(TokioIo::new(socket)))
         })
     }

@@ -57,6 +57,9 @@ async fn log(
         Failure::new(Code::Internal, format!("cannot read the {stream} of {id}: {error}"))
     })?;
 
+    if file.is_none() && complete {
+        return Err(native::logs_gone(id));
+    }
     let body = file.map_or(Body::empty(), |file| {
         let piece = tokio::fs::File::from_std(file).take(length);
         Body::from_stream(ReaderStream::with_capacity(piece, READ_BYTES))

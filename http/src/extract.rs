@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use heddle_api::limits::BODY_BYTES_MAX;
 use heddle_api::{Code, quoted};
-use heddle_statemachine::State;
+use heddle_statemachine::{Caller, State};
 use serde::de::DeserializeOwned;
 
 use crate::failure::{Answer, Failure};
@@ -79,6 +79,37 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
     async fn from_request(request: Request, _: &S) -> Answer<Self> {
         let (parts, body) = request.into_parts();
         parse_json(&read_body(&parts.headers, body, BODY_BYTES_MAX).await?).map(Self)
+    }
+}
+
+/// A file, as text.
+pub(crate) struct TextBody(pub String);
+
+impl<S: Send + Sync> FromRequest<S> for TextBody {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Answer<Self> {
+        let (parts, body) = request.into_parts();
+        let text = String::from_utf8(read_body(&parts.headers, body, BODY_BYTES_MAX).await?.into());
+        text.map(Self).map_err(|_| Failure::new(Code::MalformedRequest, "the body is not UTF-8"))
+    }
+}
+
+/// The caller, with their groups if any queue cares. They are looked up here, on the leader and
+/// before the proposal, so that every replica applies the same answer.
+pub(crate) struct Acting(pub Caller);
+
+impl FromRequestParts<Server> for Acting {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Server) -> Answer<Self> {
+        let mut caller = parts.extensions.get::<Caller>().expect("every request has one").clone();
+        if server.replica.read_stale().queues().uses_groups {
+            let (context, user) = (server.clone(), caller.user.clone());
+            let groups = server.host.unblock(move || (context.accounts.groups_of)(&user)).await;
+            caller.groups = groups.map_err(|cause| Failure::new(Code::Internal, cause))?;
+        }
+        Ok(Self(caller))
     }
 }
 

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use heddle_api::{ApplicationId, Code, Invalid, Problem, quoted};
+use heddle_api::{Code, Invalid, Problem, quoted};
 use heddle_statemachine::Rejection;
 
 #[derive(Debug, Clone)]
@@ -26,10 +26,6 @@ impl Failure {
 
     pub fn no_leader() -> Self {
         Self::new(Code::NoLeader, "no leader is in touch with a majority of the replicas")
-    }
-
-    pub fn unknown_application(application: ApplicationId) -> Self {
-        Rejection::UnknownApplication { application }.into()
     }
 }
 
@@ -63,17 +59,31 @@ impl From<Invalid> for Failure {
 
 impl From<Rejection> for Failure {
     fn from(rejection: Rejection) -> Self {
+        use Rejection::*;
         let code = match rejection {
-            Rejection::NotFounded => Code::NoLeader,
-            Rejection::UnknownQueue { .. } => Code::UnknownQueue,
-            Rejection::UnknownApplication { .. } => Code::UnknownApplication,
-            Rejection::SubmitForbidden { .. } | Rejection::ChangeForbidden { .. } => {
-                Code::Forbidden
-            }
-            Rejection::KeyReused { .. } => Code::IdempotencyKeyReused,
-            Rejection::TooManyApplications { .. } => Code::TooManyApplications,
-            Rejection::TooManyNodes { .. } => Code::InvalidRequest,
-            Rejection::NodeNameTaken { .. } => Code::NodeNameTaken,
+            NotFounded => Code::NoLeader,
+            UnknownQueue { .. } | NotALeaf { .. } | AmbiguousQueue { .. } => Code::UnknownQueue,
+            UnknownApplication { .. } => Code::UnknownApplication,
+            UnknownNode { .. } => Code::UnknownNode,
+            SubmitForbidden { .. }
+            | ChangeForbidden { .. }
+            | AdministerForbidden { .. }
+            | AdminOnly { .. }
+            | RefusedByRule { .. } => Code::Forbidden,
+            KeyReused { .. } => Code::IdempotencyKeyReused,
+            TooManyApplications { .. } => Code::TooManyApplications,
+            TooManyNodes { .. }
+            | TaskTooLarge { .. }
+            | LabelForbidden { .. }
+            | UnknownPrerequisite { .. }
+            | Invalid(_) => Code::InvalidRequest,
+            QueueStopped { .. } => Code::QueueStopped,
+            InvalidConfiguration(_) => Code::InvalidConfiguration,
+            AlreadyEnded { .. }
+            | MoveExceedsMaximum { .. }
+            | QueueInUse { .. }
+            | ConfigurationChanged => Code::Conflict,
+            NodeNameTaken { .. } => Code::NodeNameTaken,
         };
         Self::new(code, rejection)
     }

@@ -24,4 +24,4 @@ mod yarn;
 pub use agent::agent_router;
 pub use proxy::proxy_router;
 pub use serve::serve;
-pub use server::server_router;
+pub use server::{Accounts, GroupLookup, server_router};

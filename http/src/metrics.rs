@@ -51,12 +51,23 @@ pub(crate) async fn of_replica(State(server): State<Server>) -> Response {
     page.counter("applications_failed", "Applications that failed", tally.failed);
     page.counter("applications_killed", "Applications that were killed", tally.killed);
     page.counter("containers_started", "Containers placed on a node", tally.containers_started);
+    page.counter(
+        "containers_preempted",
+        "Containers taken for another queue",
+        tally.containers_preempted,
+    );
     let applications =
         [("accepted", load.applications_accepted), ("running", load.applications_running)];
     page.by_state("applications", "Applications that have not ended", applications);
     let containers = [("waiting", load.containers_waiting), ("running", load.containers_running)];
     page.by_state("containers", "Containers that run or are wanted", containers);
-    page.by_state("nodes", "Nodes", [("running", nodes.running), ("lost", nodes.lost)]);
+    let states = [
+        ("running", nodes.running),
+        ("unhealthy", nodes.unhealthy),
+        ("lost", nodes.lost),
+        ("shutdown", nodes.shut_down),
+    ];
+    page.by_state("nodes", "Nodes", states);
     page.gauge("memory_capacity_bytes", "Memory of running nodes", nodes.capacity.memory_mb << 20);
     page.gauge("memory_used_bytes", "Memory given to containers", load.used.memory_mb << 20);
     page.gauge("vcores_capacity", "Vcores of running nodes", nodes.capacity.vcores);
@@ -86,7 +97,7 @@ impl Page {
         self.0.register(name, help, ConstCounter::new(value));
     }
 
-    fn by_state(&mut self, name: &str, help: &str, values: [(&str, u64); 2]) {
+    fn by_state<const N: usize>(&mut self, name: &str, help: &str, values: [(&str, u64); N]) {
         let family = Family::<Labels, Gauge<u64, AtomicU64>>::default();
         for (state, value) in values {
             family.get_or_create(&vec![("state", state.to_owned())]).set(value);

@@ -13,6 +13,15 @@ use crate::layers::{caller, forward, origin, whereabouts};
 use crate::metrics::Requests;
 use crate::{failure, health, internal, metrics, native, yarn};
 
+/// What this machine knows about users.
+pub struct Accounts {
+    pub admin: UserName,
+    /// A user's groups, the primary one first. It may block.
+    pub groups_of: Box<GroupLookup>,
+}
+
+pub type GroupLookup = dyn Fn(&UserName) -> Result<Vec<String>, String> + Send + Sync;
+
 /// What handlers have to work with.
 pub(crate) type Server = Arc<Context>;
 
@@ -20,14 +29,14 @@ pub(crate) struct Context {
     pub replica: Replica,
     pub host: SharedHost,
     pub transport: Transport,
-    pub admin: UserName,
+    pub accounts: Accounts,
     pub requests: Requests,
 }
 
-pub fn server_router(host: SharedHost, replica: Replica, admin: UserName) -> Router {
+pub fn server_router(host: SharedHost, replica: Replica, accounts: Accounts) -> Router {
     let transport = Transport::new(host.clone());
     let server =
-        Arc::new(Context { replica, host, transport, admin, requests: Requests::default() });
+        Arc::new(Context { replica, host, transport, accounts, requests: Requests::default() });
 
     let on_the_leader = Router::new()
         .merge(native::routes())

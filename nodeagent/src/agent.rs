@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use heddle_api::agent::{Exit, Orders, POLL_PATH, Poll, REPORT_PATH, Report};
-use heddle_api::{BaseUrl, Code, NodeName, Resources, client};
+use heddle_api::agent::{Exit, Offer, Orders, POLL_PATH, Poll, REPORT_PATH, Report};
+use heddle_api::{BaseUrl, Code, ExitStatus, NodeName, client};
 use heddle_host::{SharedHost, describe};
 use heddle_storage::SharedStore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
@@ -29,7 +29,7 @@ pub struct Settings {
     /// Where replicas reach this agent.
     pub url: BaseUrl,
     pub servers: Vec<BaseUrl>,
-    pub capacity: Resources,
+    pub offer: Offer,
     pub data_directory: PathBuf,
 }
 
@@ -90,6 +90,18 @@ impl Agent {
         self.0.ledger.borrow().running.len()
     }
 
+    /// Tells the leader not to wait for this node. Call it once the agent's life is over and its
+    /// containers have stopped. If no replica hears it, the node is lost at the timeout.
+    pub async fn take_leave(&self) {
+        let Some(report) = self.next_report() else { return };
+        let report = Report { leaving: true, ..report };
+        for _ in self.0.link.servers() {
+            if self.0.link.call::<()>(REPORT_PATH, &report, LATENESS_MAX).await.is_ok() {
+                break;
+            }
+        }
+    }
+
     async fn live(self, exits: UnboundedReceiver<Exit>) -> Fault {
         let Err(fault) = tokio::select! {
             ended = self.take_orders() => ended,
@@ -127,10 +139,10 @@ impl Agent {
     }
 
     fn poll(&self, in_doubt: bool) -> Poll {
-        let Settings { name, url, capacity, .. } = self.0.settings.clone();
+        let Settings { name, url, offer, .. } = self.0.settings.clone();
         let (incarnation, stamp) = (self.0.journal.incarnation, self.0.ledger.borrow().stamp);
         let version = env!("CARGO_PKG_VERSION").into();
-        Poll { name, incarnation, url, capacity, version, stamp, in_doubt }
+        Poll { name, incarnation, url, offer, version, stamp, in_doubt }
     }
 
     /// Says whether the orders were fresh enough to act on.
@@ -164,6 +176,9 @@ impl Agent {
 
     async fn collect_exits(&self, mut exits: UnboundedReceiver<Exit>) -> Forever {
         while let Some(exit) = exits.recv().await {
+            if exit.status == ExitStatus::DISKS_FAILED {
+                tracing::error!(container = %exit.id, "{}", exit.diagnostics);
+            }
             tracing::debug!(container = %exit.id, status = %exit.status, "container ended");
             self.0.ledger.send_modify(|ledger| ledger.on_exit(exit));
         }
@@ -174,7 +189,7 @@ impl Agent {
         let mut changes = self.0.ledger.subscribe();
         let mut pause = PAUSE_MIN;
         loop {
-            let Some(report) = self.next_report() else {
+            let Some(report) = self.next_report().filter(|report| !report.exits.is_empty()) else {
                 let _ = changes.changed().await;
                 continue;
             };
@@ -192,10 +207,11 @@ impl Agent {
     fn next_report(&self) -> Option<Report> {
         let ledger = self.0.ledger.borrow();
         Some(Report {
-            exits: Some(ledger.next_report()).filter(|exits| !exits.is_empty())?,
+            exits: ledger.next_report(),
             cluster: ledger.stamp?.cluster,
             name: self.0.settings.name.clone(),
             incarnation: self.0.journal.incarnation,
+            leaving: false,
         })
     }
 

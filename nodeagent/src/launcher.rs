@@ -22,7 +22,7 @@ pub enum Instruction {
     Start(Launch),
     /// Asks after a container that may have been started earlier. If it never was, it is lost.
     Adopt(ContainerId),
-    /// Ends the container's whole process tree. `grace_ms` shortens the time that it was given.
+    /// Ends the container's whole process tree. `grace_ms` replaces the one of its launch.
     Stop {
         id: ContainerId,
         grace_ms: Option<u64>,

@@ -43,12 +43,13 @@ impl Ledger {
             let stop = |&id| Instruction::Stop { id, grace_ms: Some(UNLISTED_GRACE_MS) };
             instructions.extend(self.running.difference(&listed).map(stop));
         }
-        for assignment @ &Assignment { id, stop, .. } in &orders.containers {
+        for assignment @ &Assignment { id, stop, stop_grace_ms: grace_ms, .. } in &orders.containers
+        {
             let program = orders.programs.get(&id.application());
             match program.filter(|_| assignment.placed_index > seen) {
                 _ if self.unreported.contains_key(&id) => {}
                 _ if self.running.contains(&id) => {
-                    instructions.extend(stop.then_some(Instruction::Stop { id, grace_ms: None }));
+                    instructions.extend(stop.then_some(Instruction::Stop { id, grace_ms }));
                 }
                 _ if stop => self.on_exit(Exit::new(id, ExitStatus::KILLED, "it was not running")),
                 Some(program) => {
@@ -105,6 +106,7 @@ mod tests {
             task_index: 0,
             task_attempt: 1,
             stop: false,
+            stop_grace_ms: None,
         };
         let (user, command) = (UserName::anonymous(), vec!["true".into()]);
         let program = Program { user, command, env: [].into(), tasks: 1, kill_grace_ms: 0 };

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use crate::Agent;
 use crate::folders::Folder;
 
-/// Processes write straight to their files, so growth can only be looked for. A quiet log is looked
+/// The keeper writes the files, so growth can only be looked for. A quiet log is looked
 /// at less and less often.
 const LOOK_INTERVAL_MIN: Duration = Duration::from_millis(10);
 const LOOK_INTERVAL_MAX: Duration = Duration::from_millis(200);

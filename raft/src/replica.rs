@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use heddle_api::{BaseUrl, RaftStatus, ReplicaId};
 use heddle_host::{SharedHost, Transport};
-use heddle_statemachine::{Change, Command, Proposal, Reply, State};
-use heddle_storage::consensus::{Payload, Runtime, Vote};
+use heddle_statemachine::{Change, Command, Proposal, Reply, State, Time};
+use heddle_storage::consensus::{Payload, Runtime};
 use heddle_storage::{Log, Record, SharedStore, Snapshots};
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
@@ -137,9 +137,24 @@ impl Replica {
                 None => drop(commands.changed().await),
             }
         };
-        match self.0.roster.on_founded(cluster).await {
-            Ok(()) => std::future::pending().await,
-            Err(error) => error.into(),
+        if let Err(error) = self.0.roster.on_founded(cluster).await {
+            return error.into();
+        }
+        self.compare_queues().await;
+        std::future::pending().await
+    }
+
+    /// An operator who edits the file and restarts must learn that nothing has changed.
+    async fn compare_queues(&self) {
+        let Some(file) = &self.0.settings.queues else { return };
+        let _ = self.0.raft.wait_for_recovery(None).await;
+        let changes = self.read_stale().queues().config.changes_to(file);
+        if let Some(first) = changes.first() {
+            tracing::warn!(
+                "the --queues file differs from the cluster's live configuration, which stands. \
+                 `heddle queue apply` would make {} changes, the first being: {first}",
+                changes.len()
+            );
         }
     }
 
@@ -198,14 +213,24 @@ impl Replica {
     /// Returns once a quorum has synced `command` and this replica has applied it.
     pub async fn propose(&self, command: Command) -> Result<Reply, Error> {
         let _turn = self.0.proposals.acquire().await.expect("it is never closed");
-        self.propose_under(self.reign()?.vote, command).await
+        self.propose_under(&*self.reign()?, command).await
     }
 
-    /// Proposes only if `vote` is still the one that this replica leads by.
-    pub(crate) async fn propose_under(&self, vote: Vote, command: Command) -> Result<Reply, Error> {
-        let payload = Payload(Proposal { at: self.0.host.now_ms(), command }.encode().into());
+    /// The time that the leader goes by, or on any other replica its own.
+    pub fn now(&self) -> Time {
+        self.reign().map_or_else(|_| self.0.host.now_ms(), |reign| reign.now(self))
+    }
+
+    /// Proposes only if `reign` still lasts.
+    pub(crate) async fn propose_under(
+        &self,
+        reign: &Reign,
+        command: Command,
+    ) -> Result<Reply, Error> {
+        let payload = Payload(Proposal { at: reign.now(self), command }.encode().into());
         let (responder, applied) = ProgressResponder::complete_only();
-        let write = self.0.raft.write(payload).with_leader(vote.leader_id).responder(responder);
+        let write =
+            self.0.raft.write(payload).with_leader(reign.vote.leader_id).responder(responder);
         write.await.map_err(|_| Error::NotLeader)?;
         match applied.await {
             Ok(Ok(response)) => response.data.map_err(Error::Rejected),

@@ -14,6 +14,8 @@ pub struct Settings {
     pub peers: BTreeMap<ReplicaId, BaseUrl>,
     pub node_timeout: Duration,
     pub retention: Retention,
+    /// For a new cluster. One that exists keeps its own.
+    pub queues: Option<heddle_statemachine::Config>,
     /// Log entries between snapshots. As many again are kept behind a snapshot, so that a follower
     /// that is only a little late needs none.
     pub snapshot_entries: u64,
@@ -29,6 +31,7 @@ impl Settings {
             peers,
             node_timeout: Self::NODE_TIMEOUT_DEFAULT,
             retention: Retention::default(),
+            queues: None,
             snapshot_entries: Self::SNAPSHOT_ENTRIES_DEFAULT,
         }
     }

@@ -6,6 +6,9 @@ use heddle_host::RealHost;
 
 use super::process;
 
+/// Many elections' worth, and short enough that a cluster with no quorum is soon reported.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Connection {
@@ -27,6 +30,6 @@ impl Connection {
     pub fn client(self) -> anyhow::Result<Client> {
         anyhow::ensure!(!self.server.is_empty(), "--server needs a URL");
         let user = self.user.unwrap_or_else(process::own_user);
-        Ok(Client::new(RealHost::shared(), self.server).with_user(user))
+        Ok(Client::new(RealHost::shared(), self.server).with_user(user).with_patience(PATIENCE))
     }
 }

@@ -1,11 +1,13 @@
 //! The command line: which command to run, and what commands have in common.
 
 pub mod connection;
+pub mod groups;
 mod layering;
 pub mod listen;
 pub mod output;
 pub mod process;
 pub mod text;
+pub mod values;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -42,8 +44,8 @@ enum Command {
     /// Run the agent of one node
     Agent(agent::Arguments),
     /// Run a job and show its output
-    Run(run::Arguments),
-    /// List, inspect and kill applications
+    Run(Box<run::Arguments>),
+    /// List, inspect, change and kill applications
     #[command(subcommand)]
     App(app::Command),
     /// Show the output of an application or a container
@@ -51,7 +53,7 @@ enum Command {
     /// List nodes
     #[command(subcommand)]
     Node(node::Command),
-    /// List queues
+    /// Show, configure, stop and start queues
     #[command(subcommand)]
     Queue(queue::Command),
     /// The parent of a node's containers, which its agent starts
@@ -77,6 +79,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Server(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
+    // A client has nothing to close, and its output may be stuck in a pipe that nobody reads.
+    let has_databases = matches!(command, Command::Server(_) | Command::Agent(_));
+    let patience = Duration::from_secs(if has_databases { 5 } else { 0 });
     let runtime = builder.enable_all().build()?;
     let succeed = |()| ExitCode::SUCCESS;
     let outcome = runtime.block_on(async {
@@ -94,7 +99,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     });
     // This closes the databases, which must not be left to race with C++'s exit handlers. The
     // timeout is for a disk that is stuck.
-    runtime.shutdown_timeout(Duration::from_secs(5));
+    runtime.shutdown_timeout(patience);
     outcome
 }
 

@@ -28,10 +28,13 @@ pub fn start_logging() {
         .init();
 }
 
-/// Every agent and every waiting client holds a connection, and the usual limit is 1,024.
+/// Every agent, waiting client and container's pipe takes a descriptor, and the usual limit is
+/// 1,024. Containers inherit the new one, and some programs are slow with the largest there is.
 pub fn allow_many_connections() {
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    const WANTED: u64 = 1 << 17;
+    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
+    let current = current.map(|current| current.max(WANTED.min(maximum.unwrap_or(WANTED))));
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
 #[derive(clap::Args)]
@@ -50,19 +53,27 @@ impl Lifetime {
     }
 }
 
-/// Ctrl-C and SIGTERM, from the moment that this is made.
-pub struct StopRequests([unix::Signal; 2]);
+/// Ctrl-C, SIGTERM and a closed terminal, from the moment that this is made.
+pub struct StopRequests(Vec<unix::Signal>);
 
 impl StopRequests {
     pub fn catch() -> io::Result<Self> {
-        Ok(Self([unix::signal(SignalKind::interrupt())?, unix::signal(SignalKind::terminate())?]))
+        let hangup = (!ignores_hangup()).then(SignalKind::hangup);
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+        kinds.map(unix::signal).collect::<io::Result<_>>().map(Self)
     }
 
     pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv())))
+            .await;
     }
+}
+
+/// As it does under `nohup`.
+fn ignores_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    ignored
+        .and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask & 1 == 1)
 }

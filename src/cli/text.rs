@@ -20,6 +20,10 @@ pub fn read(path: &Path) -> Result<String> {
     let text = match &bytes[..] {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        // Old XML files are often Latin-1, which shows only in their comments.
+        [b'<', ..] if str::from_utf8(&bytes).is_err() => {
+            bytes.iter().map(|&byte| char::from(byte)).collect()
+        }
         _ => String::from_utf8(bytes).context("it is not UTF-8 text")?,
     };
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))

@@ -5,11 +5,12 @@ use heddle_api::client::Client;
 use heddle_api::limits::PAGE_ITEMS_MAX;
 use heddle_api::{
     Application, ApplicationFilter, ApplicationId, ApplicationQuery, ApplicationState, Container,
-    ContainerFilter, KillRequest, QueueName, TaskCounts, UserName,
+    ContainerFilter, FinalStatus, KillRequest, QueueName, TaskCounts, UpdateRequest, UserName,
 };
 
 use crate::cli::connection::Connection;
 use crate::cli::output::{self, Format};
+use crate::cli::values::whole_seconds;
 
 const CONTAINERS_SHOWN_MAX: usize = 50;
 
@@ -19,15 +20,24 @@ pub enum Command {
     List(List),
     /// Show one application and its containers
     Status(Status),
+    /// Say why an application waits, and what would let it start
+    Explain(Status),
+    /// Move an application to another queue, or change its priority or timeout
+    Update(Update),
     /// Kill an application, and wait until its containers have stopped
     Kill(Kill),
 }
 
 #[derive(clap::Args)]
 pub struct List {
-    /// Only those in these states: ACCEPTED, RUNNING, FINISHED, KILLED
+    /// Only those in these states: ACCEPTED, RUNNING, FINISHED, FAILED, KILLED. A job whose tasks
+    /// failed is FINISHED: see --result
     #[arg(long, value_delimiter = ',')]
     state: Vec<ApplicationState>,
+
+    /// Only those with this result: SUCCEEDED, FAILED or KILLED
+    #[arg(long)]
+    result: Option<FinalStatus>,
 
     /// Only this user's
     #[arg(long, value_name = "NAME")]
@@ -42,8 +52,8 @@ pub struct List {
     tag: Option<String>,
 
     /// The most to list
-    #[arg(long, value_name = "N", default_value = "100")]
-    limit: std::num::NonZero<usize>,
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..))]
+    limit: usize,
 
     #[command(flatten)]
     format: Format,
@@ -78,11 +88,34 @@ pub struct Kill {
     connection: Connection,
 }
 
+#[derive(clap::Args)]
+pub struct Update {
+    id: ApplicationId,
+
+    #[arg(long, required_unless_present_any = ["priority", "timeout"])]
+    queue: Option<QueueName>,
+
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+
+    /// Counted from the submission. 0 lifts it
+    #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
+    timeout: Option<u64>,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
 impl Command {
     pub async fn execute(self) -> Result<()> {
         match self {
             Self::List(list) => list.execute().await,
             Self::Status(status) => status.execute().await,
+            Self::Explain(status) => status.explain().await,
+            Self::Update(update) => update.execute().await,
             Self::Kill(kill) => kill.execute().await,
         }
     }
@@ -94,6 +127,7 @@ impl List {
         let states: Vec<_> = self.state.iter().map(|state| state.as_str()).collect();
         let mut filter = ApplicationFilter {
             state: Some(states.join(",")).filter(|states| !states.is_empty()),
+            final_status: self.result,
             user: self.owner,
             queue: self.queue,
             tag: self.tag,
@@ -101,11 +135,11 @@ impl List {
         };
         let mut applications = Vec::new();
         let more = loop {
-            filter.limit = Some(PAGE_ITEMS_MAX.min(self.limit.get() - applications.len()));
+            filter.limit = Some(PAGE_ITEMS_MAX.min(self.limit - applications.len()));
             let page = client.applications(&filter).await?;
             applications.extend(page.items);
             filter.cursor = page.next.map(|next| next.parse()).transpose()?;
-            if filter.cursor.is_none() || applications.len() >= self.limit.get() {
+            if filter.cursor.is_none() || applications.len() >= self.limit {
                 break filter.cursor.is_some();
             }
         };
@@ -131,7 +165,35 @@ impl List {
     }
 }
 
+impl Update {
+    async fn execute(self) -> Result<()> {
+        let update = UpdateRequest {
+            queue: self.queue,
+            priority: self.priority,
+            timeout_seconds: self.timeout,
+        };
+        let application = self.connection.client()?.update(self.id, &update).await?;
+        Ok(if self.format.json { output::json(&application) } else { describe(&application) }?)
+    }
+}
+
 impl Status {
+    async fn explain(self) -> Result<()> {
+        let explanation = self.connection.client()?.explain(self.id).await?;
+        if self.format.json {
+            return Ok(output::json(&explanation)?);
+        }
+        let (id, state, TaskCounts { waiting, total, .. }) =
+            (self.id, explanation.state, explanation.tasks);
+        output::line(&format!("{id} is {state}, with {waiting} of {total} tasks waiting."))?;
+        match explanation.obstacle {
+            Some(it) => output::table([["Why".into(), it.detail], ["Then".into(), it.remedy]])?,
+            None if waiting > 0 => output::line("Nothing is in the way of the next.")?,
+            None => return Ok(()),
+        }
+        output::line("")?;
+        super::queue::list(explanation.queue.as_slice(), &self.format)
+    }
     async fn execute(self) -> Result<()> {
         let client = self.connection.client()?;
         let application = client.application(self.id, &ApplicationQuery::default()).await?;
@@ -208,7 +270,7 @@ impl Kill {
         let client = self.connection.client()?;
         let mut application = client.kill(self.id, &KillRequest { reason: self.reason }).await?;
         if !application.state.has_ended() {
-            output::note(format!("waiting for {} containers to stop", application.tasks.running));
+            output::note("waiting for its containers to stop");
             application = client.wait(self.id).await?;
         }
         Ok(match application.state {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures_util::future::select_all;
-use heddle_api::agent::validate_capacity;
+use heddle_api::agent::Offer;
 use heddle_api::client::Client;
 use heddle_api::{BaseUrl, NodeFilter, NodeState, Resources, Wait};
 use heddle_host::{Listener, RealHost};
@@ -21,7 +21,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use crate::cli::process::{self, StopRequests};
-use crate::cli::{listen, output};
+use crate::cli::{listen, output, values};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
@@ -45,6 +45,10 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
+    /// The queues of a new cluster: TOML, a capacity-scheduler.xml or a fair-scheduler.xml
+    #[arg(long, value_name = "FILE")]
+    queues: Option<PathBuf>,
+
     /// Memory that each agent offers
     #[arg(long, value_name = "N", default_value_t = 8192)]
     memory_mb: u64,
@@ -66,7 +70,12 @@ struct Daemon {
 impl Arguments {
     pub async fn execute(self) -> Result<()> {
         let mut stop = StopRequests::catch()?;
-        validate_capacity(&Resources::new(self.memory_mb, self.vcores))?;
+        Offer::new(Resources::new(self.memory_mb, self.vcores)).validate()?;
+        let queues = self.queues.as_deref().map(values::queue_file).transpose()?;
+        queues
+            .iter()
+            .flat_map(|it| &it.warnings)
+            .for_each(|it| output::note(format!("warning: {it}")));
         process::allow_many_connections();
         let listener =
             listen::bind(&RealHost::shared(), &format!("127.0.0.1:{}", self.port)).await?;
@@ -84,7 +93,11 @@ impl Arguments {
             outcome = self.host_cluster(listener, directory.path(), &mut daemons) => outcome,
             () = stop.next() => Ok(()),
         };
-        stop_all(daemons).await;
+        // Agents go first, while there is still a leader to tell.
+        let (agents, replicas) =
+            daemons.into_iter().partition(|it: &Daemon| it.name.starts_with("agent"));
+        stop_all(agents).await;
+        stop_all(replicas).await;
         self.until_containers_are_gone(directory.path()).await;
         outcome
     }
@@ -133,7 +146,13 @@ impl Arguments {
                 format!("--peers={}", peers.join(",")),
                 format!("--node-timeout={}", Wait(self.node_timeout)),
             ];
-            daemons.push(start(root, "server", id, &flags)?);
+            let queues = self.queues.iter().map(|file| format!("--queues={}", file.display()));
+            daemons.push(start(
+                root,
+                "server",
+                id,
+                &Vec::from_iter(flags.into_iter().chain(queues)),
+            )?);
         }
         let servers: Vec<_> = urls.iter().map(BaseUrl::to_string).collect();
         for number in 1..=self.agents {
@@ -160,14 +179,10 @@ impl Arguments {
 
     /// A keeper leaves when the last of its containers has.
     async fn until_containers_are_gone(&self, root: &Path) {
-        let kept = |number| keeper::running_in(&root.join(format!("agent-{number}"))).is_some();
-        let gone = async {
-            while (1..=self.agents).any(kept) {
-                sleep(LOOK_INTERVAL).await;
+        for number in 1..=self.agents {
+            if !keeper::until_gone(&root.join(format!("agent-{number}")), STOP_TIMEOUT).await {
+                output::note(format!("some containers of agent-{number} have not stopped yet"));
             }
-        };
-        if timeout(STOP_TIMEOUT, gone).await.is_err() {
-            output::note("some containers have not stopped yet");
         }
     }
 }

@@ -10,12 +10,12 @@ use heddle_api::client::{Client, LogPiece};
 use heddle_api::limits::PAGE_ITEMS_MAX;
 use heddle_api::{
     Application, ApplicationId, ApplicationQuery, Code, Container, ContainerFilter, ContainerId,
-    ContainerState, LogQuery, LogStream, Wait,
+    ExitStatus, LogQuery, LogStream, Wait,
 };
 use indicatif::ProgressBar;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::cli::output;
 
@@ -28,7 +28,7 @@ const PIECE_BYTES_MAX: u64 = 1 << 20;
 const LINE_BYTES_MAX: usize = 1 << 20;
 const NODE_RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// For the log of a container that has ended. One that runs is waited for.
-const NODE_RETRIES_MAX: u32 = 6;
+const NODE_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args, Clone)]
 pub struct Style {
@@ -48,6 +48,7 @@ pub struct Printer {
     pub bar: ProgressBar,
     style: Style,
     connections: Arc<Semaphore>,
+    terminal: Arc<Mutex<()>>,
     gaps: Arc<AtomicBool>,
 }
 
@@ -61,6 +62,7 @@ impl Printer {
             bar: ProgressBar::hidden(),
             style,
             connections: Arc::new(Semaphore::new(CONNECTIONS_MAX)),
+            terminal: Arc::default(),
             gaps: Arc::default(),
         }
     }
@@ -70,16 +72,23 @@ impl Printer {
         self.gaps.load(Ordering::Relaxed)
     }
 
-    pub fn note(&self, text: impl AsRef<str>) {
-        self.bar.suspend(|| output::note(text));
+    /// Does something to the terminal, in turn, and off this thread: a reader that is slow must not
+    /// keep Ctrl-C from being heard.
+    async fn show<T: Send + 'static>(
+        &self,
+        show: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.terminal.lock().await;
+        Ok(tokio::task::spawn_blocking(show).await?)
     }
 
     /// Prints an application's containers, or those of one task, and returns its last state.
-    pub async fn application(
+    /// `on_news` returns what to show of each state.
+    pub async fn application<Show: FnOnce() + Send + 'static>(
         &self,
         id: ApplicationId,
         task_index: Option<u32>,
-        mut on_news: impl FnMut(&Application),
+        mut on_news: impl FnMut(&Application) -> Show,
     ) -> Result<Application> {
         let mut filter = ContainerFilter {
             task_index,
@@ -94,7 +103,7 @@ impl Printer {
                 application = self.client.application(id, &query) => application?,
                 Err(error) = until_one_fails(&mut printing) => return Err(error),
             };
-            on_news(&application);
+            self.show(on_news(&application)).await?;
             while listed < application.containers {
                 let page = self.client.containers(id, &filter).await?;
                 filter.cursor = page.items.last().map(|last| last.id).or(filter.cursor);
@@ -115,7 +124,11 @@ impl Printer {
                 until_one_fails(&mut printing).await?;
                 if task_index.is_none() && seen < application.containers {
                     let missed = application.containers - seen;
-                    self.note_gap(format!("{missed} containers ended too long ago to be shown"));
+                    self.note_gap(
+                        format!("{missed} containers ended too long ago to be shown"),
+                        true,
+                    )
+                    .await?;
                 }
                 return Ok(application);
             }
@@ -134,13 +147,13 @@ impl Printer {
         let mut unwritten = Vec::new();
         while let Some(piece) = self.fetch(container.id, stream, &query).await? {
             unwritten.extend_from_slice(&piece.bytes);
-            self.write(container, stream, &mut unwritten, false)?;
+            self.write(container, stream, &mut unwritten, false).await?;
             query.offset = piece.next_offset;
             if piece.complete || (!self.follow && (piece.bytes.len() as u64) < PIECE_BYTES_MAX) {
                 break;
             }
         }
-        Ok(self.write(container, stream, &mut unwritten, true)?)
+        self.write(container, stream, &mut unwritten, true).await
     }
 
     /// `None`, with a note to the user, if the rest of the log cannot be had.
@@ -150,48 +163,57 @@ impl Printer {
         stream: LogStream,
         query: &LogQuery,
     ) -> Result<Option<LogPiece>> {
-        let mut retries = 0;
+        let mut ended_seen_at = None;
         loop {
             let connection = self.connections.acquire().await?;
             let error = match self.client.log(id, stream, query).await {
                 Ok(piece) => return Ok(Some(piece)),
                 Err(error) => error,
             };
-            match error.code() {
-                Some(Code::NodeUnreachable) if self.follow && retries < NODE_RETRIES_MAX => {
-                    let container = self.client.container(id).await;
-                    retries +=
-                        u32::from(!container.is_ok_and(|it| it.state == ContainerState::Running));
-                    drop(connection);
-                    sleep(NODE_RETRY_PAUSE).await;
+            use Code::{Internal, LogsGone, NodeUnreachable, UnknownContainer};
+            let code = error.code().filter(|it| {
+                matches!(it, NodeUnreachable | LogsGone | UnknownContainer | Internal)
+            });
+            let Some(code) = code else { return Err(error.into()) };
+            let status = self
+                .client
+                .container(id)
+                .await
+                .map_or(Some(ExitStatus::SUCCESS), |it| it.exit_status);
+            drop(connection);
+            // A run that was cut off has a successor, whose output is the one that counts.
+            let counts = status.is_none_or(|status| status.0 >= 0);
+            let may_return = status.is_none()
+                || ended_seen_at.get_or_insert_with(Instant::now).elapsed() < NODE_PATIENCE;
+            match code {
+                NodeUnreachable if self.follow && counts && may_return => {
+                    sleep(NODE_RETRY_PAUSE).await
                 }
-                Some(
-                    Code::NodeUnreachable
-                    | Code::LogsGone
-                    | Code::UnknownContainer
-                    | Code::Internal,
-                ) => {
-                    self.note_gap(format!("the {stream} of {id} is cut short: {error}"));
-                    return Ok(None);
+                LogsGone if !counts => return Ok(None),
+                _ => {
+                    return self
+                        .note_gap(format!("the {stream} of {id} is cut short: {error}"), counts)
+                        .await
+                        .map(|()| None);
                 }
-                _ => return Err(error.into()),
             }
         }
     }
 
-    fn note_gap(&self, text: String) {
-        self.gaps.store(true, Ordering::Relaxed);
-        self.note(text);
+    async fn note_gap(&self, text: String, counts: bool) -> Result<()> {
+        self.gaps.fetch_or(counts, Ordering::Relaxed);
+        let bar = self.bar.clone();
+        self.show(move || bar.suspend(|| output::note(text))).await
     }
 
     /// Writes what it can of `unwritten`, and leaves the rest.
-    fn write(
+    async fn write(
         &self,
         container: &Container,
         stream: LogStream,
         unwritten: &mut Vec<u8>,
         last: bool,
-    ) -> io::Result<()> {
+    ) -> Result<()> {
         let mut text = Vec::new();
         if self.shared || self.style.prefix {
             let whole = match unwritten.iter().rposition(|&byte| byte == b'\n') {
@@ -212,10 +234,12 @@ impl Printer {
         if text.is_empty() {
             return Ok(());
         }
-        self.bar.suspend(|| match stream {
+        let write = move || match stream {
             LogStream::Stdout => io::stdout().write_all(&text).and_then(|()| io::stdout().flush()),
             LogStream::Stderr => io::stderr().write_all(&text),
-        })
+        };
+        let bar = self.bar.clone();
+        Ok(self.show(move || bar.suspend(write)).await??)
     }
 }
 

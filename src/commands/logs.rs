@@ -70,7 +70,7 @@ impl Arguments {
                     tasks - 1
                 );
                 printer.shared = tasks > 1 && self.task.is_none();
-                printer.application(id, self.task, |_| {}).await?;
+                printer.application(id, self.task, |_| || {}).await?;
             }
         }
         Ok(if printer.left_gaps() { ExitCode::FAILURE } else { ExitCode::SUCCESS })

@@ -1,7 +1,8 @@
 //! `heddle node`
 
+use heddle_api::agent::Offer;
 use heddle_api::limits::PAGE_ITEMS_MAX;
-use heddle_api::{NodeFilter, NodeState};
+use heddle_api::{Node, NodeFilter, NodeState};
 
 use crate::cli::connection::Connection;
 use crate::cli::output::{self, Format};
@@ -10,7 +11,7 @@ use crate::cli::output::{self, Format};
 pub enum Command {
     /// List nodes, with what is in use on each
     List {
-        /// Only those in this state: RUNNING or LOST
+        /// Only those in this state: RUNNING, UNHEALTHY, LOST or SHUTDOWN
         #[arg(long)]
         state: Option<NodeState>,
 
@@ -34,7 +35,8 @@ impl Command {
             let Some(next) = page.next else { break };
             filter.cursor = Some(next.parse()?);
         }
-        let header = ["NAME", "STATE", "CONTAINERS", "MEMORY MB", "VCORES", "URL", "SINCE"];
+        let header =
+            ["NAME", "STATE", "CONTAINERS", "MEMORY MB", "VCORES", "URL", "SINCE", "NOTES"];
         Ok(format.list(&nodes, header, |node| {
             [
                 node.name.to_string(),
@@ -44,7 +46,27 @@ impl Command {
                 format!("{}/{}", node.used.vcores, node.capacity.vcores),
                 node.url.to_string(),
                 output::time(node.since),
+                notes(node),
             ]
         })?)
     }
+}
+
+/// What sets a node apart.
+fn notes(node: &Node) -> String {
+    let named = node
+        .capacity
+        .named
+        .iter()
+        .map(|(name, all)| format!("{name} {}/{all}", node.used.amount(name.as_str())));
+    let rack = (node.rack.as_str() != Offer::RACK_DEFAULT).then(|| format!("rack {}", node.rack));
+    let labels = node.labels.iter().map(ToString::to_string);
+    let attributes = node.attributes.iter().map(|(name, value)| format!("{name}={value}"));
+    named
+        .chain(rack)
+        .chain(labels)
+        .chain(attributes)
+        .chain(node.trouble.clone())
+        .collect::<Vec<_>>()
+        .join(", ")
 }

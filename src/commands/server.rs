@@ -7,12 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use heddle_api::{BaseUrl, ReplicaId, parse_duration, quoted};
 use heddle_host::RealHost;
+use heddle_http::Accounts;
 use heddle_raft::{Disks, Settings};
 use heddle_statemachine::Retention;
 use heddle_storage::DataDirectory;
 
 use crate::cli::listen::Listen;
 use crate::cli::process::{self, Lifetime};
+use crate::cli::{groups, values};
 use crate::daemon;
 
 #[derive(clap::Args)]
@@ -31,6 +33,14 @@ pub struct Arguments {
     /// All 1, 3 or 5 replicas, this one included: 1=URL,2=URL,3=URL
     #[arg(long, required = true, value_name = "ID=URL", value_delimiter = ',', value_parser = peer)]
     peers: Vec<(ReplicaId, BaseUrl)>,
+
+    /// The queues of a new cluster: TOML, a capacity-scheduler.xml or a fair-scheduler.xml
+    #[arg(long, value_name = "FILE")]
+    queues: Option<PathBuf>,
+
+    /// Users' groups, as lines of "group: user, user" [default: the operating system's]
+    #[arg(long, value_name = "FILE")]
+    groups: Option<PathBuf>,
 
     /// How long a node may be silent before its tasks are run elsewhere
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = node_timeout)]
@@ -69,18 +79,27 @@ pub(super) fn node_timeout(text: &str) -> Result<Duration> {
 impl Arguments {
     pub async fn execute(self) -> Result<()> {
         let mut stop = self.lifetime.stop_requests()?;
-        let settings = self.settings()?;
         process::start_logging();
+        let settings = self.settings()?;
+        let accounts = Accounts {
+            admin: process::own_user(),
+            groups_of: groups::lookup(self.groups.clone())?,
+        };
         process::allow_many_connections();
 
         // The port comes first, so that a start that fails on it leaves no directory behind.
         let host = RealHost::shared();
         let (listener, url) = self.listen.bind(&host).await?;
+        let known_as = &settings.peers[&self.id];
+        if known_as.port() != listener.port() && self.listen.advertise.is_none() {
+            tracing::warn!(
+                "the peers will look for this replica at {known_as}, but it listens at {url}"
+            );
+        }
         let directory = DataDirectory::claim(&self.data_dir, &format!("replica {}", self.id))?;
         let disks =
             Disks { log: directory.store("log")?, snapshots: directory.store("snapshots")? };
-        let (replica, life) =
-            daemon::replica(host, listener, disks, settings, process::own_user()).await?;
+        let (replica, life) = daemon::replica(host, listener, disks, settings, accounts).await?;
         tracing::info!("replica {} serves on {url}", self.id);
 
         let stopped = async {
@@ -107,9 +126,12 @@ impl Arguments {
         if let Some(advertised) = &self.listen.advertise {
             *own = advertised.clone();
         }
+        let queues = self.queues.as_deref().map(values::queue_file).transpose()?;
+        queues.iter().flat_map(|it| &it.warnings).for_each(|it| tracing::warn!("--queues: {it}"));
         Ok(Settings {
             id,
             peers,
+            queues: queues.map(|parsed| parsed.config),
             node_timeout: self.node_timeout,
             retention: Retention {
                 applications: self.keep_applications,

@@ -1,8 +1,10 @@
 //! An application: the lifecycle, owner and accounts that every kind of work has.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use heddle_api::{
-    ApplicationId, ApplicationState, AttemptId, AttemptState, FinalStatus, QueueName, Resources,
-    UserName,
+    ApplicationId, ApplicationState, AttemptId, AttemptState, FinalStatus, NodeName, QueueName,
+    Resources, UserName,
 };
 use serde::{Deserialize, Serialize};
 
@@ -17,14 +19,26 @@ pub struct Application {
     pub priority: i32,
     pub tags: Vec<String>,
     pub job: Job,
+    /// The applications that have yet to succeed before this one may start.
+    pub after: BTreeSet<ApplicationId>,
     pub submitted_at: Time,
+    /// Since when it has been free to start.
+    pub ready_at: Time,
+    /// Since when its tasks have waited without one of them starting.
+    pub progress_at: Time,
     pub started_at: Option<Time>,
     pub expires_at: Option<Time>,
-    /// Why it is being killed. It ends when the last of its containers has.
-    pub kill_reason: Option<String>,
+    pub hold: Option<Hold>,
+    /// It is being ended early, which is done when the last of its containers has stopped.
+    pub abort: Option<Abort>,
     pub outcome: Option<Outcome>,
     /// How many containers it has been given, which is also the number of the last.
     pub containers: u64,
+    /// Containers that have been warned, and those that have ended by preemption.
+    pub preempting: u32,
+    pub preempted: u64,
+    /// How long those had run, in all.
+    pub preempted_ms: u64,
     /// The log index of its last change.
     pub revision: u64,
     pub(crate) meter: Meter,
@@ -36,6 +50,28 @@ pub struct Outcome {
     pub status: FinalStatus,
     /// The outbox event that tells of it. The application is kept at least until that is published.
     pub(crate) event: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Abort {
+    pub status: FinalStatus,
+    pub reason: String,
+}
+
+/// Room that is kept from others, as it comes free, for tasks that wait.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    /// How many tasks' worth on each node.
+    pub nodes: BTreeMap<NodeName, u32>,
+    /// Containers are being preempted to fill it. Otherwise it waits for them to end.
+    pub preempts: bool,
+    pub until: Time,
+}
+
+impl Hold {
+    pub fn tasks(&self) -> u32 {
+        self.nodes.values().sum()
+    }
 }
 
 /// Resources held, added up over time.
@@ -50,6 +86,7 @@ impl Application {
     pub fn state(&self) -> ApplicationState {
         match (&self.outcome, self.started_at) {
             (Some(Outcome { status: FinalStatus::Killed, .. }), _) => ApplicationState::Killed,
+            (Some(_), _) if self.abort.is_some() => ApplicationState::Failed,
             (Some(_), _) => ApplicationState::Finished,
             (None, Some(_)) => ApplicationState::Running,
             (None, None) => ApplicationState::Accepted,
@@ -79,6 +116,16 @@ impl Application {
         }
     }
 
+    /// The waiting tasks that nothing of its own holds back.
+    pub fn ready_tasks(&self) -> u32 {
+        let slots = self
+            .job
+            .spec
+            .max_parallel
+            .map_or(u32::MAX, |most| most.saturating_sub(self.job.running()));
+        if self.after.is_empty() { self.job.waiting().min(slots) } else { 0 }
+    }
+
     pub fn used(&self) -> Resources {
         self.job.spec.resources.times(self.job.running().into())
     }
@@ -105,6 +152,6 @@ impl Application {
     }
 
     pub(crate) fn is_active(&self) -> bool {
-        self.outcome.is_none() && self.kill_reason.is_none()
+        self.outcome.is_none() && self.abort.is_none()
     }
 }

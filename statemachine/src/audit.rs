@@ -4,10 +4,10 @@
 
 use std::collections::BTreeSet;
 
-use heddle_api::ApplicationState;
+use heddle_api::{ApplicationState, NodeState};
 
 use crate::indexes::Indexes;
-use crate::{Application, EventKind, Load, State};
+use crate::{Application, EventKind, Load, ROOT, State};
 
 impl State {
     /// For tests and simulations.
@@ -43,7 +43,10 @@ impl State {
             expected.nodes.running += 1;
             expected.nodes.capacity += &node.agent.capacity;
         }
-        expected.nodes.lost = self.nodes.len() as u64 - expected.nodes.running;
+        let count = |state| self.nodes(..).filter(|node| node.state == state).count() as u64;
+        expected.nodes.unhealthy = count(NodeState::Unhealthy);
+        expected.nodes.lost = count(NodeState::Lost);
+        expected.nodes.shut_down = count(NodeState::Shutdown);
     }
 
     fn recount_containers(&self, expected: &mut Indexes) {
@@ -55,9 +58,10 @@ impl State {
                 continue;
             }
             let node = self.node(&container.node).expect("a container's node");
-            assert!(node.is_running(), "{id} runs on a node that does not");
+            assert!(node.is_present(), "{id} runs on a node that is gone");
             assert_eq!(node.agent.incarnation, container.incarnation, "{id}");
-            assert_eq!(container.stop_index.is_some(), application.kill_reason.is_some(), "{id}");
+            let ending = container.stop.is_some() && container.preempted().is_none();
+            assert_eq!(ending, application.abort.is_some(), "{id}");
             expected.running.insert(id);
             let tenants = expected.tenants.entry(container.node.clone()).or_default();
             tenants.used += &container.resources;
@@ -69,22 +73,43 @@ impl State {
         for application in self.applications(..) {
             let (id, counts) = (application.id, application.job.counts());
             let running = self.containers(id.containers()).filter(|each| each.end.is_none());
+            let warned = self.running_containers(id.containers()).filter_map(|it| it.preempted());
+            assert_eq!(warned.count(), application.preempting as usize, "warnings of {id}");
             let tasks: Vec<_> = running.map(|container| container.task.index).collect();
             assert_eq!(tasks.len(), counts.running as usize, "running tasks of {id}");
             assert_eq!(tasks.len(), BTreeSet::from_iter(&tasks).len(), "a task of {id} runs twice");
-            assert!(counts.cancelled == 0 || application.kill_reason.is_some(), "{id} lost a task");
+            assert!(counts.cancelled == 0 || application.abort.is_some(), "{id} lost a task");
             assert_eq!(application.outcome.is_some(), counts.running + counts.waiting == 0, "{id}");
 
             if let Some(outcome) = &application.outcome {
                 expected.ended_applications.insert((outcome.event, id));
                 continue;
             }
-            if let (Some(at), None) = (application.expires_at, &application.kill_reason) {
+            if let (Some(at), None) = (application.expires_at, &application.abort) {
                 expected.deadlines.insert((at, id));
             }
             self.add_to(&mut expected.cluster_load, application);
-            let queue = expected.queue_loads.entry(application.queue.clone()).or_default();
-            self.add_to(queue, application);
+            self.recount_membership(expected, application);
+        }
+    }
+
+    fn recount_membership(&self, expected: &mut Indexes, application: &Application) {
+        let (id, user, leaf) = (application.id, &application.user, self.leaf_of(application));
+        assert!(self.queues[leaf].is_leaf(), "{id} is in a parent queue");
+        for queue in self.queues.path(leaf).filter(|&queue| queue != ROOT) {
+            self.add_to(
+                expected.queue_loads.entry(self.queues[queue].name.clone()).or_default(),
+                application,
+            );
+        }
+        let users = expected.user_loads.entry(application.queue.clone()).or_default();
+        self.add_to(users.entry(user.clone()).or_default(), application);
+        self.add_to(expected.user_totals.entry(user.clone()).or_default(), application);
+        expected.tagged.extend(application.tags.iter().map(|tag| (tag.clone(), id)));
+        expected.holders.extend(application.hold.as_ref().map(|_| id));
+        for &prerequisite in &application.after {
+            assert!(self.applications[&prerequisite].outcome.is_none(), "{id} waits in vain");
+            expected.dependents.insert((prerequisite, id));
         }
     }
 
@@ -99,7 +124,7 @@ impl State {
                 load.used += &container.resources;
             }
         }
-        let waiting = u64::from(application.job.waiting());
+        let waiting = u64::from(application.ready_tasks());
         let wanted = application.job.spec.resources.times(waiting);
         load.containers_waiting += waiting;
         load.waiting_memory_mb += u128::from(wanted.memory_mb);

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use heddle_api::{
-    ApplicationId, BaseUrl, ContainerId, ExitStatus, Incarnation, NodeName, QueueName, UserName,
+    ApplicationId, ContainerId, ExitStatus, Incarnation, LabelName, NodeName, QueueName, UserName,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Idempotency, JobSpec, Registration, Retention, Time};
+use crate::{Config, Hold, Idempotency, JobSpec, Registration, Retention, Time};
 
 /// One entry of the log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,9 +19,10 @@ pub struct Proposal {
 /// Variants are stored by position, so new ones go at the end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
-    /// A new leader's first command. The first ever founds the cluster.
+    /// A new leader's first command. The first ever founds the cluster, with `queues` if it has them.
     Open {
         retention: Retention,
+        queues: Option<Config>,
     },
     Submit(Box<Submission>),
     Kill {
@@ -31,7 +32,7 @@ pub enum Command {
     },
     /// Kills those of these applications that are past their deadline.
     Expire(Vec<ApplicationId>),
-    Place(Vec<Placement>),
+    Plan(Plan),
     Register(Registration),
     Report {
         node: NodeName,
@@ -44,12 +45,39 @@ pub enum Command {
     Publish {
         before: u64,
     },
+    /// The agent has stopped its containers, and is not coming straight back.
+    Leave {
+        node: NodeName,
+        incarnation: Incarnation,
+    },
+    Update {
+        application: ApplicationId,
+        caller: Caller,
+        update: Update,
+    },
+    /// With `based_on`, only if that is still the configuration's revision.
+    Configure {
+        caller: Caller,
+        config: Config,
+        based_on: Option<u64>,
+    },
+    SetStopped {
+        caller: Caller,
+        queue: QueueName,
+        stopped: bool,
+    },
+    Label {
+        caller: Caller,
+        change: Labelling,
+    },
 }
 
 /// Who asks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Caller {
     pub user: UserName,
+    /// The primary group comes first. They are looked up before the command is proposed.
+    pub groups: Vec<String>,
     pub admin: bool,
 }
 
@@ -58,11 +86,52 @@ pub struct Submission {
     pub caller: Caller,
     pub idempotency: Idempotency,
     pub name: String,
-    pub queue: QueueName,
-    pub priority: i32,
+    pub queue: Option<QueueName>,
+    pub priority: Option<i32>,
     pub tags: Vec<String>,
     pub timeout_ms: Option<u64>,
+    pub after: BTreeSet<ApplicationId>,
     pub job: JobSpec,
+}
+
+/// `None` leaves a thing as it is.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Update {
+    pub queue: Option<QueueName>,
+    pub priority: Option<i32>,
+    /// Counted from the submission. `Some(None)` lifts the timeout.
+    pub timeout_ms: Option<Option<u64>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Labelling {
+    /// Each with whether it is exclusive: its nodes then run only jobs that ask for it.
+    Declare(Vec<(LabelName, bool)>),
+    /// From the declarations, and from every node.
+    Remove(BTreeSet<LabelName>),
+    Assign(Vec<(NodeName, BTreeSet<LabelName>)>),
+}
+
+/// What the scheduler decided in one round.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// A gang's are next to each other.
+    pub placements: Vec<Placement>,
+    /// The new hold of each application whose hold changes.
+    pub holds: Vec<(ApplicationId, Option<Hold>)>,
+    pub preemptions: Vec<Preemption>,
+}
+
+impl Plan {
+    pub fn is_empty(&self) -> bool {
+        self.placements.is_empty() && self.holds.is_empty() && self.preemptions.is_empty()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Preemption {
+    pub container: ContainerId,
+    pub claimant: ApplicationId,
 }
 
 /// Starts an application's next task on a node.
@@ -88,32 +157,11 @@ pub enum Reply {
     Placed(usize),
 }
 
-/// A refusal. It is the same on every replica, and changes nothing.
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
-pub enum Rejection {
-    #[error("the cluster has not been founded yet")]
-    NotFounded,
-    #[error("there is no queue {queue}")]
-    UnknownQueue { queue: QueueName },
-    #[error("there is no application {application}")]
-    UnknownApplication { application: ApplicationId },
-    #[error("{user} may not submit to queue {queue}")]
-    SubmitForbidden { user: UserName, queue: QueueName },
-    #[error("{user} may not change {application}, which belongs to {owner}")]
-    ChangeForbidden { user: UserName, application: ApplicationId, owner: UserName },
-    #[error("this Idempotency-Key came with a different request, which became {application}")]
-    KeyReused { application: ApplicationId },
-    #[error("{limit} applications have not ended yet, which is the limit")]
-    TooManyApplications { limit: u64 },
-    #[error("the cluster has {limit} nodes, which is the limit")]
-    TooManyNodes { limit: usize },
-    #[error("the node name {node} is in use by the agent at {url}")]
-    NodeNameTaken { node: NodeName, url: BaseUrl },
-}
-
 /// Something that a long poll or the scheduler may be waiting on.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
+    /// The queue tree, or what labels mean.
+    Policy,
     Application(ApplicationId),
     /// Its state or its free room.
     Node(NodeName),

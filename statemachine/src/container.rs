@@ -1,6 +1,8 @@
 //! A container: one run of one task, and the room that it holds on a node.
 
-use heddle_api::{ContainerId, ContainerState, ExitStatus, Incarnation, NodeName, Resources};
+use heddle_api::{
+    ContainerId, ContainerState, ExitStatus, Incarnation, NodeName, QueueName, Resources,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{Task, Time};
@@ -15,9 +17,24 @@ pub struct Container {
     pub task: Task,
     pub placed_at: Time,
     pub placed_index: u64,
-    /// The log index at which it was told to stop. It holds its room until it has.
-    pub stop_index: Option<u64>,
+    /// It holds its room until it has stopped.
+    pub stop: Option<Stop>,
     pub end: Option<End>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stop {
+    /// The log index of the order.
+    pub index: u64,
+    /// Absent if its application is ending.
+    pub preempted: Option<Preempted>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Preempted {
+    /// The queue that gets its room.
+    pub queue: QueueName,
+    pub grace_ms: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +53,10 @@ impl Container {
 
     /// The log index of the last order that concerns it.
     pub(crate) fn order_index(&self) -> u64 {
-        self.stop_index.unwrap_or(self.placed_index)
+        self.stop.as_ref().map_or(self.placed_index, |stop| stop.index)
+    }
+
+    pub fn preempted(&self) -> Option<&Preempted> {
+        self.stop.as_ref()?.preempted.as_ref()
     }
 }

@@ -3,7 +3,9 @@
 //! Each record is entered whole and withdrawn whole, so a change is a withdrawal and an entry, and
 //! restoring a snapshot is only entries. `audit.rs` recounts all of it the slow way.
 
-use heddle_api::{ApplicationId, ContainerId, NodeName, QueueName, Resources};
+use std::collections::BTreeSet;
+
+use heddle_api::{ApplicationId, ContainerId, NodeName, NodeState, QueueName, Resources, UserName};
 use imbl::{OrdMap, OrdSet};
 
 use crate::{Application, Container, Node, Time};
@@ -15,8 +17,15 @@ pub(crate) struct Indexes {
     pub tenants: OrdMap<NodeName, Tenants>,
     pub running: OrdSet<ContainerId>,
     pub cluster_load: Load,
-    /// Only queues with applications that have not ended.
+    /// From here to `holders`, only applications that have not ended count.
     pub queue_loads: OrdMap<QueueName, Load>,
+    /// By leaf.
+    pub user_loads: OrdMap<QueueName, OrdMap<UserName, Load>>,
+    pub user_totals: OrdMap<UserName, Load>,
+    pub tagged: OrdSet<(String, ApplicationId)>,
+    /// What is waited for, and by whom.
+    pub dependents: OrdSet<(ApplicationId, ApplicationId)>,
+    pub holders: OrdSet<ApplicationId>,
     pub deadlines: OrdSet<(Time, ApplicationId)>,
     /// By the outbox event of their end, so the oldest come first.
     pub ended_applications: OrdSet<(u64, ApplicationId)>,
@@ -26,7 +35,9 @@ pub(crate) struct Indexes {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct NodeTotals {
     pub running: u64,
+    pub unhealthy: u64,
     pub lost: u64,
+    pub shut_down: u64,
     /// Of the running nodes.
     pub capacity: Resources,
 }
@@ -45,6 +56,7 @@ pub struct Load {
     pub applications_accepted: u64,
     pub applications_running: u64,
     pub containers_running: u64,
+    /// Those that are ready to start.
     pub containers_waiting: u64,
     pub used: Resources,
     /// Wider than [`Resources`], because many very large jobs may wait at once.
@@ -57,17 +69,32 @@ impl Load {
         self.applications_accepted + self.applications_running
     }
 
+    /// The memory and vcores that are waited for.
+    pub fn demand(&self) -> Resources {
+        let narrow = |wide: u128| wide.min(i64::MAX as u128) as u64;
+        Resources::new(narrow(self.waiting_memory_mb), narrow(self.waiting_vcores))
+    }
+
     fn of(application: &Application) -> Self {
         let (job, started) = (&application.job, application.started_at.is_some());
-        let (waiting, task) = (u128::from(job.waiting()), &job.spec.resources);
+        let (waiting, task) = (u128::from(application.ready_tasks()), &job.spec.resources);
         Self {
             applications_accepted: (!started).into(),
             applications_running: started.into(),
             containers_running: job.running().into(),
-            containers_waiting: job.waiting().into(),
+            containers_waiting: application.ready_tasks().into(),
             used: application.used(),
             waiting_memory_mb: waiting * u128::from(task.memory_mb),
             waiting_vcores: waiting * u128::from(task.vcores),
+        }
+    }
+
+    /// A total is kept only while it has applications.
+    fn count_in<K: Ord + Clone>(&self, totals: &mut OrdMap<K, Self>, key: K, sign: Sign) {
+        let total = totals.entry(key.clone()).or_default();
+        total.count(sign, self);
+        if total.applications() == 0 {
+            totals.remove(&key);
         }
     }
 
@@ -107,11 +134,15 @@ impl Sign {
 
 impl Indexes {
     pub fn node(&mut self, sign: Sign, node: &Node) {
-        if node.is_running() {
-            sign.count(&mut self.nodes.running, 1);
-            sign.count(&mut self.nodes.capacity, &node.agent.capacity);
-        } else {
-            sign.count(&mut self.nodes.lost, 1);
+        let totals = &mut self.nodes;
+        match node.state {
+            NodeState::Running => {
+                sign.count(&mut totals.running, 1);
+                sign.count(&mut totals.capacity, &node.agent.capacity);
+            }
+            NodeState::Unhealthy => sign.count(&mut totals.unhealthy, 1),
+            NodeState::Shutdown => sign.count(&mut totals.shut_down, 1),
+            _ => sign.count(&mut totals.lost, 1),
         }
     }
 
@@ -122,12 +153,31 @@ impl Indexes {
         if let Some(deadline) = application.deadline() {
             sign.list(&mut self.deadlines, (deadline, application.id));
         }
+        let Application { id, queue, user, .. } = application;
+        if application.hold.is_some() {
+            sign.list(&mut self.holders, *id);
+        }
+        for tag in BTreeSet::from_iter(&application.tags) {
+            sign.list(&mut self.tagged, (tag.clone(), *id));
+        }
+        for &prerequisite in &application.after {
+            sign.list(&mut self.dependents, (prerequisite, *id));
+        }
+
         let load = Load::of(application);
         self.cluster_load.count(sign, &load);
-        let queue = self.queue_loads.entry(application.queue.clone()).or_default();
-        queue.count(sign, &load);
-        if queue.applications() == 0 {
-            self.queue_loads.remove(&application.queue);
+        load.count_in(&mut self.queue_loads, queue.clone(), sign);
+        for parent in queue.lineage().skip(1) {
+            let known = self.queue_loads.get_key_value(parent).map(|(name, _)| name.clone());
+            let parent =
+                known.unwrap_or_else(|| parent.parse().expect("it is the start of a name"));
+            load.count_in(&mut self.queue_loads, parent, sign);
+        }
+        load.count_in(&mut self.user_totals, user.clone(), sign);
+        let users = self.user_loads.entry(queue.clone()).or_default();
+        load.count_in(users, user.clone(), sign);
+        if users.is_empty() {
+            self.user_loads.remove(queue);
         }
     }
 

@@ -3,14 +3,14 @@
 //! Tasks that have not started are only a counter, so a job of a million tasks is as small as a job
 //! of one. A task has a record while it runs (its container) and while it waits to run again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use heddle_api::{ExitStatus, NodeName, Resources, TaskCounts};
+use heddle_api::{ExitStatus, Resources, Strategy, TaskCounts};
 use imbl::OrdSet;
 use serde::{Deserialize, Serialize};
 
-use crate::Ended;
+use crate::{Affinity, Ended, Preference, Selector};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobSpec {
@@ -19,8 +19,13 @@ pub struct JobSpec {
     pub tasks: u32,
     pub resources: Resources,
     pub retries: u32,
-    /// Empty for any node.
-    pub nodes: BTreeSet<NodeName>,
+    pub selector: Selector,
+    pub preference: Preference,
+    pub affinities: Vec<Affinity>,
+    /// `None` for the cluster's.
+    pub strategy: Option<Strategy>,
+    pub gang: bool,
+    pub max_parallel: Option<u32>,
     pub kill_grace_ms: u64,
 }
 
@@ -48,8 +53,22 @@ pub struct Job {
 }
 
 impl JobSpec {
-    pub fn allows(&self, node: &NodeName) -> bool {
-        self.nodes.is_empty() || self.nodes.contains(node)
+    /// One task that may run anywhere.
+    pub fn new(command: Vec<String>, resources: Resources) -> Self {
+        Self {
+            command,
+            env: BTreeMap::new(),
+            tasks: 1,
+            resources,
+            retries: 0,
+            selector: Selector::default(),
+            preference: Preference::default(),
+            affinities: Vec::new(),
+            strategy: None,
+            gang: false,
+            max_parallel: None,
+            kill_grace_ms: 0,
+        }
     }
 }
 
@@ -69,6 +88,11 @@ impl Job {
 
     pub fn waiting(&self) -> u32 {
         if self.cancelled { 0 } else { self.spec.tasks - self.next_index + self.again.len() as u32 }
+    }
+
+    /// How many tasks have to start at once. A gang's task that must run again does so alone.
+    pub fn batch(&self) -> u32 {
+        if self.spec.gang && self.next_index == 0 { self.spec.tasks } else { 1 }
     }
 
     pub fn running(&self) -> u32 {
@@ -103,7 +127,11 @@ impl Job {
         let next = Task { attempt: task.attempt.saturating_add(1), ..task };
         match ended.status {
             ExitStatus::SUCCESS => self.succeeded += 1,
-            ExitStatus::LOST | ExitStatus::KILLED => self.run_again(next),
+            // None of these is the task's doing.
+            ExitStatus::LOST
+            | ExitStatus::DISKS_FAILED
+            | ExitStatus::PREEMPTED
+            | ExitStatus::KILLED => self.run_again(next),
             _ if task.failures < self.spec.retries => {
                 self.run_again(Task { failures: task.failures + 1, ..next });
             }

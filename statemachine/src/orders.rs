@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use heddle_api::agent::{Assignment, Orders, Poll, Program};
 
-use crate::{Application, Container, Node, State};
+use crate::{Application, Node, State};
 
 impl State {
     /// Whether `poll` should be answered now, rather than held.
     pub fn has_orders(&self, poll: &Poll) -> bool {
         self.polling_node(poll).is_none_or(|node| {
-            let newest = self.newest_orders_first(poll).next();
+            let newest = self.containers_on(&poll.name).next_back();
             self.needs_whole_list(poll, node)
                 || newest.is_some_and(|container| container.order_index() > self.seen_by(poll))
         })
@@ -20,7 +20,7 @@ impl State {
     pub fn orders(&self, poll: &Poll, hold_ms: u64) -> Option<Orders> {
         let complete = self.needs_whole_list(poll, self.polling_node(poll)?);
         let seen = self.seen_by(poll);
-        let news = self.newest_orders_first(poll);
+        let news = self.containers_on(&poll.name).rev();
         let mut programs = BTreeMap::new();
         let mut containers = Vec::new();
         for container in news.take_while(|each| complete || each.order_index() > seen) {
@@ -33,7 +33,8 @@ impl State {
                 placed_index: container.placed_index,
                 task_index: container.task.index,
                 task_attempt: container.task.attempt,
-                stop: container.stop_index.is_some(),
+                stop: container.stop.is_some(),
+                stop_grace_ms: container.preempted().map(|preempted| preempted.grace_ms),
             });
         }
         containers.reverse();
@@ -51,11 +52,6 @@ impl State {
 
     fn needs_whole_list(&self, poll: &Poll, node: &Node) -> bool {
         poll.in_doubt || self.seen_by(poll) < node.reset_index
-    }
-
-    fn newest_orders_first(&self, poll: &Poll) -> impl Iterator<Item = &Container> {
-        let tenants = self.indexes.tenants.get(&poll.name).into_iter();
-        tenants.flat_map(|it| it.containers.iter().rev()).map(|(_, id)| &*self.containers[id])
     }
 }
 

@@ -1,19 +1,22 @@
 //! The state as a sequence of small records, and back. Indexes are rebuilt, not stored.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use heddle_api::{Invalid, LabelName, QueueName};
 use serde::{Deserialize, Serialize};
 
 use crate::idempotency::Receipt;
 use crate::indexes::Sign;
 use crate::state::Ledger;
-use crate::{Application, Container, Event, Node, Queue, State};
+use crate::{Application, Config, Container, Event, Node, QueueTree, State};
 
 /// Variants are stored by position, so new ones go at the end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Part {
     Ledger { ledger: Ledger, published: u64 },
-    Queue(Queue),
+    Queues { config: Config, created: BTreeSet<QueueName> },
+    Label { name: LabelName, exclusive: bool },
     Node(Arc<Node>),
     Application(Arc<Application>),
     Container(Arc<Container>),
@@ -24,10 +27,23 @@ pub enum Part {
 impl State {
     pub fn into_parts(self) -> impl Iterator<Item = Part> + Send {
         // No `..`, so that a new field cannot be left out unnoticed.
-        let Self { ledger, queues, nodes, applications, containers, receipts, outbox, indexes: _ } =
-            self;
+        let Self {
+            ledger,
+            queues,
+            labels,
+            nodes,
+            applications,
+            containers,
+            receipts,
+            outbox,
+            indexes: _,
+        } = self;
         std::iter::once(Part::Ledger { ledger, published: outbox.published })
-            .chain(queues.into_iter().map(|(_, queue)| Part::Queue(queue)))
+            .chain([Part::Queues {
+                config: queues.config.clone(),
+                created: queues.created.clone(),
+            }])
+            .chain(labels.into_iter().map(|(name, exclusive)| Part::Label { name, exclusive }))
             .chain(nodes.into_iter().map(|(_, node)| Part::Node(node)))
             .chain(applications.into_iter().map(|(_, each)| Part::Application(each)))
             .chain(containers.into_iter().map(|(_, each)| Part::Container(each)))
@@ -36,15 +52,16 @@ impl State {
     }
 
     /// Adds one of the parts of another state, in their order, to a state that began empty.
-    pub fn restore(&mut self, part: Part) {
+    pub fn restore(&mut self, part: Part) -> Result<(), Invalid> {
         match part {
             Part::Ledger { ledger, published } => {
                 self.ledger = ledger;
                 self.outbox.published = published;
             }
-            Part::Queue(queue) => {
-                self.queues.insert(queue.name.clone(), queue);
+            Part::Queues { config, created } => {
+                self.queues = Arc::new(QueueTree::new(config, created)?)
             }
+            Part::Label { name, exclusive } => drop(self.labels.insert(name, exclusive)),
             Part::Node(node) => {
                 self.indexes.node(Sign::Enter, &node);
                 self.nodes.insert(node.agent.name.clone(), node);
@@ -60,5 +77,6 @@ impl State {
             Part::Receipt(receipt) => self.receipts.insert(receipt),
             Part::Event(event) => self.outbox.events.push_back(event),
         }
+        Ok(())
     }
 }

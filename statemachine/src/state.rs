@@ -4,21 +4,25 @@ use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 use heddle_api::agent::Stamp;
-use heddle_api::{ApplicationId, ClusterId, ContainerId, NodeName, QueueName, Resources};
+use heddle_api::{
+    ApplicationId, ClusterId, ContainerId, LabelName, NodeName, QueueName, Resources, UserName,
+};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::idempotency::Receipts;
 use crate::indexes::Indexes;
 use crate::outbox::Outbox;
-use crate::{Application, Container, Event, Load, Node, NodeTotals, Queue, Time};
+use crate::{Application, Container, Event, Load, Node, NodeTotals, QueueId, QueueTree, Time};
 
 /// Its maps share structure, so a clone costs the same at any size, and later commands leave the
 /// clone as it was. That is how readers and snapshots stay out of `apply`'s way.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct State {
     pub(crate) ledger: Ledger,
-    pub(crate) queues: OrdMap<QueueName, Queue>,
+    pub(crate) queues: Arc<QueueTree>,
+    /// Those that the admin has declared, and whether each is exclusive. Others need no declaring.
+    pub(crate) labels: OrdMap<LabelName, bool>,
     pub(crate) nodes: OrdMap<NodeName, Arc<Node>>,
     pub(crate) applications: OrdMap<ApplicationId, Arc<Application>>,
     pub(crate) containers: OrdMap<ContainerId, Arc<Container>>,
@@ -35,6 +39,7 @@ pub struct Ledger {
     /// Of the last command.
     pub(crate) index: u64,
     pub(crate) now: Time,
+    pub(crate) config_revision: u64,
     pub(crate) retention: Retention,
     pub(crate) tally: Tally,
 }
@@ -58,8 +63,11 @@ pub struct Tally {
     pub submitted: u64,
     pub succeeded: u64,
     pub failed: u64,
+    /// Those of the failed that waited for an application that did not succeed.
+    pub never_run: u64,
     pub killed: u64,
     pub containers_started: u64,
+    pub containers_preempted: u64,
 }
 
 impl State {
@@ -86,16 +94,54 @@ impl State {
         &self.indexes.cluster_load
     }
 
-    pub fn queues(&self) -> impl Iterator<Item = &Queue> {
-        self.queues.values()
+    pub fn queues(&self) -> &QueueTree {
+        &self.queues
     }
 
-    pub fn queue(&self, name: &QueueName) -> Option<&Queue> {
-        self.queues.get(name)
+    /// The log index at which the queue configuration last changed.
+    pub fn config_revision(&self) -> u64 {
+        self.ledger.config_revision
     }
 
+    /// # Panics
+    /// If the application has ended, and its queue is gone.
+    pub fn leaf_of(&self, application: &Application) -> QueueId {
+        self.queues.get(application.queue.as_str()).expect("a queue stays while it is in use")
+    }
+
+    /// With all the queues below it.
     pub fn queue_load(&self, name: &QueueName) -> Load {
-        self.indexes.queue_loads.get(name).cloned().unwrap_or_default()
+        match name.as_str() {
+            "root" => self.load().clone(),
+            _ => self.indexes.queue_loads.get(name).cloned().unwrap_or_default(),
+        }
+    }
+
+    pub fn user_loads(&self, leaf: &QueueName) -> impl Iterator<Item = (&UserName, &Load)> {
+        self.indexes.user_loads.get(leaf).into_iter().flatten()
+    }
+
+    /// The first queue from `leaf` up that `more` would take over its maximum, leaving out those
+    /// above `from`, which have counted it already.
+    pub fn queue_over_maximum(
+        &self,
+        leaf: QueueId,
+        more: &Resources,
+        from: Option<QueueId>,
+    ) -> Option<QueueId> {
+        let tree = &self.queues;
+        tree.path_below(leaf, from).filter(|&id| tree[id].settings.maximum.is_some()).find(|&id| {
+            let used = self.queue_load(&tree[id].name).used.plus(more);
+            !tree.maximum(id, &self.node_totals().capacity).covers(&used)
+        })
+    }
+
+    pub fn declared_labels(&self) -> impl Iterator<Item = &LabelName> {
+        self.labels.keys()
+    }
+
+    pub fn is_exclusive(&self, label: &LabelName) -> bool {
+        self.labels.get(label) == Some(&true)
     }
 
     pub fn nodes(&self, names: impl RangeBounds<NodeName>) -> impl Iterator<Item = &Node> {
@@ -156,6 +202,40 @@ impl State {
 
     pub fn container(&self, id: ContainerId) -> Option<&Container> {
         self.containers.get(&id).map(|container| &**container)
+    }
+
+    /// Those that run there, the one with the latest order last.
+    pub fn containers_on(&self, node: &NodeName) -> impl DoubleEndedIterator<Item = &Container> {
+        let tenants = self.indexes.tenants.get(node).into_iter();
+        tenants.flat_map(|tenants| &tenants.containers).map(|(_, id)| &*self.containers[id])
+    }
+
+    /// The applications for which room is being kept.
+    pub fn holders(&self) -> impl Iterator<Item = &Application> {
+        self.indexes.holders.iter().map(|id| &*self.applications[id])
+    }
+
+    /// How many tasks have room kept for them in `queue` and below, and how much that is.
+    pub fn held_under(&self, queue: QueueId) -> (u64, Resources) {
+        let holders =
+            self.holders().filter(|it| self.queues.path(self.leaf_of(it)).any(|id| id == queue));
+        holders.fold(Default::default(), |(count, held): (u64, Resources), it| {
+            let tasks = it.hold.as_ref().map_or(0, |hold| hold.tasks().into());
+            (count + tasks, held.plus(&it.job.spec.resources.times(tasks)))
+        })
+    }
+
+    /// The applications with `tag` that have not ended.
+    pub fn tagged(&self, tag: &str) -> impl Iterator<Item = ApplicationId> {
+        let range = (tag.to_owned(), ApplicationId::MIN)..=(tag.to_owned(), ApplicationId::MAX);
+        self.indexes.tagged.range(range).map(|&(_, id)| id)
+    }
+
+    pub(crate) fn dependents(&self, id: ApplicationId) -> impl Iterator<Item = ApplicationId> {
+        self.indexes
+            .dependents
+            .range((id, ApplicationId::MIN)..=(id, ApplicationId::MAX))
+            .map(|&(_, id)| id)
     }
 
     /// When applications are due to be killed, the earliest first.

@@ -109,7 +109,7 @@ impl ImageReader {
                 self.image = Some(Image { applied, membership, state: State::default() });
             }
             (Frame::Part(part), Some(image)) if !self.complete => {
-                image.state.restore(part);
+                image.state.restore(part).map_err(|invalid| damaged(&invalid.0))?;
                 self.parts += 1;
             }
             (Frame::End { parts }, Some(_)) if parts == self.parts => self.complete = true,

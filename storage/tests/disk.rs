@@ -136,24 +136,34 @@ async fn a_missing_entry_is_never_passed_over() {
 /// Every kind of command, and after them every kind of record in the state.
 fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
     let (node, incarnation) = ("n1".parse::<heddle_api::NodeName>().unwrap(), Incarnation(5));
-    let caller = Caller { user: "ana".parse().unwrap(), admin: false };
+    let caller = Caller { user: "ana".parse().unwrap(), groups: vec!["g".into()], admin: true };
     let application = "application_1000_1".parse().unwrap();
     let submit = |key| {
         Command::Submit(Box::new(Submission {
             caller: caller.clone(),
             idempotency: Idempotency { key: [key; 16], request: [2; 16], lifetime_ms: 9 },
             name: "name".into(),
-            queue: QueueName::default_queue(),
-            priority: -3,
+            queue: Some(QueueName::default_queue()),
+            priority: Some(-3),
+            after: [].into(),
             tags: vec!["tag".into()],
             timeout_ms: Some(5000),
             job: JobSpec {
                 command: vec!["x".repeat(argument_bytes)],
                 env: [("A".into(), "b".into())].into(),
                 tasks: 3,
-                resources: Resources::new(128, 1),
+                resources: Resources::new(128, 1).with_named([("gpu".parse().unwrap(), 1)]),
                 retries: 1,
-                nodes: [node.clone()].into(),
+                selector: Selector { nodes: [node.clone()].into(), ..Selector::default() },
+                preference: Preference::default(),
+                affinities: vec![Affinity {
+                    together: true,
+                    tag: None,
+                    scope: heddle_api::Scope::Rack,
+                }],
+                strategy: Some(heddle_api::Strategy::Pack),
+                gang: false,
+                max_parallel: Some(9),
                 kill_grace_ms: 6,
             },
         }))
@@ -162,16 +172,43 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
         name: node.clone(),
         incarnation,
         url: "n1:8042".parse().unwrap(),
-        capacity: Resources::new(4096, 4),
+        capacity: Resources::new(4096, 4).with_named([("gpu".parse().unwrap(), 2)]),
+        rack: "r".parse().unwrap(),
+        labels: [].into(),
+        attributes: [].into(),
         version: "1".into(),
     };
     let container = "container_1000_1_1_1".parse().unwrap();
     let ended = Ended { container, status: heddle_api::ExitStatus(1), diagnostics: "why".into() };
-    let mut commands =
-        vec![Command::Open { retention: Retention::default() }, Command::Register(agent)];
+    let mut commands = vec![
+        Command::Open { retention: Retention::default(), queues: Some(Config::standard()) },
+        Command::Register(agent),
+    ];
     commands.extend((0..jobs).map(submit));
     commands.extend([
-        Command::Place(vec![Placement { application, node: node.clone(), incarnation }; 2]),
+        Command::Plan(Plan {
+            placements: vec![Placement { application, node: node.clone(), incarnation }; 2],
+            holds: vec![(
+                application,
+                Some(Hold { nodes: [(node.clone(), 1)].into(), preempts: true, until: 7 }),
+            )],
+            preemptions: vec![Preemption {
+                container: "container_1000_1_1_2".parse().unwrap(),
+                claimant: application,
+            }],
+        }),
+        Command::Update { application, caller: caller.clone(), update: Update::default() },
+        Command::Configure {
+            caller: caller.clone(),
+            config: Config::standard(),
+            based_on: Some(1),
+        },
+        Command::SetStopped { caller: caller.clone(), queue: QueueName::system(), stopped: true },
+        Command::Label {
+            caller: caller.clone(),
+            change: Labelling::Declare(vec![("l".parse().unwrap(), true)]),
+        },
+        Command::Leave { node: node.clone(), incarnation: Incarnation(6) },
         Command::Report { node: node.clone(), incarnation, exits: vec![ended] },
         Command::Kill {
             application: "application_1000_2".parse().unwrap(),
@@ -251,6 +288,6 @@ fn the_stored_format_is_as_it_was() {
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
     assert_eq!(
         [fingerprint(&commands), fingerprint(&snapshot)],
-        [(346, 3630228190), (661, 2273990585)]
+        [(656, 3174241176), (837, 1381041156)]
     );
 }

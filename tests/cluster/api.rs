@@ -16,7 +16,7 @@ async fn every_replica_answers_with_every_acknowledged_write() {
         assert_eq!([&read.json["state"], &read.json["user"]], ["ACCEPTED", "dr.who"]);
         assert_contains(read.json["diagnostics"].as_str().unwrap(), "no node is running");
     }
-    let (follower, leader) = (cluster.follower().await, cluster.leader().await);
+    let [leader, follower, _] = cluster.roles().await;
     let raft = cluster.web(follower).get("/v1/raft").await.json;
     let view = [&raft["id"], &raft["leader"], &raft["voters"], &raft["learners"]];
     assert_eq!(json!(view), json!([follower, leader, [1, 2, 3], []]));

@@ -187,3 +187,26 @@ async fn the_demo_gets_the_right_count() {
     assert_eq!(demo.code, Some(0), "{demo:?}");
     assert_contains(demo.stdout, "From the kill to the next acknowledged write");
 }
+
+#[tokio::test]
+async fn run_hears_ctrl_c_while_nobody_reads_its_output() {
+    let cluster = Cluster::start(1, 1).await;
+    let mut run = cluster.command(&["run", "sh", "-c", "seq 300000; sleep 1000"]);
+    let mut run = run.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    run.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    signal(run.id(), Signal::INT);
+    let id = cluster.client.applications(&ApplicationFilter::default()).await.unwrap().items[0].id;
+    assert_eq!(cluster.wait(id).await.state, ApplicationState::Killed);
+    drop(run.stdout.take());
+    run.wait().unwrap();
+}
+
+#[tokio::test]
+async fn logs_that_were_removed_are_not_taken_for_empty_ones() {
+    let cluster = Cluster::start(1, 1).await;
+    let id = cluster.run(&shell("echo gone")).await.id;
+    fs::remove_dir_all(cluster.path("agent-1/containers")).unwrap();
+    let logs = cluster.cli(&["logs", &id.to_string()]).await;
+    assert_eq!(logs.code, Some(1));
+    assert_contains(logs.stderr, "have been removed");
+}

@@ -61,7 +61,8 @@ async fn a_leader_killed_under_a_stream_of_submissions_loses_and_repeats_nothing
 #[tokio::test]
 async fn a_follower_hides_a_failover_from_a_client_that_never_retries() {
     let mut cluster = Cluster::start(3, 1).await;
-    let (leader, web) = (cluster.leader().await, cluster.web(cluster.follower().await));
+    let [leader, follower, _] = cluster.roles().await;
+    let web = cluster.web(follower);
     let waiting = cluster.submit(&cluster.waiting_job(1)).await;
     let body = json!({ "command": ["true"] });
     let keyed = web.with("idempotency-key", "once");
@@ -257,12 +258,34 @@ async fn a_leader_that_is_told_to_stop_hands_over_first() {
 #[tokio::test]
 async fn a_follower_that_is_alone_does_not_raise_its_term() {
     let cluster = Cluster::start(3, 0).await;
-    let (leader, follower) = (cluster.leader().await, cluster.follower().await);
-    let other = 6 - leader - follower;
+    let [leader, follower, other] = cluster.roles().await;
     let term = cluster.raft(leader).await.unwrap().term;
 
     // Alone, it times out again and again. Without pre-vote each time would raise its term.
     [leader, other].iter().for_each(|id| cluster.servers[id].signal(Signal::STOP));
     assert_eq!(cluster.web(follower).get("/v1/nodes").await.status, 503);
     assert_eq!(cluster.raft(follower).await.unwrap().term, term);
+}
+
+#[tokio::test]
+async fn a_follower_that_cannot_connect_to_the_leader_answers_503() {
+    let mut cluster = Cluster::start(3, 0).await;
+    let [_, follower, _] = cluster.roles().await;
+    cluster.kill_server(follower);
+    // It has the others' addresses wrong. The leader has its own right, so heartbeats arrive.
+    let wrong = |id| if id == follower { cluster.url(id) } else { cluster.url(id + 50) };
+    let peers: Vec<_> = (1..=3).map(|id| format!("{id}={}", wrong(id))).collect();
+    let mut command = heddle([
+        "server",
+        "--stop-with-parent",
+        &format!("--id={follower}"),
+        "--peers",
+        &peers.join(","),
+    ]);
+    command
+        .args(["--listen", &cluster.url(follower).authority(), "--data-dir"])
+        .arg(cluster.path(&format!("server-{follower}")));
+    cluster.servers.insert(follower, Daemon::start(&mut command));
+    cluster.leader().await;
+    assert_eq!(cluster.web(follower).get("/v1/nodes").await.status, 503);
 }

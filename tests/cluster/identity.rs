@@ -16,18 +16,17 @@ async fn refusal(mut command: Command) -> String {
 async fn a_wiped_replica_cannot_come_back_under_its_id() {
     let mut cluster = Cluster::start(3, 0).await;
     let id = cluster.submit(&shell("true")).await;
-    let (leader, wiped) = (cluster.leader().await, cluster.follower().await);
+    let [leader, wiped, other] = cluster.roles().await;
     cluster.kill_server(wiped);
     fs::remove_dir_all(cluster.path(&format!("server-{wiped}"))).unwrap();
     assert_contains(refusal(cluster.server_command(wiped)).await, "has taken part before");
 
-    // The other follower remembers it too, also after a restart.
-    let other = 6 - leader - wiped;
-    cluster.kill_server(leader);
-    cluster.kill_server(other);
+    // Its peers remember it after a restart too.
+    [leader, other].iter().for_each(|&id| cluster.kill_server(id));
     cluster.start_server(other);
-    assert_contains(refusal(cluster.server_command(wiped)).await, "has taken part before");
     cluster.start_server(leader);
+    cluster.until_ready(leader).await;
+    assert_contains(refusal(cluster.server_command(wiped)).await, "has taken part before");
     assert_eq!(cluster.application(id).await.id, id);
 }
 
@@ -44,9 +43,16 @@ async fn a_majority_founds_the_cluster_and_a_latecomer_needs_enough_witnesses() 
     cluster.servers[&3].until_it_says("waiting for more peers: peer 2").await;
     assert_eq!(cluster.web(1).get("/readyz").await.status, 503);
 
+    // An empty directory under id 2 is turned away, and must not spoil things for the real one.
+    assert_contains(
+        refusal(cluster.server_command_in(2, cluster.path("empty"))).await,
+        "has taken part before",
+    );
     cluster.start_server(2);
     let target = format!("/v1/applications/{id}?stale=true");
     until("it has joined", async || cluster.web(3).get(&target).await.status == 200).await;
+    cluster.kill_server(1);
+    assert_eq!(cluster.submit(&shell("true")).await.sequence, id.sequence + 1);
 }
 
 #[tokio::test]
@@ -109,23 +115,35 @@ async fn replicas_may_move_to_other_addresses() {
     assert_eq!(after.application(id).await.id, id);
 }
 
-#[tokio::test]
-async fn a_damaged_record_stops_the_replica_and_names_the_remedy() {
+/// `damage` gets RocksDB's write-ahead log, and where in it the middle one of three jobs is.
+async fn check_damage_is_refused(damage: impl FnOnce(&mut Vec<u8>, usize)) {
     let mut cluster = Cluster::start(1, 0).await;
     for name in ["before", "the-one-to-damage", "after"] {
         cluster.submit(&shell(name)).await;
     }
     cluster.kill_server(1);
 
-    let files = fs::read_dir(cluster.path("server-1/log")).unwrap().map(|it| it.unwrap().path());
-    let logs: Vec<PathBuf> =
-        files.filter(|it| it.extension().is_some_and(|it| it == "log")).collect();
-    let mut bytes = fs::read(&logs[0]).unwrap();
+    let mut files =
+        fs::read_dir(cluster.path("server-1/log")).unwrap().map(|it| it.unwrap().path());
+    let log: PathBuf = files.find(|it| it.extension().is_some_and(|it| it == "log")).unwrap();
+    let mut bytes = fs::read(&log).unwrap();
     let at = bytes.windows(6).position(|window| window == b"damage").unwrap();
-    bytes[at] ^= 1;
-    fs::write(&logs[0], bytes).unwrap();
+    damage(&mut bytes, at);
+    fs::write(&log, bytes).unwrap();
 
-    let message = refusal(cluster.server_command(1)).await;
-    assert_contains(&message, "is damaged");
-    assert_contains(&message, "A damaged or lost data directory");
+    for _ in 0..2 {
+        let message = refusal(cluster.server_command(1)).await;
+        assert_contains(&message, "is damaged");
+        assert_contains(&message, "A damaged or lost data directory");
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_record_stops_the_replica_and_names_the_remedy() {
+    check_damage_is_refused(|bytes, at| bytes[at] ^= 1).await;
+}
+
+#[tokio::test]
+async fn acknowledged_writes_that_are_missing_do_not_pass_for_a_torn_last_one() {
+    check_damage_is_refused(|bytes, at| bytes.truncate(at)).await;
 }

@@ -151,3 +151,14 @@ async fn only_the_latest_ended_applications_are_kept() {
     until("the outbox is empty", async || metrics().await.contains("heddle_outbox_events 0\n"))
         .await;
 }
+
+#[tokio::test]
+async fn reopening_dev_stdout_loses_nothing_and_no_signal_stays_ignored() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let agent = cluster.agent_command(1);
+    let mut deaf = std::process::Command::new("nohup");
+    cluster.agents.insert(1, Daemon::start(deaf.arg(agent.get_program()).args(agent.get_args())));
+    let id =
+        cluster.run(&shell("echo one; echo two >/dev/stdout; kill -HUP $$; echo three")).await.id;
+    assert_eq!(stdout(&cluster, cluster.containers(id).await[0].id).await, "one\ntwo\n");
+}

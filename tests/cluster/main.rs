@@ -7,5 +7,6 @@ mod failover;
 mod identity;
 mod jobs;
 mod nodes;
+mod queues;
 mod support;
 mod yarn;

@@ -149,3 +149,27 @@ async fn a_wiped_agent_starts_none_of_its_old_containers_again() {
     let log = cluster.web(1).get(&format!("/v1/containers/{}/logs/stdout", containers[0].id)).await;
     assert_eq!((log.status, &log.json["code"]), (410, &"logs_gone".into()));
 }
+
+#[tokio::test]
+async fn a_node_that_cannot_start_containers_says_why_and_costs_no_retries() {
+    let cluster = Cluster::start(1, 2).await;
+    fs::write(cluster.path("agent-1/containers"), "").unwrap();
+    cluster.succeeds(cluster.submit(&JobRequest { tasks: 40, ..shell("true") }).await).await;
+    let node = cluster.web(1).get("/v1/nodes/n1").await.json;
+    assert_eq!(node["state"], "UNHEALTHY");
+    assert_contains(node["trouble"].as_str().unwrap(), "Not a directory");
+}
+
+#[tokio::test]
+async fn an_agent_that_stops_its_containers_tells_the_leader_that_it_is_leaving() {
+    let mut cluster = Cluster::start_with(1, 0, &["--node-timeout=24h"]).await;
+    let leaving = Daemon::start(cluster.agent_command(1).arg("--stop-containers"));
+    let id = cluster.submit(&cluster.waiting_job(1)).await;
+    let first = cluster.pids(1).await[0];
+    cluster.start_agent(2);
+    leaving.signal(Signal::TERM);
+    cluster.pids(2).await;
+    assert!(!is_alive(first));
+    cluster.until_node_is(1, NodeState::Shutdown).await;
+    assert_eq!(cluster.containers(id).await[0].diagnostics, "node n1 shut down");
+}

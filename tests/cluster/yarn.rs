@@ -1,16 +1,9 @@
 //! The ResourceManager's REST API, through a follower.
 
 use heddle_api::JobRequest;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
-
-#[track_caller]
-fn assert_has(actual: &Value, expected: Value) {
-    for (field, value) in expected.as_object().unwrap() {
-        assert_eq!(actual[field], *value, "{field} in {actual}");
-    }
-}
 
 #[tokio::test]
 async fn the_cluster_its_nodes_and_its_applications_have_yarns_shapes() {

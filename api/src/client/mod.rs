@@ -118,6 +118,20 @@ impl Client {
         self.call(json_request(Method::POST, &target, kill)).await
     }
 
+    /// Moves an application, or changes its priority or timeout.
+    pub async fn update(
+        &self,
+        id: ApplicationId,
+        update: &UpdateRequest,
+    ) -> Result<Application, Error> {
+        let target = self.target(&format!("/v1/applications/{id}"), &());
+        self.call(json_request(Method::PATCH, &target, update)).await
+    }
+
+    pub async fn explain(&self, id: ApplicationId) -> Result<Explanation, Error> {
+        self.get(&format!("/v1/applications/{id}/explain"), &()).await
+    }
+
     pub async fn containers(
         &self,
         id: ApplicationId,
@@ -155,6 +169,29 @@ impl Client {
         self.get("/v1/queues", &()).await
     }
 
+    pub async fn queue(&self, name: &QueueName) -> Result<Queue, Error> {
+        self.get(&format!("/v1/queues/{name}"), &()).await
+    }
+
+    /// A stopped queue takes no new applications, and lets those that it has run to their end.
+    pub async fn set_queue_stopped(&self, name: &QueueName, stopped: bool) -> Result<Queue, Error> {
+        let action = if stopped { "stop" } else { "start" };
+        let target = self.target(&format!("/v1/queues/{name}/{action}"), &());
+        self.call(request(Method::POST, &target, Bytes::new())).await
+    }
+
+    /// The configuration in force, as TOML.
+    pub async fn queue_config(&self) -> Result<String, Error> {
+        let response = self.send(get_request(&self.target("/v1/queue-config", &()))).await?;
+        Ok(String::from_utf8_lossy(accepted(response)?.body()).into_owned())
+    }
+
+    /// Replaces the configuration with `file`, which is TOML or one of YARN's XML files.
+    pub async fn configure_queues(&self, file: String, dry_run: bool) -> Result<Configured, Error> {
+        let target = self.target("/v1/queue-config", &ConfigureQuery { dry_run });
+        self.call(request(Method::PUT, &target, file.into())).await
+    }
+
     /// The view of whichever replica answers.
     pub async fn raft(&self) -> Result<RaftStatus, Error> {
         self.get("/v1/raft", &()).await
@@ -186,16 +223,22 @@ impl Client {
     }
 }
 
+fn request(method: Method, target: &str, body: Bytes) -> Request<Bytes> {
+    let request = Request::builder().method(method).uri(target);
+    request.body(body).expect("targets are made of encoded parts")
+}
+
 fn get_request(target: &str) -> Request<Bytes> {
-    Request::get(target).body(Bytes::new()).expect("targets are made of encoded parts")
+    request(Method::GET, target, Bytes::new())
 }
 
 /// A request that [`addressed`] can aim at any server.
 pub fn json_request(method: Method, target: &str, body: &impl Serialize) -> Request<Bytes> {
     let body = serde_json::to_vec(body).expect("requests are plain data");
-    let request = Request::builder().method(method).uri(target);
-    let request = request.header(http::header::CONTENT_TYPE, "application/json");
-    request.body(body.into()).expect("targets are made of encoded parts")
+    let mut request = request(method, target, body.into());
+    let json = http::HeaderValue::from_static("application/json");
+    request.headers_mut().insert(http::header::CONTENT_TYPE, json);
+    request
 }
 
 /// The value in a successful reply, or the problem in any other.

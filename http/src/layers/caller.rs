@@ -25,7 +25,11 @@ pub async fn identify(
     let named = parameters(request.uri()).find(|(name, _)| name == USER_PARAMETER);
     let named: Option<UserName> = named.map(|(_, user)| user.parse()).transpose()?;
     let user = named.clone().or_else(|| remembered(&request)).unwrap_or_else(UserName::anonymous);
-    request.extensions_mut().insert(Caller { admin: user == server.admin, user });
+    request.extensions_mut().insert(Caller {
+        admin: user == server.accounts.admin,
+        user,
+        groups: Vec::new(),
+    });
 
     let mut response = next.run(request).await;
     if let Some(user) = named {

@@ -49,17 +49,20 @@ pub async fn to_leader(
         let current = *leader.borrow_and_update();
         if let Some(id) = current.filter(|&id| !forwarded || id == server.replica.id()) {
             let started = Instant::now();
-            tokio::select! {
+            let reached = tokio::select! {
                 biased;
-                response = attempt(&server, id, &request, &next) => {
-                    if let Some(response) = response {
-                        return Ok(response);
-                    }
+                outcome = attempt(&server, id, &request, &next) => match outcome {
+                    Attempt::Answered(response) => return Ok(response),
+                    Attempt::Failed => true,
+                    Attempt::Unconnected => false,
+                },
+                _ = leader.changed() => {
+                    leader.mark_changed();
+                    true
                 }
-                _ = leader.changed() => leader.mark_changed(),
-            }
+            };
             // The time that a long poll was held is not time without a leader.
-            if request.method() == Method::GET && started.elapsed() > hold / 2 {
+            if reached && request.method() == Method::GET && started.elapsed() > hold / 2 {
                 deadline = Instant::now() + hold;
             }
         }
@@ -91,18 +94,32 @@ pub async fn to_leader_if_unknown(
 #[derive(Clone)]
 pub struct MustBeCurrent;
 
+enum Attempt {
+    Answered(Response),
+    Failed,
+    Unconnected,
+}
+
 async fn attempt(
     server: &Server,
     leader: ReplicaId,
     request: &Request<Bytes>,
     next: &Next,
-) -> Option<Response> {
+) -> Attempt {
     let response = if leader == server.replica.id() {
         next.clone().run(request.clone().map(Body::from)).await
     } else {
-        let mut request = addressed(request, server.replica.peers().get(&leader)?);
+        let Some(url) = server.replica.peers().get(&leader) else { return Attempt::Unconnected };
+        let mut request = addressed(request, url);
         request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
-        relay::passed_back(server.transport.send(request.map(transport::full)).await.ok()?)
+        match server.transport.send(request.map(transport::full)).await {
+            Ok(response) => relay::passed_back(response),
+            Err(error) if error.unconnected => return Attempt::Unconnected,
+            Err(_) => return Attempt::Failed,
+        }
     };
-    (response.status() != StatusCode::SERVICE_UNAVAILABLE).then_some(response)
+    match response.status() {
+        StatusCode::SERVICE_UNAVAILABLE => Attempt::Failed,
+        _ => Attempt::Answered(response),
+    }
 }

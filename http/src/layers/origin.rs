@@ -16,7 +16,7 @@ pub async fn refuse_other_sites(request: Request, next: Next) -> Answer<Response
         && origin.split_once("://").is_none_or(|(_, site)| Some(site) != text(HOST).as_deref())
     {
         let detail = format!("a page from {} may not use this cluster", quoted(&origin));
-        return Err(Failure::new(Code::Forbidden, detail));
+        return Err(Failure::new(Code::ForeignOrigin, detail));
     }
     Ok(next.run(request).await)
 }

@@ -3,17 +3,20 @@
 use std::ops::Bound::{Excluded, Unbounded};
 
 use axum::http::StatusCode;
-use axum::{Extension, Json, extract};
-use heddle_api::limits::KILL_REASON_BYTES_MAX;
+use axum::{Json, extract};
+use heddle_api::limits::{KILL_REASON_BYTES_MAX, TIMEOUT_SECONDS_MAX};
 use heddle_api::{
-    self as api, ApplicationFilter, ApplicationId, ApplicationQuery, ApplicationState, KillRequest,
-    Page, within,
+    self as api, ApplicationFilter, ApplicationId, ApplicationQuery, ApplicationState, Explanation,
+    KillRequest, Page, UpdateRequest, within,
 };
-use heddle_statemachine::{Application, Caller, Change, Command, Rejection, State};
+use heddle_statemachine::{
+    Application, Caller, Change, Command, Explainer, Rejection, State, Update,
+};
 
 use super::page::page;
-use crate::extract::{Current, Ids, JsonBody, Nothing, Parameters};
-use crate::failure::{Answer, Failure};
+use super::{QueueView, find_queue};
+use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
+use crate::failure::Answer;
 use crate::server::Server;
 
 pub async fn one(
@@ -31,7 +34,7 @@ pub async fn one(
         let changes = server.replica.subscribe(Change::Application(id));
         state = changes.until(wait.0, |state| state.application(id).is_none_or(is_news)).await;
     }
-    show_by_id(&state, id).map(Json)
+    show_by_id(&server, &state, id).map(Json)
 }
 
 pub async fn list(
@@ -42,19 +45,20 @@ pub async fn list(
     let states =
         filter.state.iter().flat_map(|states| states.split(',')).map(|it| it.trim().parse());
     let states: Vec<ApplicationState> = states.collect::<Result<_, _>>()?;
-    if let Some(queue) = filter.queue.clone().filter(|queue| state.queue(queue).is_none()) {
-        return Err(Rejection::UnknownQueue { queue }.into());
-    }
+    let queue = filter.queue.as_ref().map(|name| find_queue(&state, name)).transpose()?;
+    let now = server.replica.now();
     let list = move || {
+        let explainer = Explainer::new(&state, now);
         let matches = |application: &Application| {
             (states.is_empty() || states.contains(&application.state()))
                 && filter.user.as_ref().is_none_or(|user| *user == application.user)
-                && filter.queue.as_ref().is_none_or(|queue| *queue == application.queue)
+                && filter.final_status.is_none_or(|status| status == application.final_status())
+                && queue.is_none_or(|id| application.queue.is_under(&state.queues()[id].name))
                 && filter.tag.as_ref().is_none_or(|tag| application.tags.contains(tag))
         };
         let newest_first =
             state.applications((Unbounded, filter.cursor.map_or(Unbounded, Excluded))).rev();
-        let shown = |each| matches(each).then(|| show(&state, each));
+        let shown = |each| matches(each).then(|| show(&explainer, each));
         page(newest_first, filter.limit, |each| each.id.to_string(), shown)
     };
     server.host.unblock(list).await.map(Json)
@@ -63,12 +67,13 @@ pub async fn list(
 /// 202 while its containers are stopping, and 200 once it has ended.
 pub async fn kill(
     extract::State(server): extract::State<Server>,
-    Extension(caller): Extension<Caller>,
+    Acting(caller): Acting,
     Ids(id): Ids<ApplicationId>,
     _: Parameters<Nothing>,
     JsonBody(KillRequest { reason }): JsonBody<KillRequest>,
 ) -> Answer<(StatusCode, Json<api::Application>)> {
-    let application = show_by_id(&kill_application(&server, caller, id, reason).await?, id)?;
+    let application =
+        show_by_id(&server, &kill_application(&server, caller, id, reason).await?, id)?;
     let ended = application.state.has_ended();
     Ok((if ended { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(application)))
 }
@@ -87,11 +92,48 @@ pub async fn kill_application(
     Ok(server.replica.read_stale())
 }
 
-fn show_by_id(state: &State, id: ApplicationId) -> Answer<api::Application> {
-    state.application(id).map(|it| show(state, it)).ok_or_else(|| Failure::unknown_application(id))
+pub async fn update(
+    extract::State(server): extract::State<Server>,
+    Acting(caller): Acting,
+    Ids(application): Ids<ApplicationId>,
+    _: Parameters<Nothing>,
+    JsonBody(UpdateRequest { queue, priority, timeout_seconds }): JsonBody<UpdateRequest>,
+) -> Answer<Json<api::Application>> {
+    within("timeout_seconds", timeout_seconds.unwrap_or(0), 0..=TIMEOUT_SECONDS_MAX)?;
+    let timeout_ms = timeout_seconds.map(|seconds| (seconds > 0).then_some(seconds * 1000));
+    let update = Update { queue, priority, timeout_ms };
+    server.replica.propose(Command::Update { application, caller, update }).await?;
+    show_by_id(&server, &server.replica.read_stale(), application).map(Json)
 }
 
-fn show(state: &State, application: &Application) -> api::Application {
+pub async fn explain(
+    extract::State(server): extract::State<Server>,
+    Ids(id): Ids<ApplicationId>,
+    _: Parameters<Nothing>,
+    Current(state): Current,
+) -> Answer<Json<Explanation>> {
+    let application = find_application(&state, id)?;
+    Ok(Json(Explanation {
+        id,
+        state: application.state(),
+        tasks: application.job.counts(),
+        obstacle: Explainer::new(&state, server.replica.now()).obstacle(application),
+        queue: state
+            .queues()
+            .get(application.queue.as_str())
+            .map(|id| QueueView::new(&state).show(id)),
+    }))
+}
+
+pub fn find_application(state: &State, id: ApplicationId) -> Answer<&Application> {
+    Ok(state.application(id).ok_or(Rejection::UnknownApplication { application: id })?)
+}
+
+fn show_by_id(server: &Server, state: &State, id: ApplicationId) -> Answer<api::Application> {
+    Ok(show(&Explainer::new(state, server.replica.now()), find_application(state, id)?))
+}
+
+fn show<'a>(explainer: &Explainer<'a>, application: &'a Application) -> api::Application {
     api::Application {
         id: application.id,
         name: application.name.clone(),
@@ -101,7 +143,7 @@ fn show(state: &State, application: &Application) -> api::Application {
         tags: application.tags.clone(),
         state: application.state(),
         final_status: application.final_status(),
-        diagnostics: state.diagnostics(application),
+        diagnostics: explainer.diagnostics(application),
         attempt: application.attempt(),
         submitted_at: application.submitted_at,
         started_at: application.started_at,
@@ -110,6 +152,7 @@ fn show(state: &State, application: &Application) -> api::Application {
         tasks: application.job.counts(),
         task_resources: application.job.spec.resources.clone(),
         containers: application.containers,
+        containers_preempted: application.preempted,
         revision: application.revision,
     }
 }

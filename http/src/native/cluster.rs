@@ -1,10 +1,10 @@
-//! `/v1/nodes`, `/v1/queues` and `/v1/raft`
+//! `/v1/nodes` and `/v1/raft`
 
 use std::ops::Bound::{Excluded, Unbounded};
 
 use axum::{Json, extract};
 use heddle_api::{self as api, Code, NodeFilter, NodeName, Page, RaftStatus};
-use heddle_statemachine::{Node, Queue, State};
+use heddle_statemachine::{Node, State};
 
 use super::page::page;
 use crate::extract::{Current, Ids, Nothing, Parameters};
@@ -38,15 +38,6 @@ pub async fn node(
     state.node(&name).map(|node| Json(show(&state, node))).ok_or_else(unknown)
 }
 
-pub async fn queues(_: Parameters<Nothing>, Current(state): Current) -> Json<Page<api::Queue>> {
-    let show = |Queue { name, priority, .. }: &Queue| {
-        let load = state.queue_load(name);
-        let applications = load.applications();
-        api::Queue { name: name.clone(), priority: *priority, used: load.used, applications }
-    };
-    Json(Page { items: state.queues().map(show).collect(), next: None })
-}
-
 fn show(state: &State, node: &Node) -> api::Node {
     let agent = node.agent.clone();
     api::Node {
@@ -56,6 +47,10 @@ fn show(state: &State, node: &Node) -> api::Node {
         state: node.state,
         url: agent.url,
         capacity: agent.capacity,
+        rack: agent.rack,
+        labels: node.labels().clone(),
+        attributes: agent.attributes,
+        trouble: node.trouble.clone(),
         since: node.since,
         version: agent.version,
     }

@@ -25,7 +25,7 @@ pub async fn list(
     Parameters(filter): Parameters<ContainerFilter>,
     Current(state): Current,
 ) -> Answer<Json<Page<api::Container>>> {
-    state.application(id).ok_or_else(|| Failure::unknown_application(id))?;
+    super::find_application(&state, id)?;
     if let Some(cursor) = filter.cursor.filter(|cursor| cursor.application() != id) {
         return Err(Failure::invalid(format!("the cursor {cursor} is not a container of {id}")));
     }

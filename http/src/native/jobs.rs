@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use axum::{Extension, Json};
 use heddle_api::limits::IDEMPOTENCY_KEY_BYTES_MAX;
-use heddle_api::{JobRequest, QueueName, Resources, Submitted, header, within};
-use heddle_statemachine::{Caller, Command, Digest, Idempotency, JobSpec, Reply, Submission};
+use heddle_api::{JobRequest, Neighbours, Resources, Scope, Submitted, header, within};
+use heddle_statemachine::{
+    Affinity, Caller, Command, Digest, Idempotency, JobSpec, Preference, Reply, Selector,
+    Submission,
+};
 use sha2::{Digest as _, Sha256};
 
-use crate::extract::{JsonBody, Nothing, Parameters};
+use crate::extract::{Acting, JsonBody, Nothing, Parameters};
 use crate::failure::Answer;
 use crate::server::Server;
 
@@ -23,7 +26,7 @@ const DEFAULT_NAME_CHARACTERS_MAX: usize = 64;
 
 pub async fn submit(
     State(server): State<Server>,
-    Extension(caller): Extension<Caller>,
+    Acting(caller): Acting,
     _: Parameters<Nothing>,
     headers: HeaderMap,
     JsonBody(job): JsonBody<JobRequest>,
@@ -64,18 +67,39 @@ fn submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -> Subm
         caller,
         idempotency,
         name: job.name.unwrap_or(program),
-        queue: job.queue.unwrap_or_else(QueueName::default_queue),
+        queue: job.queue,
         priority: job.priority,
         tags: job.tags,
         timeout_ms: job.timeout_seconds.map(|seconds| seconds * 1000),
+        after: job.after,
         job: JobSpec {
             command: job.command,
             env: job.env,
             tasks: job.tasks,
-            resources: Resources::new(job.memory_mb, job.vcores),
+            resources: Resources::new(job.memory_mb, job.vcores).with_named(job.resources),
             retries: job.retries,
-            nodes: job.nodes,
+            selector: Selector {
+                nodes: job.nodes,
+                racks: job.racks,
+                labels: job.labels,
+                attributes: job.attributes,
+            },
+            preference: Preference { nodes: job.prefer_nodes, racks: job.prefer_racks },
+            affinities: affinities(true, job.affinity)
+                .chain(affinities(false, job.anti_affinity))
+                .collect(),
+            strategy: job.strategy,
+            gang: job.gang,
+            max_parallel: job.max_parallel,
             kill_grace_ms: job.kill_grace_seconds * 1000,
         },
     }
+}
+
+fn affinities(together: bool, all: Vec<Neighbours>) -> impl Iterator<Item = Affinity> {
+    all.into_iter().map(move |Neighbours { tag, scope }| Affinity {
+        together,
+        tag,
+        scope: scope.unwrap_or(Scope::Node),
+    })
 }

@@ -53,5 +53,8 @@ pub async fn fetch(
 }
 
 pub fn logs_gone(id: ContainerId) -> Failure {
-    Failure::new(Code::LogsGone, format!("the data directory that had the logs of {id} is gone"))
+    Failure::new(
+        Code::LogsGone,
+        format!("the logs of {id} have been removed from its node, or it never started"),
+    )
 }

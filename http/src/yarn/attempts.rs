@@ -6,18 +6,18 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use axum::{Json, extract};
 use heddle_api::{ApplicationId, AttemptId, Code, ContainerId, ExitStatus};
-use heddle_statemachine::{Application, Container, State, Time};
+use heddle_statemachine::{Application, Container, Explainer, State, Time};
 use serde_json::{Value, json};
 
-use super::applications::find;
 use super::shapes::{bare_list, base_url, without_nulls};
 use crate::extract::{Current, Ids};
 use crate::failure::{Answer, Failure};
-use crate::native::find_container;
+
+use crate::native::{find_application, find_container};
 use crate::server::Server;
 
 pub async fn list(Ids(id): Ids<ApplicationId>, Current(state): Current) -> Answer<Json<Value>> {
-    let application = find(&state, id)?;
+    let application = find_application(&state, id)?;
     Ok(Json(json!({ "appAttempts": { "appAttempt": [{
         "id": application.attempt().number,
         "appAttemptId": application.attempt(),
@@ -46,7 +46,7 @@ pub async fn one(
         "rpcPort": -1,
         "trackingUrl": tracking_url,
         "originalTrackingUrl": tracking_url,
-        "diagnosticsInfo": state.diagnostics(application),
+        "diagnosticsInfo": Explainer::new(&state, state.now()).diagnostics(application),
         "startedTime": application.submitted_at,
         "finishedTime": application.finished_at().unwrap_or(0),
     })))
@@ -86,7 +86,7 @@ fn find_attempt(state: &State, id: ApplicationId, attempt: AttemptId) -> Answer<
         return Err(Failure::invalid(format!("{attempt} is not an attempt of {id}")));
     }
     let unknown = || Failure::new(Code::UnknownAttempt, format!("there is no attempt {attempt}"));
-    Some(find(state, id)?)
+    Some(find_application(state, id)?)
         .filter(|application| application.attempt() == attempt)
         .ok_or_else(unknown)
 }

@@ -37,35 +37,36 @@ pub async fn info(State(server): State<Server>) -> Json<Value> {
 
 pub async fn metrics(Current(state): Current) -> Json<Value> {
     let (load, nodes, tally) = (state.load(), state.node_totals(), state.tally());
+    let (held_tasks, held) = state.held_under(heddle_statemachine::ROOT);
     let available = nodes.capacity.saturating_sub(&load.used);
     Json(json!({ "clusterMetrics": {
         "appsSubmitted": tally.submitted,
         // YARN counts by state, and a job whose tasks failed is FINISHED all the same.
-        "appsCompleted": tally.succeeded + tally.failed,
+        "appsCompleted": tally.succeeded + tally.failed - tally.never_run,
         "appsPending": load.applications_accepted,
         "appsRunning": load.applications_running,
-        "appsFailed": 0,
+        "appsFailed": tally.never_run,
         "appsKilled": tally.killed,
-        "reservedMB": 0,
+        "reservedMB": held.memory_mb,
         "availableMB": available.memory_mb,
         "allocatedMB": load.used.memory_mb,
         "pendingMB": long(load.waiting_memory_mb),
         "totalMB": nodes.capacity.memory_mb,
-        "reservedVirtualCores": 0,
+        "reservedVirtualCores": held.vcores,
         "availableVirtualCores": available.vcores,
         "allocatedVirtualCores": load.used.vcores,
         "pendingVirtualCores": long(load.waiting_vcores),
         "totalVirtualCores": nodes.capacity.vcores,
         "containersAllocated": load.containers_running,
-        "containersReserved": 0,
+        "containersReserved": held_tasks,
         "containersPending": load.containers_waiting,
         "activeNodes": nodes.running,
         "lostNodes": nodes.lost,
-        "unhealthyNodes": 0,
+        "unhealthyNodes": nodes.unhealthy,
         "decommissioningNodes": 0,
         "decommissionedNodes": 0,
         "rebootedNodes": 0,
-        "shutdownNodes": 0,
-        "totalNodes": nodes.running + nodes.lost,
+        "shutdownNodes": nodes.shut_down,
+        "totalNodes": nodes.running + nodes.unhealthy + nodes.lost + nodes.shut_down,
     }}))
 }

@@ -5,9 +5,22 @@ use axum::extract::Request;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use heddle_api::{Code, UserName};
+use heddle_statemachine::Caller;
 use serde_json::json;
 
 use crate::failure::Failure;
+
+/// For a change to an application: YARN has 401 for a caller with no name, and 400 for all that
+/// the application's state or its queue does not allow.
+pub fn as_yarn_would(failure: Failure, caller: &Caller) -> Failure {
+    let code = match failure.code {
+        Code::Forbidden if caller.user == UserName::anonymous() => Code::Unidentified,
+        Code::Conflict | Code::QueueStopped | Code::TooManyApplications => Code::InvalidRequest,
+        code => code,
+    };
+    Failure { code, ..failure }
+}
 
 pub async fn reword_failures(request: Request, next: Next) -> Response {
     let speaks_yarn = request.uri().path().starts_with("/ws/");

@@ -6,11 +6,13 @@ use std::str::FromStr;
 
 use axum::http::Uri;
 use heddle_api::{ApplicationState, FinalStatus, QueueName, quoted};
-use heddle_statemachine::{Application, Rejection, State};
+use heddle_statemachine::{Application, State};
 
 use super::applications::JOB_TYPE;
+use super::input::parse;
 use crate::extract::parameters;
 use crate::failure::{Answer, Failure};
+use crate::native::find_queue;
 
 const DESELECTABLE: [&str; 5] = [
     "resourceRequests",
@@ -49,10 +51,6 @@ impl Query<'_> {
     }
 }
 
-fn parse<T: FromStr<Err: Display>>(name: &str, value: &str) -> Answer<T> {
-    value.parse().map_err(|error| Failure::invalid(format!("{name}={}: {error}", quoted(value))))
-}
-
 /// The fields that `deSelects` asks to have left out.
 pub fn deselected(query: &Query<'_>) -> Answer<Vec<&'static str>> {
     let field = |name: &String| {
@@ -79,10 +77,8 @@ pub struct ApplicationFilter {
 
 impl ApplicationFilter {
     pub fn new(query: &Query<'_>, state: &State) -> Answer<Self> {
-        let queue = query.one::<QueueName>("queue")?;
-        if let Some(queue) = queue.clone().filter(|queue| state.queue(queue).is_none()) {
-            return Err(Rejection::UnknownQueue { queue }.into());
-        }
+        let queue = query.one("queue")?.map(|name| find_queue(state, &name)).transpose()?;
+        let queue = queue.map(|id| state.queues()[id].name.clone());
         let tags = query.list::<String>("applicationTags")?;
         Ok(Self {
             states: [query.list("states")?, query.list("state")?].concat(),
@@ -105,7 +101,7 @@ impl ApplicationFilter {
             && self.final_status.is_none_or(|status| status == application.final_status())
             && self.user.as_ref().is_none_or(|user| user == application.user.as_str())
             && self.name.as_ref().is_none_or(|name| *name == application.name)
-            && self.queue.as_ref().is_none_or(|queue| *queue == application.queue)
+            && self.queue.as_ref().is_none_or(|queue| application.queue.is_under(queue))
             && (self.types.is_empty()
                 || self.types.iter().any(|it| it.eq_ignore_ascii_case(JOB_TYPE)))
             && (self.tags.is_empty() || application.tags.iter().any(tagged))

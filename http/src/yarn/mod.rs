@@ -5,11 +5,16 @@ mod attempts;
 mod cluster;
 mod failure;
 mod filter;
+mod input;
+mod labels;
 mod nodes;
+mod scheduler;
+mod scheduler_conf;
 mod shapes;
+mod updates;
 
 use axum::Router;
-use axum::routing::get;
+use axum::routing::{get, post, put};
 
 pub(crate) use failure::reword_failures;
 
@@ -25,6 +30,23 @@ pub(crate) fn routes() -> Router<Server> {
         .route("/apps/{id}/appattempts/{attempt}", get(attempts::one))
         .route("/apps/{id}/appattempts/{attempt}/containers", get(attempts::containers))
         .route("/apps/{id}/appattempts/{attempt}/containers/{container}", get(attempts::container))
+        .route("/apps/{id}/queue", get(updates::queue).put(updates::set_queue))
+        .route("/apps/{id}/priority", get(updates::priority).put(updates::set_priority))
+        .route("/apps/{id}/timeouts", get(updates::timeouts))
+        .route("/apps/{id}/timeouts/{kind}", get(updates::timeout))
+        .route("/apps/{id}/timeout", put(updates::set_timeout))
+        .route("/appstatistics", get(applications::statistics))
+        .route("/scheduler", get(scheduler::info))
+        .route("/scheduler-conf", get(scheduler_conf::get).put(scheduler_conf::change::<false>))
+        .route("/scheduler-conf/validate", post(scheduler_conf::change::<true>))
+        .route("/get-node-labels", get(labels::all))
+        .route("/get-node-to-labels", get(labels::by_node))
+        .route("/label-mappings", get(labels::by_label))
+        .route("/add-node-labels", post(labels::add))
+        .route("/remove-node-labels", post(labels::remove))
+        .route("/replace-node-to-labels", post(labels::replace_on_nodes))
+        .route("/nodes/{id}/get-labels", get(labels::of_node))
+        .route("/nodes/{id}/replace-labels", post(labels::replace_on_node))
         .route("/nodes", get(nodes::list))
         .route("/nodes/{id}", get(nodes::one))
         // Hadoop's router ignores a last slash, and clients have come to send one.

@@ -32,10 +32,10 @@ pub async fn one(Ids(id): Ids<String>, Current(state): Current) -> Answer<Json<V
 }
 
 /// Takes a name too.
-fn find<'a>(state: &'a State, id: &str) -> Answer<&'a Node> {
+pub fn find<'a>(state: &'a State, id: &str) -> Answer<&'a Node> {
     let at_address = state.nodes(..).filter(|node| node.agent.url.authority() == id);
     // An address may have passed from a lost node to a new one.
-    let node = at_address.max_by_key(|node| (node.is_running(), node.since));
+    let node = at_address.max_by_key(|node| (node.is_present(), node.since));
     let node = node.or_else(|| state.node(&id.parse().ok()?));
     node.ok_or_else(|| Failure::new(Code::UnknownNode, format!("there is no node {}", quoted(id))))
 }
@@ -45,19 +45,19 @@ fn show(state: &State, node: &Node) -> Value {
     let (used, available) = (state.used_on(&agent.name), state.room_on(node));
     json!({
         "id": agent.url.authority(),
-        "rack": "/default-rack",
+        "rack": format!("/{}", agent.rack),
         "state": node.state,
         "nodeHostName": agent.url.host(),
-        "nodeHTTPAddress": if node.is_running() { agent.url.authority() } else { String::new() },
+        "nodeHTTPAddress": if node.is_present() { agent.url.authority() } else { String::new() },
         "lastHealthUpdate": node.since,
         "version": agent.version,
-        "healthReport": "",
+        "healthReport": node.trouble.as_deref().unwrap_or_default(),
         "numContainers": state.container_count_on(&agent.name),
         "usedMemoryMB": used.memory_mb,
         "availMemoryMB": available.memory_mb,
         "usedVirtualCores": used.vcores,
         "availableVirtualCores": available.vcores,
-        "nodeLabels": [],
+        "nodeLabels": node.labels(),
         "usedResource": resource(&used),
         "availableResource": resource(&available),
         "totalResource": resource(&agent.capacity),

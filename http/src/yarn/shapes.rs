@@ -47,12 +47,6 @@ pub fn long(number: impl Into<u128>) -> i64 {
     number.into().try_into().unwrap_or(i64::MAX)
 }
 
-/// The larger of the two fractions of `whole` that `part` takes, in percent.
-pub fn percentage(part: &Resources, whole: &Resources) -> f64 {
-    let share = |part, whole| if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 };
-    f64::max(share(part.memory_mb, whole.memory_mb), share(part.vcores, whole.vcores))
-}
-
 /// The address by which the client reached us, for links that it can follow.
 pub fn base_url(headers: &HeaderMap) -> String {
     let host = headers.get(HOST).and_then(|host| host.to_str().ok());

@@ -12,6 +12,7 @@ use heddle_api::{ContainerId, ExitStatus};
 use rustix::process::{Signal, WaitOptions, WaitStatus};
 use tokio::time::Instant;
 
+use super::output::Output;
 use super::processes::{self, Pid, Process, Table};
 use super::spawn::spawn;
 use super::status;
@@ -35,6 +36,8 @@ struct Container {
     first: Pid,
     children: BTreeSet<Pid>,
     grace: Duration,
+    /// Dropping them completes the logs.
+    _outputs: [Output; 2],
     /// Set when the first process has ended.
     exit: Option<Exit>,
     stopping: Option<Stopping>,
@@ -81,12 +84,21 @@ impl Containers {
     fn start(&mut self, launch: &Launch) {
         let (id, folder) = (launch.id, self.folder(launch.id));
         match spawn(launch, &folder) {
-            Ok(first) => {
+            Ok((first, outputs)) => {
                 status::note_start(&folder, first);
                 let (children, grace) =
                     ([first].into(), Duration::from_millis(launch.kill_grace_ms));
-                self.running
-                    .insert(id, Container { first, children, grace, exit: None, stopping: None });
+                self.running.insert(
+                    id,
+                    Container {
+                        first,
+                        children,
+                        grace,
+                        _outputs: outputs,
+                        exit: None,
+                        stopping: None,
+                    },
+                );
                 self.children.insert(first, id);
             }
             Err(exit) => self.finish(exit),
@@ -158,9 +170,9 @@ impl Containers {
 }
 
 impl Container {
-    fn stop(&mut self, status: ExitStatus, grace_max: Option<Duration>) {
+    fn stop(&mut self, status: ExitStatus, grace: Option<Duration>) {
         let now = Instant::now();
-        let kill_at = now + self.grace.min(grace_max.unwrap_or(self.grace));
+        let kill_at = now + grace.unwrap_or(self.grace);
         // A little later, so that one look at the process table serves a whole job's containers.
         let terminate_at = Some(now + Duration::from_millis(1));
         let stopping = self.stopping.get_or_insert(Stopping { status, terminate_at, kill_at });
@@ -183,7 +195,9 @@ impl Container {
             }
             None => Exit::new(id, ExitStatus(code), how),
         };
-        self.stop(exit.status, None);
+        if self.stopping.is_none() {
+            self.stop(exit.status, None);
+        }
         self.exit = Some(exit);
     }
 }

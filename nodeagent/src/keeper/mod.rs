@@ -11,6 +11,7 @@
 
 mod client;
 mod containers;
+mod output;
 mod processes;
 mod server;
 mod spawn;
@@ -19,6 +20,7 @@ mod status;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub use client::{Options, connect};
 pub use server::run;
@@ -39,6 +41,17 @@ pub fn running_in(data_directory: &Path) -> Option<u32> {
     let lock = File::open(home(data_directory).join(LOCK_FILE)).ok()?;
     lock.try_lock_shared().err()?;
     io::read_to_string(lock).ok()?.trim().parse().ok()
+}
+
+/// Waits, for at most `limit`, until the keeper has left, and with it every container. Says whether
+/// it has.
+pub async fn until_gone(data_directory: &Path, limit: Duration) -> bool {
+    let gone = async {
+        while running_in(data_directory).is_some() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(limit, gone).await.is_ok()
 }
 
 fn line_of(message: &impl serde::Serialize) -> Vec<u8> {

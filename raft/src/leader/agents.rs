@@ -12,6 +12,8 @@ use crate::{Error, Replica};
 /// They grow with the cluster, which keeps idle nodes below a thousand polls a second in all.
 const HOLD_MIN: Duration = Duration::from_secs(1);
 const HOLD_PER_NODE: Duration = Duration::from_millis(1);
+/// How long a node that could not start a container is left alone before it is tried again.
+const UNHEALTHY_MS: u64 = 30_000;
 
 impl Replica {
     /// Answers as soon as there is news for the node, or else when the poll has been held long
@@ -40,7 +42,12 @@ impl Replica {
             diagnostics: exit.diagnostics,
         });
         let (node, incarnation) = (report.name, report.incarnation);
-        self.propose(Command::Report { node, incarnation, exits: exits.collect() }).await.map(drop)
+        self.propose(Command::Report { node: node.clone(), incarnation, exits: exits.collect() })
+            .await?;
+        if report.leaving {
+            self.propose(Command::Leave { node, incarnation }).await?;
+        }
+        Ok(())
     }
 
     fn check_cluster(&self, theirs: Option<ClusterId>) -> Result<(), Error> {
@@ -54,16 +61,13 @@ impl Replica {
 
     /// Commits what the agent says about itself, unless the state has it already.
     async fn register(&self, poll: &Poll) -> Result<(), Error> {
-        let agent = Registration {
-            name: poll.name.clone(),
-            incarnation: poll.incarnation,
-            url: poll.url.clone(),
-            capacity: poll.capacity.clone(),
-            version: poll.version.clone(),
-        };
+        let (agent, now) = (Registration::from(poll), self.now());
         let known = self.0.applied.peek(|state| {
             state.check_registration(&agent).map_err(Error::Rejected)?;
-            Ok(state.node(&agent.name).is_some_and(|node| node.is_running() && node.agent == agent))
+            Ok(state.node(&agent.name).is_some_and(|node| {
+                let resting = node.is_present() && now < node.since + UNHEALTHY_MS;
+                (node.is_running() || resting) && node.agent == agent
+            }))
         })?;
         if !known {
             self.propose(Command::Register(agent)).await?;

@@ -51,11 +51,14 @@ impl Liveness {
         silent
     }
 
-    /// Starts the clock of every running node that has none.
+    /// Starts the clock of every node that is present and has none.
     fn watch_all(&self, replica: &Replica) {
-        let running = replica.0.applied.peek(|state| state.node_totals().running);
-        if (self.0.lock().by_node.len() as u64) < running {
-            for node in replica.read_stale().nodes(..).filter(|node| node.is_running()) {
+        let present = replica
+            .0
+            .applied
+            .peek(|state| state.node_totals().running + state.node_totals().unhealthy);
+        if (self.0.lock().by_node.len() as u64) < present {
+            for node in replica.read_stale().nodes(..).filter(|node| node.is_present()) {
                 if !self.0.lock().by_node.contains_key(&node.agent.name) {
                     self.on_heard_from(&node.agent.name);
                 }
@@ -92,7 +95,7 @@ pub(super) async fn expire_nodes(replica: &Replica, reign: &Reign) -> Infallible
 
 async fn lose(replica: &Replica, reign: &Reign, silent: Vec<NodeName>) {
     let nodes: Vec<_> = replica.0.applied.peek(|state| {
-        let running = silent.iter().filter_map(|name| state.node(name)).filter(|n| n.is_running());
+        let running = silent.iter().filter_map(|name| state.node(name)).filter(|n| n.is_present());
         running.map(|node| (node.agent.name.clone(), node.agent.incarnation)).collect()
     });
     if !nodes.is_empty() && reign.commit(replica, Command::Lose(nodes.clone())).await.is_some() {

@@ -13,18 +13,22 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use heddle_statemachine::{Command, Reply};
+use heddle_statemachine::{Command, Reply, State, Time};
 use heddle_storage::consensus::Vote;
 use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use self::liveness::Liveness;
-use crate::Replica;
+use crate::{Replica, Settings};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Reign {
     pub vote: Vote,
     liveness: Liveness,
+    /// The latest time that is known, and when it was that.
+    clock: Mutex<(Time, Instant)>,
 }
 
 pub(crate) async fn serve_when_elected(replica: &Replica) -> Infallible {
@@ -59,8 +63,14 @@ async fn until_vote<T>(replica: &Replica, pick: impl Fn(Option<Vote>) -> Option<
 }
 
 async fn reign(replica: &Replica, vote: Vote) -> Infallible {
-    let reign = Arc::new(Reign { vote, liveness: Liveness::default() });
-    let open = Command::Open { retention: replica.0.settings.retention };
+    let reign = Arc::new(Reign {
+        vote,
+        liveness: Liveness::default(),
+        clock: Mutex::new((0, Instant::now())),
+    });
+    let Settings { retention, queues, .. } = &replica.0.settings;
+    let is_new = replica.0.applied.peek(State::cluster).is_none();
+    let open = Command::Open { retention: *retention, queues: queues.clone().filter(|_| is_new) };
     while reign.commit(replica, open.clone()).await.is_none() {}
     replica.0.reign.send_replace(Some(reign.clone()));
     tokio::select! {
@@ -72,10 +82,21 @@ async fn reign(replica: &Replica, vote: Vote) -> Infallible {
 }
 
 impl Reign {
+    /// Wall time, except that it keeps running on from the state's time. That never goes back, so
+    /// after a clock that was fast it would otherwise stand still, and every timeout with it.
+    pub fn now(&self, replica: &Replica) -> Time {
+        let latest = replica.0.host.now_ms().max(replica.0.applied.peek(State::now));
+        let clock = &mut *self.clock.lock();
+        let running = clock.0 + clock.1.elapsed().as_millis() as u64;
+        if latest >= running {
+            *clock = (latest, Instant::now());
+        }
+        latest.max(running)
+    }
     /// Fails, after a pause, while there is no quorum. A duty then looks at the state again, since
     /// what it wanted may be out of date by the time there is one.
     async fn commit(&self, replica: &Replica, command: Command) -> Option<Reply> {
-        let reply = replica.propose_under(self.vote, command).await.ok();
+        let reply = replica.propose_under(self, command).await.ok();
         if reply.is_none() {
             tokio::time::sleep(RETRY_PAUSE).await;
         }

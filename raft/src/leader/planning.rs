@@ -1,8 +1,10 @@
 //! Runs the scheduler whenever something has changed, and commits what it decides.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use heddle_statemachine::{Command, Scheduler};
+use tokio::time::timeout;
 
 use super::Reign;
 use crate::Replica;
@@ -14,12 +16,16 @@ pub(super) async fn place_work(replica: &Replica, reign: &Reign) -> Infallible {
     let mut commands = applied.watch_any();
     let mut scheduler = Scheduler::new(&applied.start_gathering());
     while let Some((state, changes)) = applied.take_gathered() {
-        let placements = scheduler.plan(&state, changes);
+        let now = reign.now(replica);
+        let plan = scheduler.plan(&state, changes, now);
         drop(state);
-        if placements.is_empty() {
-            let _ = commands.changed().await;
+        if !plan.is_empty() {
+            reign.commit(replica, Command::Plan(plan)).await;
+        } else if let Some(alarm) = scheduler.next_alarm() {
+            let _ =
+                timeout(Duration::from_millis(alarm.saturating_sub(now)), commands.changed()).await;
         } else {
-            reign.commit(replica, Command::Place(placements)).await;
+            let _ = commands.changed().await;
         }
     }
     // A snapshot has replaced the state, so this reign is already over.

@@ -19,7 +19,7 @@ pub(super) async fn expire_applications(replica: &Replica, reign: &Reign) -> Inf
     let applied = &replica.0.applied;
     let mut commands = applied.watch_any();
     loop {
-        let now = replica.0.host.now_ms();
+        let now = reign.now(replica);
         match applied.peek(|state| state.deadlines().next()) {
             None => drop(commands.changed().await),
             Some((due, _)) if due > now => {

@@ -35,7 +35,15 @@ struct Identity {
     founders: BTreeSet<ReplicaId>,
     standing: Standing,
     cluster: Option<ClusterId>,
-    acquaintances: BTreeMap<ReplicaId, Incarnation>,
+    acquaintances: BTreeMap<ReplicaId, Acquaintance>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Acquaintance {
+    incarnation: Incarnation,
+    /// One that was only ever seen applying may have been turned away by another peer. It still
+    /// keeps other applicants out, but gives way to the directory that really was admitted.
+    admitted: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -85,8 +93,10 @@ impl Roster {
     }
 
     pub fn introduction(&self) -> Introduction {
-        let Identity { id, incarnation, cluster, ref founders, .. } = *self.identity.lock();
-        Introduction { id, incarnation, cluster, founders: founders.clone() }
+        let Identity { id, incarnation, standing, cluster, ref founders, .. } =
+            *self.identity.lock();
+        let admitted = standing != Standing::Applicant;
+        Introduction { id, incarnation, admitted, cluster, founders: founders.clone() }
     }
 
     pub fn is_admitted(&self) -> bool {
@@ -107,13 +117,18 @@ impl Roster {
 
     /// Decides whether to listen to `peer`, and remembers it durably if it is new.
     pub async fn vet(&self, peer: &Introduction, to: ReplicaId) -> Result<Option<Refusal>, Error> {
-        let is_new = |identity: &Identity| {
-            identity.objection(peer, to).is_none() && !identity.acquaintances.contains_key(&peer.id)
+        let met = Acquaintance { incarnation: peer.incarnation, admitted: peer.admitted };
+        let is_news = move |identity: &Identity, peer: &Introduction| {
+            let known = identity.acquaintances.get(&peer.id);
+            identity.objection(peer, to).is_none()
+                && known.is_none_or(|it| !it.admitted && *it != met)
         };
-        if is_new(&self.identity.lock()) {
-            let (id, incarnation) = (peer.id, peer.incarnation);
+        if is_news(&self.identity.lock(), peer) {
+            let peer = peer.clone();
             let meet = move |identity: &mut Identity| {
-                identity.acquaintances.entry(id).or_insert(incarnation);
+                if is_news(identity, &peer) {
+                    identity.acquaintances.insert(peer.id, met);
+                }
             };
             self.change(meet).await?;
         }
@@ -150,6 +165,7 @@ impl Identity {
             return Some(Refusal::OtherFounders { founders: self.founders.clone() });
         }
         let known = self.acquaintances.get(&peer.id)?;
-        (*known != peer.incarnation).then_some(Refusal::OtherIncarnation)
+        let stands = known.admitted || !peer.admitted;
+        (stands && known.incarnation != peer.incarnation).then_some(Refusal::OtherIncarnation)
     }
 }

@@ -20,6 +20,7 @@ pub struct Envelope {
 pub struct Introduction {
     pub id: ReplicaId,
     pub incarnation: Incarnation,
+    pub admitted: bool,
     pub cluster: Option<ClusterId>,
     pub founders: BTreeSet<ReplicaId>,
 }

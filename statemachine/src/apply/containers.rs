@@ -1,65 +1,15 @@
-//! Containers begin and end.
+//! Containers are told to stop, and end.
 
-use std::sync::Arc;
-
-use heddle_api::{Incarnation, NodeName};
+use heddle_api::{ContainerId, ExitStatus, Incarnation, NodeName};
 
 use super::Step;
-use crate::indexes::Sign;
 use crate::*;
 
 impl Step<'_> {
-    /// The state may have moved on since the plan was made, so each placement is checked again.
-    pub(super) fn on_place(&mut self, placements: Vec<Placement>) -> Reply {
-        let mut placed = 0;
-        for placement in placements {
-            if self.still_holds(&placement) {
-                self.start_container(placement);
-                placed += 1;
-            }
-        }
-        Reply::Placed(placed)
-    }
-
-    fn still_holds(&self, placement: &Placement) -> bool {
-        let application = self.state.application(placement.application);
-        let (Some(application), Some(node)) = (application, self.state.node(&placement.node))
-        else {
-            return false;
-        };
-        let job = &application.job;
-        job.waiting() > 0
-            && job.spec.allows(&placement.node)
-            && node.is_running()
-            && node.agent.incarnation == placement.incarnation
-            && job.spec.resources.fits_in(&self.state.room_on(node))
-    }
-
-    fn start_container(&mut self, Placement { application, node, incarnation }: Placement) {
-        if self.state.applications[&application].started_at.is_none() {
-            self.emit(EventKind::ApplicationStarted(application));
-        }
-        let (now, index) = (self.now, self.index);
-        let container = self.change_application(application, |application| {
-            application.started_at.get_or_insert(now);
-            application.containers += 1;
-            Container {
-                id: application.attempt().container(application.containers),
-                node: node.clone(),
-                incarnation,
-                resources: application.job.spec.resources.clone(),
-                task: application.job.start_task(),
-                placed_at: now,
-                placed_index: index,
-                stop_index: None,
-                end: None,
-            }
-        });
-        self.emit(EventKind::ContainerStarted(container.id));
-        self.state.ledger.tally.containers_started += 1;
-        self.state.indexes.container(Sign::Enter, &container);
-        self.state.containers.insert(container.id, Arc::new(container));
-        self.changes.extend([Change::Node(node.clone()), Change::Orders(node)]);
+    pub(super) fn stop_container(&mut self, id: ContainerId, preempted: Option<Preempted>) {
+        let stop = Some(Stop { index: self.index, preempted });
+        let node = self.change_container(id, |container| container.stop = stop).node.clone();
+        self.changes.insert(Change::Orders(node));
     }
 
     /// An agent repeats a report until it sees it committed, and may report on containers that
@@ -76,20 +26,41 @@ impl Step<'_> {
                     && (&container.node, container.incarnation) == (node, incarnation)
             });
             if runs_there {
+                if ended.status == ExitStatus::DISKS_FAILED {
+                    self.on_launch_failed(node, ended.diagnostics.clone());
+                }
                 self.end_container(ended);
             }
         }
     }
 
-    pub(super) fn end_container(&mut self, ended: Ended) {
+    pub(super) fn end_container(&mut self, mut ended: Ended) {
         let id = ended.container;
+        let preempted = self.state.containers[&id].preempted().cloned();
+        // If it ended by itself before the order came, its own status stands.
+        if let (Some(Preempted { queue, .. }), ExitStatus::KILLED) = (&preempted, ended.status) {
+            ended.status = ExitStatus::PREEMPTED;
+            ended.diagnostics = format!("preempted to give queue {queue} its guarantee");
+            self.state.ledger.tally.containers_preempted += 1;
+        }
         let event = self.emit(EventKind::ContainerEnded(id));
         let diagnostics = ended.diagnostics.clone();
         let end = End { at: self.now, status: ended.status, diagnostics, event };
         let container = self.change_container(id, |container| container.end = Some(end));
-        let (task, node) = (container.task, container.node.clone());
+        let (task, placed_at, node) = (container.task, container.placed_at, container.node.clone());
         self.changes.insert(Change::Node(node));
-        self.change_application(id.application(), |each| each.job.on_task_ended(task, &ended));
+        let now = self.now;
+        self.change_application(id.application(), |application| {
+            if application.ready_tasks() == 0 {
+                application.progress_at = now;
+            }
+            application.preempting -= u32::from(preempted.is_some());
+            if ended.status == ExitStatus::PREEMPTED {
+                application.preempted += 1;
+                application.preempted_ms += now - placed_at;
+            }
+            application.job.on_task_ended(task, &ended);
+        });
         self.finish_if_done(id.application());
     }
 }

@@ -3,15 +3,18 @@
 //! A command that panicked would take down every replica, and again at every restart. So anything
 //! that a command says is checked and then rejected or skipped, and only our own mistakes assert.
 
+mod admission;
+mod configure;
 mod containers;
-mod kill;
+mod finish;
 mod nodes;
+mod plan;
 mod publish;
 mod submit;
 
 use std::sync::Arc;
 
-use heddle_api::{ApplicationId, ClusterId, ContainerId, FinalStatus};
+use heddle_api::{ApplicationId, ClusterId, ContainerId, NodeState};
 
 use crate::indexes::Sign;
 use crate::*;
@@ -28,19 +31,36 @@ impl State {
         self.ledger.now = self.ledger.now.max(at);
         let mut step = Step { index, now: self.ledger.now, state: self, changes };
         match command {
-            Command::Open { retention } => step.on_open(retention),
+            Command::Open { retention, queues } => step.on_open(retention, queues)?,
             _ if step.state.cluster().is_none() => return Err(Rejection::NotFounded),
             Command::Submit(submission) => return step.on_submit(*submission),
             Command::Kill { application, caller, reason } => {
                 step.on_kill(application, &caller, reason)?;
             }
             Command::Expire(applications) => step.on_expire(applications),
-            Command::Place(placements) => return Ok(step.on_place(placements)),
+            Command::Plan(plan) => return Ok(step.on_plan(plan)),
             Command::Register(agent) => step.on_register(agent)?,
             Command::Report { node, incarnation, exits } => {
                 step.on_report(&node, incarnation, exits);
             }
-            Command::Lose(nodes) => step.on_lose(nodes),
+            Command::Lose(nodes) => {
+                for (node, incarnation) in nodes {
+                    step.on_gone(&node, incarnation, NodeState::Lost);
+                }
+            }
+            Command::Leave { node, incarnation } => {
+                step.on_gone(&node, incarnation, NodeState::Shutdown)
+            }
+            Command::Update { application, caller, update } => {
+                step.on_update(application, &caller, update)?
+            }
+            Command::Configure { caller, config, based_on } => {
+                step.on_configure(&caller, config, based_on)?
+            }
+            Command::SetStopped { caller, queue, stopped } => {
+                step.on_set_stopped(&caller, queue, stopped)?
+            }
+            Command::Label { caller, change } => step.on_label(&caller, change)?,
             Command::Publish { before } => step.on_publish(before),
         }
         Ok(Reply::Done)
@@ -56,12 +76,14 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
-    fn on_open(&mut self, retention: Retention) {
-        self.state.ledger.retention = retention;
+    fn on_open(&mut self, retention: Retention, queues: Option<Config>) -> Result<(), Rejection> {
         if self.state.cluster().is_none() {
+            let tree = self.state.check_configuration(queues.unwrap_or_else(Config::standard))?;
+            self.put_queues(Arc::new(tree));
             self.state.ledger.cluster = Some(ClusterId(self.now));
-            self.state.queues.extend(Queue::founding().map(|queue| (queue.name.clone(), queue)));
         }
+        self.state.ledger.retention = retention;
+        Ok(())
     }
 
     fn emit(&mut self, kind: EventKind) -> u64 {
@@ -80,6 +102,9 @@ impl Step<'_> {
         application.meter = application.meter_at(self.now);
         application.revision = self.index;
         let result = change(application);
+        if application.ready_tasks() == 0 {
+            application.hold = None;
+        }
         indexes.application(Sign::Enter, application);
         self.changes.insert(Change::Application(id));
         result
@@ -97,26 +122,5 @@ impl Step<'_> {
         change(container);
         indexes.container(Sign::Enter, container);
         container
-    }
-
-    /// Ends an application if nothing of it runs or waits.
-    fn finish_if_done(&mut self, id: ApplicationId) {
-        let application = &self.state.applications[&id];
-        let counts = application.job.counts();
-        if counts.running + counts.waiting > 0 {
-            return;
-        }
-        let tally = &mut self.state.ledger.tally;
-        let (status, count) = if application.kill_reason.is_some() {
-            (FinalStatus::Killed, &mut tally.killed)
-        } else if counts.failed > 0 {
-            (FinalStatus::Failed, &mut tally.failed)
-        } else {
-            (FinalStatus::Succeeded, &mut tally.succeeded)
-        };
-        *count += 1;
-        let event = self.emit(EventKind::ApplicationFinished(id));
-        let outcome = Outcome { at: self.now, status, event };
-        self.change_application(id, |application| application.outcome = Some(outcome));
     }
 }

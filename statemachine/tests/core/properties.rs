@@ -2,13 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::{ExitStatus, Incarnation, QueueName, Resources};
+use heddle_api::{ExitStatus, Incarnation, Reason, Resources, Scope};
 use heddle_statemachine::*;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-use crate::simulation::{Simulation, caller, registration};
+use crate::simulation::{Simulation, caller, config, registration};
+
+const QUEUES: [&str; 4] = ["default", "SYSTEM", "team.a", "team.b"];
+const CONFIGS: [&str; 5] = [
+"default \n SYSTEM \n team.a \n team.b",
+"policy scheduler=fifo strategy=pack \n default \n SYSTEM \n team maximum=60% \n team.a \n team.b",
+"root preempt=true \n default guarantee=40% \n SYSTEM guarantee=10% maximum=50%
+ team guarantee=50% maximum=70% \n team.a weight=3 \n team.b weight=1 maximum=vcores=3",
+"policy user_max_running_applications=4 reserve_after=0s \n root preempt=true \n SYSTEM
+ default user_limit_percent=30 user_limit_factor=2 \n team max_running_applications=3 \n team.a \n team.b",
+"policy scheduler=fair \n root order=drf preempt=true \n default weight=2 \n SYSTEM
+ team maximum=75% \n team.a guarantee=memory_mb=2048 \n team.b order=fair",
+];
 
 #[derive(Debug, Clone)]
 enum Action {
@@ -28,6 +40,8 @@ enum Action {
         retries: u32,
         pinned: Option<u8>,
         variety: u8,
+        kind: u8,
+        queue: usize,
     },
     Exit {
         container: Index,
@@ -42,6 +56,14 @@ enum Action {
     Publish {
         lag: u64,
     },
+    Configure {
+        which: usize,
+    },
+    Move {
+        application: u64,
+        queue: usize,
+        priority: i32,
+    },
     Schedule,
     /// A plan that something else gets in front of.
     LatePlan(Box<Action>),
@@ -49,27 +71,37 @@ enum Action {
 }
 
 fn action() -> impl Strategy<Value = Action> {
-    let statuses = prop_oneof![4 => Just(0), 2 => Just(1), 1 => Just(-100), 1 => Just(-106)];
-    let submit =
-        (1..6u32, 1..5u64, 1..3u64, 0..3u32, prop::option::weighted(0.2, 0..5u8), any::<u8>());
+    let statuses =
+        prop_oneof![8 => Just(0), 2 => Just(1), 1 => Just(-100), 1 => Just(-106), 1 => Just(-101)];
+    let submit = (
+        1..6u32,
+        1..5u64,
+        1..3u64,
+        0..3u32,
+        prop::option::weighted(0.2, 0..5u8),
+        any::<u8>(),
+        0..16u8,
+        0..QUEUES.len(),
+    );
     let plain = prop_oneof![
         2 => (0..4u8, 1..3u64, 2..8u64)
             .prop_map(|(node, incarnation, size)| Action::Register { node, incarnation, size }),
         1 => (0..5u8, 1..3u64).prop_map(|(node, incarnation)| Action::Lose { node, incarnation }),
-        4 => submit.prop_map(|(tasks, memory, vcores, retries, pinned, variety)| {
-            Action::Submit { tasks, memory, vcores, retries, pinned, variety }
+        4 => submit.prop_map(|(tasks, memory, vcores, retries, pinned, variety, kind, queue)| {
+            Action::Submit { tasks, memory, vcores, retries, pinned, variety, kind, queue }
         }),
         10 => (any::<Index>(), statuses).prop_map(|(container, status)| Action::Exit { container, status }),
         1 => (0..30u64).prop_map(|application| Action::Kill { application }),
         1 => (0..4000u64).prop_map(|milliseconds| Action::Wait { milliseconds }),
-        1 => (0..5u64).prop_map(|lag| Action::Publish { lag }),
+        1 => (0..30u64, 0..QUEUES.len(), 0..3).prop_map(|(application, queue, priority)| Action::Move { application, queue, priority }),
+1 => (0..5u64).prop_map(|lag| Action::Publish { lag }),
     ]
     .boxed();
     prop_oneof![
         20 => plain.clone(),
         6 => Just(Action::Schedule),
         2 => plain.prop_map(|action| Action::LatePlan(Box::new(action))),
-        1 => Just(Action::Failover),
+        1 => prop_oneof![Just(Action::Failover), (0..CONFIGS.len()).prop_map(|which| Action::Configure { which })],
     ]
 }
 
@@ -77,26 +109,32 @@ fn perform(simulation: &mut Simulation, action: Action) {
     let name = |node: u8| format!("n{node}");
     let state = simulation.state.clone();
     let command = match action {
-        Action::Register { node, incarnation, size } => Command::Register(registration(
-            &name(node),
-            incarnation,
-            Resources::new(size * 1024, size),
-        )),
+        Action::Register { node, incarnation, size } => {
+            let capacity =
+                Resources::new(size * 1024, size).with_named([("gpu".parse().unwrap(), size % 3)]);
+            let mut agent = registration(&name(node), incarnation, capacity);
+            agent.rack = format!("r{}", node % 2).parse().unwrap();
+            agent.labels.extend((size > 4).then(|| "big".parse().unwrap()));
+            Command::Register(agent)
+        }
         Action::Lose { node, incarnation } => {
             Command::Lose(vec![(name(node).parse().unwrap(), Incarnation(incarnation))])
         }
-        Action::Submit { tasks, memory, vcores, retries, pinned, variety } => {
+        Action::Submit { tasks, memory, vcores, retries, pinned, variety, kind, queue } => {
             let mut it = simulation.submission(["ana", "admin"][usize::from(variety % 2)]);
             (it.job.tasks, it.job.retries) = (tasks, retries);
             it.job.resources = Resources::new(memory * 512, vcores);
-            it.job.nodes = pinned.iter().map(|&node| name(node).parse().unwrap()).collect();
-            it.priority = (variety % 3).into();
+            it.job.selector.nodes =
+                pinned.iter().map(|&node| name(node).parse().unwrap()).collect();
+            it.priority = Some((variety % 3).into());
             it.timeout_ms = (variety % 5 == 0).then_some(3000);
-            it.idempotency =
-                Idempotency { key: [variety; 16], request: [tasks as u8; 16], lifetime_ms: 5000 };
-            if variety % 7 == 0 {
-                it.queue = QueueName::system();
-            }
+            it.idempotency = Idempotency {
+                key: [variety, kind].repeat(8).try_into().unwrap(),
+                request: [tasks as u8; 16],
+                lifetime_ms: 5000,
+            };
+            it.queue = QUEUES[queue].parse().ok();
+            constrain(&mut it, kind, simulation.application(state.tally().submitted));
             Command::Submit(Box::new(it))
         }
         Action::Exit { container, status } => {
@@ -113,21 +151,38 @@ fn perform(simulation: &mut Simulation, action: Action) {
             Command::Kill { application, caller: caller("ana"), reason: None }
         }
         Action::Wait { milliseconds } => {
-            // A new leader's clock may be behind.
-            simulation.now = (simulation.now + milliseconds).saturating_sub(500);
+            simulation.now += milliseconds;
             Command::Expire(state.applications(..).map(|application| application.id).collect())
         }
         Action::Publish { lag } => {
             Command::Publish { before: (state.unpublished().end + 1).saturating_sub(lag) }
         }
+        Action::Configure { which } => Command::Configure {
+            caller: caller("admin"),
+            config: config(CONFIGS[which]),
+            based_on: None,
+        },
+        Action::Move { application, queue, priority } => {
+            let update = Update {
+                queue: QUEUES[queue].parse().ok(),
+                priority: Some(priority),
+                timeout_ms: None,
+            };
+            Command::Update {
+                application: simulation.application(application),
+                caller: caller("admin"),
+                update,
+            }
+        }
         Action::Schedule => {
             simulation.schedule();
-            return check_nothing_waits_that_could_run(&simulation.state);
+            check_step(&state, &simulation.state);
+            return check_nothing_waits_that_could_run(&simulation.state, simulation.now);
         }
         Action::LatePlan(first) => {
-            let placements = simulation.plan();
+            let plan = simulation.plan();
             perform(simulation, *first);
-            Command::Place(placements)
+            Command::Plan(plan)
         }
         Action::Failover => return simulation.fail_over(),
     };
@@ -139,22 +194,82 @@ fn perform(simulation: &mut Simulation, action: Action) {
     check_step(&before, &simulation.state);
 }
 
-fn check_step(before: &State, after: &State) {
-    assert!(after.now() >= before.now());
-    // A node may shrink below its use, but nothing is added to one that lacks the room.
-    for container in after.running_containers(..).filter(|it| before.container(it.id).is_none()) {
-        let capacity = &after.node(&container.node).unwrap().agent.capacity;
-        assert!(after.used_on(&container.node).fits_in(capacity));
+fn constrain(submission: &mut Submission, kind: u8, latest: heddle_api::ApplicationId) {
+    let affinity = |together, tag: Option<&str>, scope| {
+        vec![Affinity { together, tag: tag.map(Into::into), scope }]
+    };
+    let job = &mut submission.job;
+    match kind {
+        0 | 1 => job.gang = true,
+        2 => job.max_parallel = Some(2),
+        3 => job.resources.named.extend([("gpu".parse().unwrap(), 1)]),
+        4 => job.selector.labels.extend(["big".parse().unwrap()]),
+        5 => job.preference.nodes.extend(["n1".parse().unwrap()]),
+        6 => job.affinities = affinity(false, None, Scope::Node),
+        7 => job.affinities = affinity(true, Some("db"), Scope::Rack),
+        8 => job.affinities = affinity(false, Some("db"), Scope::Node),
+        9 | 10 => submission.tags = vec!["db".into()],
+        11 => submission.after.extend([latest]),
+        _ => {}
     }
 }
 
-fn check_nothing_waits_that_could_run(state: &State) {
-    for application in state.applications(..).filter(|it| it.job.waiting() > 0) {
-        let spec = &application.job.spec;
-        for node in state.nodes(..).filter(|node| spec.allows(&node.agent.name)) {
-            assert!(!spec.resources.fits_in(&state.room_on(node)), "{} could run", application.id);
+/// A node or a maximum may shrink below its use, but nothing is added to one that lacks the room.
+fn check_step(before: &State, after: &State) {
+    assert!(after.now() >= before.now());
+    for container in after.running_containers(..).filter(|it| before.container(it.id).is_none()) {
+        let node = after.node(&container.node).unwrap();
+        let used = after.used_on(&container.node);
+        assert!(
+            container
+                .resources
+                .map(|resource, _| used.amount(resource))
+                .fits_in(&node.agent.capacity)
+        );
+        let application = after.application(container.id.application()).unwrap();
+        assert!(
+            application.job.spec.selector.labels.is_subset(node.labels())
+                && application.after.is_empty()
+        );
+        assert!(
+            application.job.spec.max_parallel.is_none_or(|most| application.job.running() <= most)
+        );
+        let tree = after.queues();
+        for queue in
+            tree.path(after.leaf_of(application)).filter(|&id| tree[id].settings.maximum.is_some())
+        {
+            let maximum = tree.maximum(queue, &after.node_totals().capacity).rounded_down();
+            assert!(
+                after.queue_load(&tree[queue].name).used.fits_in(&maximum),
+                "{} is over",
+                tree[queue].name
+            );
         }
-        assert!(state.obstacle(application).is_some(), "{} has no reason", application.id);
+    }
+    for gang in after.applications(..).filter(|it| it.job.spec.gang) {
+        assert!(
+            gang.containers == 0 || gang.containers >= gang.job.spec.tasks.into(),
+            "half a gang"
+        );
+    }
+}
+
+/// The explainer finds its reasons in the state, with none of the scheduler's indexes.
+fn check_nothing_waits_that_could_run(state: &State, now: Time) {
+    for application in state.applications(..).filter(|it| it.job.waiting() > 0) {
+        let obstacle = Explainer::new(state, now).obstacle(application);
+        let reason = obstacle
+            .unwrap_or_else(|| panic!("{} could run: {application:?}", application.id))
+            .reason;
+        let spec = &application.job.spec;
+        let nodes = state.nodes(..).filter(|node| spec.selector.admits(node, state));
+        let room: u64 = nodes.map(|node| spec.resources.count_in(&state.room_on(node))).sum();
+        if matches!(
+            reason,
+            Reason::NoRoom | Reason::TooLarge | Reason::NoMatchingNode | Reason::NoNodes
+        ) {
+            assert!(room < application.job.batch().into(), "{} has room", application.id);
+        }
     }
 }
 
@@ -183,18 +298,20 @@ fn check_tasks(state: &State) {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 200,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
+        max_shrink_iters: 20_000,
         ..ProptestConfig::default()
     })]
 
     #[test]
-    fn indexes_and_totals_match_a_recount(
+    fn no_limit_is_exceeded_nothing_waits_that_could_run_and_all_adds_up(
+        which in 0..CONFIGS.len(),
         actions in prop::collection::vec(action(), 1..150),
         containers in prop_oneof![Just(usize::MAX), 0..8usize],
     ) {
         let mut simulation = Simulation::new(Retention { applications: 3, containers });
+        simulation.configure(config(CONFIGS[which])).unwrap();
         for action in actions {
             perform(&mut simulation, action);
             simulation.state.audit();

@@ -1,6 +1,6 @@
 //! A state with a log, a clock and a leader, and nothing else.
 
-use heddle_api::{ApplicationId, ContainerId, ExitStatus, Incarnation, QueueName, Resources};
+use heddle_api::{ApplicationId, ContainerId, ExitStatus, Incarnation, Resources};
 use heddle_statemachine::*;
 
 pub struct Simulation {
@@ -16,7 +16,7 @@ impl Simulation {
         let (state, unplanned) = (State::default(), Changes::new());
         let scheduler = Scheduler::new(&state);
         let mut simulation = Self { state, now: 1000, index: 0, scheduler, unplanned };
-        simulation.apply(Command::Open { retention }).unwrap();
+        simulation.apply(Command::Open { retention, queues: None }).unwrap();
         simulation
     }
 
@@ -25,26 +25,41 @@ impl Simulation {
         self.state.apply(self.index, Proposal { at: self.now, command }, &mut self.unplanned)
     }
 
-    pub fn plan(&mut self) -> Vec<Placement> {
-        self.scheduler.plan(&self.state, std::mem::take(&mut self.unplanned))
+    pub fn configure(&mut self, config: Config) -> Result<Reply, Rejection> {
+        self.apply(Command::Configure { caller: caller("admin"), config, based_on: None })
     }
 
-    /// Plans and applies until there is nothing left to do.
-    pub fn schedule(&mut self) {
+    pub fn plan(&mut self) -> Plan {
+        self.scheduler.plan(&self.state, std::mem::take(&mut self.unplanned), self.now)
+    }
+
+    /// Plans and applies until there is nothing left to do, and returns the plans.
+    pub fn schedule(&mut self) -> Vec<Plan> {
+        let mut plans = Vec::new();
         loop {
-            let placements = self.plan();
-            if placements.is_empty() {
-                return;
+            let plan = self.plan();
+            if plan.is_empty() {
+                return plans;
             }
-            let all = Reply::Placed(placements.len());
-            assert_eq!(self.apply(Command::Place(placements)), Ok(all), "a fresh plan holds");
+            let all = Reply::Placed(plan.placements.len());
+            assert_eq!(self.apply(Command::Plan(plan.clone())), Ok(all), "a fresh plan holds");
+            plans.push(plan);
+            assert!(plans.len() < 1000, "the scheduler does not come to rest");
+        }
+    }
+
+    /// Every container that has been told to stop does.
+    pub fn obey_stops(&mut self) {
+        let state = self.state.clone();
+        for container in state.running_containers(..).filter(|it| it.stop.is_some()) {
+            self.apply(self.exit(container.id, ExitStatus::KILLED.0)).unwrap();
         }
     }
 
     /// A new leader, which has only a snapshot to go by.
     pub fn fail_over(&mut self) {
         let mut restored = State::default();
-        self.state.clone().into_parts().for_each(|part| restored.restore(part));
+        self.state.clone().into_parts().for_each(|part| restored.restore(part).unwrap());
         assert_eq!(restored, self.state, "a snapshot holds everything");
         self.scheduler = Scheduler::new(&restored);
         (self.state, self.unplanned) = (restored, Changes::new());
@@ -69,25 +84,18 @@ impl Simulation {
             caller: caller(user),
             idempotency: Idempotency { key, request: [0; 16], lifetime_ms: 60_000 },
             name: "job".into(),
-            queue: QueueName::default_queue(),
-            priority: 0,
+            queue: None,
+            priority: None,
+            after: [].into(),
             tags: vec![],
             timeout_ms: None,
-            job: JobSpec {
-                command: vec!["true".into()],
-                env: [].into(),
-                tasks: 1,
-                resources: Resources::new(1024, 1),
-                retries: 0,
-                nodes: [].into(),
-                kill_grace_ms: 0,
-            },
+            job: JobSpec::new(vec!["true".into()], Resources::new(1024, 1)),
         }
     }
 }
 
 pub fn caller(user: &str) -> Caller {
-    Caller { user: user.parse().unwrap(), admin: user == "admin" }
+    Caller { user: user.parse().unwrap(), groups: vec![], admin: user == "admin" }
 }
 
 pub fn registration(name: &str, incarnation: u64, capacity: Resources) -> Registration {
@@ -96,6 +104,24 @@ pub fn registration(name: &str, incarnation: u64, capacity: Resources) -> Regist
         incarnation: Incarnation(incarnation),
         url: format!("{name}:8042").parse().unwrap(),
         capacity,
+        rack: "r0".parse().unwrap(),
+        labels: [].into(),
+        attributes: [].into(),
         version: "test".into(),
     }
+}
+
+/// One line for each queue, or for `policy`: its name, and then `key=value` pairs.
+pub fn config(text: &str) -> Config {
+    let mut config = Config::default();
+    for mut words in text.lines().map(str::split_whitespace) {
+        let Some(name) = words.next() else { continue };
+        let settings =
+            words.map(|pair| pair.split_once('=').unwrap()).map(|(k, v)| (k.into(), v.into()));
+        match name {
+            "policy" => config.policy.extend(settings),
+            _ => config.queues.entry(name.into()).or_default().extend(settings),
+        }
+    }
+    config
 }

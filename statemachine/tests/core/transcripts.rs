@@ -3,18 +3,15 @@
 //!
 //! Applications are `a1`, `a2`, and their containers `a1.1`, `a1.2`.
 
-use std::error::Error;
 use std::fmt::Write;
-use std::str::FromStr;
 
-use goldenscript::{ArgumentConsumer, Context};
-use heddle_api::agent::{Poll, Stamp};
-use heddle_api::{ApplicationId, ContainerId, Resources, parse_duration};
+use goldenscript::Context;
+use heddle_api::agent::{Offer, Poll, Stamp};
+use heddle_api::{ApplicationId, ContainerId, parse_duration};
 use heddle_statemachine::*;
 
+use crate::arguments::{Arguments, Outcome};
 use crate::simulation::{Simulation, caller, registration};
-
-type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 macro_rules! transcripts {
     ($($name:ident),+ $(,)?) => {$(
@@ -27,10 +24,35 @@ macro_rules! transcripts {
     )+};
 }
 
-transcripts!(idempotency, jobs, kill, nodes, order, orders, retention);
+transcripts!(
+    access,
+    affinity,
+    after,
+    capacity,
+    configuration,
+    fair,
+    fifo,
+    gangs,
+    idempotency,
+    jobs,
+    kill,
+    limits,
+    moving,
+    nodes,
+    order,
+    orders,
+    placement,
+    preemption,
+    preemption_fair,
+    retention,
+    routing,
+    starvation,
+);
 
 struct Runner {
     simulation: Simulation,
+    /// The configuration that `queue`, `policy` and `rule` build, until `apply` proposes it.
+    draft: Config,
     events_shown: u64,
     output: String,
 }
@@ -42,7 +64,20 @@ impl goldenscript::Runner for Runner {
         let mut arguments = Arguments(command.consume_args());
         if let Some(command) = self.interpret(&command.name, &mut arguments)? {
             match self.simulation.apply(command) {
-                Ok(Reply::Submitted(id)) => writeln!(self.output, "→ {}", short(id))?,
+                Ok(Reply::Submitted(id)) => {
+                    let queue = self
+                        .simulation
+                        .state
+                        .application(id)
+                        .map(|it| it.queue.as_str())
+                        .filter(|it| *it != "default");
+                    writeln!(
+                        self.output,
+                        "→ {}{}",
+                        short(id),
+                        queue.map(|it| format!(" in {it}")).unwrap_or_default()
+                    )?;
+                }
                 Ok(_) => {}
                 Err(rejection) => writeln!(self.output, "refused: {rejection}")?,
             }
@@ -57,7 +92,7 @@ impl goldenscript::Runner for Runner {
 impl Runner {
     fn new() -> Self {
         let simulation = Simulation::new(Retention::default());
-        Self { simulation, events_shown: 0, output: String::new() }
+        Self { simulation, draft: Config::default(), events_shown: 0, output: String::new() }
     }
 
     /// Does what `name` says, or returns the command that will.
@@ -68,6 +103,11 @@ impl Runner {
                 let (name, incarnation) = (arguments.next()?, arguments.or("incarnation", 1)?);
                 let mut agent = registration(name, incarnation, arguments.resources(4096, 4)?);
                 agent.url = arguments.or("url", agent.url)?;
+                agent.rack = arguments.or("rack", agent.rack)?;
+                agent.labels = arguments.list("labels")?;
+                agent
+                    .attributes
+                    .extend(arguments.optional("arch")?.map(|it| ("arch".parse().unwrap(), it)));
                 Command::Register(agent)
             }
             "lose" => {
@@ -81,7 +121,7 @@ impl Runner {
             }
             "kill" => Command::Kill {
                 application: self.application(arguments.next()?)?,
-                caller: caller(arguments.0.take_key("user").unwrap_or("ana")),
+                caller: arguments.caller()?,
                 reason: arguments.optional("reason")?,
             },
             "wait" => {
@@ -92,8 +132,31 @@ impl Runner {
             "keep" => {
                 let applications = arguments.or("applications", usize::MAX)?;
                 let containers = arguments.or("containers", usize::MAX)?;
-                Command::Open { retention: Retention { applications, containers } }
+                Command::Open { retention: Retention { applications, containers }, queues: None }
             }
+            "apply" => Command::Configure {
+                caller: caller("admin"),
+                config: std::mem::take(&mut self.draft),
+                based_on: None,
+            },
+            "stop" | "start" => Command::SetStopped {
+                queue: arguments.next()?.parse()?,
+                caller: arguments.caller()?,
+                stopped: name == "stop",
+            },
+            "update" => Command::Update {
+                application: self.application(arguments.next()?)?,
+                caller: arguments.caller()?,
+                update: Update {
+                    queue: arguments.optional("queue")?,
+                    priority: arguments.optional("priority")?,
+                    timeout_ms: arguments.milliseconds("timeout")?.map(Some),
+                },
+            },
+            "exclusive" => Command::Label {
+                caller: caller("admin"),
+                change: Labelling::Declare(vec![(arguments.next()?.parse()?, true)]),
+            },
             "publish" => Command::Publish { before: state.unpublished().end },
             _ => return self.look(name, arguments).map(|()| None),
         }))
@@ -101,7 +164,22 @@ impl Runner {
 
     fn look(&mut self, name: &str, arguments: &mut Arguments) -> Outcome {
         match name {
-            "schedule" => self.simulation.schedule(),
+            "schedule" => {
+                for plan in self.simulation.schedule() {
+                    self.show_plan(plan)?;
+                }
+            }
+            "obey" => self.simulation.obey_stops(),
+            "queue" => self
+                .draft
+                .queues
+                .entry(arguments.next()?.into())
+                .or_default()
+                .extend(arguments.settings()),
+            "policy" => self.draft.policy.extend(arguments.settings()),
+            "rule" => self.draft.rules.push(arguments.settings()),
+            "running" => self.expect_running(arguments)?,
+            "queues" => self.show_queues()?,
             "failover" => self.simulation.fail_over(),
             "status" => self.show_status(self.application(arguments.next()?)?)?,
             "orders" => self.show_orders(arguments)?,
@@ -117,14 +195,38 @@ impl Runner {
     }
 
     fn submission(&self, arguments: &mut Arguments) -> Outcome<Submission> {
-        let mut it = self.simulation.submission(arguments.0.take_key("user").unwrap_or("ana"));
-        it.queue = arguments.or("queue", it.queue)?;
-        it.priority = arguments.or("priority", 0)?;
+        let mut it = self.simulation.submission("ana");
+        it.caller = arguments.caller()?;
+        it.name = arguments.or("name", it.name)?;
+        it.queue = arguments.optional("queue")?;
+        it.priority = arguments.optional("priority")?;
+        it.tags = arguments.list("tags")?;
+        it.after = arguments
+            .list::<String, Vec<_>>("after")?
+            .iter()
+            .map(|it| self.application(it))
+            .collect::<Outcome<_>>()?;
         it.timeout_ms = arguments.milliseconds("timeout")?;
         it.job.tasks = arguments.or("tasks", 1)?;
         it.job.retries = arguments.or("retries", 0)?;
         it.job.resources = arguments.resources(1024, 1)?;
-        it.job.nodes = arguments.list("nodes")?.into_iter().collect();
+        it.job.selector.nodes = arguments.list("nodes")?;
+        it.job.selector.racks = arguments.list("racks")?;
+        it.job.selector.labels = arguments.list("labels")?;
+        it.job
+            .selector
+            .attributes
+            .extend(arguments.optional("arch")?.map(|it| ("arch".parse().unwrap(), it)));
+        it.job.preference.nodes = arguments.list("prefer")?;
+        it.job.strategy = arguments.optional("strategy")?;
+        it.job.gang = arguments.or("gang", false)?;
+        it.job.max_parallel = arguments.optional("max_parallel")?;
+        for (key, together) in [("with", true), ("apart", false)] {
+            let Some(rule) = arguments.0.take_key(key) else { continue };
+            let (scope, tag) =
+                rule.split_once('.').map_or((rule, None), |(scope, tag)| (scope, Some(tag.into())));
+            it.job.affinities.push(Affinity { together, tag, scope: scope.parse()? });
+        }
         if let Some(key) = arguments.optional("key")? {
             it.idempotency.key = [key; 16];
             it.idempotency.request = [it.job.tasks as u8; 16];
@@ -154,18 +256,20 @@ impl Runner {
         Ok(writeln!(
             self.output,
             "{}",
-            format!("\n  {}", state.diagnostics(application)).trim_end()
+            format!("\n  {}", Explainer::new(state, self.simulation.now).diagnostics(application))
+                .trim_end()
         )?)
     }
 
     fn show_orders(&mut self, arguments: &mut Arguments) -> Outcome {
         let state = &self.simulation.state;
         let agent = state.node(&arguments.next()?.parse()?).ok_or("no such node")?.agent.clone();
-        let Registration { name, incarnation, url, capacity, version } = agent;
+        let Registration { name, incarnation, url, capacity, version, .. } = agent;
         let stamp =
             arguments.optional("seen")?.map(|index| Stamp { index, ..state.stamp().unwrap() });
         let in_doubt = arguments.or("doubt", false)?;
-        let poll = Poll { name, incarnation, url, capacity, version, stamp, in_doubt };
+        let poll =
+            Poll { name, incarnation, url, offer: Offer::new(capacity), version, stamp, in_doubt };
         let orders = state.orders(&poll, 0).ok_or("no orders")?;
         let kind = match (state.has_orders(&poll), orders.complete) {
             (false, _) => "held",
@@ -183,6 +287,55 @@ impl Runner {
             write!(self.output, " {}{stop}", short_container(assignment.id))?;
         }
         Ok(writeln!(self.output)?)
+    }
+
+    /// The counts are part of the script, so rewriting its output cannot make a wrong one pass.
+    fn expect_running(&self, arguments: &mut Arguments) -> Outcome {
+        for (name, count) in arguments.settings() {
+            let application = self
+                .simulation
+                .state
+                .application(self.application(&name)?)
+                .ok_or("no such application")?;
+            assert_eq!(application.job.running().to_string(), count, "running tasks of {name}");
+        }
+        Ok(())
+    }
+
+    fn show_queues(&mut self) -> Outcome {
+        let (tree, capacity) =
+            (self.simulation.state.queues(), &self.simulation.state.node_totals().capacity);
+        let shares = tree.shares(capacity);
+        for (id, queue) in tree.iter().skip(1) {
+            let [guarantee, maximum] =
+                [&shares.guarantee[id], &shares.maximum[id]].map(Quota::rounded_down);
+            writeln!(self.output, "{}: {guarantee} up to {maximum}", queue.name)?;
+        }
+        Ok(())
+    }
+
+    fn show_plan(&mut self, plan: Plan) -> Outcome {
+        for (id, hold) in plan.holds {
+            let Some(Hold { nodes, preempts, .. }) = hold else { continue };
+            let nodes: Vec<_> =
+                nodes.iter().map(|(node, tasks)| format!("{tasks} on {node}")).collect();
+            writeln!(
+                self.output,
+                "{} {} {}",
+                short(id),
+                if preempts { "claims" } else { "holds" },
+                nodes.join(", ")
+            )?;
+        }
+        for Preemption { container, claimant } in plan.preemptions {
+            writeln!(
+                self.output,
+                "{} is warned, for {}",
+                short_container(container),
+                short(claimant)
+            )?;
+        }
+        Ok(())
     }
 
     fn show_events(&mut self) -> Outcome {
@@ -228,34 +381,4 @@ fn short(id: ApplicationId) -> String {
 
 fn short_container(id: ContainerId) -> String {
     format!("{}.{}", short(id.application()), id.number)
-}
-
-struct Arguments<'a>(ArgumentConsumer<'a>);
-
-impl<'a> Arguments<'a> {
-    fn next(&mut self) -> Outcome<&'a str> {
-        Ok(self.0.next_pos().ok_or("an argument is missing")?)
-    }
-
-    fn optional<T: FromStr<Err: Error + 'static>>(&mut self, key: &str) -> Outcome<Option<T>> {
-        Ok(self.0.take_key(key).map(str::parse).transpose()?)
-    }
-
-    fn or<T: FromStr<Err: Error + 'static>>(&mut self, key: &str, default: T) -> Outcome<T> {
-        Ok(self.optional(key)?.unwrap_or(default))
-    }
-
-    fn list<T: FromStr<Err: Error + 'static>>(&mut self, key: &str) -> Outcome<Vec<T>> {
-        let items = self.0.take_key(key).into_iter().flat_map(|list| list.split(','));
-        Ok(items.map(str::parse).collect::<Result<_, _>>()?)
-    }
-
-    fn milliseconds(&mut self, key: &str) -> Outcome<Option<u64>> {
-        let duration = self.0.take_key(key).map(parse_duration).transpose()?;
-        Ok(duration.map(|duration| duration.as_millis() as u64))
-    }
-
-    fn resources(&mut self, memory_mb: u64, vcores: u64) -> Outcome<Resources> {
-        Ok(Resources::new(self.or("memory", memory_mb)?, self.or("vcores", vcores)?))
-    }
 }

@@ -1,25 +1,53 @@
 //! The store on a real disk.
 
+use std::fs::{self, File};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use rocksdb::{
     BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, DBRecoveryMode, ErrorKind,
     Options, ReadOptions, WriteBatch, WriteOptions,
 };
+use serde::{Deserialize, Serialize};
 
 use super::{Batch, Durability, Operation, Store, Visit};
-use crate::Error;
+use crate::{Error, Record};
 
 pub struct RocksStore {
     database: DB,
     path: PathBuf,
+    /// Locked for each write, so that the number written here is that of the write just synced.
+    synced: Mutex<File>,
+}
+
+/// RocksDB's sequence number at the last synced write.
+///
+/// RocksDB takes a damaged length near the end of its log for a write that a crash cut short, and
+/// drops all that follows. This tells the two apart. It is a lower bound, so it is never synced.
+#[derive(Serialize, Deserialize)]
+struct Synced([u8; 8]);
+
+impl Record for Synced {
+    const NAME: &str = "the mark of the last sync";
+    const VERSION: u16 = 1;
 }
 
 impl RocksStore {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let database = DB::open(&options(), path).map_err(|error| fault("open", path, error))?;
-        Ok(Self { database, path: path.to_owned() })
+        let mark = path.join("HEDDLE-SYNCED");
+        let synced = fs::read(&mark).ok().and_then(|bytes| Synced::decode(&bytes).ok());
+        if synced
+            .is_some_and(|Synced(it)| u64::from_le_bytes(it) > database.latest_sequence_number())
+        {
+            let what = format!("the database in {}", path.display());
+            return Err(Error::damaged(what, "writes that it had synced are missing"));
+        }
+        let file = File::options().create(true).truncate(false).write(true).open(&mark);
+        let file = file.map_err(|error| Error::disk(format!("open {}", mark.display()), error))?;
+        Ok(Self { database, path: path.to_owned(), synced: Mutex::new(file) })
     }
 
     fn iterator(&self, keys: Range<&[u8]>) -> DBRawIterator<'_> {
@@ -93,7 +121,16 @@ impl Store for RocksStore {
         }
         let mut options = WriteOptions::default();
         options.set_sync(durability == Durability::Synced);
+        let mark = self.synced.lock();
         let written = self.database.write_opt(writes, &options);
-        written.map_err(|error| fault("write to", &self.path, error))
+        written.map_err(|error| fault("write to", &self.path, error))?;
+        if durability == Durability::Synced {
+            // If this fails, the older mark is still a lower bound.
+            let _ = mark.write_all_at(
+                &Synced(self.database.latest_sequence_number().to_le_bytes()).encode(),
+                0,
+            );
+        }
+        Ok(())
     }
 }

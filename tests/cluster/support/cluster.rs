@@ -151,9 +151,15 @@ impl Cluster {
         .await
     }
 
-    pub async fn follower(&self) -> ReplicaId {
+    /// The leader and two followers, from one look.
+    pub async fn roles(&self) -> [ReplicaId; 3] {
         let leader = self.leader().await;
-        *self.servers.keys().find(|&&id| id != leader).unwrap()
+        let mut followers = self.servers.keys().copied().filter(|&id| id != leader);
+        [leader, followers.next().unwrap(), followers.next().unwrap()]
+    }
+
+    pub async fn follower(&self) -> ReplicaId {
+        self.roles().await[1]
     }
 
     pub async fn until_ready(&self, id: ReplicaId) {

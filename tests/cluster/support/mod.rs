@@ -35,3 +35,10 @@ pub fn shell(script: &str) -> JobRequest {
 pub fn assert_contains(text: impl AsRef<str>, part: &str) {
     assert!(text.as_ref().contains(part), "{part:?} is not in:\n{}", text.as_ref());
 }
+
+#[track_caller]
+pub fn assert_has(actual: &serde_json::Value, expected: serde_json::Value) {
+    for (field, value) in expected.as_object().unwrap() {
+        assert_eq!(actual[field], *value, "{field} in {actual}");
+    }
+}

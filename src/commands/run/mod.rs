@@ -1,20 +1,24 @@
 //! `heddle run`
 
+mod placement;
+
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use heddle_api::client::Client;
 use heddle_api::{
-    Application, ApplicationId, FinalStatus, JobRequest, KillRequest, NodeName, QueueName,
-    Submitted, parse_duration, quoted,
+    Application, ApplicationId, FinalStatus, JobRequest, KillRequest, QueueName, ResourceName,
+    Submitted, quoted,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
+use self::placement::Placement;
 use super::follow::{Printer, Style};
 use crate::cli::connection::Connection;
 use crate::cli::output::{self, Format};
 use crate::cli::process::StopRequests;
+use crate::cli::values::{pair, whole_seconds};
 
 /// What a shell reports for a program that Ctrl-C ended.
 const EXIT_INTERRUPTED: u8 = 130;
@@ -32,7 +36,7 @@ pub struct Arguments {
     #[arg(short = 'n', long, default_value_t = 1)]
     tasks: u32,
 
-    /// [default: default]
+    /// [default: as the cluster's placement rules say, or else `default`]
     #[arg(long)]
     queue: Option<QueueName>,
 
@@ -44,13 +48,17 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 1)]
     vcores: u64,
 
+    /// Named resources for each task: gpu=1
+    #[arg(long, value_name = "NAME=N", value_delimiter = ',', value_parser = pair::<ResourceName, u64>)]
+    resources: Vec<(ResourceName, u64)>,
+
     /// [default: the program's name]
     #[arg(long)]
     name: Option<String>,
 
     /// Higher goes first within the queue
-    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
-    priority: i32,
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
 
     /// Set a variable, or with no value pass on your own. Tasks inherit nothing else
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
@@ -73,10 +81,6 @@ pub struct Arguments {
           default_value_t = JobRequest::KILL_GRACE_SECONDS_DEFAULT)]
     kill_grace: u64,
 
-    /// Run only on these nodes
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    nodes: Vec<NodeName>,
-
     /// Print the application's id and leave it running
     #[arg(short, long)]
     detach: bool,
@@ -92,6 +96,9 @@ pub struct Arguments {
     command: Vec<String>,
 
     #[command(flatten)]
+    placement: Placement,
+
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -102,11 +109,6 @@ fn variable(text: &str) -> Result<(String, String)> {
     let value =
         std::env::var(text).with_context(|| format!("{} has no value here", quoted(text)))?;
     Ok((text.into(), value))
-}
-
-fn whole_seconds(text: &str) -> Result<u64> {
-    let duration = parse_duration(text)?;
-    Ok(duration.as_secs().saturating_add((duration.subsec_nanos() > 0).into()))
 }
 
 impl Arguments {
@@ -128,19 +130,19 @@ impl Arguments {
         if self.format.json {
             printer.streams = &[];
         }
-        let ended =
-            Attendance { client, printer, stop: StopRequests::catch()? }.attend(&job).await?;
+        let ended = Attendance { client, printer: printer.clone(), stop: StopRequests::catch()? }
+            .attend(&job)
+            .await?;
         let Some(application) = ended else { return Ok(ExitCode::from(EXIT_INTERRUPTED)) };
         if self.format.json {
             output::json(&application)?;
         }
-        let succeeded = application.final_status == FinalStatus::Succeeded;
+        let succeeded = application.final_status == FinalStatus::Succeeded && !printer.left_gaps();
         Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
     fn job(&self) -> JobRequest {
-        JobRequest {
-            command: self.command.clone(),
+        self.placement.constrain(JobRequest {
             tasks: self.tasks,
             memory_mb: self.memory_mb,
             vcores: self.vcores,
@@ -150,10 +152,11 @@ impl Arguments {
             env: self.env.iter().cloned().collect(),
             tags: self.tag.clone(),
             retries: self.retries,
-            nodes: self.nodes.iter().cloned().collect(),
+            resources: self.resources.iter().cloned().collect(),
             timeout_seconds: self.timeout,
             kill_grace_seconds: self.kill_grace,
-        }
+            ..JobRequest::new(&self.command)
+        })
     }
 }
 
@@ -191,7 +194,8 @@ impl Attendance {
                 self.stop.next().await;
                 interrupted = true;
             }
-            printer.note(format!("killing {id}; Ctrl-C again to leave without waiting"));
+            // Not through the bar, whose lock may be held by a write to a full pipe.
+            output::note(format!("killing {id}; Ctrl-C again to leave without waiting"));
             let killing = async {
                 kill(client, id, "interrupted").await?;
                 std::future::pending().await
@@ -205,7 +209,9 @@ impl Attendance {
             ended = watch(printer, id) => ended.map(Some),
             left = interruptions => left,
         };
-        printer.bar.finish_and_clear();
+        if !matches!(outcome, Ok(None)) {
+            printer.bar.finish_and_clear();
+        }
         match &outcome {
             Ok(Some(application)) => output::note(summary(application)),
             // A local program would have been ended by SIGPIPE.
@@ -226,14 +232,18 @@ async fn kill(client: &Client, id: ApplicationId, reason: &str) -> Result<()> {
 async fn watch(printer: &Printer, id: ApplicationId) -> Result<Application> {
     let (mut busy_at, mut told) = (Instant::now(), String::new());
     let on_news = |application: &Application| {
-        let tasks = application.tasks;
-        printer.bar.set_position((tasks.succeeded + tasks.failed).into());
-        printer.bar.set_message(format!("{} running, {} failed", tasks.running, tasks.failed));
+        let (tasks, bar) = (application.tasks, printer.bar.clone());
+        let mut remark = None;
         if tasks.running > 0 || tasks.waiting == 0 {
             busy_at = Instant::now();
         } else if busy_at.elapsed() > QUIET_WAIT && application.diagnostics != told {
             told = application.diagnostics.clone();
-            printer.note(&told);
+            remark = Some(told.clone());
+        }
+        move || {
+            bar.set_position((tasks.succeeded + tasks.failed).into());
+            bar.set_message(format!("{} running, {} failed", tasks.running, tasks.failed));
+            remark.into_iter().for_each(|remark| bar.suspend(|| output::note(remark)));
         }
     };
     printer.application(id, None, on_news).await

@@ -1,0 +1,53 @@
+//! Reads bodies as leniently as Hadoop does: a bare value may stand for a list of one, and numbers
+//! and booleans may be quoted.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use heddle_api::quoted;
+use serde_json::Value;
+
+use crate::failure::{Answer, Failure};
+
+pub fn list(value: &Value) -> &[Value] {
+    match value {
+        Value::Array(items) => items,
+        Value::Null => &[],
+        single => std::slice::from_ref(single),
+    }
+}
+
+/// Empty for `null`.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
+}
+
+pub fn parse<T: FromStr<Err: Display>>(name: &str, value: &str) -> Answer<T> {
+    value.parse().map_err(|error| Failure::invalid(format!("{name}={}: {error}", quoted(value))))
+}
+
+pub fn field<T: FromStr<Err: Display>>(object: &Value, name: &str) -> Answer<T> {
+    match &object[name] {
+        Value::Null => Err(Failure::invalid(format!("the body has no {name}"))),
+        value => parse(name, text(value).trim()),
+    }
+}
+
+/// `{"entry":[{"key":…,"value":…}]}`, or a plain object.
+pub fn map(value: &Value) -> Vec<(String, &Value)> {
+    match value.get("entry") {
+        Some(entries) => {
+            list(entries).iter().map(|entry| (text(&entry["key"]), &entry["value"])).collect()
+        }
+        None => value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.clone(), value))
+            .collect(),
+    }
+}

@@ -1,0 +1,188 @@
+//! `/ws/v1/cluster/scheduler`, which has a different shape for each of the three.
+
+use axum::{Json, extract};
+use heddle_api::Resources;
+use heddle_api::limits::CONTAINER_MEMORY_MB_MAX;
+use heddle_queuefile::capacity::path_of;
+use heddle_statemachine::{Kind, Order, QueueId, Quota, ROOT, Shares};
+use serde_json::{Value, json};
+
+use super::shapes::{resource, without_nulls};
+use crate::extract::Current;
+use crate::native::QueueView;
+use crate::server::Server;
+
+/// What YARN shows for a count that has no limit.
+const UNLIMITED: u64 = i32::MAX as u64;
+
+pub async fn info(
+    extract::State(server): extract::State<Server>,
+    Current(state): Current,
+) -> Json<Value> {
+    let info = move || {
+        let view = QueueView::new(&state);
+        match state.queues().policy.kind {
+            Kind::Capacity => {
+                with(capacity(&view, &nominal(&view), ROOT), json!({ "type": "capacityScheduler" }))
+            }
+            Kind::Fair => {
+                let steady =
+                    state
+                        .queues()
+                        .fair_shares(&state.node_totals().capacity, &view.shares, |_| true);
+                json!({ "type": "fairScheduler", "rootQueue": fair(&view, &steady, ROOT) })
+            }
+            Kind::Fifo => fifo(&view),
+        }
+    };
+    Json(json!({ "scheduler": { "schedulerInfo": server.host.unblock(info).await } }))
+}
+
+fn with(mut object: Value, more: Value) -> Value {
+    if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
+        object.extend(more);
+    }
+    without_nulls(object)
+}
+
+/// A cluster with no nodes still shows the percentages that it is configured with.
+fn nominal(view: &QueueView<'_>) -> Shares {
+    match view.state.node_totals().running {
+        0 => view.state.queues().shares(&Resources::new(1 << 30, 1 << 20)),
+        _ => view.shares.clone(),
+    }
+}
+
+fn percent(part: &Quota, whole: &Quota) -> f64 {
+    let [part, whole] = [part, whole].map(|quota| quota.amount(Resources::MEMORY));
+    if whole > 0.0 { rounded(100.0 * part / whole) } else { 0.0 }
+}
+
+pub fn percent_used(used: &Resources, of: &Quota) -> f64 {
+    Some(rounded(100.0 * of.fraction_taken(used)))
+        .filter(|percent| percent.is_finite())
+        .unwrap_or(0.0)
+}
+
+fn rounded(percent: f64) -> f64 {
+    (percent * 1e4).round() / 1e4
+}
+
+fn capacity(view: &QueueView<'_>, shares: &Shares, id: QueueId) -> Value {
+    let (tree, shown) = (view.state.queues(), view.show(id));
+    let (queue, load) = (&tree[id], view.state.queue_load(&shown.name));
+    let (parent, guarantee, maximum) =
+        (queue.parent.unwrap_or(ROOT), &shares.guarantee, &shares.maximum);
+    let percentages = json!({
+        "capacity": percent(&guarantee[id], &guarantee[parent]),
+        "maxCapacity": percent(&maximum[id], &maximum[parent]),
+        "usedCapacity": percent_used(&load.used, &guarantee[id]),
+        "absoluteCapacity": percent(&guarantee[id], &shares.cluster),
+        "absoluteMaxCapacity": percent(&maximum[id], &shares.cluster),
+        "absoluteUsedCapacity": percent_used(&load.used, &shares.cluster),
+    });
+    let children: Vec<_> =
+        queue.children.iter().map(|&child| capacity(view, shares, child)).collect();
+    let common = json!({
+        "queueName": queue.name.short(),
+        "queuePath": path_of(queue.name.as_str()),
+        "state": shown.state,
+        "numApplications": load.applications(),
+        "resourcesUsed": resource(&load.used),
+        "allocatedContainers": load.containers_running,
+        "reservedContainers": view.state.held_under(id).0,
+        "pendingContainers": load.containers_waiting,
+        "nodeLabels": queue.settings.labels.as_ref().map_or(json!(["*"]), |labels| json!(labels)),
+        "capacities": { "queueCapacitiesByPartition": [with(percentages.clone(), json!({ "partitionName": "" }))] },
+        "queues": (!children.is_empty()).then(|| json!({ "queue": children })),
+    });
+    with(
+        with(common, percentages),
+        if queue.is_leaf() { capacity_leaf(view, id) } else { Value::Null },
+    )
+}
+
+fn capacity_leaf(view: &QueueView<'_>, id: QueueId) -> Value {
+    let queue = &view.state.queues()[id];
+    let (settings, load) = (&queue.settings, view.state.queue_load(&queue.name));
+    let users = view.state.user_loads(&queue.name).map(|(user, load)| {
+        json!({
+            "username": user,
+            "resourcesUsed": resource(&load.used),
+            "numActiveApplications": load.applications_running,
+            "numPendingApplications": load.applications_accepted,
+        })
+    });
+    let users: Vec<_> = users.collect();
+    let (most, maximum) =
+        (settings.max_applications.unwrap_or(UNLIMITED), view.shares.maximum[id].rounded_down());
+    json!({
+        "type": "capacitySchedulerLeafQueueInfo",
+        "numActiveApplications": load.applications_running,
+        "numPendingApplications": load.applications_accepted,
+        "numContainers": load.containers_running,
+        "maxApplications": most,
+        "maxApplicationsPerUser": most,
+        "userLimit": settings.user_limit_percent,
+        "userLimitFactor": settings.user_limit_factor.unwrap_or(-1.0),
+        "AMResourceLimit": resource(&maximum),
+        "userAMResourceLimit": resource(&maximum),
+        "usedAMResource": resource(&Resources::default()),
+        "preemptionDisabled": !settings.preemptable,
+        "defaultPriority": settings.default_priority,
+        "users": if users.is_empty() { json!({}) } else { json!({ "user": users }) },
+    })
+}
+
+fn fair(view: &QueueView<'_>, steady: &[Quota], id: QueueId) -> Value {
+    let (queue, shown) = (&view.state.queues()[id], view.show(id));
+    let (load, (held_tasks, held)) =
+        (view.state.queue_load(&queue.name), view.state.held_under(id));
+    let children: Vec<_> = queue.children.iter().map(|&child| fair(view, steady, child)).collect();
+    let leaf = |value: Value| queue.is_leaf().then_some(value);
+    without_nulls(json!({
+        "type": leaf("fairSchedulerLeafQueueInfo".into()),
+        "numActiveApps": leaf(load.applications_running.into()),
+        "numPendingApps": leaf(load.applications_accepted.into()),
+        "queueName": path_of(queue.name.as_str()),
+        "schedulingPolicy": match queue.settings.order {
+            Order::Fifo => "FIFO",
+            Order::Fair => "fair",
+            Order::Drf => "DRF",
+        },
+        "maxApps": queue.settings.max_running_applications.unwrap_or(UNLIMITED),
+        "minResources": resource(&if id == ROOT { Resources::default() } else { shown.guarantee }),
+        "maxResources": resource(&shown.maximum),
+        "usedResources": resource(&load.used),
+        "amUsedResources": resource(&Resources::default()),
+        "amMaxResources": resource(&shown.maximum),
+        "demandResources": resource(&load.used.plus(&shown.demand)),
+        "fairResources": resource(&shown.fair_share.unwrap_or_default()),
+        "steadyFairResources": resource(&steady[id].rounded_down()),
+        "clusterResources": resource(&view.state.node_totals().capacity),
+        "reservedResources": resource(&held),
+        "pendingContainers": load.containers_waiting,
+        "allocatedContainers": load.containers_running,
+        "reservedContainers": held_tasks,
+        "preemptable": queue.settings.preemptable,
+        "childQueues": (!children.is_empty()).then(|| json!({ "queue": children })),
+    }))
+}
+
+fn fifo(view: &QueueView<'_>) -> Value {
+    let (tree, load, nodes) = (view.state.queues(), view.state.load(), view.state.node_totals());
+    json!({
+        "type": "fifoScheduler",
+        "capacity": 1.0,
+        "usedCapacity": percent_used(&load.used, &view.shares.cluster) / 100.0,
+        "qstate": view.show(ROOT).state,
+        "minQueueMemoryCapacity": tree.policy.round_up_to.get(Resources::MEMORY).unwrap_or(&1),
+        "maxQueueMemoryCapacity":
+            tree[ROOT].settings.largest_task.get(Resources::MEMORY).unwrap_or(&CONTAINER_MEMORY_MB_MAX),
+        "numNodes": nodes.running,
+        "usedNodeCapacity": load.used.memory_mb,
+        "availNodeCapacity": nodes.capacity.saturating_sub(&load.used).memory_mb,
+        "totalNodeCapacity": nodes.capacity.memory_mb,
+        "numContainers": load.containers_running,
+    })
+}

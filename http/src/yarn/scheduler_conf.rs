@@ -1,0 +1,98 @@
+//! `/ws/v1/cluster/scheduler-conf`: the capacity scheduler's properties, read and changed live.
+
+use axum::{Json, extract};
+use heddle_api::{Code, Configured, QueueName};
+use heddle_queuefile::Parsed;
+use heddle_queuefile::capacity::{PREFIX, check_percentages, export, path_of, set_property};
+use heddle_statemachine::{Config, Kind, State};
+use serde_json::{Value, json};
+
+use super::input::{field, list, map, parse, text};
+use crate::extract::{Acting, Current, JsonBody};
+use crate::failure::{Answer, Failure};
+use crate::native::configure;
+use crate::server::Server;
+
+const SECTIONS: [&str; 4] = ["remove-queue", "add-queue", "update-queue", "global-updates"];
+
+pub async fn get(Acting(caller): Acting, Current(state): Current) -> Answer<Json<Value>> {
+    caller.require_admin()?;
+    require_capacity(&state)?;
+    let properties = export(state.queues())
+        .into_iter()
+        .map(|(name, value)| json!({ "name": name, "value": value }));
+    Ok(Json(json!({ "property": properties.collect::<Vec<_>>() })))
+}
+
+/// Hadoop answers with plain text, which its own Python client cannot read.
+pub async fn change<const DRY_RUN: bool>(
+    extract::State(server): extract::State<Server>,
+    Acting(caller): Acting,
+    Current(state): Current,
+    JsonBody(body): JsonBody<Value>,
+) -> Answer<Json<Configured>> {
+    caller.require_admin()?;
+    require_capacity(&state)?;
+    let parsed = mutated(state.queues().config.clone(), &body)?;
+    configure(&server, caller, &state, parsed, DRY_RUN).await.map(Json).map_err(|failure| {
+        match failure.code {
+            Code::Conflict => Failure::invalid(failure.detail),
+            _ => failure,
+        }
+    })
+}
+
+fn require_capacity(state: &State) -> Answer<()> {
+    match state.queues().policy.kind {
+        Kind::Capacity => Ok(()),
+        _ => Err(Failure::invalid(
+            "only the capacity scheduler has properties; use /v1/queue-config",
+        )),
+    }
+}
+
+/// Adding a queue that is there, or removing one that is not, is no error: the request may be a
+/// replica's second try.
+fn mutated(config: Config, body: &Value) -> Answer<Parsed> {
+    if let Some((other, _)) =
+        map(body).into_iter().find(|(key, _)| !SECTIONS.contains(&key.as_str()))
+    {
+        return Err(Failure::invalid(format!(
+            "{} is not one of {}",
+            heddle_api::quoted(&other),
+            SECTIONS.join(", ")
+        )));
+    }
+    let name_of =
+        |path: QueueName| path.as_str().strip_prefix("root.").unwrap_or(path.as_str()).to_owned();
+    let mut parsed = Parsed { config, warnings: Vec::new() };
+    let was_whole = check_percentages(&parsed.config).is_ok();
+    for path in list(&body["remove-queue"]) {
+        let name = name_of(parse("remove-queue", &text(path))?);
+        parsed
+            .config
+            .queues
+            .retain(|other, _| *other != name && !other.starts_with(&format!("{name}.")));
+    }
+    for queue in list(&body["add-queue"]) {
+        parsed.config.queues.entry(name_of(field(queue, "queue-name")?)).or_default();
+    }
+    for queue in list(&body["add-queue"]).iter().chain(list(&body["update-queue"])) {
+        let name = name_of(field(queue, "queue-name")?);
+        if !parsed.config.names().contains(name.as_str()) {
+            return Err(Failure::invalid(format!("there is no queue {}", path_of(&name))));
+        }
+        parsed.config.queues.entry(name.clone()).or_default();
+        for (key, value) in map(&queue["params"]) {
+            set_property(&mut parsed, &format!("{PREFIX}{}.{key}", path_of(&name)), &text(value))?;
+        }
+    }
+    for (name, value) in list(&body["global-updates"]).iter().flat_map(map) {
+        set_property(&mut parsed, &name, &text(value))?;
+    }
+    // A configuration that came from TOML may leave part of the cluster unpromised.
+    if was_whole {
+        check_percentages(&parsed.config)?;
+    }
+    Ok(parsed)
+}

@@ -1,0 +1,72 @@
+//! Copies a container's stdout or stderr from a pipe to its log.
+//!
+//! Were the process given the file itself, `echo done >/dev/stdout` would open that file anew, and
+//! empty it.
+
+use std::fs::File;
+use std::io::{self, PipeWriter, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::net::unix::pipe::Receiver;
+use tokio::task::AbortHandle;
+
+const READ_BYTES: usize = 64 << 10;
+/// A process can enlarge its pipe to a megabyte. More than that comes from some process outside
+/// the container that it has handed the pipe to.
+const LAST_READS_MAX: usize = 64;
+
+pub struct Output {
+    ends: Arc<Ends>,
+    copying: AbortHandle,
+}
+
+struct Ends {
+    pipe: Receiver,
+    log: File,
+}
+
+impl Output {
+    /// The output, and the end of its pipe that is for the process.
+    pub fn to(path: &Path) -> io::Result<(Self, PipeWriter)> {
+        let log = File::options().create(true).append(true).open(path)?;
+        let (reader, writer) = io::pipe()?;
+
+        let ends = Arc::new(Ends { pipe: Receiver::from_owned_fd(reader.into())?, log });
+        Ok((Self { copying: tokio::spawn(ends.clone().copy_all()).abort_handle(), ends }, writer))
+    }
+}
+
+impl Ends {
+    async fn copy_all(self: Arc<Self>) {
+        while self.pipe.readable().await.is_ok() {
+            match self.pipe.try_io(|| self.copy_some()) {
+                Ok(1..) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                _ => return,
+            }
+            // One container that floods its log must not hold up the others.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn copy_some(&self) -> io::Result<usize> {
+        let mut buffer = [0; READ_BYTES];
+        let length = rustix::io::read(&self.pipe, &mut buffer)?;
+        // With a full disk the task loses output, and goes on.
+        let _ = (&self.log).write_all(&buffer[..length]);
+        Ok(length)
+    }
+}
+
+/// The keeper has one thread, so the copying task is not in the middle of a piece.
+impl Drop for Output {
+    fn drop(&mut self) {
+        self.copying.abort();
+        for _ in 0..LAST_READS_MAX {
+            if !self.ends.copy_some().is_ok_and(|length| length > 0) {
+                break;
+            }
+        }
+    }
+}

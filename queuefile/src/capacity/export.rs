@@ -1,0 +1,58 @@
+//! The queues' settings as the capacity scheduler's properties, as far as it has them.
+
+use std::collections::BTreeMap;
+
+use heddle_statemachine::{Acl, Order, QueueTree};
+
+use super::keys::PLAIN;
+use super::{PREFIX, path_of};
+
+pub fn export(tree: &QueueTree) -> BTreeMap<String, String> {
+    let mut properties = BTreeMap::new();
+    for (_, queue) in tree.iter() {
+        let (name, settings) = (queue.name.as_str(), &queue.settings);
+        let own = |key: &str| tree.config.queues.get(name)?.get(key);
+        let share = |text: &String| match text.contains('=') {
+            true => format!("[{}]", text.replace("memory_mb", "memory")),
+            false => text.trim_end_matches('%').to_owned(),
+        };
+        let children: Vec<_> =
+            queue.children.iter().map(|&child| tree[child].name.short()).collect();
+        let capacity = own("guarantee").map_or_else(|| format!("{}w", settings.weight), share);
+        let seconds = |ms: Option<u64>| ms.map(|ms| (ms / 1000).to_string());
+        let in_leaf = |value: String| queue.is_leaf().then_some(value);
+        let values = [
+            ("queues", Some(children.join(",")).filter(|it| !it.is_empty())),
+            ("capacity", Some(if queue.parent.is_none() { "100".into() } else { capacity })),
+            ("maximum-capacity", own("maximum").map(share)),
+            ("state", Some(if settings.stopped { "STOPPED" } else { "RUNNING" }.into())),
+            ("user-limit-factor", in_leaf(settings.user_limit_factor.unwrap_or(-1.0).to_string())),
+            (
+                "ordering-policy",
+                in_leaf(if settings.order == Order::Fifo { "fifo" } else { "fair" }.into()),
+            ),
+            ("disable_preemption", (!settings.preemptable).then(|| "true".into())),
+            ("maximum-application-lifetime", seconds(settings.max_lifetime_ms)),
+            ("default-application-lifetime", seconds(settings.default_lifetime_ms)),
+            ("acl_submit_applications", settings.submit.as_ref().map(acl)),
+            ("acl_administer_queue", settings.administer.as_ref().map(acl)),
+            ("accessible-node-labels", own("labels").cloned()),
+        ];
+        for (key, value) in
+            values.into_iter().chain(PLAIN.map(|(theirs, ours)| (theirs, own(ours).cloned())))
+        {
+            properties
+                .extend(value.map(|value| (format!("{PREFIX}{}.{key}", path_of(name)), value)));
+        }
+    }
+    properties
+}
+
+fn acl(Acl { everyone, users, groups }: &Acl) -> String {
+    let users: Vec<_> = users.iter().map(ToString::to_string).collect();
+    if *everyone {
+        "*".into()
+    } else {
+        format!("{} {}", users.join(","), Vec::from_iter(groups.clone()).join(","))
+    }
+}

@@ -1,0 +1,84 @@
+//! The flags of `heddle run` that say where and when its tasks may start.
+
+use anyhow::Result;
+use heddle_api::{ApplicationId, JobRequest, LabelName, Neighbours, NodeName, RackName, Strategy};
+
+use crate::cli::values::{pair, rack};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where and when")]
+pub struct Placement {
+    /// Run only on these nodes
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    nodes: Vec<NodeName>,
+
+    /// Run only in these racks
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = rack)]
+    racks: Vec<RackName>,
+
+    /// Run only on nodes with all these labels
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    labels: Vec<LabelName>,
+
+    /// Run only on nodes with all these attributes
+    #[arg(long, value_name = "NAME=VALUE", value_delimiter = ',', value_parser = pair::<LabelName, String>)]
+    attributes: Vec<(LabelName, String)>,
+
+    /// Wait a little for these nodes before taking others
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    prefer_nodes: Vec<NodeName>,
+
+    /// Wait a little for these racks before taking others
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = rack)]
+    prefer_racks: Vec<RackName>,
+
+    /// Share a node or rack with the job's other tasks, or with those of jobs that have TAG
+    #[arg(long, value_name = "node|rack[:TAG]", value_parser = neighbours)]
+    affinity: Vec<Neighbours>,
+
+    /// Never share one with them
+    #[arg(long, value_name = "node|rack[:TAG]", value_parser = neighbours)]
+    anti_affinity: Vec<Neighbours>,
+
+    /// spread or pack [default: the cluster's]
+    #[arg(long)]
+    strategy: Option<Strategy>,
+
+    /// Start all tasks together, or none
+    #[arg(long)]
+    gang: bool,
+
+    /// Run at most this many tasks at once
+    #[arg(long, value_name = "N")]
+    max_parallel: Option<u32>,
+
+    /// Start only when these applications have succeeded
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    after: Vec<ApplicationId>,
+}
+
+fn neighbours(text: &str) -> Result<Neighbours> {
+    let (scope, tag) =
+        text.split_once(':').map_or((text, None), |(scope, tag)| (scope, Some(tag.into())));
+    Ok(Neighbours { scope: Some(scope.parse()?), tag })
+}
+
+impl Placement {
+    pub fn constrain(&self, job: JobRequest) -> JobRequest {
+        JobRequest {
+            nodes: self.nodes.iter().cloned().collect(),
+            racks: self.racks.iter().cloned().collect(),
+            labels: self.labels.iter().cloned().collect(),
+            attributes: self.attributes.iter().cloned().collect(),
+            prefer_nodes: self.prefer_nodes.iter().cloned().collect(),
+            prefer_racks: self.prefer_racks.iter().cloned().collect(),
+            affinity: self.affinity.clone(),
+            anti_affinity: self.anti_affinity.clone(),
+            strategy: self.strategy,
+            gang: self.gang,
+            max_parallel: self.max_parallel,
+            after: self.after.iter().copied().collect(),
+            ..job
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! The scheduler's speed on one core, with no Raft or HTTP: `make scheduler-bench`.
+
+#![expect(clippy::disallowed_types, reason = "it measures the core from outside")]
+
+use std::time::{Duration, Instant};
+
+use heddle_api::{ExitStatus, Incarnation, Resources};
+use heddle_statemachine::*;
+
+const EXITS_PER_ROUND: usize = 200;
+const ROUNDS: usize = 1000;
+
+fn main() {
+    println!(
+        "Placements a second: in the scheduler, and with `apply` of placements and exits too."
+    );
+    for (scheduler, order) in [("capacity", "fifo"), ("fair", "drf"), ("fifo", "fifo")] {
+        for scale in [1, 10] {
+            let mut cluster = Cluster::new(scale, scheduler, order);
+            for number in 0..10_000 * scale {
+                let size = [(1024, 1), (2048, 1), (4096, 2), (8192, 4)][cluster.random(4)];
+                cluster.submit(number, 100, Resources::new(size.0, size.1));
+            }
+            cluster.lead();
+            let filling = cluster.measure(Cluster::schedule);
+            let churning =
+                cluster.measure(|cluster| (0..ROUNDS).for_each(|_| cluster.churn(EXITS_PER_ROUND)));
+            println!(
+                "{scheduler:>8}, {:>5} nodes: filling {filling}; full, {churning}",
+                1000 * scale
+            );
+        }
+    }
+
+    println!("The scheduler's time for one more task, beside applications that fit nowhere.");
+    for stuck in [0, 100_000] {
+        let mut cluster = Cluster::new(10, "capacity", "fifo");
+        // No two are alike.
+        (0..stuck)
+            .for_each(|number| cluster.submit(number, 1, Resources::new(100_000 + number, 1)));
+        cluster.lead();
+        cluster.schedule();
+        cluster.planning = Duration::ZERO;
+        for number in 0..ROUNDS as u64 {
+            cluster.submit(number, 1, Resources::new(1024, 1));
+            cluster.churn(1);
+        }
+        println!("{stuck:>8} waiting: {:.1?}", cluster.planning / ROUNDS as u32);
+    }
+}
+
+struct Cluster {
+    state: State,
+    scheduler: Scheduler,
+    changes: Changes,
+    index: u64,
+    now: Time,
+    leaves: u64,
+    /// For choosing which end next.
+    running: Vec<heddle_api::ContainerId>,
+    seed: u64,
+    planning: Duration,
+}
+
+impl Cluster {
+    /// For each unit of `scale`, 1,000 nodes and 100 leaves, which are three levels down.
+    fn new(scale: u64, scheduler: &str, order: &str) -> Self {
+        let mut config = Config::default();
+        config.policy.insert("scheduler".into(), scheduler.into());
+        config.set("root", "order", order);
+        for leaf in 0..100 * scale {
+            config.set(&leaf_name(leaf), "weight", 1 + leaf % 3);
+            config.set(&leaf_name(leaf), "maximum", "50%");
+        }
+        let (state, scheduler, changes, running, planning) = Default::default();
+        let mut cluster = Self {
+            state,
+            scheduler,
+            changes,
+            index: 0,
+            now: 1,
+            leaves: 100 * scale,
+            running,
+            seed: 1,
+            planning,
+        };
+        cluster.apply(Command::Open { retention: Retention::default(), queues: Some(config) });
+        for number in 0..1000 * scale {
+            cluster.apply(Command::Register(Registration {
+                name: format!("node-{number}").parse().unwrap(),
+                incarnation: Incarnation(1),
+                url: format!("node-{number}:1").parse().unwrap(),
+                capacity: Resources::new(65_536, 32),
+                rack: format!("rack-{}", number / 40).parse().unwrap(),
+                labels: [].into(),
+                attributes: [].into(),
+                version: String::new(),
+            }));
+        }
+        cluster
+    }
+
+    fn apply(&mut self, command: Command) {
+        self.index += 1;
+        self.state
+            .apply(self.index, Proposal { at: self.now, command }, &mut self.changes)
+            .unwrap();
+    }
+
+    fn submit(&mut self, number: u64, tasks: u32, resources: Resources) {
+        self.apply(Command::Submit(Box::new(Submission {
+            caller: Caller {
+                user: format!("user{}", number % 50).parse().unwrap(),
+                groups: vec![],
+                admin: false,
+            },
+            idempotency: Idempotency {
+                key: u128::from(self.index).to_le_bytes(),
+                request: [0; 16],
+                lifetime_ms: 0,
+            },
+            name: String::new(),
+            queue: leaf_name(number % self.leaves).parse().ok(),
+            priority: None,
+            tags: vec![],
+            timeout_ms: None,
+            after: [].into(),
+            job: JobSpec { tasks, ..JobSpec::new(vec![], resources) },
+        })));
+    }
+
+    /// As a new leader does.
+    fn lead(&mut self) {
+        (self.scheduler, self.changes) = (Scheduler::new(&self.state), Changes::new());
+    }
+
+    fn schedule(&mut self) {
+        loop {
+            let started = Instant::now();
+            let plan =
+                self.scheduler.plan(&self.state, std::mem::take(&mut self.changes), self.now);
+            self.planning += started.elapsed();
+            if plan.is_empty() {
+                return;
+            }
+            self.apply(Command::Plan(plan));
+            self.running.extend(self.state.events().filter_map(|event| match event.kind {
+                EventKind::ContainerStarted(id) => Some(id),
+                _ => None,
+            }));
+            self.apply(Command::Publish { before: u64::MAX });
+        }
+    }
+
+    /// Containers end at random, and their room is filled again. Time passes, so that large tasks
+    /// come to hold room.
+    fn churn(&mut self, exits: usize) {
+        self.now += 10;
+        for _ in 0..exits.min(self.running.len()) {
+            let position = self.random(self.running.len());
+            let container = self.running.swap_remove(position);
+            let node = self.state.container(container).unwrap().node.clone();
+            let exits =
+                vec![Ended { container, status: ExitStatus::SUCCESS, diagnostics: String::new() }];
+            self.apply(Command::Report { node, incarnation: Incarnation(1), exits });
+        }
+        self.schedule();
+    }
+
+    fn measure(&mut self, work: impl FnOnce(&mut Self)) -> String {
+        let (before, started) = (self.state.tally().containers_started, Instant::now());
+        self.planning = Duration::ZERO;
+        work(self);
+        let placed = (self.state.tally().containers_started - before) as f64;
+        let [alone, with_apply] =
+            [self.planning, started.elapsed()].map(|time| placed / time.as_secs_f64());
+        format!("{alone:>7.0} and {with_apply:>6.0}")
+    }
+
+    fn random(&mut self, below: usize) -> usize {
+        self.seed = self.seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (self.seed >> 33) as usize % below
+    }
+}
+
+fn leaf_name(leaf: u64) -> String {
+    format!("d{}.t{}.q{}", leaf / 100, leaf / 10 % 10, leaf % 10)
+}

@@ -1,0 +1,141 @@
+//! Changes to the queue tree and to node labels. Each is made whole, or not at all.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use heddle_api::limits::CONSTRAINTS_MAX;
+use heddle_api::{Invalid, LabelName, NodeName, QueueName, within};
+
+use super::Step;
+use crate::*;
+
+const LABELS_MAX: usize = 10_000;
+
+impl State {
+    /// The tree that `config` would give, if it can replace the one in force.
+    pub fn check_configuration(&self, config: Config) -> Result<QueueTree, Rejection> {
+        // A queue that was created on demand lasts until a change finds it idle.
+        let in_use = |name: &&QueueName| {
+            self.queue_load(name).applications() > 0 && !config.queues.contains_key(name.as_str())
+        };
+        let created = self.queues.created.iter().filter(in_use).cloned().collect();
+        let tree = QueueTree::new(config, created).map_err(Rejection::InvalidConfiguration)?;
+        for (_, queue) in self.queues.iter().filter(|(_, queue)| queue.is_leaf()) {
+            let applications = self.queue_load(&queue.name).applications();
+            if applications > 0
+                && tree.get(queue.name.as_str()).is_none_or(|id| !tree[id].is_leaf())
+            {
+                return Err(Rejection::QueueInUse { queue: queue.name.clone(), applications });
+            }
+        }
+        Ok(tree)
+    }
+}
+
+impl Caller {
+    pub fn require_admin(&self) -> Result<(), Rejection> {
+        if self.admin { Ok(()) } else { Err(Rejection::AdminOnly { user: self.user.clone() }) }
+    }
+}
+
+impl Step<'_> {
+    pub(super) fn on_configure(
+        &mut self,
+        caller: &Caller,
+        config: Config,
+        based_on: Option<u64>,
+    ) -> Result<(), Rejection> {
+        caller.require_admin()?;
+        if config == self.state.queues.config {
+            return Ok(());
+        }
+        if based_on.is_some_and(|revision| revision != self.state.config_revision()) {
+            return Err(Rejection::ConfigurationChanged);
+        }
+        self.replace_config(self.state.check_configuration(config)?);
+        Ok(())
+    }
+
+    pub(super) fn on_set_stopped(
+        &mut self,
+        caller: &Caller,
+        queue: QueueName,
+        stopped: bool,
+    ) -> Result<(), Rejection> {
+        let tree = &self.state.queues;
+        let id = tree.find(queue.as_str()).ok_or_else(|| tree.why_no_leaf(queue))?;
+        let (name, mut config) = (tree[id].name.clone(), tree.config.clone());
+        if !tree.may_administer(id, caller) {
+            return Err(Rejection::AdministerForbidden { user: caller.user.clone(), queue: name });
+        }
+        if let Some(parent) =
+            tree[id].parent.filter(|&parent| tree[parent].settings.stopped && !stopped)
+        {
+            return Err(Rejection::QueueStopped { queue: tree[parent].name.clone() });
+        }
+        if tree.created.contains(&name) {
+            let why =
+                format!("queue {name} was created on demand, so only its parent can be stopped");
+            return Err(Rejection::Invalid(Invalid(why)));
+        }
+        if stopped {
+            config.set(name.as_str(), "state", "stopped");
+        } else if let Some(settings) = config.queues.get_mut(name.as_str()) {
+            settings.remove("state");
+        }
+        let tree = QueueTree::new(config, tree.created.clone());
+        self.replace_config(tree.map_err(Rejection::InvalidConfiguration)?);
+        Ok(())
+    }
+
+    fn replace_config(&mut self, tree: QueueTree) {
+        self.state.ledger.config_revision = self.index;
+        self.put_queues(Arc::new(tree));
+    }
+
+    pub(super) fn put_queues(&mut self, tree: Arc<QueueTree>) {
+        if !Arc::ptr_eq(&tree, &self.state.queues) {
+            self.state.queues = tree;
+            self.changes.insert(Change::Policy);
+        }
+    }
+
+    pub(super) fn on_label(&mut self, caller: &Caller, change: Labelling) -> Result<(), Rejection> {
+        caller.require_admin()?;
+        match change {
+            Labelling::Declare(labels) => {
+                let count = self.state.labels.len() + labels.len();
+                within("the number of labels", count, 0..=LABELS_MAX)
+                    .map_err(Rejection::Invalid)?;
+                self.state.labels.extend(labels);
+                self.changes.insert(Change::Policy);
+            }
+            Labelling::Remove(labels) => {
+                labels.iter().for_each(|label| _ = self.state.labels.remove(label));
+                let marked =
+                    self.state.nodes(..).filter(|node| !node.labels().is_disjoint(&labels));
+                let left = marked.map(|node| (node.agent.name.clone(), node.labels() - &labels));
+                self.assign_labels(left.collect());
+                self.changes.insert(Change::Policy);
+            }
+            Labelling::Assign(nodes) => {
+                for (node, labels) in &nodes {
+                    self.state
+                        .node(node)
+                        .ok_or_else(|| Rejection::UnknownNode { node: node.clone() })?;
+                    within("a node's labels", labels.len(), 0..=CONSTRAINTS_MAX)
+                        .map_err(Rejection::Invalid)?;
+                }
+                self.assign_labels(nodes);
+            }
+        }
+        Ok(())
+    }
+
+    fn assign_labels(&mut self, nodes: Vec<(NodeName, BTreeSet<LabelName>)>) {
+        for (name, labels) in nodes {
+            let node = Node::clone(&self.state.nodes[&name]);
+            self.put_node(Node { assigned_labels: Some(labels), ..node });
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Which nodes a task may run on: by what a node is, and by what runs there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_api::{LabelName, NodeName, RackName, Scope};
+use serde::{Deserialize, Serialize};
+
+use crate::{Application, Node, State};
+
+/// What a node must be. An empty set asks for nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Selector {
+    pub nodes: BTreeSet<NodeName>,
+    pub racks: BTreeSet<RackName>,
+    pub labels: BTreeSet<LabelName>,
+    pub attributes: BTreeMap<LabelName, String>,
+}
+
+impl Selector {
+    pub fn admits(&self, node: &Node, state: &State) -> bool {
+        let (agent, labels) = (&node.agent, node.labels());
+        node.is_running()
+            && (self.nodes.is_empty() || self.nodes.contains(&agent.name))
+            && (self.racks.is_empty() || self.racks.contains(&agent.rack))
+            && self.labels.is_subset(labels)
+            && self.attributes.iter().all(|(name, value)| agent.attributes.get(name) == Some(value))
+            && labels.difference(&self.labels).all(|label| !state.is_exclusive(label))
+    }
+}
+
+/// Nodes that are worth a short wait.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Preference {
+    pub nodes: BTreeSet<NodeName>,
+    pub racks: BTreeSet<RackName>,
+}
+
+impl Preference {
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty() && self.racks.is_empty()
+    }
+
+    pub fn includes(&self, node: &Node) -> bool {
+        self.is_empty()
+            || self.nodes.contains(&node.agent.name)
+            || self.racks.contains(&node.agent.rack)
+    }
+}
+
+/// It holds when a task is placed, and moves nothing afterwards.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Affinity {
+    /// With the others, or else apart from them.
+    pub together: bool,
+    /// The others are the tasks of applications with this tag. Without one, the job's own.
+    pub tag: Option<String>,
+    pub scope: Scope,
+}
+
+/// Where the tasks are that one application's affinities are about.
+#[derive(Debug, Clone, Default)]
+pub struct Neighbourhood<'a> {
+    rules: Vec<Rule<'a>>,
+}
+
+#[derive(Debug, Clone)]
+struct Rule<'a> {
+    affinity: &'a Affinity,
+    /// The application's own tasks count among the others.
+    own: bool,
+    /// Names of nodes or of racks.
+    places: BTreeSet<&'a str>,
+}
+
+impl<'a> Neighbourhood<'a> {
+    pub fn of(application: &'a Application, state: &'a State) -> Self {
+        let rule = |affinity: &'a Affinity| {
+            let others: Vec<_> = match &affinity.tag {
+                Some(tag) => state.tagged(tag).collect(),
+                None => vec![application.id],
+            };
+            let containers = others.iter().flat_map(|id| state.running_containers(id.containers()));
+            let nodes = containers.filter_map(|container| state.node(&container.node));
+            let places = nodes.map(|node| place(affinity.scope, node)).collect();
+            Rule { affinity, own: others.contains(&application.id), places }
+        };
+        Self { rules: application.job.spec.affinities.iter().map(rule).collect() }
+    }
+
+    /// The first affinity that rules `node` out.
+    pub fn objection(&self, node: &Node) -> Option<&'a Affinity> {
+        let broken = self.rules.iter().find(|Rule { affinity, own, places }| {
+            // Tasks that are to be together have to start somewhere.
+            let first = affinity.together && *own && places.is_empty();
+            !first && places.contains(place(affinity.scope, node)) != affinity.together
+        });
+        broken.map(|rule| rule.affinity)
+    }
+
+    pub fn allows(&self, node: &Node) -> bool {
+        self.objection(node).is_none()
+    }
+
+    /// Counts one more of the application's own tasks.
+    pub fn add_own(&mut self, node: &'a Node) {
+        self.add(node, |rule| rule.own);
+    }
+
+    /// Counts a task of another application, which has these tags.
+    pub(crate) fn add_other(&mut self, node: &'a Node, tags: &[String]) {
+        self.add(node, |rule| rule.affinity.tag.as_ref().is_some_and(|tag| tags.contains(tag)));
+    }
+
+    fn add(&mut self, node: &'a Node, concerns: impl Fn(&Rule<'a>) -> bool) {
+        for rule in self.rules.iter_mut().filter(|rule| concerns(rule)) {
+            rule.places.insert(place(rule.affinity.scope, node));
+        }
+    }
+}
+
+fn place(scope: Scope, node: &Node) -> &str {
+    match scope {
+        Scope::Node => node.agent.name.as_str(),
+        Scope::Rack => node.agent.rack.as_str(),
+    }
+}

@@ -1,0 +1,63 @@
+//! Who may submit to a queue, and who may administer it.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use heddle_api::{Invalid, UserName};
+
+use super::values::items;
+use super::{QueueId, QueueSettings, QueueTree};
+use crate::Caller;
+
+/// `ana,@analysts`, `*` for everyone, or nothing for nobody.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Acl {
+    pub everyone: bool,
+    pub users: BTreeSet<UserName>,
+    pub groups: BTreeSet<String>,
+}
+
+impl Acl {
+    fn admits(&self, caller: &Caller) -> bool {
+        self.everyone
+            || self.users.contains(&caller.user)
+            || caller.groups.iter().any(|group| self.groups.contains(group))
+    }
+}
+
+impl FromStr for Acl {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let mut acl = Self::default();
+        for item in items(text) {
+            match item.strip_prefix('@') {
+                Some(group) => drop(acl.groups.insert(group.to_owned())),
+                None if item == "*" => acl.everyone = true,
+                None => drop(acl.users.insert(item.parse()?)),
+            }
+        }
+        Ok(acl)
+    }
+}
+
+/// As in YARN, it is enough that the queue or any above it admits the caller.
+impl QueueTree {
+    pub fn may_administer(&self, queue: QueueId, caller: &Caller) -> bool {
+        let mut acls = self.acl_sources(queue).filter_map(|queue| queue.administer.as_ref());
+        caller.admin || acls.any(|acl| acl.admits(caller))
+    }
+
+    /// A queue is open to all if no list applies to it.
+    pub fn may_submit(&self, queue: QueueId, caller: &Caller) -> bool {
+        let mut acls = self.acl_sources(queue).filter_map(|it| it.submit.as_ref()).peekable();
+        acls.peek().is_none()
+            || acls.any(|acl| acl.admits(caller))
+            || self.may_administer(queue, caller)
+    }
+
+    fn acl_sources(&self, queue: QueueId) -> impl Iterator<Item = &QueueSettings> {
+        let above = |&id: &QueueId| self[id].parent.filter(|_| self[id].settings.inherit_acls);
+        std::iter::successors(Some(queue), above).map(|id| &self[id].settings)
+    }
+}

@@ -1,0 +1,74 @@
+//! A queue configuration as text, and the difference between two.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+pub type Settings = BTreeMap<String, String>;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Config {
+    /// For the whole cluster.
+    pub policy: Settings,
+    /// By name, with `root` for the root. A parent with no settings need not be listed.
+    pub queues: BTreeMap<String, Settings>,
+    /// They choose an application's queue, and are tried in order.
+    pub rules: Vec<Settings>,
+}
+
+impl Config {
+    /// What a cluster has unless it is given something else.
+    pub fn standard() -> Self {
+        let mut config = Self::default();
+        config.set("default", "guarantee", "90%");
+        config.set("SYSTEM", "guarantee", "10%");
+        config
+    }
+
+    pub fn set(&mut self, queue: &str, key: &str, value: impl ToString) {
+        self.queues.entry(queue.into()).or_default().insert(key.into(), value.to_string());
+    }
+
+    /// What would change if `new` replaced this, a line each.
+    pub fn changes_to(&self, new: &Self) -> Vec<String> {
+        let mut lines: Vec<_> =
+            differences(&self.policy, &new.policy).map(|it| format!("~ {it}")).collect();
+        let (before, after, none) = (self.names(), new.names(), Settings::new());
+        for &name in before.union(&after) {
+            let [old, new] = [self, new].map(|config| config.queues.get(name).unwrap_or(&none));
+            match (before.contains(name), after.contains(name)) {
+                (true, false) => lines.push(format!("- queue {name}")),
+                (false, _) => {
+                    lines.push(format!("+ queue {name} {}", listed(new)).trim_end().into())
+                }
+                _ => lines.extend(differences(old, new).map(|it| format!("~ queue {name} {it}"))),
+            }
+        }
+        for index in 0..self.rules.len().max(new.rules.len()) {
+            let rules = [("-", self.rules.get(index)), ("+", new.rules.get(index))];
+            for (sign, rule) in rules.into_iter().filter(|_| rules[0].1 != rules[1].1) {
+                lines
+                    .extend(rule.map(|rule| format!("{sign} rule {} {}", index + 1, listed(rule))));
+            }
+        }
+        lines
+    }
+
+    /// Every queue, with the root and the parents that are only implied.
+    pub fn names(&self) -> BTreeSet<&str> {
+        let lineage =
+            |name| std::iter::successors(Some(name), |it: &&str| Some(it.rsplit_once('.')?.0));
+        self.queues.keys().flat_map(|name| lineage(name.as_str())).chain(["root"]).collect()
+    }
+}
+
+fn differences<'a>(old: &'a Settings, new: &'a Settings) -> impl Iterator<Item = String> {
+    let shown = |value: Option<&String>| value.map_or("unset".into(), |value| format!("{value:?}"));
+    let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let changed = keys.into_iter().filter(|&key| old.get(key) != new.get(key));
+    changed.map(move |key| format!("{key}: {} -> {}", shown(old.get(key)), shown(new.get(key))))
+}
+
+fn listed(settings: &Settings) -> String {
+    settings.iter().map(|(key, value)| format!("{key}={value:?}")).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,36 @@
+//! The user limit, which the scheduler enforces and explanations quote.
+
+use heddle_api::Resources;
+
+use super::{QueueSettings, Quota};
+
+/// One user's place in one leaf, when they want to start `request`.
+pub(crate) struct UserStanding<'a> {
+    pub cluster: &'a Quota,
+    pub guarantee: &'a Quota,
+    pub queue_used: &'a Resources,
+    pub user_used: &'a Resources,
+    /// Users with tasks that wait, this one included.
+    pub active_users: usize,
+    pub request: &'a Resources,
+}
+
+impl UserStanding<'_> {
+    /// The user's limit, as a fraction of the cluster, if they have reached it.
+    ///
+    /// This is YARN's formula. Their last container may take them past it; otherwise users who
+    /// are level could all be stuck in an idle cluster.
+    pub fn reached_limit(&self, settings: &QueueSettings) -> Option<f64> {
+        let part = |resources| self.cluster.fraction_taken(resources);
+        let guarantee =
+            self.guarantee.amount(Resources::MEMORY) / self.cluster.amount(Resources::MEMORY);
+        let (used, request) = (part(self.queue_used), part(self.request));
+        let base = guarantee.max(request);
+        let pool = if used < base { base } else { used + request };
+        let even = (pool / self.active_users.max(1) as f64)
+            .max(pool * settings.user_limit_percent / 100.0);
+        let limit =
+            even.min(settings.user_limit_factor.map_or(f64::INFINITY, |factor| base * factor));
+        (part(self.user_used) >= limit * (1.0 - 1e-7)).then_some(limit)
+    }
+}

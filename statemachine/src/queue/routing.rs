@@ -1,0 +1,153 @@
+//! Chooses an application's queue.
+
+use heddle_api::{Invalid, QueueName, quoted};
+
+use super::values::Reader;
+use super::{QueueId, QueueTree, ROOT, Settings};
+use crate::{Caller, Rejection};
+
+const VARIABLES: [&str; 5] = ["%user", "%primary_group", "%secondary_group", "%name", "%specified"];
+/// A leaf, and a parent for it.
+const LEVELS_CREATED_MAX: usize = 2;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Rule {
+    number: usize,
+    user: Option<String>,
+    group: Option<String>,
+    name: Option<String>,
+    /// `None` refuses the application.
+    queue: Option<String>,
+    /// How many queues it may create: none, the leaf, or its parent too.
+    create: usize,
+}
+
+pub(crate) enum Route {
+    To(QueueId),
+    /// A leaf that is yet to be created.
+    ToNew(QueueName),
+}
+
+impl Rule {
+    pub fn parse(number: usize, settings: Settings) -> Result<Self, Invalid> {
+        let mut reader = Reader::new(format!("rule {number}"), settings);
+        let mut text = |key| reader.with(key, |text| Ok(text.to_owned()));
+        let (user, group, name, queue) =
+            (text("user")?, text("group")?, text("name")?, text("queue")?);
+        let reject = reader.flag("reject")? == Some(true);
+        let levels = [("false", 0), ("leaf", 1), ("true", LEVELS_CREATED_MAX)];
+        let create = reader.choice("create", &levels)?.unwrap_or(LEVELS_CREATED_MAX);
+        if reject == queue.is_some() {
+            return Err(reader.refuse("give it either a queue or reject = true"));
+        }
+        reader.finish().map(|()| Self { number, user, group, name, queue, create })
+    }
+
+    /// A rule that could never work is a typing mistake.
+    pub fn check(&self, tree: &QueueTree) -> Result<(), Invalid> {
+        let Some(queue) = &self.queue else { return Ok(()) };
+        let refuse = |why: String| {
+            Err(Invalid(format!("rule {}: queue {} {why}", self.number, quoted(queue))))
+        };
+        if VARIABLES.iter().fold(queue.clone(), |text, it| text.replace(it, "x")).contains('%') {
+            return refuse(format!("has a variable other than {}", VARIABLES.join(", ")));
+        }
+        if !queue.contains('%') && tree.reach(queue, LEVELS_CREATED_MAX).is_none() {
+            return refuse("is not a leaf, and cannot be created".into());
+        }
+        Ok(())
+    }
+
+    pub fn uses_groups(&self) -> bool {
+        self.group.is_some() || self.queue.as_ref().is_some_and(|queue| queue.contains("_group"))
+    }
+
+    fn applies_to(&self, caller: &Caller, name: &str) -> bool {
+        self.user.as_ref().is_none_or(|user| user == "*" || user == caller.user.as_str())
+            && self.group.as_ref().is_none_or(|group| caller.groups.contains(group))
+            && self.name.as_ref().is_none_or(|wanted| wanted == "*" || wanted == name)
+    }
+}
+
+impl QueueTree {
+    pub(crate) fn route(
+        &self,
+        caller: &Caller,
+        name: &str,
+        asked: Option<&QueueName>,
+    ) -> Result<Route, Rejection> {
+        // YARN's clients send `default` when their user has named nothing.
+        let specified = asked.filter(|asked| **asked != QueueName::default_queue());
+        let rules = self.rules.iter().filter(|_| specified.is_none() || self.policy.rules_override);
+        for rule in rules.filter(|rule| rule.applies_to(caller, name)) {
+            let Some(pattern) = &rule.queue else {
+                return Err(Rejection::RefusedByRule {
+                    rule: rule.number,
+                    user: caller.user.clone(),
+                });
+            };
+            let candidates = expand(pattern, caller, name, specified);
+            // Of several groups, one whose queue exists is better than a new queue.
+            let reach = |create| candidates.iter().find_map(|queue| self.reach(queue, create));
+            if let Some(route) = reach(0).or_else(|| reach(rule.create)) {
+                return Ok(route);
+            }
+        }
+        let queue = asked.cloned().unwrap_or_else(QueueName::default_queue);
+        self.reach(queue.as_str(), LEVELS_CREATED_MAX).ok_or_else(|| self.why_no_leaf(queue))
+    }
+
+    pub fn why_no_leaf(&self, queue: QueueName) -> Rejection {
+        let mut namesakes =
+            self.iter().filter(|(_, it)| it.is_leaf() && it.name.short() == queue.as_str());
+        match (self.find(queue.as_str()), namesakes.next()) {
+            (Some(_), _) => Rejection::NotALeaf { queue },
+            (None, Some((_, one))) => {
+                Rejection::AmbiguousQueue { example: one.name.clone(), queue: queue.clone() }
+            }
+            (None, None) => Rejection::UnknownQueue { queue: queue.clone() },
+        }
+    }
+
+    fn reach(&self, name: &str, create: usize) -> Option<Route> {
+        if let Some(id) = self.find(name) {
+            return self[id].is_leaf().then_some(Route::To(id));
+        }
+        let name: QueueName = name.strip_prefix("root.").unwrap_or(name).parse().ok()?;
+        let missing = name.lineage().take_while(|name| self.get(name).is_none()).count();
+        let nearest = name.lineage().find_map(|name| self.get(name)).unwrap_or(ROOT);
+        // A parent that was itself created on demand takes children as its own parent does.
+        let declared =
+            self.path(nearest).find(|&id| self.config.queues.contains_key(self[id].name.as_str()));
+        let allowed =
+            !self[nearest].is_leaf() && self[declared.unwrap_or(ROOT)].settings.create_children;
+        (allowed && missing <= create).then_some(Route::ToNew(name))
+    }
+}
+
+/// The names that `pattern` may stand for: none if a variable has no value, and several for a
+/// caller with several secondary groups.
+fn expand(
+    pattern: &str,
+    caller: &Caller,
+    name: &str,
+    specified: Option<&QueueName>,
+) -> Vec<String> {
+    // A dot would add a level, and a percent sign another variable.
+    let part = |text: &str| text.replace('.', "_dot_").replace('%', "_");
+    let mut groups = caller.groups.iter().map(|group| part(group));
+    let values: [Vec<String>; 5] = [
+        vec![part(caller.user.as_str())],
+        groups.next().into_iter().collect(),
+        groups.collect(),
+        vec![part(name)],
+        specified.iter().map(ToString::to_string).collect(),
+    ];
+    let used = VARIABLES.iter().zip(values).filter(|(variable, _)| pattern.contains(**variable));
+    used.fold(vec![pattern.to_owned()], |names, (variable, values)| {
+        names
+            .iter()
+            .flat_map(|name| values.iter().map(|value| name.replace(variable, value)))
+            .collect()
+    })
+}

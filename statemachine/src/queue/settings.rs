@@ -1,0 +1,216 @@
+//! Every setting, with its default. `docs/queues.md` explains them to users.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_api::{Invalid, LabelName, QueueName, ResourceName, Strategy, UserName};
+
+use super::values::{AMOUNT_MAX, Reader, by_resource, items, number, pairs};
+use super::{Acl, Settings, Share};
+use crate::Time;
+
+const COUNT: std::ops::RangeInclusive<u64> = 0..=i32::MAX as u64;
+const PRIORITY: std::ops::RangeInclusive<i32> = i32::MIN..=i32::MAX;
+
+/// The scheduler. It decides only which of a parent's children is next, and what a share means.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kind {
+    Fifo,
+    #[default]
+    Capacity,
+    Fair,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Order {
+    #[default]
+    Fifo,
+    /// The least memory first.
+    Fair,
+    /// The smallest share of any one resource first.
+    Drf,
+}
+
+pub type Amounts = BTreeMap<ResourceName, u64>;
+
+/// Settings for the whole cluster.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Policy {
+    pub kind: Kind,
+    pub strategy: Strategy,
+    pub preemption_grace_ms: u64,
+    pub locality_delay_ms: u64,
+    pub reserve_after_ms: u64,
+    pub round_up_to: Amounts,
+    pub max_priority: i32,
+    pub rules_override: bool,
+    pub user_max_running_applications: Option<u64>,
+    pub max_running_applications_of: BTreeMap<UserName, u64>,
+}
+
+impl Policy {
+    pub(super) fn parse(settings: Settings) -> Result<Self, Invalid> {
+        let mut reader = Reader::new("the cluster's settings", settings);
+        let kinds = [("fifo", Kind::Fifo), ("capacity", Kind::Capacity), ("fair", Kind::Fair)];
+        let policy = Self {
+            kind: reader.choice("scheduler", &kinds)?.unwrap_or_default(),
+            strategy: reader.get("strategy")?.unwrap_or(Strategy::Spread),
+            preemption_grace_ms: reader.milliseconds("preemption_grace")?.unwrap_or(5000),
+            locality_delay_ms: reader.milliseconds("locality_delay")?.unwrap_or(3000),
+            reserve_after_ms: reader.milliseconds("reserve_after")?.unwrap_or(3000),
+            round_up_to: reader
+                .with("round_up_to", |text| amounts(text, 1 << 22))?
+                .unwrap_or_default(),
+            max_priority: reader.number("max_priority", PRIORITY)?.unwrap_or(i32::MAX),
+            rules_override: reader.flag("rules_override")?.unwrap_or(false),
+            user_max_running_applications: reader.number("user_max_running_applications", COUNT)?,
+            max_running_applications_of: reader
+                .with("max_running_applications_of", |text| pairs(text, |it| number(it, COUNT)))?
+                .unwrap_or_default(),
+        };
+        reader.finish().map(|()| policy)
+    }
+
+    pub fn max_running_applications(&self, user: &UserName) -> Option<u64> {
+        self.max_running_applications_of.get(user).copied().or(self.user_max_running_applications)
+    }
+}
+
+fn amounts(text: &str, most: u64) -> Result<Amounts, Invalid> {
+    by_resource(text, |amount| number(amount, 1..=most))
+}
+
+/// One queue's settings, with those that it inherits filled in.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct QueueSettings {
+    pub guarantee: Option<Share>,
+    pub weight: f64,
+    pub maximum: Option<Share>,
+    pub priority: i32,
+    pub order: Order,
+    pub stopped: bool,
+
+    pub user_limit_percent: f64,
+    pub user_limit_factor: Option<f64>,
+    pub max_applications: Option<u64>,
+    pub max_running_applications: Option<u64>,
+    pub largest_task: Amounts,
+    pub default_priority: i32,
+    pub default_lifetime_ms: Option<u64>,
+    pub max_lifetime_ms: Option<u64>,
+    /// `None` for any.
+    pub labels: Option<BTreeSet<LabelName>>,
+    pub default_label: Option<LabelName>,
+
+    pub preempt: bool,
+    pub preempt_after_ms: u64,
+    pub preempt_threshold: f64,
+    pub preemptable: bool,
+    /// Its guarantee covers one container, however small the cluster.
+    pub at_least_one_container: bool,
+
+    pub submit: Option<Acl>,
+    pub administer: Option<Acl>,
+    pub inherit_acls: bool,
+
+    /// It is a parent even while it has no children.
+    pub parent: bool,
+    pub create_children: bool,
+    /// The settings of children that are created on demand.
+    pub template: Settings,
+}
+
+impl QueueSettings {
+    /// What the root inherits.
+    pub(super) fn above_root(kind: Kind) -> Self {
+        Self {
+            order: if kind == Kind::Fair { Order::Fair } else { Order::Fifo },
+            user_limit_percent: 100.0,
+            preempt_threshold: 1.0,
+            preemptable: true,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn parse(
+        name: &QueueName,
+        settings: Settings,
+        above: &Self,
+    ) -> Result<Self, Invalid> {
+        let mut reader = Reader::new(format!("queue {name}"), settings);
+        // SYSTEM is an ordinary queue with defaults of its own.
+        let system = *name == QueueName::system();
+        let orders = [("fifo", Order::Fifo), ("fair", Order::Fair), ("drf", Order::Drf)];
+        // Zero lifts a limit that would be inherited.
+        let lifetime = |own: Option<u64>, above| own.map_or(above, |ms| (ms > 0).then_some(ms));
+        let labels =
+            |text: &str| (text != "*").then(|| items(text).map(str::parse).collect()).transpose();
+        let factor = |text: &str| (text != "none").then(|| number(text, 0.0..=1e6)).transpose();
+        let mut largest_task = above.largest_task.clone();
+        largest_task.extend(
+            reader.with("largest_task", |it| amounts(it, AMOUNT_MAX))?.into_iter().flatten(),
+        );
+        let it = &mut reader;
+        let settings = Self {
+            guarantee: it.get("guarantee")?,
+            weight: it.number("weight", 0.0..=1e6)?.unwrap_or(1.0),
+            maximum: it.get("maximum")?,
+            priority: it.number("priority", PRIORITY)?.unwrap_or(if system { i32::MAX } else { 0 }),
+            order: it.choice("order", &orders)?.unwrap_or(above.order),
+            stopped: it.choice("state", &[("running", false), ("stopped", true)])? == Some(true)
+                || above.stopped,
+            user_limit_percent: it
+                .number("user_limit_percent", 0.0..=100.0)?
+                .unwrap_or(above.user_limit_percent),
+            user_limit_factor: it
+                .with("user_limit_factor", factor)?
+                .unwrap_or(above.user_limit_factor),
+            max_applications: it.number("max_applications", COUNT)?,
+            max_running_applications: it.number("max_running_applications", COUNT)?,
+            largest_task,
+            default_priority: it
+                .number("default_priority", PRIORITY)?
+                .unwrap_or(above.default_priority),
+            default_lifetime_ms: lifetime(
+                it.milliseconds("default_lifetime")?,
+                above.default_lifetime_ms,
+            ),
+            max_lifetime_ms: lifetime(it.milliseconds("max_lifetime")?, above.max_lifetime_ms),
+            labels: it.with("labels", labels)?.unwrap_or_else(|| above.labels.clone()),
+            default_label: it.get("default_label")?.or_else(|| above.default_label.clone()),
+            preempt: it.flag("preempt")?.unwrap_or(system || above.preempt),
+            preempt_after_ms: it.milliseconds("preempt_after")?.unwrap_or(above.preempt_after_ms),
+            preempt_threshold: it
+                .number("preempt_threshold", 0.0..=1.0)?
+                .unwrap_or(above.preempt_threshold),
+            preemptable: it.flag("preemptable")?.unwrap_or(above.preemptable),
+            at_least_one_container: it.flag("at_least_one_container")?.unwrap_or(system),
+            submit: it.get("submit")?.or_else(|| system.then(Acl::default)),
+            administer: it.get("administer")?,
+            inherit_acls: it.flag("inherit_acls")?.unwrap_or(!system),
+            parent: it.flag("parent")?.unwrap_or(false),
+            create_children: it.flag("create_children")?.unwrap_or(false),
+            template: it.section("template."),
+        };
+        if let (Some(label), Some(labels)) = (&settings.default_label, &settings.labels)
+            && !labels.contains(label)
+        {
+            return Err(
+                reader.refuse(format!("its default_label, {label}, is not among its labels"))
+            );
+        }
+        reader.finish().map(|()| settings)
+    }
+
+    /// When an application is to be killed that asks for `lifetime_ms`, or for no end.
+    pub(crate) fn expiry(&self, submitted_at: Time, lifetime_ms: Option<u64>) -> Option<Time> {
+        lifetime_ms
+            .into_iter()
+            .chain(self.max_lifetime_ms)
+            .min()
+            .map(|ms| submitted_at.saturating_add(ms))
+    }
+
+    pub fn limits_users(&self) -> bool {
+        self.user_limit_percent < 100.0 || self.user_limit_factor.is_some()
+    }
+}

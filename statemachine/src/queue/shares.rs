@@ -1,0 +1,249 @@
+//! What each queue's settings come to, in a cluster of a given size.
+
+use std::collections::BTreeMap;
+
+use heddle_api::{ResourceName, Resources};
+
+use super::{Kind, Portion, QueueId, QueueTree, ROOT, Share};
+
+/// Shares are computed in floating point, so an amount this close to one counts as equal to it.
+const TOLERANCE: f64 = 1e-7;
+
+/// Like [`Resources`], but with fractions: a tenth of 8 vcores is not none.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Quota {
+    memory_mb: f64,
+    vcores: f64,
+    named: BTreeMap<ResourceName, f64>,
+}
+
+impl Quota {
+    pub fn of(resources: &Resources) -> Self {
+        let named = resources.named.iter().map(|(name, &amount)| (name.clone(), amount as f64));
+        Self {
+            memory_mb: resources.memory_mb as f64,
+            vcores: resources.vcores as f64,
+            named: named.collect(),
+        }
+    }
+
+    pub fn amount(&self, resource: &str) -> f64 {
+        match resource {
+            Resources::MEMORY => self.memory_mb,
+            Resources::VCORES => self.vcores,
+            _ => self.named.get(resource).copied().unwrap_or(0.0),
+        }
+    }
+
+    fn set(&mut self, resource: &str, amount: f64) {
+        match resource {
+            Resources::MEMORY => self.memory_mb = amount,
+            Resources::VCORES => self.vcores = amount,
+            _ => self.named.extend(resource.parse().map(|name| (name, amount))),
+        }
+    }
+
+    /// The largest fraction of this that `used` takes of any one resource.
+    pub fn fraction_taken(&self, used: &Resources) -> f64 {
+        let fraction = |used: u64, of: f64| if used == 0 { 0.0 } else { used as f64 / of };
+        let plain =
+            fraction(used.memory_mb, self.memory_mb).max(fraction(used.vcores, self.vcores));
+        let named =
+            used.named.iter().map(|(name, &used)| fraction(used, self.amount(name.as_str())));
+        named.fold(plain, f64::max)
+    }
+
+    pub fn covers(&self, used: &Resources) -> bool {
+        self.fraction_taken(used) <= 1.0 + TOLERANCE
+    }
+
+    /// Whether there is some of every resource left after `used`.
+    pub fn exceeds(&self, used: &Resources) -> bool {
+        self.memory_mb > 0.0 && self.fraction_taken(used) < 1.0 - TOLERANCE
+    }
+
+    pub fn rounded_down(&self) -> Resources {
+        let whole = |amount: f64| (amount * (1.0 + TOLERANCE)).min(amount.round()) as u64;
+        let named = self.named.iter().map(|(name, &amount)| (name.clone(), whole(amount)));
+        Resources::new(whole(self.memory_mb), whole(self.vcores)).with_named(named)
+    }
+
+    /// The larger of this and `fraction` of `other`, resource by resource.
+    pub(crate) fn at_least(&self, fraction: f64, other: &Self) -> Self {
+        let larger = |name: &str| self.amount(name).max(fraction * other.amount(name));
+        Self {
+            memory_mb: larger(Resources::MEMORY),
+            vcores: larger(Resources::VCORES),
+            named: other.named.keys().map(|name| (name.clone(), larger(name.as_str()))).collect(),
+        }
+    }
+}
+
+/// Each list is by [`QueueId`].
+#[derive(Debug, Clone, Default)]
+pub struct Shares {
+    pub cluster: Quota,
+    pub guarantee: Vec<Quota>,
+    pub maximum: Vec<Quota>,
+}
+
+impl QueueTree {
+    /// The most that `queue` may use. It depends only on the queues above it.
+    pub fn maximum(&self, queue: QueueId, capacity: &Resources) -> Quota {
+        let mut maximum = match self[queue].parent {
+            Some(parent) => self.maximum(parent, capacity),
+            None => Quota::of(capacity),
+        };
+        for (resource, total) in capacity.amounts() {
+            if let Some(portion) =
+                self[queue].settings.maximum.as_ref().and_then(|it| it.of(resource))
+            {
+                let above = maximum.amount(resource);
+                let whole = if self.policy.kind == Kind::Fair { total as f64 } else { above };
+                maximum.set(resource, portion.of(whole).min(above));
+            }
+        }
+        maximum
+    }
+
+    pub fn shares(&self, capacity: &Resources) -> Shares {
+        let maximum: Vec<_> = self.iter().map(|(id, _)| self.maximum(id, capacity)).collect();
+        let cluster = Quota::of(capacity);
+        let guarantee = self.divide(capacity, &maximum, |parent, whole, resource| {
+            let children = &self[parent].children;
+            match self.policy.kind {
+                Kind::Fair => {
+                    self.minimums(children, &cluster, maximum[parent].amount(resource), resource)
+                }
+                Kind::Capacity | Kind::Fifo => self.capacities(children, whole, resource),
+            }
+        });
+        Shares { cluster, guarantee, maximum }
+    }
+
+    /// Under the fair scheduler: what each queue would get if those that are `active` all wanted
+    /// as much as they could have.
+    pub fn fair_shares(
+        &self,
+        capacity: &Resources,
+        shares: &Shares,
+        active: impl Fn(QueueId) -> bool,
+    ) -> Vec<Quota> {
+        self.divide(capacity, &shares.maximum, |parent, whole, resource| {
+            let claim = |&child: &QueueId| match active(child) {
+                true => Claim {
+                    weight: self[child].settings.weight,
+                    least: shares.guarantee[child].amount(resource),
+                    most: shares.maximum[child].amount(resource),
+                },
+                false => Claim::default(),
+            };
+            fill(
+                &self[parent].children.iter().map(claim).collect::<Vec<_>>(),
+                whole.amount(resource),
+            )
+        })
+    }
+
+    /// Hands the cluster down the tree. `split` gives each child's amount of one resource.
+    fn divide(
+        &self,
+        capacity: &Resources,
+        maximum: &[Quota],
+        split: impl Fn(QueueId, &Quota, &str) -> Vec<f64>,
+    ) -> Vec<Quota> {
+        let mut parts = vec![Quota::default(); maximum.len()];
+        parts[ROOT] = maximum[ROOT].clone();
+        for (parent, queue) in self.iter().filter(|(_, queue)| !queue.children.is_empty()) {
+            for (resource, _) in capacity.amounts() {
+                for (&child, amount) in
+                    queue.children.iter().zip(split(parent, &parts[parent], resource))
+                {
+                    parts[child].set(resource, amount.min(maximum[child].amount(resource)));
+                }
+            }
+        }
+        parts
+    }
+
+    /// Amounts come first, then percentages of what they leave, then weights share the rest.
+    fn capacities(&self, children: &[QueueId], whole: &Quota, resource: &str) -> Vec<f64> {
+        let portions: Vec<_> =
+            children.iter().map(|&id| self.guaranteed(id, whole, resource)).collect();
+        let mut parts = vec![0.0; children.len()];
+        let mut left = whole.amount(resource);
+        for amounts in [true, false] {
+            let due = |it: &Option<Portion>| {
+                it.filter(|it| matches!(it, Portion::Amount(_)) == amounts)
+                    .map_or(0.0, |it| it.of(left))
+            };
+            let due = scaled_to_fit(portions.iter().map(due).collect(), left);
+            left = (left - due.iter().sum::<f64>()).max(0.0);
+            parts.iter_mut().zip(due).for_each(|(part, due)| *part += due);
+        }
+        // What percentages that add up to 100 leave is only rounding.
+        let left = if left < whole.amount(resource) * TOLERANCE { 0.0 } else { left };
+        let weight =
+            |index: usize| portions[index].map_or(self[children[index]].settings.weight, |_| 0.0);
+        let weights = (0..children.len()).map(weight).sum::<f64>().max(f64::MIN_POSITIVE);
+        (0..children.len()).map(|index| parts[index] + left * (weight(index) / weights)).collect()
+    }
+
+    fn minimums(
+        &self,
+        children: &[QueueId],
+        cluster: &Quota,
+        room: f64,
+        resource: &str,
+    ) -> Vec<f64> {
+        let due = |&id: &QueueId| {
+            self.guaranteed(id, cluster, resource).map_or(0.0, |it| it.of(cluster.amount(resource)))
+        };
+        scaled_to_fit(children.iter().map(due).collect(), room)
+    }
+
+    /// A guarantee that leaves a resource out has as large a part of it as of the others.
+    fn guaranteed(&self, queue: QueueId, whole: &Quota, resource: &str) -> Option<Portion> {
+        let share = self[queue].settings.guarantee.as_ref()?;
+        let (None, Share::Each(portions)) = (share.of(resource), share) else {
+            return share.of(resource);
+        };
+        let fractions = portions.iter().map(|(name, portion)| {
+            let whole = whole.amount(name.as_str());
+            if whole > 0.0 { portion.of(whole) / whole } else { 1.0 }
+        });
+        Some(Portion::Amount(fractions.fold(1.0, f64::min) * whole.amount(resource)))
+    }
+}
+
+/// The cluster may be smaller than its queues were promised.
+fn scaled_to_fit(amounts: Vec<f64>, room: f64) -> Vec<f64> {
+    let sum: f64 = amounts.iter().sum();
+    if sum <= room {
+        amounts
+    } else {
+        amounts.into_iter().map(|amount| amount * room / sum).collect()
+    }
+}
+
+#[derive(Default)]
+struct Claim {
+    weight: f64,
+    least: f64,
+    most: f64,
+}
+
+/// Finds, by halving, the level at which weight times level, within each claim's bounds, adds up
+/// to `whole`.
+fn fill(claims: &[Claim], whole: f64) -> Vec<f64> {
+    let at =
+        |level: f64| claims.iter().map(move |it| (it.weight * level).max(it.least).min(it.most));
+    let lightest =
+        claims.iter().map(|it| it.weight).filter(|&weight| weight > 0.0).fold(1.0, f64::min);
+    let (mut low, mut high) = (0.0, whole / lightest);
+    for _ in 0..64 {
+        let middle = (low + high) / 2.0;
+        *(if at(middle).sum::<f64>() < whole { &mut low } else { &mut high }) = middle;
+    }
+    at(high).collect()
+}

@@ -1,0 +1,228 @@
+//! Builds the tree from a [`Config`], or says what is wrong with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Index;
+
+use heddle_api::{Invalid, QueueName, Resources, within};
+
+use super::routing::Rule;
+use super::{Config, Kind, Policy, Portion, QueueSettings, Settings};
+
+const QUEUES_MAX: usize = 20_000;
+const DEPTH_MAX: usize = 16;
+const RULES_MAX: usize = 10_000;
+/// Three thirds may be written as 33.33, 33.33 and 33.35.
+const ROUNDING: f64 = 0.0005;
+
+/// A position in one tree. It means nothing in the next.
+pub type QueueId = usize;
+pub const ROOT: QueueId = 0;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct QueueTree {
+    pub config: Config,
+    /// The leaves that were created on demand.
+    pub created: BTreeSet<QueueName>,
+    pub policy: Policy,
+    pub(super) rules: Vec<Rule>,
+    /// Each before its children.
+    queues: Vec<Queue>,
+    by_name: BTreeMap<QueueName, QueueId>,
+    /// `None` where several leaves have the same last part.
+    by_short_name: BTreeMap<String, Option<QueueId>>,
+    /// Whether any rule or list depends on a caller's groups.
+    pub uses_groups: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Queue {
+    pub name: QueueName,
+    pub parent: Option<QueueId>,
+    pub children: Vec<QueueId>,
+    pub settings: QueueSettings,
+}
+
+impl Queue {
+    pub fn is_leaf(&self) -> bool {
+        let settings = &self.settings;
+        self.parent.is_some()
+            && self.children.is_empty()
+            && !settings.parent
+            && !settings.create_children
+    }
+}
+
+impl Default for QueueTree {
+    fn default() -> Self {
+        Self::new(Config::standard(), BTreeSet::new()).expect("the standard configuration is valid")
+    }
+}
+
+impl Index<QueueId> for QueueTree {
+    type Output = Queue;
+
+    fn index(&self, id: QueueId) -> &Queue {
+        &self.queues[id]
+    }
+}
+
+impl QueueTree {
+    pub fn new(config: Config, created: BTreeSet<QueueName>) -> Result<Self, Invalid> {
+        within("the number of rules", config.rules.len(), 0..=RULES_MAX)?;
+        let rules =
+            (1..).zip(&config.rules).map(|(number, rule)| Rule::parse(number, rule.clone()));
+        let mut tree = Self {
+            policy: Policy::parse(config.policy.clone())?,
+            rules: rules.collect::<Result<_, _>>()?,
+            queues: Vec::new(),
+            by_name: BTreeMap::new(),
+            by_short_name: BTreeMap::new(),
+            uses_groups: false,
+            config,
+            created,
+        };
+        tree.add(QueueName::root(), None)?;
+        for name in tree.names_in_order()? {
+            let parent = name.lineage().nth(1).map_or(ROOT, |parent| tree.by_name[parent]);
+            tree.add(name, Some(parent))?;
+        }
+        for id in 0..tree.queues.len() {
+            tree.check(id).map_err(|cause| Invalid(format!("queue {}: {cause}", tree[id].name)))?;
+            if tree[id].is_leaf() {
+                let short = tree.by_short_name.entry(tree.queues[id].name.short().to_owned());
+                short.and_modify(|other| *other = None).or_insert(Some(id));
+            }
+        }
+        if tree.queues.len() == 1 && !tree[ROOT].settings.create_children {
+            return Err(Invalid("there is no queue".into()));
+        }
+        tree.rules.iter().try_for_each(|rule| rule.check(&tree))?;
+        tree.uses_groups |= tree.rules.iter().any(Rule::uses_groups);
+        Ok(tree)
+    }
+
+    fn names_in_order(&self) -> Result<Vec<QueueName>, Invalid> {
+        let created = self.created.iter().flat_map(QueueName::lineage);
+        let names: BTreeSet<_> = self.config.names().into_iter().chain(created).collect();
+        within("the number of queues", names.len() - 1, 0..=QUEUES_MAX)?;
+        let mut paths: Vec<Vec<_>> =
+            names.iter().filter(|&&it| it != "root").map(|it| it.split('.').collect()).collect();
+        paths.sort();
+        let checked = |path: Vec<&str>| {
+            let name: QueueName = path.join(".").parse()?;
+            within(&format!("the depth of queue {name}"), path.len(), 1..=DEPTH_MAX)?;
+            match path[0] == "root" || path.contains(&"") {
+                true => Err(Invalid(format!(
+                    "queue {name}: a name cannot start with root or have an empty part"
+                ))),
+                false => Ok(name),
+            }
+        };
+        paths.into_iter().map(checked).collect()
+    }
+
+    fn add(&mut self, name: QueueName, parent: Option<QueueId>) -> Result<(), Invalid> {
+        let above_root = QueueSettings::above_root(self.policy.kind);
+        let above = parent.map_or(&above_root, |parent| &self[parent].settings);
+        let own = match self.config.queues.get(name.as_str()) {
+            Some(own) => own.clone(),
+            None if self.created.contains(&name) => above.template.clone(),
+            None => Settings::new(),
+        };
+        let settings = QueueSettings::parse(&name, own, above)?;
+        // A mistake in the template is found now, not when someone submits.
+        let child = format!("{}.template", name.short()).parse().unwrap_or_else(|_| name.clone());
+        let template = QueueSettings::parse(&child, settings.template.clone(), &settings)?;
+        let acls = [&settings.submit, &settings.administer, &template.submit, &template.administer];
+        self.uses_groups |= acls.into_iter().flatten().any(|acl| !acl.groups.is_empty());
+
+        let id = self.queues.len();
+        parent.iter().for_each(|&parent| self.queues[parent].children.push(id));
+        self.by_name.insert(name.clone(), id);
+        self.queues.push(Queue { name, parent, children: Vec::new(), settings });
+        Ok(())
+    }
+
+    /// Refuses promises that no cluster could keep.
+    fn check(&self, id: QueueId) -> Result<(), String> {
+        let settings = &self[id].settings;
+        let is_fair = self.policy.kind == Kind::Fair;
+        let is_set = |key| {
+            self.config.queues.get(self[id].name.as_str()).is_some_and(|it| it.contains_key(key))
+        };
+        if !is_fair && is_set("guarantee") && is_set("weight") {
+            return Err("give it a guarantee or a weight, not both".into());
+        }
+        if settings.max_lifetime_ms.is_some_and(|most| settings.default_lifetime_ms > Some(most))
+            && is_set("default_lifetime")
+        {
+            return Err("its default_lifetime is longer than its max_lifetime".into());
+        }
+        let declared =
+            self[id].children.iter().filter(|&&child| !self.created.contains(&self[child].name));
+        let guarantees: Vec<_> =
+            declared.filter_map(|&child| self[child].settings.guarantee.as_ref()).collect();
+        for resource in [Resources::MEMORY, Resources::VCORES] {
+            let own = |share: &Option<super::Share>| share.as_ref()?.of(resource);
+            match (own(&settings.guarantee), own(&settings.maximum)) {
+                (Some(Portion::Fraction(least)), Some(Portion::Fraction(most)))
+                | (Some(Portion::Amount(least)), Some(Portion::Amount(most)))
+                    if least > most && !is_fair =>
+                {
+                    return Err("its guarantee is more than its maximum".into());
+                }
+                _ => {}
+            }
+            let (mut fractions, mut amounts) = (0.0, 0.0);
+            for portion in guarantees.iter().filter_map(|share| share.of(resource)) {
+                match portion {
+                    Portion::Fraction(fraction) => fractions += fraction,
+                    Portion::Amount(amount) => amounts += amount,
+                }
+            }
+            if fractions > 1.0 + ROUNDING {
+                return Err(format!(
+                    "its children's guarantees add up to {:.2}%",
+                    fractions * 100.0
+                ));
+            }
+            if let (Some(Portion::Amount(own)), false) = (own(&settings.guarantee), is_fair)
+                && amounts > own
+            {
+                return Err(format!(
+                    "its children are guaranteed {amounts} {resource}, and it only {own}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// From the root down, each before its children.
+    pub fn iter(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
+        self.queues.iter().enumerate()
+    }
+
+    /// By its exact name.
+    pub fn get(&self, name: &str) -> Option<QueueId> {
+        self.by_name.get(name).copied()
+    }
+
+    /// As users name it: with or without `root.`, or by a leaf's last part if no other has it.
+    pub fn find(&self, name: &str) -> Option<QueueId> {
+        match name.strip_prefix("root.") {
+            Some(path) => self.get(path),
+            None => self.get(name).or_else(|| *self.by_short_name.get(name)?),
+        }
+    }
+
+    /// The path from `id` up, without the queues that are on the path from `other` too.
+    pub fn path_below(&self, id: QueueId, other: Option<QueueId>) -> impl Iterator<Item = QueueId> {
+        self.path(id)
+            .take_while(move |&id| other.is_none_or(|other| self.path(other).all(|it| it != id)))
+    }
+
+    /// `id`, its parent, and so on up to the root.
+    pub fn path(&self, id: QueueId) -> impl Iterator<Item = QueueId> {
+        std::iter::successors(Some(id), |&id| self[id].parent)
+    }
+}

@@ -1,0 +1,63 @@
+//! Each reason to refuse a command.
+
+use heddle_api::{
+    ApplicationId, BaseUrl, Invalid, LabelName, NodeName, QueueName, ResourceName, Resources,
+    UserName,
+};
+
+/// A refusal. It is the same on every replica, and changes nothing.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Rejection {
+    #[error("the cluster has not been founded yet")]
+    NotFounded,
+    #[error("there is no queue {queue}")]
+    UnknownQueue { queue: QueueName },
+    #[error("there is no application {application}")]
+    UnknownApplication { application: ApplicationId },
+    #[error("{user} may not submit to queue {queue}")]
+    SubmitForbidden { user: UserName, queue: QueueName },
+    #[error("{user} may not change {application}, which belongs to {owner}")]
+    ChangeForbidden { user: UserName, application: ApplicationId, owner: UserName },
+    #[error("this Idempotency-Key came with a different request, which became {application}")]
+    KeyReused { application: ApplicationId },
+    #[error("queue {queue} has {limit} applications that have not ended, which is its limit")]
+    TooManyApplications { queue: QueueName, limit: u64 },
+    #[error("queue {queue} is a parent, and only leaves take applications")]
+    NotALeaf { queue: QueueName },
+    #[error("several queues are called {queue}: give a whole name, such as {example}")]
+    AmbiguousQueue { queue: QueueName, example: QueueName },
+    #[error("placement rule {rule} refuses this application of {user}")]
+    RefusedByRule { rule: usize, user: UserName },
+    #[error("queue {queue} is stopped")]
+    QueueStopped { queue: QueueName },
+    #[error("a task in queue {queue} may have {limit} {resource}, and this asks for {asked}")]
+    TaskTooLarge { queue: QueueName, resource: ResourceName, asked: u64, limit: u64 },
+    #[error("queue {queue} may not use the label {label}")]
+    LabelForbidden { queue: QueueName, label: LabelName },
+    #[error("after: there is no application {application}, or it ended too long ago to tell how")]
+    UnknownPrerequisite { application: ApplicationId },
+    #[error("{application} has ended, or is ending")]
+    AlreadyEnded { application: ApplicationId },
+    #[error("the application's {used} would take queue {queue} over its maximum")]
+    MoveExceedsMaximum { queue: QueueName, used: Resources },
+    #[error("{user} may not administer queue {queue}")]
+    AdministerForbidden { user: UserName, queue: QueueName },
+    #[error("only the admin may do this, and {user} is not the admin")]
+    AdminOnly { user: UserName },
+    #[error(transparent)]
+    InvalidConfiguration(Invalid),
+    #[error(
+        "queue {queue} still has {applications} applications, so it must stay a leaf: drain it first"
+    )]
+    QueueInUse { queue: QueueName, applications: u64 },
+    #[error("someone else changed the queue configuration meanwhile")]
+    ConfigurationChanged,
+    #[error("there is no node {node}")]
+    UnknownNode { node: NodeName },
+    #[error(transparent)]
+    Invalid(Invalid),
+    #[error("the cluster has {limit} nodes, which is the limit")]
+    TooManyNodes { limit: usize },
+    #[error("the node name {node} is in use by the agent at {url}")]
+    NodeNameTaken { node: NodeName, url: BaseUrl },
+}

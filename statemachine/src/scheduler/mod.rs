@@ -1,0 +1,161 @@
+//! Decides which waiting task starts next, and where. One engine serves all three schedulers.
+//!
+//! It lives on the leader and keeps a view of its own, which it refreshes only where the state has
+//! changed. Applications whose tasks fit in the same places share a *lane* (`lanes`). Each queue
+//! keeps its lanes, or its children, in the order in which they are to be served (`order`), so the
+//! next task is found by walking down from the root. A lane whose task cannot start is *parked* on
+//! whatever stopped it, and costs nothing until that changes.
+//!
+//! A task that is passed over gets room kept for it (`holds`), and a queue that is short of its
+//! guarantee may have room made (`preemption`).
+
+mod holds;
+mod lanes;
+mod nodes;
+mod order;
+mod placing;
+mod preemption;
+mod refresh;
+mod victims;
+mod work;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use heddle_api::{ApplicationId, ContainerId, Resources, UserName};
+use slab::Slab;
+
+use self::lanes::Lanes;
+use self::nodes::{NodeId, Nodes};
+use self::order::QueueView;
+use self::work::{Work, WorkId};
+use crate::{Change, Changes, Neighbourhood, Plan, QueueId, QueueTree, Shares, State, Time};
+
+/// Keeps one log entry, and the time that it takes to apply, small. A gang is never split.
+const PLACEMENTS_PER_PLAN_MAX: usize = 1024;
+
+#[derive(Default)]
+pub struct Scheduler {
+    tree: Arc<QueueTree>,
+    capacity: Resources,
+    shares: Shares,
+    queues: Vec<QueueView>,
+    /// Queues whose place among their siblings may be out of date.
+    unsettled: Vec<QueueId>,
+    nodes: Nodes,
+    lanes: Lanes,
+    work: Slab<Work>,
+    by_id: BTreeMap<ApplicationId, WorkId>,
+    /// Only for users whose running applications are limited.
+    running_by_user: BTreeMap<UserName, u64>,
+
+    now: Time,
+    /// When to look at an application again, though nothing has changed.
+    alarms: BTreeSet<(Time, ApplicationId)>,
+    /// Holders whose room may have come free.
+    ripe: BTreeSet<ApplicationId>,
+    /// Those that have had containers preempted for them.
+    claimants: BTreeSet<ApplicationId>,
+    preemption: preemption::Pace,
+    /// What the last plan touched. Its outcome is read from the state, not assumed.
+    planned_work: Vec<ApplicationId>,
+    planned_nodes: Vec<NodeId>,
+}
+
+/// One call of [`Scheduler::plan`].
+struct Round<'a> {
+    state: &'a State,
+    plan: Plan,
+    /// For each placement.
+    placed: Vec<(WorkId, NodeId)>,
+    /// Each with the number of placements that it has taken into account.
+    neighbourhoods: BTreeMap<WorkId, (Neighbourhood<'a>, usize)>,
+    holds_changed: BTreeSet<WorkId>,
+    victims: BTreeSet<ContainerId>,
+}
+
+impl Scheduler {
+    pub fn new(state: &State) -> Self {
+        let tree = state.queues.clone();
+        let queues = tree.iter().map(|_| QueueView::default()).collect();
+        let mut scheduler = Self { tree, queues, now: state.now(), ..Self::default() };
+        scheduler.resize(state);
+        for node in state.nodes(..) {
+            scheduler.refresh_node(&node.agent.name, state);
+        }
+        let unfinished = state.applications(..).filter(|application| application.outcome.is_none());
+        unfinished.for_each(|application| scheduler.refresh_application(application.id, state));
+        scheduler.preemption.on_change(scheduler.now);
+        scheduler
+    }
+
+    /// Plans for `state`, given all `changes` since the last plan's state. That plan must have
+    /// been applied or dropped by now.
+    pub fn plan(&mut self, state: &State, changes: Changes, now: Time) -> Plan {
+        if changes.contains(&Change::Policy) {
+            *self = Self::new(state);
+        }
+        self.now = self.now.max(now);
+        self.refresh(state, changes);
+
+        let mut round = Round {
+            state,
+            plan: Plan::default(),
+            placed: Vec::new(),
+            neighbourhoods: BTreeMap::new(),
+            holds_changed: BTreeSet::new(),
+            victims: BTreeSet::new(),
+        };
+        self.ring_alarms(&mut round);
+        self.serve_holders(&mut round);
+        while !round.is_full()
+            && let Some(lane) = self.next_lane()
+        {
+            self.serve(lane, &mut round);
+        }
+        if !round.is_full() {
+            self.preempt(&mut round);
+        }
+        self.conclude(round)
+    }
+
+    /// When to plan again even if nothing changes.
+    pub fn next_alarm(&self) -> Option<Time> {
+        self.alarms.first().map(|&(at, _)| at).into_iter().chain(self.preemption.due).min()
+    }
+
+    fn ring_alarms(&mut self, round: &mut Round<'_>) {
+        while let Some(&(_, id)) = self.alarms.first().filter(|&&(at, _)| at <= self.now) {
+            self.alarms.pop_first();
+            let Some(&work) = self.by_id.get(&id) else { continue };
+            self.let_hold_lapse(work, round);
+            self.wake_lane_of(work);
+            self.preemption.on_change(self.now);
+        }
+    }
+
+    fn conclude(
+        &mut self,
+        Round { mut plan, placed, holds_changed, victims, state, .. }: Round<'_>,
+    ) -> Plan {
+        for (work, node) in placed {
+            self.planned_work.push(self.work[work].id);
+            self.planned_nodes.push(node);
+        }
+        for work in holds_changed {
+            let Work { id, hold, .. } = &self.work[work];
+            self.planned_work.push(*id);
+            if *hold != state.applications[id].hold {
+                plan.holds.push((*id, hold.clone()));
+            }
+        }
+        self.planned_work.extend(victims.iter().map(|container| container.application()));
+        plan
+    }
+}
+
+impl Round<'_> {
+    fn is_full(&self) -> bool {
+        self.placed.len() >= PLACEMENTS_PER_PLAN_MAX
+    }
+}

@@ -1,0 +1,146 @@
+//! Who is next. This is all that sets FIFO, capacity and fair scheduling apart.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_api::{Resources, UserName};
+
+use super::Scheduler;
+use super::lanes::LaneId;
+use super::work::{Work, WorkId};
+use crate::{Kind, Order, QueueId, ROOT};
+
+/// A place in line, for an application or a queue. The least goes first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// A queue that has its guarantee comes after one that has not, whatever their priorities.
+    satisfied: bool,
+    queue_priority: Reverse<i32>,
+    priority: Reverse<i32>,
+    /// The bits of a number that is not negative, which order as the number does.
+    usage: u64,
+    age: u64,
+}
+
+#[derive(Default)]
+pub struct QueueView {
+    /// With what is `leaving` and what is `claimed`.
+    pub used: Resources,
+    pub leaving: Resources,
+    pub claimed: Resources,
+    pub running_applications: u64,
+    pub busy_applications: u64,
+    /// Only in a leaf that limits its users.
+    pub users: BTreeMap<UserName, UserLoad>,
+    pub active_users: usize,
+
+    /// A leaf's lanes that are not parked, or a parent's children that have any.
+    pub line: BTreeSet<(Rank, usize)>,
+    /// Its own place in its parent's line.
+    rank: Option<Rank>,
+    unsettled: bool,
+    /// A leaf's lanes, parked or not.
+    pub lanes: BTreeSet<LaneId>,
+    /// The one application of a leaf that has room kept for it without preempting.
+    pub holder: Option<WorkId>,
+}
+
+#[derive(Default)]
+pub struct UserLoad {
+    pub used: Resources,
+    /// Applications with tasks that are ready.
+    pub waiting: u64,
+}
+
+impl Scheduler {
+    /// The lane that is first in line, unless it is plain that no lane's task fits anywhere.
+    pub(super) fn next_lane(&mut self) -> Option<LaneId> {
+        let (memory_mb, vcores) = self.lanes.smallest_task()?;
+        if !self.nodes.any_offers(memory_mb, vcores) {
+            return None;
+        }
+        self.settle();
+        let mut queue = ROOT;
+        loop {
+            let &(_, first) = self.queues[queue].line.first()?;
+            if self.tree[queue].children.is_empty() {
+                return Some(first);
+            }
+            queue = first;
+        }
+    }
+
+    pub(super) fn rank_of_work(&self, work: &Work) -> Rank {
+        let used = || work.spec.resources.times(work.tasks.running.into());
+        let usage = match self.tree[work.leaf].settings.order {
+            Order::Fifo => 0.0,
+            order => self.usage(order, &used()),
+        };
+        Rank {
+            priority: Reverse(work.priority),
+            usage: usage.to_bits(),
+            age: work.id.sequence,
+            ..Rank::default()
+        }
+    }
+
+    /// `first` is the rank of what is first in the queue's own line.
+    fn rank_of_queue(&self, id: QueueId, parent: QueueId, first: Rank) -> Rank {
+        let (settings, used) = (&self.tree[id].settings, &self.queues[id].used);
+        let guarantee = &self.shares.guarantee[id];
+        let queue_priority = Reverse(settings.priority);
+        let satisfied =
+            !(guarantee.exceeds(used) || (settings.at_least_one_container && used.is_zero()));
+        let order = self.tree[parent].settings.order;
+        let usage = match self.tree.policy.kind {
+            Kind::Fifo => return Rank { queue_priority, ..first },
+            Kind::Fair if satisfied && order == Order::Fifo => {
+                return Rank { satisfied, queue_priority, ..first };
+            }
+            Kind::Fair if satisfied && settings.weight > 0.0 => {
+                self.usage(order, used) / settings.weight
+            }
+            _ if guarantee.amount(Resources::MEMORY) > 0.0 => guarantee.fraction_taken(used),
+            // With no guarantee or weight, it comes after all that have some.
+            _ => 1e100 * (1.0 + self.shares.cluster.fraction_taken(used)),
+        };
+        Rank {
+            satisfied,
+            queue_priority,
+            priority: Reverse(0),
+            usage: usage.to_bits(),
+            age: first.age,
+        }
+    }
+
+    fn usage(&self, order: Order, used: &Resources) -> f64 {
+        match order {
+            Order::Drf => self.shares.cluster.fraction_taken(used),
+            Order::Fair | Order::Fifo => used.memory_mb as f64,
+        }
+    }
+
+    pub(super) fn unsettle(&mut self, queue: QueueId) {
+        if !std::mem::replace(&mut self.queues[queue].unsettled, true) {
+            self.unsettled.push(queue);
+        }
+    }
+
+    /// Puts each unsettled queue, and those above it, in its right place.
+    fn settle(&mut self) {
+        while let Some(mut id) = self.unsettled.pop() {
+            self.queues[id].unsettled = false;
+            while let Some(parent) = self.tree[id].parent {
+                let first = self.queues[id].line.first();
+                let rank = first.map(|&(first, _)| self.rank_of_queue(id, parent, first));
+                let old = std::mem::replace(&mut self.queues[id].rank, rank);
+                if old != rank {
+                    let line = &mut self.queues[parent].line;
+                    old.iter().for_each(|&old| _ = line.remove(&(old, id)));
+                    line.extend(rank.map(|rank| (rank, id)));
+                }
+                id = parent;
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Brings the scheduler's view up to date, and wakes what each change may have unblocked.
+
+use heddle_api::{ApplicationId, NodeName};
+
+use super::Scheduler;
+use super::lanes::Cause;
+use super::nodes::NodeId;
+use super::work::{Tasks, Work, WorkId};
+use crate::{Application, Change, Changes, Order, State};
+
+impl Scheduler {
+    pub(super) fn refresh(&mut self, state: &State, changes: Changes) {
+        let (mut applications, mut nodes) = (std::mem::take(&mut self.planned_work), Vec::new());
+        for change in changes {
+            match change {
+                Change::Application(id) => applications.push(id),
+                Change::Node(name) => nodes.push(name),
+                Change::Policy | Change::Orders(_) => {}
+            }
+        }
+        if applications.is_empty() && nodes.is_empty() {
+            return;
+        }
+        if self.capacity != state.node_totals().capacity {
+            self.resize(state);
+        }
+        // Nodes go first, since holds name them.
+        let mut unconfirmed = std::mem::take(&mut self.planned_nodes);
+        let mut refreshed: Vec<_> =
+            nodes.iter().map(|name| self.refresh_node(name, state)).collect();
+        refreshed.sort_unstable();
+        unconfirmed.retain(|id| refreshed.binary_search(id).is_err());
+        for id in unconfirmed {
+            self.refresh_node(&self.nodes[id].record.agent.name.clone(), state);
+        }
+        applications.sort_unstable();
+        applications.dedup();
+        applications.into_iter().for_each(|id| self.refresh_application(id, state));
+        self.preemption.on_change(self.now);
+    }
+
+    /// Shares are fractions of the cluster, so all of them change with its size.
+    pub(super) fn resize(&mut self, state: &State) {
+        self.capacity = state.node_totals().capacity.clone();
+        self.shares = self.tree.shares(&self.capacity);
+        for queue in 0..self.queues.len() {
+            self.wake_all(Cause::Queue(queue));
+            self.unsettle(queue);
+        }
+        let by_share = self.tree.iter().filter(|(_, queue)| queue.settings.order == Order::Drf);
+        let lanes = by_share.flat_map(|(id, _)| &self.queues[id].lanes);
+        let members = lanes.flat_map(|&lane| &self.lanes[lane].members).map(|&(_, work)| work);
+        let ranked_by_share: Vec<_> =
+            members.filter(|&work| self.work[work].tasks.running > 0).collect();
+        ranked_by_share.into_iter().for_each(|work| self.reseat(work));
+    }
+
+    pub(super) fn refresh_node(&mut self, name: &NodeName, state: &State) -> NodeId {
+        let record = &state.nodes[name];
+        let (id, is_new) = self.nodes.set_record(record, state);
+        let free = state.room_on(record);
+        if is_new || !free.fits_in(&self.nodes[id].free) {
+            self.ripe.extend(&self.nodes[id].holders);
+        }
+        if self.nodes.change(id, |node| node.free = free) {
+            self.wake_for_room(id);
+        }
+        if is_new {
+            self.wake_all(Cause::Nodes);
+            self.wake_all(Cause::AnyHold);
+        }
+        id
+    }
+
+    pub(super) fn refresh_application(&mut self, id: ApplicationId, state: &State) {
+        let application = state.application(id).filter(|application| application.outcome.is_none());
+        let mut known = self.by_id.get(&id).copied();
+        let is_in =
+            |work: WorkId, it: &Application| self.tree[self.work[work].leaf].name == it.queue;
+        if let Some(work) = known.take_if(|work| application.is_none_or(|it| !is_in(*work, it))) {
+            self.set_hold(work, None);
+            self.revise(work, Tasks::default());
+            self.work.remove(work);
+            self.by_id.remove(&id);
+        }
+        let Some(application) = application else { return };
+        let work = known.unwrap_or_else(|| self.take_on(application, state));
+        let view = &mut self.work[work];
+        (view.priority, view.ready_at, view.progress_at) =
+            (application.priority, application.ready_at, application.progress_at);
+        if view.hold != application.hold {
+            self.set_hold(work, application.hold.clone());
+        }
+        let running = application.job.running();
+        let tasks = Tasks {
+            running,
+            leaving: if application.abort.is_some() { running } else { application.preempting },
+            ready: application.ready_tasks(),
+            claimed: self.work[work].tasks.claimed,
+            batch: application.job.batch(),
+            started: application.started_at.is_some(),
+        };
+        self.revise(work, tasks);
+        self.seat(work, state);
+    }
+
+    fn take_on(&mut self, application: &Application, state: &State) -> WorkId {
+        let work = self.work.insert(Work {
+            id: application.id,
+            user: application.user.clone(),
+            spec: application.job.spec.clone(),
+            tags: application.tags.clone(),
+            leaf: state.leaf_of(application),
+            priority: application.priority,
+            ready_at: application.ready_at,
+            progress_at: application.progress_at,
+            tasks: Tasks::default(),
+            hold: None,
+            lapse: None,
+            seat: None,
+        });
+        self.by_id.insert(application.id, work);
+        work
+    }
+
+    fn revise(&mut self, work: WorkId, tasks: Tasks) {
+        let before = self.work[work].tasks;
+        if before == tasks {
+            self.reseat(work);
+        } else {
+            self.set_tasks(work, tasks);
+        }
+        // Also where the counts are as planned: the plan's own placements may have met an affinity
+        // or raised a user's limit.
+        self.wake_neighbours(work);
+        let freed = tasks.running < before.running || (before.started && !tasks.started);
+        if freed || self.tree[self.work[work].leaf].settings.limits_users() {
+            self.wake_limited(work);
+        }
+    }
+
+    /// Wakes the lanes that wait on a limit that `work` counts against.
+    pub(super) fn wake_limited(&mut self, work: WorkId) {
+        let mut next = Some(self.work[work].leaf);
+        while let Some(queue) = next {
+            self.wake_all(Cause::Queue(queue));
+            next = self.tree[queue].parent;
+        }
+        if self.running_by_user.contains_key(&self.work[work].user) {
+            self.wake_all(Cause::User);
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Chooses whose containers make room for a claim: the fewest that are enough on one node, and of
+//! those the newest.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use heddle_api::{ContainerId, Resources};
+
+use super::nodes::NodeId;
+use super::preemption::Pass;
+use super::work::WorkId;
+use super::{Round, Scheduler};
+use crate::{Container, Neighbourhood, QueueId};
+
+/// In a larger cluster, the best of this many nodes is good enough.
+const NODES_COMPARED_MAX: usize = 1024;
+
+/// Room for one task.
+pub(super) struct Clearance<'a> {
+    pub node: NodeId,
+    pub victims: Vec<&'a Container>,
+}
+
+/// The least is best: no gang broken, few victims, and the oldest of them new.
+type Cost = (bool, usize, Reverse<Option<Age>>);
+type Age = (u64, ContainerId);
+
+/// The nodes on which room could be made for one application's tasks, the cheapest first.
+pub(super) struct Search<'a> {
+    claimant: WorkId,
+    nodes: BinaryHeap<Reverse<(Cost, NodeId)>>,
+    neighbourhood: Neighbourhood<'a>,
+}
+
+/// What a gang's earlier tasks have cleared. None of it happens unless all find room.
+type Tentative<'a> = [Clearance<'a>];
+
+impl Scheduler {
+    pub(super) fn start_search<'a>(
+        &self,
+        claimant: WorkId,
+        pass: &mut Pass,
+        round: &mut Round<'a>,
+    ) -> Search<'a> {
+        let mut neighbourhood = self.neighbourhood(claimant, round);
+        let claimed = self.work[claimant]
+            .hold
+            .iter()
+            .filter(|hold| hold.preempts)
+            .flat_map(|hold| hold.nodes.keys());
+        claimed.for_each(|name| neighbourhood.add_own(&round.state.nodes[name]));
+        let members = self.nodes.pool(self.pools(claimant).1).members.iter();
+        let costs = members.filter_map(|&node| {
+            Some(Reverse((self.cost(&self.clear(claimant, node, &[], pass, round)?), node)))
+        });
+        Search { claimant, nodes: costs.take(NODES_COMPARED_MAX).collect(), neighbourhood }
+    }
+
+    /// Room for all the tasks that have to start at once.
+    pub(super) fn next_clearances<'a>(
+        &self,
+        search: &mut Search<'a>,
+        pass: &mut Pass,
+        round: &Round<'a>,
+    ) -> Option<Vec<Clearance<'a>>> {
+        let mut clearances = Vec::new();
+        while clearances.len() < self.work[search.claimant].tasks.batch as usize {
+            let Reverse((listed, node)) = search.nodes.pop()?;
+            let record = self.record(node, round);
+            let allowed = search.neighbourhood.allows(record);
+            let Some(clearance) = allowed
+                .then(|| self.clear(search.claimant, node, &clearances, pass, round))
+                .flatten()
+            else {
+                continue;
+            };
+            // Each clearance makes the next one dearer, so a cost is trusted only when it is fresh.
+            let cost = self.cost(&clearance);
+            search.nodes.push(Reverse((cost, node)));
+            if cost <= listed {
+                search.neighbourhood.add_own(record);
+                clearances.push(clearance);
+            }
+        }
+        Some(clearances)
+    }
+
+    fn cost(&self, Clearance { victims, .. }: &Clearance<'_>) -> Cost {
+        let oldest = victims.iter().map(|victim| age(victim)).min();
+        (victims.iter().any(|victim| self.is_of_gang(victim)), victims.len(), Reverse(oldest))
+    }
+
+    fn clear<'a>(
+        &self,
+        claimant: WorkId,
+        node: NodeId,
+        tentative: &Tentative<'a>,
+        pass: &mut Pass,
+        round: &Round<'a>,
+    ) -> Option<Clearance<'a>> {
+        let (work, view) = (&self.work[claimant], &self.nodes[node]);
+        let task = &work.spec.resources;
+        let mut taken: Vec<_> = tentative.iter().flat_map(|it| &it.victims).copied().collect();
+        let earlier = taken.len();
+        let is_leaving = |it: &&Container| it.stop.is_some() || round.victims.contains(&it.id);
+        let (leaving, mut candidates): (Vec<_>, Vec<_>) =
+            round.state.containers_on(&view.record.agent.name).partition(is_leaving);
+        pass.examined += 1 + candidates.len() as u64;
+        candidates.retain(|it| {
+            self.leaf_of(it) != work.leaf && taken.iter().all(|taken| taken.id != it.id)
+        });
+
+        let mut wanted =
+            task.times(1 + tentative.iter().filter(|it| it.node == node).count() as u64);
+        for holder in view.holders.iter().filter(|holder| self.claimants.contains(holder)) {
+            let holder = &self.work[self.by_id[holder]];
+            let tasks = holder.hold.as_ref().map_or(0, |hold| hold.nodes[&view.record.agent.name]);
+            wanted += &holder.spec.resources.times(tasks.into());
+        }
+        if !wanted.fits_in(&view.record.agent.capacity) {
+            return None;
+        }
+        let coming = total(leaving.iter().copied()).plus(&view.free);
+        loop {
+            let here = taken.iter().copied().filter(|it| it.node == view.record.agent.name);
+            let short_here = wanted.saturating_sub(&coming.plus(&total(here)));
+            let (within, short) = match self.over_maximum(claimant, tentative.len() + 1, &taken) {
+                Some((queue, excess)) => (Some(queue), excess),
+                None if short_here.is_zero() => {
+                    return Some(Clearance { node, victims: taken.split_off(earlier) });
+                }
+                None => (None, short_here),
+            };
+            let mut spared = BTreeMap::new();
+            let eligible = candidates.iter().copied().enumerate().filter(|(_, it)| {
+                let leaf = self.leaf_of(it);
+                within.is_none_or(|queue| self.is_under(it, queue))
+                    && *spared
+                        .entry(leaf)
+                        .or_insert_with(|| self.may_take_from(leaf, work.leaf, &taken, pass))
+                    && !self.is_last_of_its_queue(it, &taken)
+            });
+            let useful = eligible
+                .map(|(index, it)| (coverage(&it.resources, &short), index, it))
+                .filter(|it| it.0 > 0);
+            let (_, best, _) = useful
+                .max_by_key(|&(coverage, _, it)| (!self.is_of_gang(it), coverage, age(it)))?;
+            taken.push(candidates.swap_remove(best));
+        }
+    }
+
+    /// A queue above the claimant that a sibling has filled to its maximum, and by how much.
+    fn over_maximum(
+        &self,
+        claimant: WorkId,
+        tasks: usize,
+        taken: &[&Container],
+    ) -> Option<(QueueId, Resources)> {
+        let work = &self.work[claimant];
+        self.tree.path(work.leaf).filter(|&id| self.tree[id].settings.maximum.is_some()).find_map(
+            |id| {
+                let (view, maximum) = (&self.queues[id], &self.shares.maximum[id]);
+                let used =
+                    view.used.saturating_sub(&view.leaving.plus(&self.taken_from(id, taken)));
+                let used = used.plus(&work.spec.resources.times(tasks as u64));
+                (!maximum.covers(&used)).then(|| (id, used.saturating_sub(&maximum.rounded_down())))
+            },
+        )
+    }
+
+    /// Every queue that the victim is under, and the claimant is not, must be over its guarantee.
+    fn may_take_from(
+        &self,
+        leaf: QueueId,
+        claimant: QueueId,
+        taken: &[&Container],
+        pass: &Pass,
+    ) -> bool {
+        self.tree
+            .path_below(leaf, Some(claimant))
+            .all(|id| self.can_spare(id, &self.taken_from(id, taken), pass))
+    }
+
+    pub(super) fn can_spare(&self, queue: QueueId, taken: &Resources, pass: &Pass) -> bool {
+        let protected = &pass.protected[queue];
+        let is_exempt = self.tree[queue].is_leaf() && !self.tree[queue].settings.preemptable;
+        !is_exempt && !protected.covers(&self.settled_use(queue).saturating_sub(taken))
+    }
+
+    fn is_last_of_its_queue(&self, container: &Container, taken: &[&Container]) -> bool {
+        let leaf = self.leaf_of(container);
+        self.tree[leaf].settings.at_least_one_container
+            && self.settled_use(leaf).saturating_sub(&self.taken_from(leaf, taken))
+                == container.resources
+    }
+
+    /// What runs in a queue and has not been told to stop.
+    fn settled_use(&self, queue: QueueId) -> Resources {
+        let view = &self.queues[queue];
+        view.used.saturating_sub(&view.leaving.plus(&view.claimed))
+    }
+
+    fn taken_from(&self, queue: QueueId, taken: &[&Container]) -> Resources {
+        total(taken.iter().copied().filter(|it| self.is_under(it, queue)))
+    }
+
+    fn is_under(&self, container: &Container, queue: QueueId) -> bool {
+        self.tree.path(self.leaf_of(container)).any(|id| id == queue)
+    }
+
+    fn leaf_of(&self, container: &Container) -> QueueId {
+        self.work[self.by_id[&container.id.application()]].leaf
+    }
+
+    fn is_of_gang(&self, container: &Container) -> bool {
+        self.work[self.by_id[&container.id.application()]].spec.gang
+    }
+}
+
+fn age(container: &Container) -> Age {
+    (container.placed_index, container.id)
+}
+
+fn total<'a>(containers: impl Iterator<Item = &'a Container>) -> Resources {
+    containers.fold(Resources::default(), |sum, container| sum.plus(&container.resources))
+}
+
+/// How much of `short` a container would make up, in millionths of each resource. Any that make up
+/// all of it score the same.
+fn coverage(container: &Resources, short: &Resources) -> u64 {
+    let lacking = short.amounts().filter(|&(_, amount)| amount > 0);
+    let part = |(name, amount): (&str, u64)| {
+        (u128::from(container.amount(name).min(amount)) * 1_000_000).div_ceil(amount.into()) as u64
+    };
+    lacking.map(part).sum()
+}

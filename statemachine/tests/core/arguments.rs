@@ -1,0 +1,59 @@
+//! The arguments of a command in a transcript.
+
+use std::error::Error;
+use std::str::FromStr;
+
+use goldenscript::ArgumentConsumer;
+use heddle_api::{Resources, parse_duration};
+use heddle_statemachine::{Caller, Settings};
+
+use crate::simulation::caller;
+
+pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+
+pub struct Arguments<'a>(pub ArgumentConsumer<'a>);
+
+impl<'a> Arguments<'a> {
+    pub fn next(&mut self) -> Outcome<&'a str> {
+        Ok(self.0.next_pos().ok_or("an argument is missing")?)
+    }
+
+    pub fn optional<T: FromStr<Err: Error + 'static>>(&mut self, key: &str) -> Outcome<Option<T>> {
+        Ok(self.0.take_key(key).map(str::parse).transpose()?)
+    }
+
+    pub fn or<T: FromStr<Err: Error + 'static>>(&mut self, key: &str, default: T) -> Outcome<T> {
+        Ok(self.optional(key)?.unwrap_or(default))
+    }
+
+    pub fn settings(&mut self) -> Settings {
+        std::iter::from_fn(|| self.0.next_key())
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect()
+    }
+
+    pub fn caller(&mut self) -> Outcome<Caller> {
+        Ok(Caller {
+            groups: self.list("groups")?,
+            ..caller(self.0.take_key("user").unwrap_or("ana"))
+        })
+    }
+
+    pub fn list<T: FromStr<Err: Error + 'static>, C: FromIterator<T>>(
+        &mut self,
+        key: &str,
+    ) -> Outcome<C> {
+        let items = self.0.take_key(key).into_iter().flat_map(|list| list.split(','));
+        Ok(items.map(str::parse).collect::<Result<_, _>>()?)
+    }
+
+    pub fn milliseconds(&mut self, key: &str) -> Outcome<Option<u64>> {
+        let duration = self.0.take_key(key).map(parse_duration).transpose()?;
+        Ok(duration.map(|duration| duration.as_millis() as u64))
+    }
+
+    pub fn resources(&mut self, memory_mb: u64, vcores: u64) -> Outcome<Resources> {
+        Ok(Resources::new(self.or("memory", memory_mb)?, self.or("vcores", vcores)?)
+            .with_named([("gpu".parse()?, self.or("gpu", 0)?)]))
+    }
+}

@@ -1,0 +1,150 @@
+//! With preemption on, queues get their guarantees back quickly, and then it stops.
+//!
+//! Guarantees are worked out here from the weights, in whole numbers, without the product's code.
+
+use heddle_api::Resources;
+use heddle_statemachine::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::simulation::{Simulation, config, registration};
+
+/// Steps of a quarter of a second, in each of which the victims of the last have stopped.
+const STEPS_TO_REACH: usize = 3;
+const STEPS_TO_SETTLE: usize = 12;
+
+#[derive(Debug, Clone)]
+struct Team {
+    weight: u64,
+    /// In vcores, each with a gigabyte.
+    task_size: u64,
+    tasks: u32,
+    /// Whether its tasks come as one application, or as one each.
+    separate: bool,
+}
+
+struct Contest {
+    simulation: Simulation,
+    teams: Vec<Team>,
+    vcores: u64,
+}
+
+impl Contest {
+    /// The first team borrows all that it can before the others come.
+    fn new(nodes: &[u64], teams: Vec<Team>, scheduler: &str) -> Self {
+        let mut simulation = Simulation::new(Retention::default());
+        let queues = teams
+            .iter()
+            .enumerate()
+            .map(|(index, team)| format!("q{index} weight={}\n", team.weight));
+        let text = format!(
+            "policy scheduler={scheduler}\nroot preempt=true\n{}",
+            queues.collect::<String>()
+        );
+        simulation.configure(config(&text)).unwrap();
+        for (index, &size) in nodes.iter().enumerate() {
+            let agent = registration(&format!("n{index}"), 1, Resources::new(size * 1024, size));
+            simulation.apply(Command::Register(agent)).unwrap();
+        }
+        for (index, team) in teams.iter().enumerate() {
+            let (applications, tasks) =
+                if team.separate { (team.tasks, 1) } else { (1, team.tasks) };
+            for _ in 0..applications {
+                let mut submission = simulation.submission("ana");
+                submission.queue = format!("q{index}").parse().ok();
+                submission.job.tasks = tasks;
+                submission.job.resources = Resources::new(team.task_size * 1024, team.task_size);
+                simulation.apply(Command::Submit(Box::new(submission))).unwrap();
+            }
+            if index == 0 {
+                simulation.schedule();
+            }
+        }
+        Self { simulation, teams, vcores: nodes.iter().sum() }
+    }
+
+    fn used(&self, team: usize) -> u64 {
+        self.simulation.state.queue_load(&format!("q{team}").parse().unwrap()).used.vcores
+    }
+
+    /// How `vcores` compares with the team's guarantee.
+    fn against_guarantee(&self, team: usize, vcores: u64) -> std::cmp::Ordering {
+        let weights: u64 = self.teams.iter().map(|team| team.weight).sum();
+        (vcores * weights).cmp(&(self.vcores * self.teams[team].weight))
+    }
+
+    /// Returns how many containers were preempted.
+    fn step(&mut self, failover: bool) -> usize {
+        self.simulation.now += 250;
+        let victims: Vec<_> =
+            self.simulation.schedule().into_iter().flat_map(|plan| plan.preemptions).collect();
+        let mut used: Vec<_> = (0..self.teams.len()).map(|team| self.used(team)).collect();
+        for victim in &victims {
+            let queue =
+                &self.simulation.state.application(victim.container.application()).unwrap().queue;
+            let team: usize = queue.as_str()[1..].parse().unwrap();
+            assert!(
+                self.against_guarantee(team, used[team]).is_gt(),
+                "{queue} was within its guarantee"
+            );
+            used[team] -= self.teams[team].task_size;
+        }
+        if failover {
+            self.simulation.fail_over();
+        }
+        self.simulation.obey_stops();
+        self.simulation.state.audit();
+        victims.len()
+    }
+}
+
+fn teams(task_size_max: u64) -> impl Strategy<Value = Vec<Team>> {
+    let team = (1..6u64, 1..=task_size_max, 1..40u32, any::<bool>());
+    let team = team.prop_map(|(weight, task_size, tasks, separate)| Team {
+        weight,
+        task_size,
+        tasks,
+        separate,
+    });
+    prop::collection::vec(team, 2..5)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(2),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_queue_reaches_its_guarantee_within_a_second(
+        nodes in prop::collection::vec(1..9u64, 1..6),
+        teams in teams(1),
+        scheduler in prop::sample::select(&["capacity", "fair", "fifo"][..]),
+        failover in any::<bool>(),
+    ) {
+        let mut contest = Contest::new(&nodes, teams, scheduler);
+        (0..STEPS_TO_REACH).for_each(|_| _ = contest.step(failover));
+        for (index, team) in contest.teams.iter().enumerate() {
+            let used = contest.used(index);
+            let has_its_due = contest.against_guarantee(index, used + 1).is_gt();
+            assert!(used == u64::from(team.tasks) || has_its_due, "q{index} has only {used}");
+        }
+    }
+
+    #[test]
+    fn preemption_does_not_flap_whatever_the_sizes(
+        nodes in prop::collection::vec(2..12u64, 1..6),
+        teams in teams(4),
+        scheduler in prop::sample::select(&["capacity", "fair"][..]),
+        failover in any::<bool>(),
+    ) {
+        let mut contest = Contest::new(&nodes, teams, scheduler);
+        (0..STEPS_TO_SETTLE).for_each(|_| _ = contest.step(failover));
+        for _ in 0..STEPS_TO_SETTLE {
+            contest.simulation.now += 5000;
+            assert_eq!(contest.step(failover), 0);
+        }
+    }
+}
