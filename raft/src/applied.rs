@@ -43,7 +43,11 @@ impl Applied {
         let mut changes = Changes::new();
         inner.image.applied = Some(id);
         let reply = inner.image.state.apply(id.index, proposal, &mut changes);
-        for watcher in changes.iter().filter_map(|change| inner.watchers.get(change)) {
+        let watcher_of = |change: &Change| match *change {
+            Change::Planned(id) => inner.watchers.get(&Change::Application(id)),
+            _ => inner.watchers.get(change),
+        };
+        for watcher in changes.iter().filter_map(watcher_of) {
             watcher.send_replace(());
         }
         if let Some(unplanned) = &mut inner.unplanned {

@@ -39,6 +39,8 @@ fn main() {
         (0..stuck)
             .for_each(|number| cluster.submit(number, 1, Resources::new(100_000 + number, 1)));
         cluster.lead();
+        // The first task that overtakes them in a queue has each of them looked at, once.
+        (0..cluster.leaves).for_each(|number| cluster.submit(number, 1, Resources::new(1024, 1)));
         cluster.schedule();
         cluster.planning = Duration::ZERO;
         for number in 0..ROUNDS as u64 {

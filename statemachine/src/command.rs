@@ -163,7 +163,11 @@ pub enum Change {
     /// The queue tree, or what labels mean.
     Policy,
     Application(ApplicationId),
-    /// Its state or its free room.
+    /// An application has changed only as a plan said, which is no news to the scheduler.
+    Planned(ApplicationId),
+    /// A plan has been carried out in every part. Without this, the scheduler looks to see.
+    PlanFulfilled,
+    /// Its record, or its free room other than by a plan.
     Node(NodeName),
     /// What its agent should be running.
     Orders(NodeName),

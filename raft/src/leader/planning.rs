@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use heddle_statemachine::{Command, Scheduler};
+use heddle_statemachine::{Command, Plan, Scheduler};
 use tokio::time::timeout;
 
 use super::Reign;
@@ -20,7 +20,11 @@ pub(super) async fn place_work(replica: &Replica, reign: &Reign) -> Infallible {
         let plan = scheduler.plan(&state, changes, now);
         drop(state);
         if !plan.is_empty() {
-            reign.commit(replica, Command::Plan(plan)).await;
+            if reign.commit(replica, Command::Plan(plan)).await.is_none() {
+                // Whether it landed is known only once something after it has.
+                while reign.commit(replica, Command::Plan(Plan::default())).await.is_none() {}
+                scheduler = Scheduler::new(&applied.start_gathering());
+            }
         } else if let Some(alarm) = scheduler.next_alarm() {
             let _ =
                 timeout(Duration::from_millis(alarm.saturating_sub(now)), commands.changed()).await;

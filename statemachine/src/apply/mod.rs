@@ -29,7 +29,8 @@ impl State {
     ) -> Result<Reply, Rejection> {
         self.ledger.index = index;
         self.ledger.now = self.ledger.now.max(at);
-        let mut step = Step { index, now: self.ledger.now, state: self, changes };
+        let mut step =
+            Step { index, now: self.ledger.now, state: self, changes, tell: Change::Application };
         match command {
             Command::Open { retention, queues } => step.on_open(retention, queues)?,
             _ if step.state.cluster().is_none() => return Err(Rejection::NotFounded),
@@ -73,6 +74,8 @@ struct Step<'a> {
     changes: &'a mut Changes,
     index: u64,
     now: Time,
+    /// How to tell of a change to an application.
+    tell: fn(ApplicationId) -> Change,
 }
 
 impl Step<'_> {
@@ -106,7 +109,7 @@ impl Step<'_> {
             application.hold = None;
         }
         indexes.application(Sign::Enter, application);
-        self.changes.insert(Change::Application(id));
+        self.changes.insert((self.tell)(id));
         result
     }
 

@@ -12,6 +12,7 @@ use crate::*;
 
 impl Step<'_> {
     pub(super) fn on_plan(&mut self, Plan { placements, holds, preemptions }: Plan) -> Reply {
+        self.tell = Change::Planned;
         let (mut placed, mut rest) = (0, &placements[..]);
         while let Some(first) = rest.first() {
             let batch = self.state.application(first.application).map_or(1, |it| it.job.batch());
@@ -26,12 +27,17 @@ impl Step<'_> {
             }
             rest = later;
         }
+        let mut fulfilled = placed == placements.len();
         for (id, hold) in holds {
-            if self.state.application(id).is_some_and(|it| it.ready_tasks() > 0) {
-                self.change_application(id, |application| application.hold = hold);
+            match self.state.application(id) {
+                Some(it) if it.ready_tasks() > 0 => {
+                    self.change_application(id, |it| it.hold = hold)
+                }
+                _ => fulfilled &= hold.is_none(),
             }
         }
-        preemptions.into_iter().for_each(|preemption| self.preempt(preemption));
+        preemptions.into_iter().for_each(|preemption| fulfilled &= self.preempt(preemption));
+        self.changes.extend(fulfilled.then_some(Change::PlanFulfilled));
         Reply::Placed(placed)
     }
 
@@ -83,17 +89,18 @@ impl Step<'_> {
         self.state.ledger.tally.containers_started += 1;
         self.state.indexes.container(Sign::Enter, &container);
         self.state.containers.insert(container.id, Arc::new(container));
-        self.changes.extend([Change::Node(node.clone()), Change::Orders(node)]);
+        self.changes.insert(Change::Orders(node));
     }
 
-    fn preempt(&mut self, Preemption { container, claimant }: Preemption) {
+    fn preempt(&mut self, Preemption { container, claimant }: Preemption) -> bool {
         let undisturbed =
             self.state.container(container).is_some_and(|it| it.end.is_none() && it.stop.is_none());
         let claimant =
             self.state.application(claimant).filter(|it| undisturbed && it.hold.is_some());
-        let Some(queue) = claimant.map(|claimant| claimant.queue.clone()) else { return };
+        let Some(queue) = claimant.map(|claimant| claimant.queue.clone()) else { return false };
         let grace_ms = self.state.queues.policy.preemption_grace_ms;
         self.stop_container(container, Some(Preempted { queue, grace_ms }));
         self.change_application(container.application(), |it| it.preempting += 1);
+        true
     }
 }

@@ -122,8 +122,7 @@ impl Scheduler {
     pub(super) fn use_hold(&mut self, id: WorkId, nodes: &[NodeId], round: &mut Round<'_>) {
         let Some(mut hold) = self.work[id].hold.clone() else { return };
         for &node in nodes {
-            let own = Some(&self.nodes[node].record.agent.name)
-                .filter(|name| hold.nodes.contains_key(*name));
+            let own = Some(&self.nodes[node].name).filter(|name| hold.nodes.contains_key(*name));
             let Some(name) = own.or(hold.nodes.keys().next_back()).cloned() else { break };
             hold.nodes.entry(name).and_modify(|tasks| *tasks -= 1);
             hold.nodes.retain(|_, tasks| *tasks > 0);

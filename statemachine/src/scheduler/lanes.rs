@@ -227,7 +227,9 @@ impl Scheduler {
         let rank = members.first().map(|&(rank, _)| rank);
         // The room that is held for it is not on offer, so the line alone might never get to it.
         let first = members.first().map(|&(_, work)| &self.work[work]);
-        self.ripe.extend(first.filter(|work| work.hold.is_some()).map(|work| work.id));
+        if let Some(holder) = first.filter(|work| work.hold.is_some()) {
+            self.ripe.insert(holder.id);
+        }
         self.list(id, rank);
     }
 

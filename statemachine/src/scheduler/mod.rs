@@ -32,7 +32,7 @@ use self::work::{Work, WorkId};
 use crate::{Change, Changes, Neighbourhood, Plan, QueueId, QueueTree, Shares, State, Time};
 
 /// Keeps one log entry, and the time that it takes to apply, small. A gang is never split.
-const PLACEMENTS_PER_PLAN_MAX: usize = 1024;
+const PLACEMENTS_PER_PLAN_MAX: usize = 2048;
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -57,8 +57,8 @@ pub struct Scheduler {
     /// Those that have had containers preempted for them.
     claimants: BTreeSet<ApplicationId>,
     preemption: preemption::Pace,
-    /// What the last plan touched. Its outcome is read from the state, not assumed.
-    planned_work: Vec<ApplicationId>,
+    /// What the last plan touched. It is read again from the state unless the plan was fulfilled.
+    planned_work: Vec<WorkId>,
     planned_nodes: Vec<NodeId>,
 }
 
@@ -139,17 +139,18 @@ impl Scheduler {
         Round { mut plan, placed, holds_changed, victims, state, .. }: Round<'_>,
     ) -> Plan {
         for (work, node) in placed {
-            self.planned_work.push(self.work[work].id);
+            self.planned_work.push(work);
             self.planned_nodes.push(node);
         }
         for work in holds_changed {
             let Work { id, hold, .. } = &self.work[work];
-            self.planned_work.push(*id);
+            self.planned_work.push(work);
             if *hold != state.applications[id].hold {
                 plan.holds.push((*id, hold.clone()));
             }
         }
-        self.planned_work.extend(victims.iter().map(|container| container.application()));
+        self.planned_work
+            .extend(victims.iter().map(|container| self.by_id[&container.application()]));
         plan
     }
 }

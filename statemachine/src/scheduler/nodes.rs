@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
-use heddle_api::{ApplicationId, NodeName, ResourceName, Resources, Strategy};
+use heddle_api::{ApplicationId, Incarnation, NodeName, ResourceName, Resources, Strategy};
 use slab::Slab;
 
 use crate::{JobSpec, Node, Preference, Selector, State};
@@ -32,6 +32,9 @@ pub struct Nodes {
 
 pub struct NodeView {
     pub record: Arc<Node>,
+    /// Copied from the record, which a placement then never has to fetch.
+    pub name: NodeName,
+    pub incarnation: Incarnation,
     pub free: Resources,
     /// Kept for the `holders`, whether it is free yet or not.
     pub held: Resources,
@@ -84,7 +87,16 @@ impl Nodes {
                 let [free, held, offered] = Default::default();
                 let (record, holders) = (record.clone(), BTreeSet::new());
                 self.by_name.insert(record.agent.name.clone(), self.all.len());
-                self.all.push(NodeView { record, free, held, holders, offered, pools: Vec::new() });
+                self.all.push(NodeView {
+                    name: record.agent.name.clone(),
+                    incarnation: record.agent.incarnation,
+                    record,
+                    free,
+                    held,
+                    holders,
+                    offered,
+                    pools: Vec::new(),
+                });
                 self.all.len() - 1
             }
         };
@@ -94,7 +106,7 @@ impl Nodes {
             self.pools[pool].members.remove(&id);
             self.pools[pool].capacities.remove(&node.record.agent.capacity);
         }
-        node.record = record.clone();
+        (node.record, node.incarnation) = (record.clone(), record.agent.incarnation);
         self.pools.iter_mut().for_each(|(pool_id, pool)| pool.consider(pool_id, id, node, state));
         (id, true)
     }

@@ -136,6 +136,10 @@ impl Scheduler {
         };
         let (task, mut neighbourhood) = (&spec.resources, self.neighbourhood(id, round));
 
+        // Its own hold must not hide room from it.
+        let own: Vec<_> =
+            held.iter().map(|&(node, tasks)| (node, task.times(tasks.into()))).collect();
+        own.iter().for_each(|(node, room)| _ = self.nodes.change(*node, |it| it.held -= room));
         let mut taken = Vec::with_capacity(count);
         while taken.len() < count {
             let nodes = &self.nodes;
@@ -144,22 +148,25 @@ impl Scheduler {
                     && task.fits_in(&nodes[*node].free)
                     && neighbourhood.allows(&nodes[*node].record)
             };
-            let own = held.iter_mut().find(is_ready).map(|(node, tasks)| {
+            let kept = held.iter_mut().find(is_ready).map(|(node, tasks)| {
                 *tasks -= 1;
                 *node
             });
             let find = |pool| nodes.find(pool, task, strategy, |node| neighbourhood.allows(node));
-            let Some(node) = own.or_else(|| preferred.and_then(find)).or_else(|| find(pool)) else {
-                taken
-                    .into_iter()
-                    .for_each(|node| _ = self.nodes.change(node, |it| it.free += task));
-                return Err(Cause::Room(pool));
+            let Some(node) = kept.or_else(|| preferred.and_then(find)).or_else(|| find(pool))
+            else {
+                break;
             };
             self.nodes.change(node, |it| it.free -= task);
             if !spec.affinities.is_empty() {
                 neighbourhood.add_own(self.record(node, round));
             }
             taken.push(node);
+        }
+        own.iter().for_each(|(node, room)| _ = self.nodes.change(*node, |it| it.held += room));
+        if taken.len() < count {
+            taken.into_iter().for_each(|node| _ = self.nodes.change(node, |it| it.free += task));
+            return Err(Cause::Room(pool));
         }
         Ok(taken)
     }
@@ -171,8 +178,7 @@ impl Scheduler {
         let work = &mut self.work[id];
         work.progress_at = self.now;
         for &node in &nodes {
-            let agent = &self.nodes[node].record.agent;
-            let (name, incarnation) = (agent.name.clone(), agent.incarnation);
+            let (name, incarnation) = (self.nodes[node].name.clone(), self.nodes[node].incarnation);
             round.plan.placements.push(Placement { application: work.id, node: name, incarnation });
             round.placed.push((id, node));
         }
@@ -201,6 +207,6 @@ impl Scheduler {
 
     /// The node as the round's state has it, which outlives any borrow of the scheduler.
     pub(super) fn record<'a>(&self, node: NodeId, round: &Round<'a>) -> &'a crate::Node {
-        &round.state.nodes[&self.nodes[node].record.agent.name]
+        &round.state.nodes[&self.nodes[node].name]
     }
 }

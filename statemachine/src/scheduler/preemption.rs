@@ -146,7 +146,7 @@ impl Scheduler {
         let earlier = self.work[id].hold.clone().filter(|hold| hold.preempts);
         let mut nodes = earlier.map(|hold| hold.nodes).unwrap_or_default();
         for Clearance { node, victims } in clearances {
-            *nodes.entry(self.nodes[node].record.agent.name.clone()).or_default() += 1;
+            *nodes.entry(self.nodes[node].name.clone()).or_default() += 1;
             // Room that was being kept for someone who only waits goes to the one who is owed it.
             for holder in self.nodes[node].holders.clone() {
                 if !self.claimants.contains(&holder) {

@@ -4,38 +4,38 @@ use heddle_api::{ApplicationId, NodeName};
 
 use super::Scheduler;
 use super::lanes::Cause;
-use super::nodes::NodeId;
+
 use super::work::{Tasks, Work, WorkId};
 use crate::{Application, Change, Changes, Order, State};
 
 impl Scheduler {
     pub(super) fn refresh(&mut self, state: &State, changes: Changes) {
-        let (mut applications, mut nodes) = (std::mem::take(&mut self.planned_work), Vec::new());
-        for change in changes {
-            match change {
-                Change::Application(id) => applications.push(id),
-                Change::Node(name) => nodes.push(name),
-                Change::Policy | Change::Orders(_) => {}
-            }
-        }
-        if applications.is_empty() && nodes.is_empty() {
+        let (work, nodes) =
+            (std::mem::take(&mut self.planned_work), std::mem::take(&mut self.planned_nodes));
+        if changes.is_empty() && work.is_empty() {
             return;
         }
         if self.capacity != state.node_totals().capacity {
             self.resize(state);
         }
-        // Nodes go first, since holds name them.
-        let mut unconfirmed = std::mem::take(&mut self.planned_nodes);
-        let mut refreshed: Vec<_> =
-            nodes.iter().map(|name| self.refresh_node(name, state)).collect();
-        refreshed.sort_unstable();
-        unconfirmed.retain(|id| refreshed.binary_search(id).is_err());
-        for id in unconfirmed {
-            self.refresh_node(&self.nodes[id].record.agent.name.clone(), state);
+        let (mut stale_applications, mut stale_nodes) = (Vec::new(), Vec::new());
+        if changes.contains(&Change::PlanFulfilled) {
+            work.into_iter().for_each(|work| self.wake_dependents(work, false));
+        } else {
+            stale_applications.extend(work.into_iter().map(|work| self.work[work].id));
+            stale_nodes.extend(nodes.into_iter().map(|node| self.nodes[node].name.clone()));
         }
-        applications.sort_unstable();
-        applications.dedup();
-        applications.into_iter().for_each(|id| self.refresh_application(id, state));
+        for change in changes {
+            match change {
+                Change::Application(id) => stale_applications.push(id),
+                Change::Node(name) => stale_nodes.push(name),
+                Change::Policy | Change::Planned(_) | Change::PlanFulfilled | Change::Orders(_) => {
+                }
+            }
+        }
+        // Nodes go first, since holds name them.
+        stale_nodes.iter().for_each(|name| self.refresh_node(name, state));
+        stale_applications.into_iter().for_each(|id| self.refresh_application(id, state));
         self.preemption.on_change(self.now);
     }
 
@@ -55,7 +55,7 @@ impl Scheduler {
         ranked_by_share.into_iter().for_each(|work| self.reseat(work));
     }
 
-    pub(super) fn refresh_node(&mut self, name: &NodeName, state: &State) -> NodeId {
+    pub(super) fn refresh_node(&mut self, name: &NodeName, state: &State) {
         let record = &state.nodes[name];
         let (id, is_new) = self.nodes.set_record(record, state);
         let free = state.room_on(record);
@@ -69,7 +69,6 @@ impl Scheduler {
             self.wake_all(Cause::Nodes);
             self.wake_all(Cause::AnyHold);
         }
-        id
     }
 
     pub(super) fn refresh_application(&mut self, id: ApplicationId, state: &State) {
@@ -130,10 +129,16 @@ impl Scheduler {
         } else {
             self.set_tasks(work, tasks);
         }
-        // Also where the counts are as planned: the plan's own placements may have met an affinity
-        // or raised a user's limit.
+        self.wake_dependents(
+            work,
+            tasks.running < before.running || (before.started && !tasks.started),
+        );
+    }
+
+    /// Not only what is `freed` can unblock others. A task that starts may meet an affinity, or
+    /// raise a user's limit.
+    fn wake_dependents(&mut self, work: WorkId, freed: bool) {
         self.wake_neighbours(work);
-        let freed = tasks.running < before.running || (before.started && !tasks.started);
         if freed || self.tree[self.work[work].leaf].settings.limits_users() {
             self.wake_limited(work);
         }

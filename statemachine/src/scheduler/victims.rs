@@ -104,7 +104,7 @@ impl Scheduler {
         let earlier = taken.len();
         let is_leaving = |it: &&Container| it.stop.is_some() || round.victims.contains(&it.id);
         let (leaving, mut candidates): (Vec<_>, Vec<_>) =
-            round.state.containers_on(&view.record.agent.name).partition(is_leaving);
+            round.state.containers_on(&view.name).partition(is_leaving);
         pass.examined += 1 + candidates.len() as u64;
         candidates.retain(|it| {
             self.leaf_of(it) != work.leaf && taken.iter().all(|taken| taken.id != it.id)
@@ -114,7 +114,7 @@ impl Scheduler {
             task.times(1 + tentative.iter().filter(|it| it.node == node).count() as u64);
         for holder in view.holders.iter().filter(|holder| self.claimants.contains(holder)) {
             let holder = &self.work[self.by_id[holder]];
-            let tasks = holder.hold.as_ref().map_or(0, |hold| hold.nodes[&view.record.agent.name]);
+            let tasks = holder.hold.as_ref().map_or(0, |hold| hold.nodes[&view.name]);
             wanted += &holder.spec.resources.times(tasks.into());
         }
         if !wanted.fits_in(&view.record.agent.capacity) {
@@ -122,7 +122,7 @@ impl Scheduler {
         }
         let coming = total(leaving.iter().copied()).plus(&view.free);
         loop {
-            let here = taken.iter().copied().filter(|it| it.node == view.record.agent.name);
+            let here = taken.iter().copied().filter(|it| it.node == view.name);
             let short_here = wanted.saturating_sub(&coming.plus(&total(here)));
             let (within, short) = match self.over_maximum(claimant, tentative.len() + 1, &taken) {
                 Some((queue, excess)) => (Some(queue), excess),

@@ -111,7 +111,6 @@ fn teams(task_size_max: u64) -> impl Strategy<Value = Vec<Team>> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 200,
         rng_seed: RngSeed::Fixed(2),
         failure_persistence: None,
         ..ProptestConfig::default()
