@@ -63,7 +63,7 @@ impl Code {
             }
             Self::UnknownNode => (404, "Choose a node from GET /v1/nodes."),
             Self::Unidentified => (401, "Say who you are with ?user.name=NAME."),
-            Self::Forbidden => (403, "Ask the owner or the admin to do it."),
+            Self::Forbidden => (403, "Ask someone who may, or the admin, to do it."),
             Self::ForeignOrigin => {
                 (403, "Call the API from a program, or from a page that Heddle serves.")
             }

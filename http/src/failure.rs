@@ -66,6 +66,7 @@ impl From<Rejection> for Failure {
             UnknownApplication { .. } => Code::UnknownApplication,
             UnknownNode { .. } => Code::UnknownNode,
             SubmitForbidden { .. }
+            | MoveAgainstRules { .. }
             | ChangeForbidden { .. }
             | AdministerForbidden { .. }
             | AdminOnly { .. }

@@ -251,6 +251,13 @@ impl<'a> Importer<'a> {
                 _ => target(element)
                     .map(|(queue, create)| (queue, if create { "true" } else { "false" }))?,
             };
+            let prefix = format!("{}.", queue.strip_prefix("root.").unwrap_or(&queue));
+            if self.parsed.config.queues.keys().any(|name| name.starts_with(&prefix)) {
+                let warning =
+                    format!("the rule that names {queue} is left out: that is not a leaf");
+                self.parsed.warnings.push(warning);
+                continue;
+            }
             self.parsed.config.rules.push(rule("queue", &queue, create));
         }
         Ok(())

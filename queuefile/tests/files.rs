@@ -174,3 +174,17 @@ fn a_bad_file_is_refused_with_the_place_and_the_cause() {
         assert!(message.contains(cause), "{cause:?} is not in {message:?}");
     }
 }
+
+#[test]
+fn a_fair_rule_that_names_a_parent_is_left_out_with_a_warning() {
+    let file = r#"<allocations>
+        <queue name="team"><queue name="etl"/></queue>
+        <queuePlacementPolicy>
+            <rule name="specified"/><rule name="default" queue="team"/>
+        </queuePlacementPolicy>
+    </allocations>"#;
+    let parsed = parse(file).unwrap();
+    assert_eq!(parsed.config.rules.len(), 1);
+    let warning = "the rule that names team is left out: that is not a leaf";
+    assert!(parsed.warnings.iter().any(|it| it == warning), "{:?}", parsed.warnings);
+}

@@ -179,7 +179,8 @@ impl Update {
 
 impl Status {
     async fn explain(self) -> Result<()> {
-        let explanation = self.connection.client()?.explain(self.id).await?;
+        let client = self.connection.client()?;
+        let explanation = client.explain(self.id).await?;
         if self.format.json {
             return Ok(output::json(&explanation)?);
         }
@@ -189,7 +190,10 @@ impl Status {
         match explanation.obstacle {
             Some(it) => output::table([["Why".into(), it.detail], ["Then".into(), it.remedy]])?,
             None if waiting > 0 => output::line("Nothing is in the way of the next.")?,
-            None => return Ok(()),
+            None => {
+                let why = client.application(id, &ApplicationQuery::default()).await?.diagnostics;
+                return Ok(if why.is_empty() { Ok(()) } else { output::line(&why) }?);
+            }
         }
         output::line("")?;
         super::queue::list(explanation.queue.as_slice(), &self.format)

@@ -30,6 +30,8 @@ pub enum Rejection {
     RefusedByRule { rule: usize, user: UserName },
     #[error("queue {queue} is stopped")]
     QueueStopped { queue: QueueName },
+    #[error("the placement rules do not send this application of {user} to queue {queue}")]
+    MoveAgainstRules { user: UserName, queue: QueueName },
     #[error("a task in queue {queue} may have {limit} {resource}, and this asks for {asked}")]
     TaskTooLarge { queue: QueueName, resource: ResourceName, asked: u64, limit: u64 },
     #[error("queue {queue} may not use the label {label}")]

@@ -3,6 +3,7 @@
 use heddle_api::{ApplicationId, UserName};
 
 use super::Step;
+use crate::queue::Route;
 use crate::*;
 
 pub(super) struct Applicant<'a> {
@@ -96,6 +97,13 @@ impl Step<'_> {
             None => from,
         };
         if leaf != from {
+            if tree.policy.rules_override && !tree.may_administer(leaf, caller) {
+                let queue = tree[leaf].name.clone();
+                let route = tree.route(caller, &application.name, Some(&queue))?;
+                if !matches!(route, Route::To(to) if to == leaf) {
+                    return Err(Rejection::MoveAgainstRules { user: caller.user.clone(), queue });
+                }
+            }
             self.admit(
                 &tree,
                 leaf,

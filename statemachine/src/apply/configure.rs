@@ -18,7 +18,13 @@ impl State {
         let in_use = |name: &&QueueName| {
             self.queue_load(name).applications() > 0 && !config.queues.contains_key(name.as_str())
         };
-        let created = self.queues.created.iter().filter(in_use).cloned().collect();
+        // Without the parent that made it, it would have neither its lists nor its limits.
+        let has_parent = |name: &&QueueName| {
+            let parent = name.lineage().find(|&it| self.queues.config.queues.contains_key(it));
+            parent.is_none_or(|parent| config.queues.contains_key(parent))
+        };
+        let created =
+            self.queues.created.iter().filter(in_use).filter(has_parent).cloned().collect();
         let tree = QueueTree::new(config, created).map_err(Rejection::InvalidConfiguration)?;
         for (_, queue) in self.queues.iter().filter(|(_, queue)| queue.is_leaf()) {
             let applications = self.queue_load(&queue.name).applications();
@@ -46,13 +52,14 @@ impl Step<'_> {
         based_on: Option<u64>,
     ) -> Result<(), Rejection> {
         caller.require_admin()?;
-        if config == self.state.queues.config {
-            return Ok(());
-        }
-        if based_on.is_some_and(|revision| revision != self.state.config_revision()) {
+        let is_same = config == self.state.queues.config;
+        if !is_same && based_on.is_some_and(|revision| revision != self.state.config_revision()) {
             return Err(Rejection::ConfigurationChanged);
         }
-        self.replace_config(self.state.check_configuration(config)?);
+        let tree = self.state.check_configuration(config)?;
+        if !is_same || tree.created != self.state.queues.created {
+            self.replace_config(tree);
+        }
         Ok(())
     }
 
@@ -71,17 +78,22 @@ impl Step<'_> {
         if let Some(parent) =
             tree[id].parent.filter(|&parent| tree[parent].settings.stopped && !stopped)
         {
-            return Err(Rejection::QueueStopped { queue: tree[parent].name.clone() });
+            let why = format!("queue {} is stopped, so start that first", tree[parent].name);
+            return Err(Rejection::Invalid(Invalid(why)));
         }
-        if tree.created.contains(&name) {
-            let why =
-                format!("queue {name} was created on demand, so only its parent can be stopped");
+        if !config.names().contains(name.as_str()) {
+            let why = format!("queue {name} was created on demand, so stop the queue that made it");
             return Err(Rejection::Invalid(Invalid(why)));
         }
         if stopped {
             config.set(name.as_str(), "state", "stopped");
         } else if let Some(settings) = config.queues.get_mut(name.as_str()) {
-            settings.remove("state");
+            let was_only_stopped = settings.remove("state").is_some() && settings.is_empty();
+            // A parent that only its children implied goes back to that.
+            let prefix = format!("{name}.");
+            if was_only_stopped && config.queues.keys().any(|it| it.starts_with(&prefix)) {
+                config.queues.remove(name.as_str());
+            }
         }
         let tree = QueueTree::new(config, tree.created.clone());
         self.replace_config(tree.map_err(Rejection::InvalidConfiguration)?);

@@ -11,7 +11,7 @@ impl Explainer<'_> {
         let hold = application.hold.as_ref().filter(|hold| hold.preempts)?;
         let nodes = first_of(hold.nodes.keys().next()?, hold.nodes.len());
         let detail =
-            format!("containers are being preempted on {nodes} for {} of them", hold.tasks());
+            format!("containers are being preempted on {nodes} to make room for {}", hold.tasks());
         let grace = self.state.queues().policy.preemption_grace_ms as f64 / 1000.0;
         obstacle(Reason::Preempting, detail, format!("Those have up to {grace} s to stop."))
     }
@@ -21,7 +21,7 @@ impl Explainer<'_> {
         let more = application.job.spec.resources.times(application.job.batch().into());
         self.running_applications(application, leaf)
             .or_else(|| self.maximum(application, leaf, &more))
-            .or_else(|| self.user_limit(application, leaf, &more))
+            .or_else(|| self.user_limit(application, leaf))
     }
 
     /// Those under `queue` that containers are being preempted for. They count as running.
@@ -87,12 +87,7 @@ impl Explainer<'_> {
         })
     }
 
-    fn user_limit(
-        &self,
-        application: &Application,
-        leaf: QueueId,
-        request: &Resources,
-    ) -> Option<Obstacle> {
+    fn user_limit(&self, application: &Application, leaf: QueueId) -> Option<Obstacle> {
         let (Queue { name, settings, .. }, user) = (&self.state.queues()[leaf], &application.user);
         if !settings.limits_users() {
             return None;
@@ -109,13 +104,16 @@ impl Explainer<'_> {
                 .user_loads(name)
                 .filter(|(_, load)| load.containers_waiting > 0)
                 .count(),
-            request,
+            task: &application.job.spec.resources,
+            batch: application.job.batch(),
         };
         let percent = standing.reached_limit(settings)? * 100.0;
         let UserStanding { user_used, active_users, .. } = standing;
         let detail = format!(
             "user {user} uses {user_used} in queue {name}, where the limit is {percent:.1}% of the cluster for each of {active_users} waiting users"
         );
+        let is_gang = application.job.batch() > 1;
+        let detail = if is_gang { format!("{}, and {detail}", need(application)) } else { detail };
         let remedy =
             "It starts when that user's other tasks end, or the queue's user limits are raised.";
         obstacle(Reason::UserLimit, detail, remedy)

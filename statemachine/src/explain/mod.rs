@@ -12,13 +12,14 @@ use std::collections::BTreeMap;
 use heddle_api::{NodeName, Obstacle, Reason, Resources};
 
 use self::nodes::Survey;
-use crate::{Application, Selector, Shares, State, Time};
+use crate::{Application, Quota, Selector, Shares, State, Time};
 
 /// Remembers what it has worked out, so that a long list costs little more than one application.
 pub struct Explainer<'a> {
     state: &'a State,
     now: Time,
     shares: OnceCell<Shares>,
+    fair_shares: OnceCell<Vec<Quota>>,
     /// The room that is being kept on each node, and for whom.
     held: OnceCell<BTreeMap<&'a NodeName, Vec<(&'a Application, u32)>>>,
     surveys: RefCell<BTreeMap<(&'a Selector, &'a Resources), Survey<'a>>>,
@@ -30,6 +31,7 @@ impl<'a> Explainer<'a> {
             state,
             now,
             shares: OnceCell::new(),
+            fair_shares: OnceCell::new(),
             held: OnceCell::new(),
             surveys: RefCell::default(),
         }

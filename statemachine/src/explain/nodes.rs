@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::{NodeName, Obstacle, Reason, Resources};
+use heddle_api::{ApplicationId, NodeName, Obstacle, Reason, Resources};
 
 use super::{Explainer, first_of, need, obstacle};
-use crate::{Affinity, Application, Neighbourhood, Node, Selector};
+use crate::{Affinity, Application, Kind, Neighbourhood, Node, QueueId, Selector};
 
 /// Some nodes, measured in one size of task.
 #[derive(Clone, Default)]
@@ -93,13 +93,8 @@ impl<'a> Explainer<'a> {
             _ => format!("the {nodes} nodes that it may use have room for {fit_in_free}"),
         };
         let leaf = self.state.leaf_of(application);
-        let (used, guarantee) =
-            (self.state.queue_load(&application.queue).used, &self.shares().guarantee[leaf]);
-        let standing = format!(
-            "queue {} uses {used} and is guaranteed {}",
-            application.queue,
-            guarantee.rounded_down()
-        );
+        let used = self.state.queue_load(&application.queue).used;
+        let standing = format!("queue {} uses {used} and {}", application.queue, self.due_to(leaf));
         let held = application
             .hold
             .as_ref()
@@ -109,6 +104,26 @@ impl<'a> Explainer<'a> {
             None => "It starts when containers end and its turn comes, or nodes are added.".into(),
         };
         obstacle(Reason::NoRoom, format!("{}, and {room}; {standing}", need(application)), remedy)
+    }
+
+    fn due_to(&self, leaf: QueueId) -> String {
+        let (tree, capacity) = (self.state.queues(), &self.state.node_totals().capacity);
+        if tree.policy.kind != Kind::Fair {
+            return format!("is guaranteed {}", self.shares().guarantee[leaf].rounded_down());
+        }
+        let is_busy = |id: QueueId| {
+            let load = self.state.queue_load(&tree[id].name);
+            !load.used.is_zero() || load.containers_waiting > 0
+        };
+        let shares =
+            self.fair_shares.get_or_init(|| tree.fair_shares(capacity, self.shares(), is_busy));
+        let (share, settings) = (shares[leaf].rounded_down(), &tree[leaf].settings);
+        match settings.preempt_threshold * 100.0 {
+            percent if settings.preempt && percent < 100.0 => {
+                format!("has a fair share of {share}, of which it preempts for {percent:.0}%")
+            }
+            _ => format!("has a fair share of {share}"),
+        }
     }
 
     fn affinity(
@@ -145,7 +160,19 @@ impl<'a> Explainer<'a> {
         let rule =
             format!("must {}share a {scope} with {others}", if *together { "" } else { "not " });
         let detail = format!("{}, and {rule}, which leaves room for {placed}", need(application));
-        obstacle(Reason::Affinity, detail, format!("It starts when such a {scope} has room."))
+        let is_running =
+            |id: ApplicationId| self.state.running_containers(id.containers()).next().is_some();
+        let remedy = match tag.as_ref().filter(|_| *together) {
+            Some(tag)
+                if !self.state.tagged(tag).any(|id| id == application.id || is_running(id)) =>
+            {
+                "Nothing with that tag is running. It starts when something is.".into()
+            }
+            _ => format!(
+                "It starts when such a {scope} has room. If none ever can, ask for less or add nodes."
+            ),
+        };
+        obstacle(Reason::Affinity, detail, remedy)
     }
 
     /// An application that holds nothing sees what others like it see.

@@ -4,7 +4,7 @@ use heddle_api::Resources;
 
 use super::{QueueSettings, Quota};
 
-/// One user's place in one leaf, when they want to start `request`.
+/// One user's place in one leaf, when they want to start a task or a gang.
 pub(crate) struct UserStanding<'a> {
     pub cluster: &'a Quota,
     pub guarantee: &'a Quota,
@@ -12,7 +12,9 @@ pub(crate) struct UserStanding<'a> {
     pub user_used: &'a Resources,
     /// Users with tasks that wait, this one included.
     pub active_users: usize,
-    pub request: &'a Resources,
+    pub task: &'a Resources,
+    /// How many have to start at once.
+    pub batch: u32,
 }
 
 impl UserStanding<'_> {
@@ -21,16 +23,23 @@ impl UserStanding<'_> {
     /// This is YARN's formula. Their last container may take them past it; otherwise users who
     /// are level could all be stuck in an idle cluster.
     pub fn reached_limit(&self, settings: &QueueSettings) -> Option<f64> {
-        let part = |resources| self.cluster.fraction_taken(resources);
+        let part = |resources: &Resources| self.cluster.fraction_taken(resources);
         let guarantee =
             self.guarantee.amount(Resources::MEMORY) / self.cluster.amount(Resources::MEMORY);
-        let (used, request) = (part(self.queue_used), part(self.request));
+        let (used, request) = (part(self.queue_used), part(&self.task.times(self.batch.into())));
         let base = guarantee.max(request);
         let pool = if used < base { base } else { used + request };
         let even = (pool / self.active_users.max(1) as f64)
             .max(pool * settings.user_limit_percent / 100.0);
-        let limit =
-            even.min(settings.user_limit_factor.map_or(f64::INFINITY, |factor| base * factor));
-        (part(self.user_used) >= limit * (1.0 - 1e-7)).then_some(limit)
+        let ceiling =
+            settings.user_limit_factor.map(|factor| factor * guarantee.max(part(self.task)));
+        let reached = |used, limit: &f64| part(used) >= limit * (1.0 - 1e-7);
+        // The ceiling is fixed, so of a gang too only the last task may cross it.
+        let all_but_last = self.user_used.plus(&self.task.times(u64::from(self.batch) - 1));
+        let even = Some(even).filter(|limit| reached(self.user_used, limit));
+        [even, ceiling.filter(|limit| reached(&all_but_last, limit))]
+            .into_iter()
+            .flatten()
+            .reduce(f64::min)
     }
 }

@@ -57,6 +57,12 @@ impl Quota {
         self.fraction_taken(used) <= 1.0 + TOLERANCE
     }
 
+    /// As [`Self::covers`], in only the resources that `task` has some of.
+    pub(crate) fn covers_for(&self, task: &Resources, used: &Resources) -> bool {
+        let mut relevant = used.amounts().filter(|&(name, _)| task.amount(name) > 0);
+        relevant.all(|(name, amount)| amount as f64 <= self.amount(name) * (1.0 + TOLERANCE))
+    }
+
     /// Whether there is some of every resource left after `used`.
     pub fn exceeds(&self, used: &Resources) -> bool {
         self.memory_mb > 0.0 && self.fraction_taken(used) < 1.0 - TOLERANCE

@@ -71,7 +71,8 @@ impl Scheduler {
                 queue_used: &view.used,
                 user_used: &load.used,
                 active_users: view.active_users,
-                request: &work.batch_resources(),
+                task: &work.spec.resources,
+                batch: work.tasks.batch,
             };
             standing.reached_limit(settings)
         });

@@ -7,8 +7,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use heddle_api::Resources;
-
 use super::victims::Clearance;
 use super::work::WorkId;
 use super::{Round, Scheduler};
@@ -58,11 +56,7 @@ impl Scheduler {
             Kind::Capacity | Kind::Fifo => self.shares.guarantee.clone(),
         };
         let mut pass = Pass { protected, examined: 0, claims: 0 };
-        if self
-            .tree
-            .iter()
-            .any(|(id, queue)| queue.is_leaf() && self.can_spare(id, &Resources::default(), &pass))
-        {
+        if self.tree.iter().any(|(id, queue)| queue.is_leaf() && self.can_spare(id, &pass)) {
             let mut leaves = Vec::from_iter(self.preemption.waiting.iter().copied());
             leaves.sort_by_key(|&leaf| Reverse(self.tree[leaf].settings.priority));
             leaves.into_iter().for_each(|leaf| self.claim_for_leaf(leaf, &mut pass, round));
@@ -76,7 +70,7 @@ impl Scheduler {
         let entitlement = self.shares.guarantee[leaf].at_least(threshold, &pass.protected[leaf]);
         let mut lanes =
             Vec::from_iter(self.queues[leaf].lanes.iter().map(|&lane| &self.lanes[lane]));
-        lanes.retain(|lane| self.is_entitled(lane.first(), &entitlement));
+        lanes.retain(|lane| self.is_entitled(lane.first(), &entitlement, pass));
         lanes.sort_by_key(|lane| lane.members.first());
         let members = |lane: &&super::lanes::Lane| {
             let unserved =
@@ -109,12 +103,15 @@ impl Scheduler {
         due <= self.now
     }
 
-    fn is_entitled(&self, id: WorkId, entitlement: &Quota) -> bool {
+    fn is_entitled(&self, id: WorkId, entitlement: &Quota, pass: &Pass) -> bool {
         let work = &self.work[id];
         let view = &self.queues[work.leaf];
         let staying = view.used.saturating_sub(&view.leaving);
         let is_first = self.tree[work.leaf].settings.at_least_one_container && staying.is_zero();
-        entitlement.covers(&staying.plus(&work.batch_resources()))
+        let (task, after) = (&work.spec.resources, staying.plus(&work.batch_resources()));
+        entitlement.covers_for(task, &after)
+            // The last task may cross the threshold, or a small share could never be claimed.
+            || (entitlement.exceeds(&staying) && pass.protected[work.leaf].covers_for(task, &after))
             || (is_first && work.tasks.batch == 1)
     }
 
@@ -129,7 +126,7 @@ impl Scheduler {
         let mut search = None;
         while self.unclaimed(id) > 0 {
             if pass.claims >= CLAIMS_PER_PASS_MAX
-                || !self.is_entitled(id, entitlement)
+                || !self.is_entitled(id, entitlement, pass)
                 || self.check_entry(id).is_err()
             {
                 return false;

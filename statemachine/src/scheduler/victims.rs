@@ -15,6 +15,9 @@ use crate::{Container, Neighbourhood, QueueId};
 /// In a larger cluster, the best of this many nodes is good enough.
 const NODES_COMPARED_MAX: usize = 1024;
 
+/// How many nodes are tried for the first task of a gang that has to stay together.
+const STARTS_TRIED_MAX: usize = 16;
+
 /// Room for one task.
 pub(super) struct Clearance<'a> {
     pub node: NodeId,
@@ -26,6 +29,7 @@ type Cost = (bool, usize, Reverse<Option<Age>>);
 type Age = (u64, ContainerId);
 
 /// The nodes on which room could be made for one application's tasks, the cheapest first.
+#[derive(Clone)]
 pub(super) struct Search<'a> {
     claimant: WorkId,
     nodes: BinaryHeap<Reverse<(Cost, NodeId)>>,
@@ -58,6 +62,24 @@ impl Scheduler {
 
     /// Room for all the tasks that have to start at once.
     pub(super) fn next_clearances<'a>(
+        &self,
+        search: &mut Search<'a>,
+        pass: &mut Pass,
+        round: &Round<'a>,
+    ) -> Option<Vec<Clearance<'a>>> {
+        let work = &self.work[search.claimant];
+        if work.tasks.batch == 1 || !work.spec.affinities.iter().any(|it| it.together) {
+            return self.clear_batch(search, pass, round);
+        }
+        // Where the first task goes decides the rest, and the cheapest node may be too small.
+        (0..STARTS_TRIED_MAX).find_map(|_| {
+            let found = self.clear_batch(&mut search.clone(), pass, round);
+            search.nodes.pop();
+            found
+        })
+    }
+
+    fn clear_batch<'a>(
         &self,
         search: &mut Search<'a>,
         pass: &mut Pass,
@@ -105,9 +127,17 @@ impl Scheduler {
         let is_leaving = |it: &&Container| it.stop.is_some() || round.victims.contains(&it.id);
         let (leaving, mut candidates): (Vec<_>, Vec<_>) =
             round.state.containers_on(&view.name).partition(is_leaving);
-        pass.examined += 1 + candidates.len() as u64;
+        pass.examined += (1 + candidates.len() + earlier) as u64;
+        // Without the company that it asks for, the claimant could not use the room.
+        let is_company = |it: &Container| {
+            let sought = work.spec.affinities.iter().filter(|it| it.together);
+            let mut tags = sought.filter_map(|it| it.tag.as_ref());
+            tags.any(|tag| round.state.applications[&it.id.application()].tags.contains(tag))
+        };
         candidates.retain(|it| {
-            self.leaf_of(it) != work.leaf && taken.iter().all(|taken| taken.id != it.id)
+            self.leaf_of(it) != work.leaf
+                && !is_company(it)
+                && taken.iter().all(|taken| taken.id != it.id)
         });
 
         let mut wanted =
@@ -136,8 +166,8 @@ impl Scheduler {
                 let leaf = self.leaf_of(it);
                 within.is_none_or(|queue| self.is_under(it, queue))
                     && *spared
-                        .entry(leaf)
-                        .or_insert_with(|| self.may_take_from(leaf, work.leaf, &taken, pass))
+                        .entry((leaf, &it.resources))
+                        .or_insert_with(|| self.may_take(it, work.leaf, &taken, pass))
                     && !self.is_last_of_its_queue(it, &taken)
             });
             let useful = eligible
@@ -168,23 +198,27 @@ impl Scheduler {
         )
     }
 
-    /// Every queue that the victim is under, and the claimant is not, must be over its guarantee.
-    fn may_take_from(
+    /// Every queue that the victim is under, and the claimant is not, must be over its guarantee
+    /// in something that the victim holds.
+    fn may_take(
         &self,
-        leaf: QueueId,
+        victim: &Container,
         claimant: QueueId,
         taken: &[&Container],
         pass: &Pass,
     ) -> bool {
-        self.tree
-            .path_below(leaf, Some(claimant))
-            .all(|id| self.can_spare(id, &self.taken_from(id, taken), pass))
+        self.tree.path_below(self.leaf_of(victim), Some(claimant)).all(|id| {
+            let left = self.settled_use(id).saturating_sub(&self.taken_from(id, taken));
+            !self.is_exempt(id) && !pass.protected[id].covers_for(&victim.resources, &left)
+        })
     }
 
-    pub(super) fn can_spare(&self, queue: QueueId, taken: &Resources, pass: &Pass) -> bool {
-        let protected = &pass.protected[queue];
-        let is_exempt = self.tree[queue].is_leaf() && !self.tree[queue].settings.preemptable;
-        !is_exempt && !protected.covers(&self.settled_use(queue).saturating_sub(taken))
+    pub(super) fn can_spare(&self, queue: QueueId, pass: &Pass) -> bool {
+        !self.is_exempt(queue) && !pass.protected[queue].covers(&self.settled_use(queue))
+    }
+
+    fn is_exempt(&self, queue: QueueId) -> bool {
+        self.tree[queue].is_leaf() && !self.tree[queue].settings.preemptable
     }
 
     fn is_last_of_its_queue(&self, container: &Container, taken: &[&Container]) -> bool {
