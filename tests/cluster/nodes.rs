@@ -40,7 +40,12 @@ async fn a_node_that_dies_together_with_the_leader_is_still_noticed() {
     cluster.pids(3).await;
     cluster.release_waiting_jobs();
     cluster.succeeds(id).await;
-    assert_eq!(cluster.exit_statuses(id).await, [-100, 0, 0]);
+    // Which node gets the first task depends on which registered first.
+    let containers = cluster.containers(id).await;
+    let mut ends: Vec<_> =
+        containers.iter().map(|it| (it.node.as_str(), it.exit_status.unwrap().0)).collect();
+    ends.sort();
+    assert_eq!(ends, [("n1", -100), ("n2", 0), ("n2", 0)]);
 }
 
 #[tokio::test]
