@@ -304,3 +304,13 @@ async fn yarn_moves_an_application_and_sets_its_priority_its_lifetime_and_labels
         "hdd"
     );
 }
+
+#[tokio::test]
+async fn explain_says_why_a_job_ended_without_running() {
+    let cluster = Cluster::start(1, 0).await;
+    let first = cluster.cli(&["run", "-d", "true"]).await.stdout;
+    let second = cluster.cli(&["run", "-d", "--after", first.trim(), "true"]).await.stdout;
+    cluster.cli(&["app", "kill", first.trim()]).await;
+    let explained = cluster.cli(&["app", "explain", second.trim()]).await.stdout;
+    assert_contains(explained, &format!("run after {}, which ended as KILLED", first.trim()));
+}
