@@ -251,8 +251,7 @@ impl<'a> Importer<'a> {
                 _ => target(element)
                     .map(|(queue, create)| (queue, if create { "true" } else { "false" }))?,
             };
-            let prefix = format!("{}.", queue.strip_prefix("root.").unwrap_or(&queue));
-            if self.parsed.config.queues.keys().any(|name| name.starts_with(&prefix)) {
+            if self.parsed.config.has_children(queue.strip_prefix("root.").unwrap_or(&queue)) {
                 let warning =
                     format!("the rule that names {queue} is left out: that is not a leaf");
                 self.parsed.warnings.push(warning);

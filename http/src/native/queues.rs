@@ -5,7 +5,7 @@ use axum::response::IntoResponse;
 use axum::{Json, extract};
 use heddle_api::{self as api, Code, ConfigureQuery, Configured, Page, QueueName, QueueState};
 use heddle_queuefile::Parsed;
-use heddle_statemachine::{Caller, Command, Kind, QueueId, Quota, Rejection, Shares, State};
+use heddle_statemachine::{Caller, Command, QueueId, Quota, Rejection, Shares, State};
 
 use crate::extract::{Acting, Current, Ids, Nothing, Parameters, TextBody};
 use crate::failure::{Answer, Failure};
@@ -92,12 +92,7 @@ impl<'a> QueueView<'a> {
     pub fn new(state: &'a State) -> Self {
         let (tree, capacity) = (state.queues(), &state.node_totals().capacity);
         let shares = tree.shares(capacity);
-        let is_busy = |id: QueueId| {
-            let load = state.queue_load(&tree[id].name);
-            load.containers_running + load.containers_waiting > 0
-        };
-        let fair_shares =
-            (tree.policy.kind == Kind::Fair).then(|| tree.fair_shares(capacity, &shares, is_busy));
+        let fair_shares = state.fair_shares(&shares);
         Self { state, shares, fair_shares }
     }
 

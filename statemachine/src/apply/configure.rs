@@ -90,8 +90,7 @@ impl Step<'_> {
         } else if let Some(settings) = config.queues.get_mut(name.as_str()) {
             let was_only_stopped = settings.remove("state").is_some() && settings.is_empty();
             // A parent that only its children implied goes back to that.
-            let prefix = format!("{name}.");
-            if was_only_stopped && config.queues.keys().any(|it| it.starts_with(&prefix)) {
+            if was_only_stopped && config.has_children(name.as_str()) {
                 config.queues.remove(name.as_str());
             }
         }

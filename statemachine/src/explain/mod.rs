@@ -19,7 +19,7 @@ pub struct Explainer<'a> {
     state: &'a State,
     now: Time,
     shares: OnceCell<Shares>,
-    fair_shares: OnceCell<Vec<Quota>>,
+    fair_shares: OnceCell<Option<Vec<Quota>>>,
     /// The room that is being kept on each node, and for whom.
     held: OnceCell<BTreeMap<&'a NodeName, Vec<(&'a Application, u32)>>>,
     surveys: RefCell<BTreeMap<(&'a Selector, &'a Resources), Survey<'a>>>,

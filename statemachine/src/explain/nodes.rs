@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use heddle_api::{ApplicationId, NodeName, Obstacle, Reason, Resources};
 
 use super::{Explainer, first_of, need, obstacle};
-use crate::{Affinity, Application, Kind, Neighbourhood, Node, QueueId, Selector};
+use crate::{Affinity, Application, Neighbourhood, Node, QueueId, Selector};
 
 /// Some nodes, measured in one size of task.
 #[derive(Clone, Default)]
@@ -107,17 +107,11 @@ impl<'a> Explainer<'a> {
     }
 
     fn due_to(&self, leaf: QueueId) -> String {
-        let (tree, capacity) = (self.state.queues(), &self.state.node_totals().capacity);
-        if tree.policy.kind != Kind::Fair {
+        let Some(shares) = self.fair_shares.get_or_init(|| self.state.fair_shares(self.shares()))
+        else {
             return format!("is guaranteed {}", self.shares().guarantee[leaf].rounded_down());
-        }
-        let is_busy = |id: QueueId| {
-            let load = self.state.queue_load(&tree[id].name);
-            !load.used.is_zero() || load.containers_waiting > 0
         };
-        let shares =
-            self.fair_shares.get_or_init(|| tree.fair_shares(capacity, self.shares(), is_busy));
-        let (share, settings) = (shares[leaf].rounded_down(), &tree[leaf].settings);
+        let (share, settings) = (shares[leaf].rounded_down(), &self.state.queues()[leaf].settings);
         match settings.preempt_threshold * 100.0 {
             percent if settings.preempt && percent < 100.0 => {
                 format!("has a fair share of {share}, of which it preempts for {percent:.0}%")

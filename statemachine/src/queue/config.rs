@@ -60,6 +60,11 @@ impl Config {
             |name| std::iter::successors(Some(name), |it: &&str| Some(it.rsplit_once('.')?.0));
         self.queues.keys().flat_map(|name| lineage(name.as_str())).chain(["root"]).collect()
     }
+
+    pub fn has_children(&self, queue: &str) -> bool {
+        let prefix = format!("{queue}.");
+        self.queues.keys().any(|name| name.starts_with(&prefix))
+    }
 }
 
 fn differences<'a>(old: &'a Settings, new: &'a Settings) -> impl Iterator<Item = String> {

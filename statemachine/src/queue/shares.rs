@@ -253,3 +253,15 @@ fn fill(claims: &[Claim], whole: f64) -> Vec<f64> {
     }
     at(high).collect()
 }
+
+impl crate::State {
+    /// Each queue's share among those that have work, if the scheduler is the fair one.
+    pub fn fair_shares(&self, shares: &Shares) -> Option<Vec<Quota>> {
+        let (tree, capacity) = (self.queues(), &self.node_totals().capacity);
+        let is_busy = |id: QueueId| {
+            let load = self.queue_load(&tree[id].name);
+            load.containers_running + load.containers_waiting > 0
+        };
+        (tree.policy.kind == crate::Kind::Fair).then(|| tree.fair_shares(capacity, shares, is_busy))
+    }
+}
