@@ -6,6 +6,7 @@
 //! [`Stamp`] says how much of the list it has seen.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -41,13 +42,31 @@ pub struct Poll {
     pub stamp: Option<Stamp>,
     /// Asks for the whole list, at once.
     pub in_doubt: bool,
+    /// Why the node should be given no new containers, if it should not.
+    pub trouble: Option<String>,
+    /// Applications of which the node still keeps something, and runs nothing.
+    pub lingering: Vec<ApplicationId>,
+    /// Absent if nothing has been measured since the last poll that was answered.
+    pub measured: Option<Measured>,
 }
 
 impl Poll {
     pub fn validate(&self) -> Result<(), Invalid> {
         within("the length of version", self.version.len(), 0..=NAME_BYTES_MAX)?;
+        let trouble = self.trouble.as_ref().map_or(0, String::len);
+        within("the length of trouble", trouble, 0..=TROUBLE_BYTES_MAX)?;
+        within("the length of lingering", self.lingering.len(), 0..=POLL_APPLICATIONS_MAX)?;
+        let measured = self.measured.as_ref().map_or(0, |it| it.containers.len());
+        within("the number of measured containers", measured, 0..=POLL_CONTAINERS_MAX)?;
         self.offer.validate()
     }
+}
+
+/// The leader keeps the latest in its memory, and logs none of it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Measured {
+    pub node: NodeUsage,
+    pub containers: BTreeMap<ContainerId, Observed>,
 }
 
 /// What a node has, and what jobs can choose it by.
@@ -57,6 +76,7 @@ pub struct Offer {
     pub rack: RackName,
     pub labels: BTreeSet<LabelName>,
     pub attributes: BTreeMap<LabelName, String>,
+    pub isolation: Isolation,
 }
 
 impl Offer {
@@ -64,7 +84,8 @@ impl Offer {
 
     pub fn new(capacity: Resources) -> Self {
         let rack = Self::RACK_DEFAULT.parse().expect("it is a name");
-        Self { capacity, rack, labels: BTreeSet::new(), attributes: BTreeMap::new() }
+        let (labels, attributes) = Default::default();
+        Self { capacity, rack, labels, attributes, isolation: Isolation::None }
     }
 
     pub fn validate(&self) -> Result<(), Invalid> {
@@ -82,7 +103,9 @@ pub struct Orders {
     pub complete: bool,
     pub containers: Vec<Assignment>,
     /// What the containers that were placed after the poll's stamp are to run.
-    pub programs: BTreeMap<ApplicationId, Program>,
+    pub programs: Vec<Program>,
+    /// Those of the poll's `lingering` that have ended.
+    pub ended: Vec<ApplicationId>,
     /// The longest that the leader will hold the next poll.
     pub hold_ms: u64,
 }
@@ -90,22 +113,35 @@ pub struct Orders {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
     pub id: ContainerId,
-    /// The log index of its placement. An agent whose stamp has reached it never starts it again.
+    /// The log index of the order to start it. An agent whose stamp has reached that never starts it again.
     pub placed_index: u64,
+    /// Its place in [`Orders::programs`], if it was placed after the poll's stamp.
+    pub program: Option<usize>,
     pub task_index: u32,
     pub task_attempt: u32,
-    pub stop: bool,
-    /// The time from SIGTERM to SIGKILL, if not the program's own.
-    pub stop_grace_ms: Option<u64>,
+    /// Each with the log index of its order. The agent sends those that are past its stamp.
+    pub signals: Vec<(u64, Signal)>,
+    /// A later order may bring the kill forward, or add the SIGTERM.
+    pub stop: Option<StopOrder>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct StopOrder {
+    /// The time until SIGKILL, if not the program's own.
+    pub grace_ms: Option<u64>,
+    /// No SIGTERM comes first, since its master has been warned instead.
+    pub quiet: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     pub user: UserName,
-    pub command: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub tasks: u32,
-    pub kill_grace_ms: u64,
+    /// The application's, from which its containers' tokens are made.
+    pub secret: Secret,
+    pub launch: Arc<LaunchSpec>,
+    /// Variables that `launch` cannot override.
+    pub facts: BTreeMap<String, String>,
+    pub resources: Resources,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -133,6 +169,9 @@ pub struct Exit {
     pub id: ContainerId,
     pub status: ExitStatus,
     pub diagnostics: String,
+    /// As last measured, if it ever was.
+    #[serde(default)]
+    pub usage: Option<Usage>,
 }
 
 impl Exit {
@@ -140,7 +179,7 @@ impl Exit {
     pub fn new(id: ContainerId, status: ExitStatus, diagnostics: impl Into<String>) -> Self {
         let mut diagnostics = diagnostics.into();
         diagnostics.truncate(diagnostics.floor_char_boundary(EXIT_DIAGNOSTICS_BYTES_MAX));
-        Self { id, status, diagnostics }
+        Self { id, status, diagnostics, usage: None }
     }
 }
 

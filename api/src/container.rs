@@ -32,11 +32,19 @@ impl ExitStatus {
     pub const NONE_YET: Self = Self(-1000);
     /// The node or the keeper went away, through no fault of the task.
     pub const LOST: Self = Self(-100);
+    /// Its node could not start it, as it could not have started any other.
     pub const DISKS_FAILED: Self = Self(-101);
     /// Its room was taken for another queue.
     pub const PREEMPTED: Self = Self(-102);
+    /// It used more memory, or more processes, than it may.
+    pub const OVER_LIMIT: Self = Self(-104);
+    pub const KILLED_BY_MASTER: Self = Self(-105);
     /// Its application was killed.
     pub const KILLED: Self = Self(-106);
+    /// It outlived the attempt that it ran for.
+    pub const ATTEMPT_ENDED: Self = Self(-107);
+    /// Something that it asked for could not be had, such as a file. `env` exits so for the like.
+    pub const NOT_PREPARED: Self = Self(125);
 }
 
 impl fmt::Display for ExitStatus {

@@ -29,6 +29,13 @@ pub struct JobRequest {
     pub priority: Option<i32>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// These three are as in a [`LaunchSpec`].
+    #[serde(default)]
+    pub files: Vec<LocalFile>,
+    #[serde(default)]
+    pub ports: BTreeSet<PortName>,
+    #[serde(default)]
+    pub service_data: BTreeMap<ServiceName, Base64>,
     #[serde(default)]
     pub tags: Vec<String>,
     /// How often a task that fails is run again. A lost task is always run again.
@@ -86,13 +93,8 @@ fn memory_mb_default() -> u64 {
     JobRequest::MEMORY_MB_DEFAULT
 }
 
-fn kill_grace_seconds_default() -> u64 {
-    JobRequest::KILL_GRACE_SECONDS_DEFAULT
-}
-
 impl JobRequest {
     pub const MEMORY_MB_DEFAULT: u64 = 128;
-    pub const KILL_GRACE_SECONDS_DEFAULT: u64 = 5;
 
     /// One task, with every default.
     pub fn new(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -105,6 +107,9 @@ impl JobRequest {
             queue: None,
             priority: None,
             env: BTreeMap::new(),
+            files: Vec::new(),
+            ports: BTreeSet::new(),
+            service_data: BTreeMap::new(),
             tags: Vec::new(),
             retries: 0,
             nodes: BTreeSet::new(),
@@ -121,7 +126,7 @@ impl JobRequest {
             max_parallel: None,
             after: BTreeSet::new(),
             timeout_seconds: None,
-            kill_grace_seconds: Self::KILL_GRACE_SECONDS_DEFAULT,
+            kill_grace_seconds: LaunchSpec::KILL_GRACE_SECONDS_DEFAULT,
         }
     }
 
@@ -131,7 +136,7 @@ impl JobRequest {
         within("memory_mb", self.memory_mb, 1..=CONTAINER_MEMORY_MB_MAX)?;
         within("vcores", self.vcores, 1..=CONTAINER_VCORES_MAX)?;
         within("retries", self.retries, 0..=RETRIES_MAX)?;
-        within("kill_grace_seconds", self.kill_grace_seconds, 0..=KILL_GRACE_SECONDS_MAX)?;
+
         validate_named(&self.resources, 0)?;
         if let Some(timeout) = self.timeout_seconds {
             within("timeout_seconds", timeout, 1..=TIMEOUT_SECONDS_MAX)?;
@@ -142,8 +147,14 @@ impl JobRequest {
         self.validate_placement()?;
         self.validate_pace()?;
         self.validate_tags()?;
-        self.validate_command()?;
-        self.validate_env()
+        self.launch().validate()
+    }
+
+    /// What each task runs.
+    pub fn launch(&self) -> LaunchSpec {
+        let Self { command, env, files, ports, service_data, kill_grace_seconds, .. } =
+            self.clone();
+        LaunchSpec { command, env, files, ports, service_data, kill_grace_seconds }
     }
 
     fn validate_placement(&self) -> Result<(), Invalid> {
@@ -179,30 +190,6 @@ impl JobRequest {
             Invalid::unless(!tag.contains(','), || format!("tag {} has a comma", quoted(tag)))
         })
     }
-
-    fn validate_command(&self) -> Result<(), Invalid> {
-        let named = self.command.first().is_some_and(|program| !program.is_empty());
-        Invalid::unless(named, || "command must start with the program to run".into())?;
-        let mut arguments = self.command.iter().enumerate();
-        arguments.try_for_each(|(index, text)| passable(text, || format!("command[{index}]")))
-    }
-
-    fn validate_env(&self) -> Result<(), Invalid> {
-        self.env.iter().try_for_each(|(name, value)| {
-            Invalid::unless(!name.is_empty() && !name.contains('='), || {
-                format!("env: {} is not a variable's name", quoted(name))
-            })?;
-            passable(&format!("{name}={value}"), || format!("env: {}", quoted(name)))
-        })
-    }
-}
-
-/// Checks that the kernel can hand `text` to a program.
-fn passable(text: &str, what: impl Fn() -> String) -> Result<(), Invalid> {
-    Invalid::unless(!text.contains('\0'), || format!("{} has a NUL character", what()))?;
-    Invalid::unless(text.len() <= ARGUMENT_BYTES_MAX, || {
-        format!("{} is {} bytes long, and the limit is {ARGUMENT_BYTES_MAX}", what(), text.len())
-    })
 }
 
 /// Checks a number against its bounds, naming it as `what` if it is outside them.

@@ -20,6 +20,11 @@ pub const ARGUMENT_BYTES_MAX: usize = (128 << 10) - 1;
 pub const TIMEOUT_SECONDS_MAX: u64 = 10 * 365 * 24 * 3600;
 pub const KILL_GRACE_SECONDS_MAX: u64 = 3600;
 pub const KILL_REASON_BYTES_MAX: usize = 4096;
+pub const PORTS_MAX: usize = 64;
+pub const FILES_MAX: usize = 1000;
+pub const URL_BYTES_MAX: usize = 8192;
+/// Of the files that come with a request, rather than by URL, in all.
+pub const SHIPPED_BYTES_MAX: usize = 512 << 10;
 
 pub const CONTAINER_MEMORY_MB_MAX: u64 = 4 << 20;
 pub const CONTAINER_VCORES_MAX: u64 = 4096;
@@ -35,3 +40,7 @@ pub const WAIT_MAX: Duration = Duration::from_secs(600);
 /// Ended containers in one report from an agent.
 pub const REPORT_ITEMS_MAX: usize = 256;
 pub const EXIT_DIAGNOSTICS_BYTES_MAX: usize = 512;
+/// Applications that one poll may ask after, and containers whose usage it may tell.
+pub const POLL_APPLICATIONS_MAX: usize = 1024;
+pub const POLL_CONTAINERS_MAX: usize = 2048;
+pub const TROUBLE_BYTES_MAX: usize = 1024;

@@ -50,6 +50,8 @@ name!(ResourceName, "resource name", "._-");
 name!(LabelName, "label or attribute name", "._-");
 name!(RackName, "rack name", "._-");
 name!(UserName, "user name", "._-@$");
+name!(PortName, "port name", "_-");
+name!(ServiceName, "service name", "._-");
 
 fn check(text: &str, what: &str, punctuation: &str) -> Result<(), Invalid> {
     let well_formed = text.len() <= NAME_BYTES_MAX
@@ -93,6 +95,13 @@ impl QueueName {
     /// The queue for the cluster's own work.
     pub fn system() -> Self {
         Self("SYSTEM".into())
+    }
+}
+
+impl PortName {
+    /// The variable in which a container finds the port.
+    pub fn variable(&self) -> String {
+        format!("HEDDLE_PORT_{}", self.as_str().to_ascii_uppercase().replace('-', "_"))
     }
 }
 

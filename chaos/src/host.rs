@@ -42,6 +42,9 @@ impl Host for SimulatedHost {
     fn random(&self) -> u64 {
         self.0.lock().u64(..)
     }
+    fn secret(&self) -> [u8; 32] {
+        std::array::from_fn(|_| self.0.lock().u8(..))
+    }
 
     /// The work is done all at once, but later, so that a crash can come between.
     fn offload(&self, work: Box<dyn FnOnce() + Send>) {

@@ -33,6 +33,9 @@ pub trait Host: Send + Sync + 'static {
     /// Good for ids and jitter, not for secrets.
     fn random(&self) -> u64;
 
+    /// Bytes that nobody can guess.
+    fn secret(&self) -> [u8; 32];
+
     /// Starts `work` where it may block. Most callers want [`unblock`](#method.unblock).
     fn offload(&self, work: Box<dyn FnOnce() + Send>);
 }

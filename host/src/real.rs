@@ -40,6 +40,12 @@ impl Host for RealHost {
         std::hash::RandomState::new().hash_one(())
     }
 
+    fn secret(&self) -> [u8; 32] {
+        let mut secret = [0; 32];
+        getrandom::fill(&mut secret).expect("the kernel has entropy");
+        secret
+    }
+
     fn offload(&self, work: Box<dyn FnOnce() + Send>) {
         tokio::task::spawn_blocking(work);
     }

@@ -8,6 +8,7 @@
 #![recursion_limit = "256"]
 
 mod agent;
+mod auxiliary;
 mod extract;
 mod failure;
 mod health;

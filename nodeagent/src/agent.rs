@@ -142,7 +142,18 @@ impl Agent {
         let Settings { name, url, offer, .. } = self.0.settings.clone();
         let (incarnation, stamp) = (self.0.journal.incarnation, self.0.ledger.borrow().stamp);
         let version = env!("CARGO_PKG_VERSION").into();
-        Poll { name, incarnation, url, offer, version, stamp, in_doubt }
+        Poll {
+            name,
+            incarnation,
+            url,
+            offer,
+            version,
+            stamp,
+            in_doubt,
+            trouble: None,
+            lingering: Vec::new(),
+            measured: None,
+        }
     }
 
     /// Says whether the orders were fresh enough to act on.
@@ -152,9 +163,9 @@ impl Agent {
         self.0.ledger.send_modify(|ledger| {
             instructions = ledger.on_orders(orders, |assignment, program| Launch {
                 id: assignment.id,
-                command: program.command.clone(),
+                command: program.launch.command.clone(),
                 env: environment::of(assignment, program, &self.0.settings, &servers),
-                kill_grace_ms: program.kill_grace_ms,
+                kill_grace_ms: program.launch.kill_grace_seconds * 1000,
             });
         });
         let Some(instructions) = instructions else { return Ok(false) };

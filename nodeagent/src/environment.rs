@@ -43,9 +43,15 @@ pub fn of(
         ("HEDDLE_NODE", settings.name.to_string()),
         ("HEDDLE_APP_ID", assignment.id.application().to_string()),
         ("HEDDLE_TASK_INDEX", assignment.task_index.to_string()),
-        ("HEDDLE_TASK_COUNT", program.tasks.to_string()),
+        ("HEDDLE_TOKEN", program.secret.token(assignment.id).to_string()),
         ("HEDDLE_TASK_ATTEMPT", assignment.task_attempt.to_string()),
     ];
     let owned = |(name, value): (&str, String)| (name.to_owned(), value);
-    defaults.map(owned).into_iter().chain(program.env.clone()).chain(facts.map(owned)).collect()
+    defaults
+        .map(owned)
+        .into_iter()
+        .chain(program.launch.env.clone())
+        .chain(program.facts.clone())
+        .chain(facts.map(owned))
+        .collect()
 }

@@ -43,15 +43,17 @@ impl Ledger {
             let stop = |&id| Instruction::Stop { id, grace_ms: Some(UNLISTED_GRACE_MS) };
             instructions.extend(self.running.difference(&listed).map(stop));
         }
-        for assignment @ &Assignment { id, stop, stop_grace_ms: grace_ms, .. } in &orders.containers
-        {
-            let program = orders.programs.get(&id.application());
+        for assignment @ &Assignment { id, stop, .. } in &orders.containers {
+            let program = assignment.program.and_then(|place| orders.programs.get(place));
             match program.filter(|_| assignment.placed_index > seen) {
                 _ if self.unreported.contains_key(&id) => {}
                 _ if self.running.contains(&id) => {
-                    instructions.extend(stop.then_some(Instruction::Stop { id, grace_ms }));
+                    instructions
+                        .extend(stop.map(|it| Instruction::Stop { id, grace_ms: it.grace_ms }));
                 }
-                _ if stop => self.on_exit(Exit::new(id, ExitStatus::KILLED, "it was not running")),
+                _ if stop.is_some() => {
+                    self.on_exit(Exit::new(id, ExitStatus::KILLED, "it was not running"))
+                }
                 Some(program) => {
                     self.running.insert(id);
                     instructions.push(Instruction::Start(launch(assignment, program)));
@@ -105,16 +107,23 @@ mod tests {
             placed_index,
             task_index: 0,
             task_attempt: 1,
-            stop: false,
-            stop_grace_ms: None,
+            program: Some(0),
+            signals: vec![],
+            stop: None,
         };
-        let (user, command) = (UserName::anonymous(), vec!["true".into()]);
-        let program = Program { user, command, env: [].into(), tasks: 1, kill_grace_ms: 0 };
+        let program = Program {
+            user: UserName::anonymous(),
+            secret: Default::default(),
+            launch: heddle_api::LaunchSpec::new(["true"]).into(),
+            facts: [].into(),
+            resources: Default::default(),
+        };
         Orders {
             stamp: Stamp { cluster: ClusterId(1), epoch: 0, index },
             complete: true,
             containers: containers.iter().map(assign).collect(),
-            programs: [(APPLICATION, program)].into(),
+            programs: vec![program],
+            ended: vec![],
             hold_ms: 0,
         }
     }
@@ -173,7 +182,7 @@ mod tests {
     #[test]
     fn a_container_that_is_killed_before_it_is_seen_never_starts() {
         let (mut ledger, mut orders) = (Ledger::default(), whole_list(6, &[5]));
-        orders.containers[0].stop = true;
+        orders.containers[0].stop = Some(Default::default());
         assert_eq!(obey(&mut ledger, orders).unwrap(), "");
         assert_eq!(ledger.next_report()[0].status, ExitStatus::KILLED);
     }

@@ -1,5 +1,6 @@
 //! The command line: which command to run, and what commands have in common.
 
+pub mod auxiliary;
 pub mod connection;
 pub mod groups;
 mod layering;

@@ -114,6 +114,7 @@ impl Arguments {
             rack: self.rack.clone(),
             labels: self.labels.iter().cloned().collect(),
             attributes: self.attributes.iter().cloned().collect(),
+            isolation: heddle_api::Isolation::None,
         };
         offer.validate()?;
         Ok(offer)

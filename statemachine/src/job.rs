@@ -3,10 +3,9 @@
 //! Tasks that have not started are only a counter, so a job of a million tasks is as small as a job
 //! of one. A task has a record while it runs (its container) and while it waits to run again.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use heddle_api::{ExitStatus, Resources, Strategy, TaskCounts};
+use heddle_api::{ExitStatus, LaunchSpec, Resources, Strategy, TaskCounts};
 use imbl::OrdSet;
 use serde::{Deserialize, Serialize};
 
@@ -14,8 +13,7 @@ use crate::{Affinity, Ended, Preference, Selector};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobSpec {
-    pub command: Vec<String>,
-    pub env: BTreeMap<String, String>,
+    pub launch: Arc<LaunchSpec>,
     pub tasks: u32,
     pub resources: Resources,
     pub retries: u32,
@@ -26,7 +24,6 @@ pub struct JobSpec {
     pub strategy: Option<Strategy>,
     pub gang: bool,
     pub max_parallel: Option<u32>,
-    pub kill_grace_ms: u64,
 }
 
 /// One run of one task.
@@ -56,8 +53,7 @@ impl JobSpec {
     /// One task that may run anywhere.
     pub fn new(command: Vec<String>, resources: Resources) -> Self {
         Self {
-            command,
-            env: BTreeMap::new(),
+            launch: Arc::new(LaunchSpec::new(command)),
             tasks: 1,
             resources,
             retries: 0,
@@ -67,7 +63,6 @@ impl JobSpec {
             strategy: None,
             gang: false,
             max_parallel: None,
-            kill_grace_ms: 0,
         }
     }
 }

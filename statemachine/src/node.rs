@@ -41,7 +41,7 @@ pub struct Node {
 impl From<&Poll> for Registration {
     fn from(poll: &Poll) -> Self {
         let Poll { name, incarnation, url, offer, version, .. } = poll.clone();
-        let heddle_api::agent::Offer { capacity, rack, labels, attributes } = offer;
+        let heddle_api::agent::Offer { capacity, rack, labels, attributes, .. } = offer;
         Self { name, incarnation, url, capacity, rack, labels, attributes, version }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::agent::{Assignment, Orders, Poll, Program};
+use heddle_api::Secret;
+use heddle_api::agent::{Assignment, Orders, Poll, Program, StopOrder};
 
 use crate::{Application, Node, State};
 
@@ -21,24 +22,33 @@ impl State {
         let complete = self.needs_whole_list(poll, self.polling_node(poll)?);
         let seen = self.seen_by(poll);
         let news = self.containers_on(&poll.name).rev();
-        let mut programs = BTreeMap::new();
+        let (mut programs, mut places) = (Vec::new(), BTreeMap::new());
         let mut containers = Vec::new();
         for container in news.take_while(|each| complete || each.order_index() > seen) {
-            if container.placed_index > seen {
-                let application = &self.applications[&container.id.application()];
-                programs.entry(application.id).or_insert_with(|| program(application));
-            }
+            let application = &self.applications[&container.id.application()];
+            let place = (container.placed_index > seen).then(|| {
+                *places.entry(application.id).or_insert_with(|| {
+                    programs.push(program(application));
+                    programs.len() - 1
+                })
+            });
             containers.push(Assignment {
                 id: container.id,
                 placed_index: container.placed_index,
+                program: place,
                 task_index: container.task.index,
                 task_attempt: container.task.attempt,
-                stop: container.stop.is_some(),
-                stop_grace_ms: container.preempted().map(|preempted| preempted.grace_ms),
+                signals: Vec::new(),
+                stop: container.stop.as_ref().map(|_| StopOrder {
+                    grace_ms: container.preempted().map(|it| it.grace_ms),
+                    quiet: false,
+                }),
             });
         }
         containers.reverse();
-        Some(Orders { stamp: self.stamp()?, complete, containers, programs, hold_ms })
+        let has_ended = |&id: &_| self.application(id).is_none_or(|it| it.outcome.is_some());
+        let ended = poll.lingering.iter().copied().filter(has_ended).collect();
+        Some(Orders { stamp: self.stamp()?, complete, containers, programs, ended, hold_ms })
     }
 
     fn polling_node(&self, poll: &Poll) -> Option<&Node> {
@@ -59,9 +69,9 @@ fn program(application: &Application) -> Program {
     let spec = &application.job.spec;
     Program {
         user: application.user.clone(),
-        command: spec.command.clone(),
-        env: spec.env.clone(),
-        tasks: spec.tasks,
-        kill_grace_ms: spec.kill_grace_ms,
+        secret: Secret::default().of_application(application.id),
+        launch: spec.launch.clone(),
+        facts: [("HEDDLE_TASK_COUNT".into(), spec.tasks.to_string())].into(),
+        resources: spec.resources.clone(),
     }
 }

@@ -149,8 +149,11 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
             tags: vec!["tag".into()],
             timeout_ms: Some(5000),
             job: JobSpec {
-                command: vec!["x".repeat(argument_bytes)],
-                env: [("A".into(), "b".into())].into(),
+                launch: Arc::new(heddle_api::LaunchSpec {
+                    env: [("A".into(), "b".into())].into(),
+                    files: vec![Default::default()],
+                    ..heddle_api::LaunchSpec::new(["x".repeat(argument_bytes)])
+                }),
                 tasks: 3,
                 resources: Resources::new(128, 1).with_named([("gpu".parse().unwrap(), 1)]),
                 retries: 1,
@@ -164,7 +167,6 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
                 strategy: Some(heddle_api::Strategy::Pack),
                 gang: false,
                 max_parallel: Some(9),
-                kill_grace_ms: 6,
             },
         }))
     };
@@ -288,6 +290,6 @@ fn the_stored_format_is_as_it_was() {
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
     assert_eq!(
         [fingerprint(&commands), fingerprint(&snapshot)],
-        [(656, 3174241176), (837, 1381041156)]
+        [(678, 378017847), (859, 3003789814)]
     );
 }

@@ -1,9 +1,12 @@
 //! Tests of the real binary: real replicas, agents, keepers and tasks, on loopback.
 
+mod agent;
 mod api;
+mod auxiliary;
 mod bad_input;
 mod cli;
 mod failover;
+mod files;
 mod identity;
 mod jobs;
 mod nodes;

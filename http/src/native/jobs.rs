@@ -63,6 +63,7 @@ fn submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -> Subm
     // Only the program: its arguments may hold secrets, and everyone sees the name.
     let program = job.command[0].rsplit('/').next().unwrap_or_default();
     let program = program.chars().take(DEFAULT_NAME_CHARACTERS_MAX).collect();
+    let launch = job.launch().into();
     Submission {
         caller,
         idempotency,
@@ -73,8 +74,7 @@ fn submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -> Subm
         timeout_ms: job.timeout_seconds.map(|seconds| seconds * 1000),
         after: job.after,
         job: JobSpec {
-            command: job.command,
-            env: job.env,
+            launch,
             tasks: job.tasks,
             resources: Resources::new(job.memory_mb, job.vcores).with_named(job.resources),
             retries: job.retries,
@@ -91,7 +91,6 @@ fn submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -> Subm
             strategy: job.strategy,
             gang: job.gang,
             max_parallel: job.max_parallel,
-            kill_grace_ms: job.kill_grace_seconds * 1000,
         },
     }
 }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use heddle_api::client::Client;
 use heddle_api::{
-    Application, ApplicationId, FinalStatus, JobRequest, KillRequest, QueueName, ResourceName,
-    Submitted, quoted,
+    Application, ApplicationId, FinalStatus, JobRequest, KillRequest, LaunchSpec, QueueName,
+    ResourceName, Submitted, quoted,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -78,7 +78,7 @@ pub struct Arguments {
 
     /// The time between SIGTERM and SIGKILL, when the job is killed
     #[arg(long, value_name = "DURATION", value_parser = whole_seconds,
-          default_value_t = JobRequest::KILL_GRACE_SECONDS_DEFAULT)]
+          default_value_t = LaunchSpec::KILL_GRACE_SECONDS_DEFAULT)]
     kill_grace: u64,
 
     /// Print the application's id and leave it running

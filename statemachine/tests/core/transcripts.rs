@@ -272,8 +272,18 @@ impl Runner {
         let stamp =
             arguments.optional("seen")?.map(|index| Stamp { index, ..state.stamp().unwrap() });
         let in_doubt = arguments.or("doubt", false)?;
-        let poll =
-            Poll { name, incarnation, url, offer: Offer::new(capacity), version, stamp, in_doubt };
+        let poll = Poll {
+            name,
+            incarnation,
+            url,
+            offer: Offer::new(capacity),
+            version,
+            stamp,
+            in_doubt,
+            trouble: None,
+            lingering: vec![],
+            measured: None,
+        };
         let orders = state.orders(&poll, 0).ok_or("no orders")?;
         let kind = match (state.has_orders(&poll), orders.complete) {
             (false, _) => "held",
@@ -287,7 +297,7 @@ impl Runner {
             orders.programs.len()
         )?;
         for assignment in orders.containers {
-            let stop = if assignment.stop { "(stop)" } else { "" };
+            let stop = if assignment.stop.is_some() { "(stop)" } else { "" };
             write!(self.output, " {}{stop}", short_container(assignment.id))?;
         }
         Ok(writeln!(self.output)?)

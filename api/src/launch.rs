@@ -1,0 +1,215 @@
+//! What a container runs, and what it needs to find in place when it starts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, general_purpose::PAD};
+use serde::{Deserialize, Serialize};
+
+use crate::limits::*;
+use crate::text::words;
+use crate::{Invalid, PortName, ServiceName, quoted, within};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LaunchSpec {
+    /// The program and its arguments. No shell reads them.
+    pub command: Vec<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    #[serde(default)]
+    pub files: Vec<LocalFile>,
+    /// Each gets a free port of the node, in `HEDDLE_PORT_<NAME>`.
+    #[serde(default)]
+    pub ports: BTreeSet<PortName>,
+    /// Handed to the node's auxiliary services, each its own.
+    #[serde(default)]
+    pub service_data: BTreeMap<ServiceName, Base64>,
+    /// The time between SIGTERM and SIGKILL.
+    #[serde(default = "kill_grace_seconds_default")]
+    pub kill_grace_seconds: u64,
+}
+
+/// Something to put in a container's folder before it starts. It has a `url` or a `content`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LocalFile {
+    /// Its path below the container's folder.
+    pub name: String,
+    /// `file:`, `http:` or `https:`.
+    pub url: Option<String>,
+    pub content: Option<Base64>,
+    /// In hexadecimal. Of the file as it is fetched, before any unpacking.
+    pub sha256: Option<String>,
+    /// In bytes, as it is fetched.
+    pub size: Option<u64>,
+    /// It is a tar, a gzipped tar or a zip, and `name` is the folder that it unpacks to.
+    #[serde(default)]
+    pub archive: bool,
+    #[serde(default)]
+    pub executable: bool,
+    /// `application` if left out.
+    pub visibility: Option<Visibility>,
+}
+
+words! {
+    /// Whose containers on a node may share one fetched copy of a file.
+    Visibility, "a visibility" {
+        Public = "public",
+        /// Those of the same user.
+        Private = "private",
+        Application = "application",
+    }
+}
+
+words! {
+    /// The signals that can be sent to a container's first process.
+    Signal, "a signal" {
+        Hangup = "HUP",
+        Interrupt = "INT",
+        Quit = "QUIT",
+        Kill = "KILL",
+        User1 = "USR1",
+        User2 = "USR2",
+        Terminate = "TERM",
+    }
+}
+
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    PAD.with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+/// Bytes, which JSON carries as base64.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Base64(pub Vec<u8>);
+
+pub(crate) fn kill_grace_seconds_default() -> u64 {
+    LaunchSpec::KILL_GRACE_SECONDS_DEFAULT
+}
+
+impl LaunchSpec {
+    pub const KILL_GRACE_SECONDS_DEFAULT: u64 = 5;
+
+    pub fn new(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            command: command.into_iter().map(Into::into).collect(),
+            env: BTreeMap::new(),
+            files: Vec::new(),
+            ports: BTreeSet::new(),
+            service_data: BTreeMap::new(),
+            kill_grace_seconds: Self::KILL_GRACE_SECONDS_DEFAULT,
+        }
+    }
+
+    pub fn validate(&self) -> Result<(), Invalid> {
+        within("kill_grace_seconds", self.kill_grace_seconds, 0..=KILL_GRACE_SECONDS_MAX)?;
+        within("the number of service_data", self.service_data.len(), 0..=CONSTRAINTS_MAX)?;
+        self.validate_command()?;
+        self.validate_env()?;
+        self.validate_ports()?;
+        self.validate_files()
+    }
+
+    fn validate_command(&self) -> Result<(), Invalid> {
+        let named = self.command.first().is_some_and(|program| !program.is_empty());
+        Invalid::unless(named, || "command must start with the program to run".into())?;
+        let mut arguments = self.command.iter().enumerate();
+        arguments.try_for_each(|(index, text)| passable(text, || format!("command[{index}]")))
+    }
+
+    fn validate_env(&self) -> Result<(), Invalid> {
+        self.env.iter().try_for_each(|(name, value)| {
+            Invalid::unless(!name.is_empty() && !name.contains('='), || {
+                format!("env: {} is not a variable's name", quoted(name))
+            })?;
+            passable(&format!("{name}={value}"), || format!("env: {}", quoted(name)))
+        })
+    }
+
+    fn validate_ports(&self) -> Result<(), Invalid> {
+        within("the number of ports", self.ports.len(), 0..=PORTS_MAX)?;
+        let mut variables = BTreeSet::new();
+        self.ports.iter().try_for_each(|port| {
+            Invalid::unless(variables.insert(port.variable()), || {
+                format!("ports: two would be passed as {}", port.variable())
+            })
+        })
+    }
+
+    fn validate_files(&self) -> Result<(), Invalid> {
+        within("the number of files", self.files.len(), 0..=FILES_MAX)?;
+        let shipped = self.files.iter().flat_map(|file| &file.content).map(|it| it.0.len());
+        within("the bytes of shipped files", shipped.sum(), 0..=SHIPPED_BYTES_MAX)?;
+        let mut names = BTreeSet::new();
+        for file in &self.files {
+            let fault = |why: String| Invalid(format!("file {}: {why}", quoted(&file.name)));
+            file.validate().map_err(|Invalid(why)| fault(why))?;
+            if !names.insert(file.name.as_str()) {
+                return Err(fault("two files have this name".into()));
+            }
+        }
+        // The outer one may be a link into a cache that others share.
+        names.iter().try_for_each(|name| {
+            let outer = name.match_indices('/').map(|(end, _)| &name[..end]);
+            Invalid::unless(!outer.into_iter().any(|it| names.contains(it)), || {
+                format!("file {}: it would be inside another file", quoted(name))
+            })
+        })
+    }
+}
+
+impl LocalFile {
+    pub fn visibility(&self) -> Visibility {
+        self.visibility.unwrap_or(Visibility::Application)
+    }
+
+    pub fn validate(&self) -> Result<(), Invalid> {
+        let is_plain = |part: &str| !["", ".", ".."].contains(&part) && !part.contains('\0');
+        within("the length of its name", self.name.len(), 1..=NAME_BYTES_MAX)?;
+        Invalid::unless(self.name.split('/').all(is_plain), || {
+            "its name must be a relative path, with no \".\" or \"..\" in it".into()
+        })?;
+        Invalid::unless(self.url.is_some() != self.content.is_some(), || {
+            "it needs either a url or a content".into()
+        })?;
+        if let Some(url) = &self.url {
+            within("the length of its url", url.len(), 1..=URL_BYTES_MAX)?;
+            let is_known = |scheme| url.to_ascii_lowercase().starts_with(scheme);
+            Invalid::unless(["file:/", "http://", "https://"].into_iter().any(is_known), || {
+                format!("{} is not a file:, http: or https: URL", quoted(url))
+            })?;
+        }
+        let is_digest = |it: &String| it.len() == 64 && it.chars().all(|it| it.is_ascii_hexdigit());
+        Invalid::unless(self.sha256.as_ref().is_none_or(is_digest), || {
+            "its sha256 must be 64 hexadecimal digits".into()
+        })
+    }
+}
+
+/// Checks that the kernel can hand `text` to a program.
+fn passable(text: &str, what: impl Fn() -> String) -> Result<(), Invalid> {
+    Invalid::unless(!text.contains('\0'), || format!("{} has a NUL character", what()))?;
+    Invalid::unless(text.len() <= ARGUMENT_BYTES_MAX, || {
+        format!("{} is {} bytes long, and the limit is {ARGUMENT_BYTES_MAX}", what(), text.len())
+    })
+}
+
+impl std::str::FromStr for Base64 {
+    type Err = Invalid;
+
+    /// Takes it as tools write it: in lines, unpadded, or in the alphabet for URLs.
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let plain = text.split_whitespace().collect::<String>().replace('-', "+").replace('_', "/");
+        let refuse = |error| Invalid(format!("{} is not base64: {error}", quoted(text)));
+        BASE64.decode(plain).map(Self).map_err(refuse)
+    }
+}
+
+impl std::fmt::Display for Base64 {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        base64::display::Base64Display::new(&self.0, &BASE64).fmt(formatter)
+    }
+}
+
+crate::text::serde_as_text!(Base64);

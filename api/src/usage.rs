@@ -1,0 +1,47 @@
+//! What containers and nodes really use, as their agents measure it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::PortName;
+use crate::text::words;
+
+words! {
+    /// How a node holds containers to their limits.
+    Isolation, "a kind of isolation" {
+        CgroupV2 = "cgroup-v2",
+        CgroupV1 = "cgroup-v1",
+        /// By looking at each container's processes from time to time.
+        Watch = "watch",
+        None = "none",
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub memory_mb: u64,
+    pub memory_mb_peak: u64,
+    /// Thousandths of a CPU, since the last measurement.
+    pub millicores: u64,
+    /// Since it started.
+    pub cpu_ms: u64,
+    pub processes: u64,
+}
+
+/// A running container, as its node sees it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Observed {
+    pub usage: Usage,
+    pub ports: BTreeMap<PortName, u16>,
+    pub gpus: Vec<u32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeUsage {
+    /// Of the whole machine.
+    pub memory_mb: u64,
+    pub millicores: u64,
+    pub containers_memory_mb: u64,
+    pub containers_millicores: u64,
+}

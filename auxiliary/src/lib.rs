@@ -1,0 +1,1 @@
+//! Auxiliary services: code and programs that run beside a daemon.

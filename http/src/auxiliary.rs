@@ -1,0 +1,1 @@
+//! A daemon's auxiliary services, as `/v1` shows them.

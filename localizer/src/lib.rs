@@ -1,0 +1,1 @@
+//! Fetches, checks, unpacks and caches the files that containers and services need.

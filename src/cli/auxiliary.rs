@@ -1,0 +1,1 @@
+//! The flags that give a daemon its auxiliary services.
