@@ -14,9 +14,10 @@ pub async fn replica(
     disks: Disks,
     settings: heddle_raft::Settings,
     accounts: Accounts,
+    services: heddle_auxiliary::Services,
 ) -> Result<(Replica, impl Future<Output = heddle_raft::Fault>), heddle_raft::Fault> {
     let (replica, life) = Replica::open(host.clone(), settings, disks).await?;
-    let serving = serve(listener, server_router(host, replica.clone(), accounts));
+    let serving = serve(listener, server_router(host, replica.clone(), accounts, services));
     Ok((replica, side_by_side(life, serving)))
 }
 

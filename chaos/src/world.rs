@@ -93,8 +93,15 @@ impl World {
             let listener = host.listen(format!(":{PORT}")).await?;
             let accounts =
                 Accounts { admin: "admin".parse()?, groups_of: Box::new(|_| Ok(Vec::new())) };
-            let (replica, life) =
-                daemon::replica(host, listener, disks.clone(), settings.clone(), accounts).await?;
+            let (replica, life) = daemon::replica(
+                host,
+                listener,
+                disks.clone(),
+                settings.clone(),
+                accounts,
+                Default::default(),
+            )
+            .await?;
             replicas.borrow_mut().insert(id, replica);
             Err(life.await.into())
         });

@@ -1,1 +1,113 @@
-//! A daemon's auxiliary services, as `/v1` shows them.
+//! A daemon's auxiliary services, as `/v1` shows them, and the routes of those that are built in.
+
+use std::io::{Seek, SeekFrom};
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::*;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use heddle_api::{Code, ContainerId, Page, Problem, Token};
+use heddle_auxiliary::shuffle::{self, Output, Refusal};
+use heddle_auxiliary::{Services, Shuffle, Status};
+use serde::Deserialize;
+use tokio::io::AsyncReadExt;
+use tokio_util::io::ReaderStream;
+
+use crate::extract::{Ids, Nothing, Parameters};
+use crate::failure::{Answer, Failure};
+
+const READ_BYTES: usize = 64 << 10;
+const TOKEN_REMEDY: &str = "From a container of the same application, send the header \
+                            \"Authorization: Bearer $HEDDLE_TOKEN\".";
+
+/// For any daemon to merge into its own, before its fallbacks and layers.
+pub(crate) fn routes<S>(services: Services) -> Router<S> {
+    let output_of = format!("{}/{{container}}", shuffle::PATH);
+    Router::new()
+        .route("/v1/auxiliary", get(list))
+        .route(&output_of, get(output))
+        .route(&format!("{output_of}/"), get(output))
+        .route(&format!("{output_of}/{{*path}}"), get(output))
+        .with_state(services)
+}
+
+async fn list(State(services): State<Services>, _: Parameters<Nothing>) -> Json<Page<Status>> {
+    Json(Page { items: services.statuses(), next: None })
+}
+
+#[derive(Deserialize)]
+struct OutputPath {
+    container: ContainerId,
+    #[serde(default)]
+    path: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OutputQuery {
+    cursor: Option<String>,
+    #[serde(default)]
+    offset: u64,
+    length: Option<u64>,
+}
+
+async fn output(
+    State(services): State<Services>,
+    Ids(OutputPath { container, path }): Ids<OutputPath>,
+    Parameters(OutputQuery { cursor, offset, length }): Parameters<OutputQuery>,
+    headers: HeaderMap,
+) -> Answer<Response> {
+    let Some(shuffle) = services.find::<Shuffle>() else {
+        let remedy = "Ask an agent that was started with --auxiliary shuffle.";
+        return Ok(problem(Code::UnknownRoute, "this daemon has no shuffle service", remedy));
+    };
+    let Some(token) = bearer(&headers) else {
+        return Ok(problem(Code::Unidentified, "the request has no token", TOKEN_REMEDY));
+    };
+    let (mut file, size) = match shuffle.open(&token, container, path, cursor).await {
+        Ok(Output::File { file, size }) => (file, size),
+        Ok(Output::Folder(page)) => return Ok(Json(page).into_response()),
+        Err(refusal) => return Ok(refuse(refusal)),
+    };
+    let rest = size.checked_sub(offset).ok_or_else(|| {
+        Failure::invalid(format!("offset {offset} is past the end of the file, at {size}"))
+    })?;
+    let length = length.map_or(rest, |length| length.min(rest));
+    file.seek(SeekFrom::Start(offset)).map_err(|error| Failure::new(Code::Internal, error))?;
+    let piece = tokio::fs::File::from_std(file).take(length);
+    let body = Body::from_stream(ReaderStream::with_capacity(piece, READ_BYTES));
+    let kind = [(CONTENT_TYPE, "application/octet-stream"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    Ok((kind, [(CONTENT_LENGTH, length)], body).into_response())
+}
+
+fn bearer(headers: &HeaderMap) -> Option<Token> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    token.parse().ok().filter(|_| scheme.eq_ignore_ascii_case("bearer"))
+}
+
+fn refuse(refusal: Refusal) -> Response {
+    let ask_its_node = "Ask the node on which the container ran, before its application ends.";
+    let (code, remedy) = match refusal {
+        Refusal::FalseToken => (Code::Unidentified, TOKEN_REMEDY),
+        Refusal::ForeignToken(_) => (Code::Forbidden, TOKEN_REMEDY),
+        Refusal::UnknownApplication(_) => (Code::UnknownApplication, ask_its_node),
+        Refusal::Missing(_) => (Code::UnknownRoute, ask_its_node),
+        Refusal::NotPlain(_) => (Code::Forbidden, "Have the container copy the file there."),
+        Refusal::BadPath(_) => return Failure::invalid(refusal).into_response(),
+        Refusal::Unreadable(..) => return Failure::new(Code::Internal, refusal).into_response(),
+    };
+    problem(code, refusal, remedy)
+}
+
+/// The codes' own remedies are for people, and these callers are containers.
+fn problem(code: Code, detail: impl ToString, remedy: &str) -> Response {
+    let (status, _) = code.status_and_remedy();
+    let line = StatusCode::from_u16(status).expect("every code has a real status");
+    let title = line.canonical_reason().unwrap_or_default().into();
+    let problem =
+        Problem { status, title, code, detail: detail.to_string(), remedy: remedy.into() };
+    (line, [(CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
+}

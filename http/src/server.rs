@@ -6,12 +6,13 @@ use axum::Router;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 use heddle_api::UserName;
+use heddle_auxiliary::Services;
 use heddle_host::{SharedHost, Transport};
 use heddle_raft::Replica;
 
 use crate::layers::{caller, forward, origin, whereabouts};
 use crate::metrics::Requests;
-use crate::{failure, health, internal, metrics, native, yarn};
+use crate::{auxiliary, failure, health, internal, metrics, native, yarn};
 
 /// What this machine knows about users.
 pub struct Accounts {
@@ -33,7 +34,12 @@ pub(crate) struct Context {
     pub requests: Requests,
 }
 
-pub fn server_router(host: SharedHost, replica: Replica, accounts: Accounts) -> Router {
+pub fn server_router(
+    host: SharedHost,
+    replica: Replica,
+    accounts: Accounts,
+    services: Services,
+) -> Router {
     let transport = Transport::new(host.clone());
     let server =
         Arc::new(Context { replica, host, transport, accounts, requests: Requests::default() });
@@ -47,6 +53,7 @@ pub fn server_router(host: SharedHost, replica: Replica, accounts: Accounts) -> 
     let here = Router::new()
         .merge(native::local_routes(&server))
         .merge(yarn::local_routes())
+        .merge(auxiliary::routes(services))
         .route("/healthz", get(health::is_sound))
         .route("/metrics", get(metrics::of_replica));
     let for_clients = on_the_leader

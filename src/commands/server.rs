@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use heddle_api::{BaseUrl, ReplicaId, parse_duration, quoted};
+use heddle_auxiliary::{Daemon, Role, Services};
 use heddle_host::RealHost;
 use heddle_http::Accounts;
 use heddle_raft::{Disks, Settings};
 use heddle_statemachine::Retention;
 use heddle_storage::DataDirectory;
 
+use crate::cli::auxiliary::Auxiliary;
 use crate::cli::listen::Listen;
 use crate::cli::process::{self, Lifetime};
 use crate::cli::{groups, values};
@@ -60,6 +62,9 @@ pub struct Arguments {
     snapshot_entries: u64,
 
     #[command(flatten)]
+    auxiliary: Auxiliary,
+
+    #[command(flatten)]
     lifetime: Lifetime,
 }
 
@@ -81,6 +86,7 @@ impl Arguments {
         let mut stop = self.lifetime.stop_requests()?;
         process::start_logging();
         let settings = self.settings()?;
+        let plan = self.auxiliary.plan(Role::Server)?;
         let accounts = Accounts {
             admin: process::own_user(),
             groups_of: groups::lookup(self.groups.clone())?,
@@ -97,9 +103,21 @@ impl Arguments {
             );
         }
         let directory = DataDirectory::claim(&self.data_dir, &format!("replica {}", self.id))?;
+        let identity = Daemon {
+            role: Role::Server,
+            name: self.id.to_string(),
+            url: url.clone(),
+            data_directory: directory.path().to_owned(),
+            work_folder: None,
+        };
+        let services = tokio::select! {
+            services = Services::set_up(plan, identity) => services?,
+            () = stop.next() => return Ok(()),
+        };
         let disks =
             Disks { log: directory.store("log")?, snapshots: directory.store("snapshots")? };
-        let (replica, life) = daemon::replica(host, listener, disks, settings, accounts).await?;
+        let (replica, life) =
+            daemon::replica(host, listener, disks, settings, accounts, services.clone()).await?;
         tracing::info!("replica {} serves on {url}", self.id);
 
         let stopped = async {
@@ -108,10 +126,13 @@ impl Arguments {
                 tracing::info!("handed the lead to replica {heir}");
             }
         };
-        tokio::select! {
+        let outcome = tokio::select! {
             fault = life => Err(fault.into()),
+            fault = services.live() => Err(fault.into()),
             () = stopped => Ok(()),
-        }
+        };
+        services.stop().await;
+        outcome
     }
 
     fn settings(&self) -> Result<Settings> {

@@ -1,0 +1,151 @@
+//! Gives the containers of an application what each of them wrote below `output/`.
+//!
+//! The agent may be root, and the folder is the container's to fill with links. So a path is opened
+//! one name at a time, no link is followed, and only what the folder's owner owns is served.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use heddle_api::{ApplicationId, ContainerId, Page, Token, quoted};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, openat, statat};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::{Blueprint, Context, Service};
+
+/// Where its routes are, on the agent's port.
+pub const PATH: &str = "/v1/shuffle";
+const FOLDER: &str = "output";
+const PAGE_ENTRIES_MAX: usize = 10_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {}
+
+pub struct Shuffle(Context);
+
+pub enum Output {
+    File { file: File, size: u64 },
+    Folder(Page<Entry>),
+}
+
+#[derive(Serialize)]
+pub struct Entry {
+    name: String,
+    /// `file` or `folder`.
+    kind: &'static str,
+    size: Option<u64>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("the token is not genuine")]
+    FalseToken,
+    #[error("the token is not one of {0}")]
+    ForeignToken(ApplicationId),
+    #[error("{0} has ended, or has run nothing on this node")]
+    UnknownApplication(ApplicationId),
+    #[error("{} is not a path below {FOLDER}/: it has a \".\" or \"..\", or a NUL", quoted(.0))]
+    BadPath(String),
+    #[error("{} is not in the container's {FOLDER}/ on this node", quoted(.0))]
+    Missing(String),
+    #[error("{} is, or goes through, a link, a special file or another user's file", quoted(.0))]
+    NotPlain(String),
+    #[error("cannot read {}: {}", quoted(.0), .1)]
+    Unreadable(String, io::Error),
+}
+
+#[async_trait]
+impl Blueprint for Settings {
+    async fn set_up(&self, context: &Context) -> anyhow::Result<Arc<dyn Service>> {
+        Ok(Arc::new(Shuffle(context.clone())))
+    }
+}
+
+#[async_trait]
+impl Service for Shuffle {
+    async fn start(&self) -> anyhow::Result<Option<String>> {
+        Ok(Some(format!("{}{PATH}", self.0.daemon.url)))
+    }
+}
+
+impl Shuffle {
+    /// The file at `path`, or the entries of that folder whose names come after `cursor`.
+    pub async fn open(
+        &self,
+        token: &Token,
+        container: ContainerId,
+        path: String,
+        cursor: Option<String>,
+    ) -> Result<Output, Refusal> {
+        let application = container.application();
+        if token.container.application() != application {
+            return Err(Refusal::ForeignToken(application));
+        }
+        let genuine = self.0.vouches_for(token).zip(self.0.daemon.work_folder_of(container));
+        let (true, work) = genuine.ok_or(Refusal::UnknownApplication(application))? else {
+            return Err(Refusal::FalseToken);
+        };
+        if path.split('/').any(|name| matches!(name, "." | "..") || name.contains('\0')) {
+            return Err(Refusal::BadPath(path));
+        }
+        let read = move || {
+            read(&work, &path, cursor).map_err(|error| match Errno::from_io_error(&error) {
+                Some(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG) => Refusal::Missing(path),
+                Some(Errno::LOOP | Errno::NXIO | Errno::PERM) => Refusal::NotPlain(path),
+                _ => Refusal::Unreadable(path, error),
+            })
+        };
+        self.0.host.unblock(read).await
+    }
+}
+
+fn read(work: &Path, path: &str, cursor: Option<String>) -> io::Result<Output> {
+    // Without NONBLOCK, opening a pipe would wait for a writer.
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let mut file = File::from(openat(CWD, work, flags, Mode::empty())?);
+    let mut facts = file.metadata()?;
+    let owner = facts.uid();
+    for name in [FOLDER].into_iter().chain(path.split('/').filter(|name| !name.is_empty())) {
+        file = openat(&file, name, flags, Mode::empty())?.into();
+        facts = file.metadata()?;
+        // Another user's file is here by a hard link, and may be one that the container cannot read.
+        if facts.uid() != owner || !(facts.is_file() || facts.is_dir()) {
+            return Err(Errno::PERM.into());
+        }
+    }
+    match facts.is_dir() {
+        true => list(&file, owner, cursor).map(Output::Folder),
+        false => Ok(Output::File { file, size: facts.len() }),
+    }
+}
+
+/// Leaves out what would not be served.
+fn list(folder: &File, owner: u32, cursor: Option<String>) -> io::Result<Page<Entry>> {
+    let (mut names, mut more) = (BTreeSet::new(), false);
+    for entry in Dir::read_from(folder)? {
+        if let Ok(name) = entry?.file_name().to_str()
+            && !matches!(name, "." | "..")
+            && Some(name) > cursor.as_deref()
+        {
+            names.insert(name.to_owned());
+            more |= names.len() > PAGE_ENTRIES_MAX && names.pop_last().is_some();
+        }
+    }
+    let next = names.last().filter(|_| more).cloned();
+    let entry = |name: String| {
+        let facts = statat(folder, &name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        let (kind, size) = match FileType::from_raw_mode(facts.st_mode) {
+            FileType::RegularFile => ("file", Some(facts.st_size as u64)),
+            FileType::Directory => ("folder", None),
+            _ => return None,
+        };
+        (facts.st_uid == owner).then_some(Entry { name, kind, size })
+    };
+    Ok(Page { items: names.into_iter().filter_map(entry).collect(), next })
+}

@@ -1,0 +1,70 @@
+//! The daemon that services run beside.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use heddle_api::{BaseUrl, ContainerId};
+use serde::Serialize;
+
+use crate::Topic;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Server,
+    Timeline,
+    Agent,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Daemon {
+    pub role: Role,
+    /// A node's name, or a replica's id.
+    pub name: String,
+    pub url: BaseUrl,
+    /// An absolute path. Services keep their files in `auxiliary/` below it.
+    pub data_directory: PathBuf,
+    /// On an agent, where a container's process starts, given the data directory. The agent keeps
+    /// that folder until the container's application has ended.
+    #[serde(skip)]
+    pub work_folder: Option<fn(&Path, ContainerId) -> PathBuf>,
+}
+
+impl Role {
+    pub(crate) const ALL: [Self; 3] = [Self::Server, Self::Timeline, Self::Agent];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Server => "server",
+            Self::Timeline => "timeline",
+            Self::Agent => "agent",
+        }
+    }
+
+    pub(crate) fn topics(self) -> &'static [Topic] {
+        match self {
+            Self::Server => &[Topic::Leadership, Topic::Nodes, Topic::Applications],
+            Self::Timeline => &[],
+            Self::Agent => &[Topic::Applications, Topic::Containers],
+        }
+    }
+}
+
+impl Daemon {
+    /// Folders that are not a service's have names that start with a dot, as no service's does.
+    pub(crate) fn folder(&self, name: &str) -> PathBuf {
+        self.data_directory.join("auxiliary").join(name)
+    }
+
+    pub(crate) fn work_folder_of(&self, container: ContainerId) -> Option<PathBuf> {
+        Some(self.work_folder?(&self.data_directory, container))
+    }
+}
+
+/// Makes a folder that only the daemon's user can enter.
+pub(crate) fn create_private(folder: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    created.with_context(|| format!("cannot create {}", folder.display()))
+}

@@ -1,0 +1,149 @@
+//! All of a daemon's services, behind one handle.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, select_all};
+use heddle_api::{ApplicationId, ServiceName};
+use heddle_host::RealHost;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::board::Board;
+use crate::event::Subject;
+use crate::slot::Slot;
+use crate::supervisor::{Phase, Supervisor};
+use crate::tenants::Tenants;
+use crate::{Context, Daemon, Event, Plan, Service, State, Status, Topic};
+
+/// How long a starting daemon waits for the set-up of services that are not required.
+const OPTIONAL_SETUP_WAIT: Duration = Duration::from_secs(2);
+
+/// Cheap to clone. The default has no services.
+#[derive(Clone, Default)]
+pub struct Services(pub(crate) Option<Arc<Shared>>);
+
+pub(crate) struct Shared {
+    pub daemon: Daemon,
+    pub slots: Vec<Arc<Slot>>,
+    pub board: Arc<Board>,
+    pub tenants: Arc<Tenants>,
+    phase: watch::Sender<Phase>,
+}
+
+/// Why the daemon must end.
+#[derive(Debug, thiserror::Error)]
+#[error("the required service {name} has failed: {cause}")]
+pub struct Fault {
+    name: ServiceName,
+    cause: String,
+}
+
+impl Services {
+    /// Returns when the daemon may serve. That can take as long as a required service's set-up, so
+    /// race it with the signals that stop the daemon.
+    pub async fn set_up(plan: Plan, daemon: Daemon) -> Result<Self, Fault> {
+        if plan.0.is_empty() {
+            return Ok(Self::default());
+        }
+        let shared = Arc::new(Shared::spawn(plan, daemon));
+        let set_up = join_all(shared.slots.iter().map(async |slot| {
+            let done = slot.until(|state| state != State::SettingUp);
+            match slot.spec.required {
+                true => done.await,
+                false => drop(timeout(OPTIONAL_SETUP_WAIT, done).await),
+            }
+        }));
+        let services = Self(Some(shared.clone()));
+        tokio::select! {
+            biased;
+            fault = shared.until_fault() => {
+                services.stop().await;
+                Err(fault)
+            }
+            _ = set_up => Ok(services),
+        }
+    }
+
+    /// Starts the services, so poll it once the daemon serves. It ends only when a required service
+    /// has been given up on.
+    pub async fn live(&self) -> Fault {
+        let Some(shared) = &self.0 else { return std::future::pending().await };
+        shared.phase.send_replace(Phase::Serving);
+        shared.until_fault().await
+    }
+
+    /// Stops them side by side, within four seconds. A daemon that ends without this leaves no
+    /// process behind either, but gives them no warning.
+    pub async fn stop(&self) {
+        let Some(shared) = &self.0 else { return };
+        shared.phase.send_replace(Phase::Stopping);
+        for slot in &shared.slots {
+            slot.until(|state| matches!(state, State::Stopped | State::Failed)).await;
+        }
+    }
+
+    pub fn statuses(&self) -> Vec<Status> {
+        self.slots().map(|slot| slot.status()).collect()
+    }
+
+    /// A built-in that has been set up, for the routes that it has on its daemon's port.
+    pub fn find<S: Service>(&self) -> Option<Arc<S>> {
+        self.slots().find_map(|slot| {
+            let service: Arc<dyn Any + Send + Sync> = slot.progress.borrow().service.clone()?;
+            service.downcast().ok()
+        })
+    }
+
+    pub fn listen_to(&self, topic: Topic) -> bool {
+        self.0.as_ref().is_some_and(|shared| shared.board.is_read_for(topic))
+    }
+
+    /// Queues `event` for those who listen, unless it is no change. It never waits.
+    pub fn announce(&self, event: Event, leading: bool) {
+        if let Some(shared) = &self.0 {
+            shared.board.post(event, leading);
+        }
+    }
+
+    /// Takes `live` as all the nodes and applications that there are now, and replays them.
+    pub fn resume(&self, live: impl IntoIterator<Item = Event>) {
+        if let Some(shared) = &self.0 {
+            shared.board.reset(live);
+        }
+    }
+
+    /// Whether the services have been told of `application`, and not yet of its end.
+    pub fn know_of(&self, application: ApplicationId) -> bool {
+        self.0.as_ref().is_some_and(|it| it.board.is_live(&Subject::Application(application)))
+    }
+
+    fn slots(&self) -> impl Iterator<Item = &Arc<Slot>> {
+        self.0.iter().flat_map(|shared| &shared.slots)
+    }
+}
+
+impl Shared {
+    fn spawn(plan: Plan, daemon: Daemon) -> Self {
+        let tenants = Arc::new(Tenants::new(daemon.folder(".applications")));
+        let slot = |(name, spec)| {
+            let (daemon, tenants) = (daemon.clone(), tenants.clone());
+            Arc::new(Slot::new(spec, Context { name, daemon, host: RealHost::shared(), tenants }))
+        };
+        let slots: Vec<_> = plan.0.into_iter().map(slot).collect();
+        let board = Arc::new(Board::new(slots.iter().map(|it| it.mailbox.clone()).collect()));
+        let phase = watch::Sender::new(Phase::SettingUp);
+        for slot in slots.iter().cloned() {
+            tokio::spawn(Supervisor { slot, board: board.clone(), phase: phase.subscribe() }.run());
+        }
+        Self { daemon, slots, board, tenants, phase }
+    }
+
+    async fn until_fault(&self) -> Fault {
+        let failed = self.slots.iter().map(|it| Box::pin(it.until(|state| state == State::Failed)));
+        let ((), index, _) = select_all(failed).await;
+        let Status { name, last_failure, .. } = self.slots[index].status();
+        Fault { name, cause: last_failure.unwrap_or_default() }
+    }
+}

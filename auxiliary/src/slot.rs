@@ -1,0 +1,115 @@
+//! One configured service, through all its lives, and how the API shows it.
+
+use std::sync::Arc;
+
+use heddle_api::ServiceName;
+use serde::Serialize;
+use tokio::sync::watch;
+
+use crate::board::{Mailbox, Tally};
+use crate::plan::Spec;
+use crate::{Context, Service, Topic};
+
+pub(crate) struct Slot {
+    pub spec: Spec,
+    pub context: Context,
+    pub mailbox: Arc<Mailbox>,
+    pub progress: watch::Sender<Progress>,
+}
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub state: State,
+    pub since: u64,
+    pub service: Option<Arc<dyn Service>>,
+    pub address: Option<String>,
+    pub note: Option<String>,
+    pub failures: u64,
+    pub last_failure: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    #[default]
+    SettingUp,
+    Starting,
+    Running,
+    /// It has failed, and will be set up again.
+    BackingOff,
+    /// It is required and has been given up on, so the daemon is ending.
+    Failed,
+    Stopped,
+}
+
+/// An item of `GET /v1/auxiliary`.
+#[derive(Debug, Clone, Serialize)]
+pub struct Status {
+    pub name: ServiceName,
+    /// The built-in's name, or `executable`.
+    pub kind: &'static str,
+    pub required: bool,
+    pub state: State,
+    /// When it entered its state.
+    pub since: u64,
+    pub pid: Option<u32>,
+    pub address: Option<String>,
+    /// What it said at its last health check.
+    pub note: Option<String>,
+    pub failures: u64,
+    pub last_failure: Option<String>,
+    pub topics: Vec<Topic>,
+    pub events: Tally,
+}
+
+impl Slot {
+    pub fn new(spec: Spec, context: Context) -> Self {
+        let mut topics = spec.blueprint.topics();
+        topics.retain(|topic| context.daemon.role.topics().contains(topic));
+        let progress = Progress { since: context.host.now_ms(), ..Progress::default() };
+        let (mailbox, progress) = (Arc::new(Mailbox::new(topics)), watch::Sender::new(progress));
+        Self { spec, context, mailbox, progress }
+    }
+
+    /// Enters `state` and makes `change`, in one step.
+    pub fn enter(&self, state: State, change: impl FnOnce(&mut Progress)) {
+        self.progress.send_modify(|progress| {
+            (progress.state, progress.since) = (state, self.context.host.now_ms());
+            if !matches!(state, State::Starting | State::Running) {
+                (progress.service, progress.address, progress.note) = (None, None, None);
+            }
+            change(progress);
+        });
+    }
+
+    pub async fn until(&self, holds: impl Fn(State) -> bool) {
+        drop(self.progress.subscribe().wait_for(|progress| holds(progress.state)).await);
+    }
+
+    /// Whether it runs, or is on its way there and has never failed.
+    pub fn is_worth_waiting_for(&self) -> bool {
+        let progress = self.progress.borrow();
+        match progress.state {
+            State::SettingUp | State::Starting => progress.failures == 0,
+            state => state == State::Running,
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let progress = self.progress.borrow();
+        Status {
+            name: self.context.name.clone(),
+            kind: self.spec.kind,
+            required: self.spec.required,
+            state: progress.state,
+            since: progress.since,
+            pid: progress.service.as_ref().and_then(|service| service.pid()),
+            address: progress.address.clone(),
+            note: progress.note.clone(),
+            failures: progress.failures,
+            last_failure: progress.last_failure.clone(),
+            topics: self.mailbox.topics.clone(),
+            events: self.mailbox.tally(),
+        }
+    }
+}
