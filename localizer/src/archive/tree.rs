@@ -1,0 +1,200 @@
+//! The folder that an archive unpacks to, and the rules that keep its entries inside.
+//!
+//! Nothing is written through a symbolic link: every folder above an entry must be a real one, and
+//! a folder is never replaced. Where links lead is checked at the end, when they are all there.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use heddle_api::quoted;
+use walkdir::WalkDir;
+
+use crate::blocking::Wanted;
+use crate::error::{Error, OnDisk, Result};
+use crate::limits::ARCHIVE_DEPTH_MAX;
+use crate::sink::{create, pour};
+
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub bytes_max: u64,
+    pub entries_max: u64,
+}
+
+pub enum Item<'a> {
+    Folder,
+    /// Of its mode, only whether it is executable is kept.
+    File {
+        mode: u32,
+        modified: Option<SystemTime>,
+        content: &'a mut dyn Read,
+    },
+    Symlink(Vec<u8>),
+    HardLink(Vec<u8>),
+    Special,
+}
+
+pub struct Tree<'a> {
+    root: &'a Path,
+    bounds: Bounds,
+    wanted: &'a Wanted,
+    bytes: u64,
+    entries: u64,
+    /// The folder of the last entry, which is known to be real.
+    last_folder: PathBuf,
+}
+
+impl<'a> Tree<'a> {
+    pub fn create(root: &'a Path, bounds: Bounds, wanted: &'a Wanted) -> Result<Self> {
+        fs::create_dir(root).on_disk(root)?;
+        Ok(Self { root, bounds, wanted, bytes: 0, entries: 0, last_folder: PathBuf::new() })
+    }
+
+    pub fn add(&mut self, name: &[u8], item: Item) -> Result<()> {
+        self.count(1, 0)?;
+        let name = Path::new(OsStr::from_bytes(name));
+        plain(name).and_then(|name| self.write(&name, item)).map_err(|error| about(name, error))
+    }
+
+    pub fn finish(self) -> Result<u64> {
+        for entry in WalkDir::new(self.root) {
+            let entry = entry.on_disk(self.root)?;
+            if entry.path_is_symlink() {
+                let name = entry.path().strip_prefix(self.root).unwrap_or(entry.path());
+                self.check_link(entry.path()).map_err(|error| about(name, error))?;
+            }
+        }
+        Ok(self.bytes)
+    }
+
+    fn write(&mut self, name: &Path, item: Item) -> Result<()> {
+        self.make_folders(name.parent().unwrap_or(name))?;
+        let path = &self.root.join(name);
+        match item {
+            Item::Folder => make_folder(path).map(drop),
+            Item::File { mode, modified, content } => {
+                let mut file = create(vacate(path)?, mode & 0o111 != 0)?;
+                pour(content, self.wanted, |piece| {
+                    self.count(0, piece.len() as u64)?;
+                    file.write_all(piece).on_disk(path)
+                })?;
+                modified.map_or(Ok(()), |time| file.set_modified(time)).on_disk(path)
+            }
+            Item::Symlink(target) if target.is_empty() => Err(Error::task("it links to nothing")),
+            Item::Symlink(target) => {
+                symlink(OsStr::from_bytes(&target), vacate(path)?).on_disk(path)
+            }
+            Item::HardLink(target) => self.hard_link(Path::new(OsStr::from_bytes(&target)), path),
+            Item::Special => Err(Error::task("it is a device, a FIFO or some such thing")),
+        }
+    }
+
+    fn make_folders(&mut self, name: &Path) -> Result<()> {
+        if name != self.last_folder {
+            let mut path = self.root.to_owned();
+            for part in name {
+                path.push(part);
+                self.count(make_folder(&path)?.into(), 0)?;
+            }
+            self.last_folder = name.to_owned();
+        }
+        Ok(())
+    }
+
+    fn hard_link(&mut self, target: &Path, path: &Path) -> Result<()> {
+        let stray =
+            || Error::task(format!("it links to {}, not to an earlier file", shown(target)));
+        let name = plain(target).map_err(|_| stray())?;
+        let original = self.root.join(&name);
+        let is_direct = !name.ancestors().any(|part| self.root.join(part).is_symlink());
+        let found = fs::metadata(&original).ok().filter(|it| is_direct && it.is_file());
+        // A container may get each name as a copy of its own.
+        self.count(0, found.ok_or_else(stray)?.len())?;
+        if original == path {
+            return Ok(());
+        }
+        match fs::hard_link(original, vacate(path)?) {
+            Err(error) if error.kind() == ErrorKind::TooManyLinks => Err(Error::task(error)),
+            linked => linked.on_disk(path),
+        }
+    }
+
+    /// A link may go up only from a real folder below the root. Since all links are held to that,
+    /// one that leads through others stays inside too.
+    fn check_link(&self, link: &Path) -> Result<()> {
+        let target = fs::read_link(link).on_disk(link)?;
+        let (mut at, mut is_real) = (link.parent().unwrap_or(link).to_owned(), true);
+        for component in target.components() {
+            match component {
+                Component::CurDir => {}
+                Component::Normal(part) => {
+                    at.push(part);
+                    is_real &= !at.is_symlink();
+                }
+                Component::ParentDir if is_real && at != self.root => drop(at.pop()),
+                _ => {
+                    let target = shown(&target);
+                    return Err(Error::task(format!("it links to {target}, outside the folder")));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, entries: u64, bytes: u64) -> Result<()> {
+        (self.entries, self.bytes) = (self.entries + entries, self.bytes + bytes);
+        let over =
+            |limit, unit| Error::task(format!("it unpacks to over the limit of {limit} {unit}"));
+        match self.bounds {
+            Bounds { entries_max, .. } if self.entries > entries_max => {
+                Err(over(entries_max, "entries"))
+            }
+            Bounds { bytes_max, .. } if self.bytes > bytes_max => Err(over(bytes_max, "bytes")),
+            _ => self.wanted.check(),
+        }
+    }
+}
+
+/// The name without its `.` parts, if it stays below the root.
+fn plain(name: &Path) -> Result<PathBuf> {
+    let parts: Vec<_> = name.components().filter(|part| *part != Component::CurDir).collect();
+    if !parts.iter().all(|part| matches!(part, Component::Normal(_))) {
+        return Err(Error::task("its path must be relative, with no \"..\" in it"));
+    }
+    if parts.len() > ARCHIVE_DEPTH_MAX {
+        return Err(Error::task(format!(
+            "it is over the limit of {ARCHIVE_DEPTH_MAX} folders deep"
+        )));
+    }
+    Ok(parts.into_iter().collect())
+}
+
+/// Tells whether it is new.
+fn make_folder(path: &Path) -> Result<bool> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => Ok(false),
+        Ok(_) => Err(Error::task("it needs a folder where the archive has a file or a link")),
+        Err(_) => fs::create_dir(path).map(|()| true).on_disk(path),
+    }
+}
+
+/// A later entry replaces an earlier one of the same name.
+fn vacate(path: &Path) -> Result<&Path> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => Err(Error::task("the archive has a folder of that name")),
+        Ok(_) => fs::remove_file(path).map(|()| path).on_disk(path),
+        Err(_) => Ok(path),
+    }
+}
+
+fn about(name: &Path, error: Error) -> Error {
+    error.about(format!("entry {}", shown(name)))
+}
+
+fn shown(path: &Path) -> String {
+    quoted(&path.to_string_lossy())
+}

@@ -1,0 +1,45 @@
+//! Reading a zip, without holding its directory in memory.
+
+use std::fs::File;
+use std::io::Read;
+
+use flate2::read::DeflateDecoder;
+use rawzip::{CompressionMethod, MAX_CENTRAL_DIRECTORY_RECORD_SIZE, ZipArchive};
+
+use super::damaged;
+use super::tree::{Item, Tree};
+use crate::error::{Error, Result};
+
+pub fn unpack(file: File, tree: &mut Tree) -> Result<()> {
+    let mut buffer = vec![0; MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
+    let archive = ZipArchive::from_file(file, &mut buffer).map_err(damaged)?;
+    let mut records = archive.entries(&mut buffer);
+    while let Some(record) = records.next_entry().map_err(damaged)? {
+        if record.flags().is_encrypted() {
+            return Err(Error::task("the zip is encrypted"));
+        }
+        let entry = archive.get_entry(record.wayfinder()).map_err(damaged)?;
+        let plain: Box<dyn Read> = match record.compression_method() {
+            CompressionMethod::STORE => Box::new(entry.reader()),
+            CompressionMethod::DEFLATE => Box::new(DeflateDecoder::new(entry.reader())),
+            other => {
+                return Err(Error::task(format!("the zip uses {other}, and only deflate works")));
+            }
+        };
+        let (mut content, mode) = (entry.verifying_reader(plain), record.mode().value());
+        let item = match mode & libc::S_IFMT {
+            _ if record.is_dir() => Item::Folder,
+            libc::S_IFDIR => Item::Folder,
+            libc::S_IFLNK => {
+                let mut target = Vec::new();
+                content.take(libc::PATH_MAX as u64).read_to_end(&mut target).map_err(damaged)?;
+                Item::Symlink(target)
+            }
+            // A zip's times are in no particular zone.
+            0 | libc::S_IFREG => Item::File { mode, modified: None, content: &mut content },
+            _ => Item::Special,
+        };
+        tree.add(record.file_path().as_bytes(), item)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! The cache on disk. An entry is made in `scratch/`, synced, and moved to `entries/`, and it
+//! leaves the same way. So whatever is in `entries/` is whole.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::index::{EntryId, Index, Note};
+use crate::error::{OnDisk, Result};
+
+/// In an entry's folder: the file, or the folder that it unpacked to.
+pub const DATA: &str = "data";
+/// Its name gives its format, and its time of modification is the entry's last use.
+const NOTE: &str = "note-1.json";
+
+#[derive(Clone)]
+pub struct Disk(pub PathBuf);
+
+impl Disk {
+    pub fn entry(&self, id: &EntryId) -> PathBuf {
+        self.entries().join(id.name())
+    }
+
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.0.join("scratch").join(name)
+    }
+
+    fn entries(&self) -> PathBuf {
+        self.0.join("entries")
+    }
+
+    /// Reads what an earlier run has left, and removes what is not whole.
+    pub fn load(&self) -> Result<Index> {
+        remove(&self.scratch(""));
+        let (entries, mut found) = (self.entries(), Vec::new());
+        make_private(&entries)?;
+        for folder in fs::read_dir(&entries).on_disk(&entries)? {
+            let folder = folder.on_disk(&entries)?.path();
+            match read(&folder) {
+                Some(entry) => found.push(entry),
+                None => remove(&folder),
+            }
+        }
+        found.sort_by_key(|(used, ..)| *used);
+        let mut index = Index::default();
+        found.into_iter().for_each(|(_, id, note)| index.insert(id, note));
+        Ok(index)
+    }
+
+    pub fn commit(&self, draft: &Path, id: &EntryId, note: &Note) -> Result<()> {
+        let json = serde_json::to_vec(note).expect("a note is plain data");
+        fs::write(draft.join(NOTE), json).and_then(|()| sync(draft)).on_disk(draft)?;
+        make_private(&self.entries())?;
+        fs::rename(draft, self.entry(id)).on_disk(draft)
+    }
+
+    /// Notes a use. It fails if somebody has cleared the cache by hand.
+    pub fn touch(&self, id: &EntryId) -> io::Result<()> {
+        fs::metadata(self.entry(id).join(DATA))?;
+        File::open(self.entry(id).join(NOTE))?.set_modified(SystemTime::now())
+    }
+
+    pub fn delete(&self, id: &EntryId) {
+        let (entry, doomed) = (self.entry(id), self.scratch(&id.name()));
+        let _ = make_private(&self.scratch(""));
+        remove(if fs::rename(&entry, &doomed).is_ok() { &doomed } else { &entry });
+    }
+}
+
+/// The files inside are open to all, since containers get links to them.
+pub fn make_private(folder: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).on_disk(folder)
+}
+
+pub fn remove(folder: &Path) {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            tracing::warn!(?folder, %error, "cannot remove this from the cache");
+        }
+        _ => {}
+    }
+}
+
+fn read(folder: &Path) -> Option<(SystemTime, EntryId, Note)> {
+    let (id, note) = (EntryId::parse(folder.file_name()?.to_str()?)?, folder.join(NOTE));
+    let used = fs::metadata(&note).ok()?.modified().ok()?;
+    Some((used, id, serde_json::from_slice(&fs::read(note).ok()?).ok()?))
+}
+
+/// A note that does not survive a crash only loses its entry. Data that did not would be served.
+fn sync(draft: &Path) -> io::Result<()> {
+    let data = File::open(draft.join(DATA))?;
+    // One call for the whole disk is far quicker than one for each of an archive's files.
+    if data.metadata()?.is_dir() { Ok(rustix::fs::syncfs(data)?) } else { data.sync_all() }
+}

@@ -1,0 +1,123 @@
+//! What the cache holds, who uses it, and what should go next. It touches no disk.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use heddle_api::ApplicationId;
+use serde::{Deserialize, Serialize};
+
+use crate::limits::CACHE_ENTRIES_MAX;
+use crate::source::Version;
+
+/// To forget one of them costs only a question to the server.
+const CONFIRMATIONS_MAX: usize = 16;
+/// What even the smallest entry takes on disk: its folder and its note.
+const OVERHEAD_BYTES: u64 = 8 << 10;
+
+/// An entry never changes. When its source does, a new one with the same key supersedes it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EntryId {
+    pub key: String,
+    pub serial: u64,
+}
+
+/// What is kept on disk beside an entry's data.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Note {
+    pub bytes: u64,
+    pub version: Option<Version>,
+    /// The only application that can use it, if there is one.
+    pub application: Option<ApplicationId>,
+}
+
+pub struct Entry {
+    pub note: Note,
+    pub leases: usize,
+    /// Applications for which the source has said that this is current.
+    confirmed: VecDeque<ApplicationId>,
+    /// Its place in the order of use, or `None` if nobody will ask for it again.
+    used: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Index {
+    entries: BTreeMap<EntryId, Entry>,
+    bytes: u64,
+    /// Gives serials and places in the order of use.
+    clock: u64,
+}
+
+impl EntryId {
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.key, self.serial)
+    }
+
+    pub fn parse(name: &str) -> Option<Self> {
+        let (key, serial) = name.split_once('.')?;
+        Some(Self { key: key.into(), serial: serial.parse().ok()? })
+    }
+}
+
+impl Entry {
+    pub fn confirm(&mut self, application: ApplicationId) {
+        if !self.is_confirmed(application) {
+            self.confirmed.truncate(CONFIRMATIONS_MAX - 1);
+            self.confirmed.push_front(application);
+        }
+    }
+
+    pub fn is_confirmed(&self, application: ApplicationId) -> bool {
+        self.confirmed.contains(&application)
+    }
+}
+
+impl Index {
+    pub fn tick(&mut self) -> u64 {
+        self.clock += 1;
+        self.clock
+    }
+
+    pub fn insert(&mut self, id: EntryId, note: Note) {
+        self.clock = self.clock.max(id.serial);
+        self.bytes += note.bytes + OVERHEAD_BYTES;
+        let (key, used) = (id.key.clone(), Some(self.tick()));
+        self.entries.insert(id, Entry { note, leases: 0, confirmed: VecDeque::new(), used });
+        self.of_key(&key).rev().skip(1).for_each(|(_, superseded)| superseded.used = None);
+    }
+
+    pub fn get(&mut self, id: &EntryId) -> Option<&mut Entry> {
+        self.entries.get_mut(id)
+    }
+
+    pub fn current(&mut self, key: &str) -> Option<EntryId> {
+        let (id, entry) = self.of_key(key).next_back()?;
+        entry.used.map(|_| id.clone())
+    }
+
+    pub fn release(&mut self, id: &EntryId) {
+        let now = self.tick();
+        if let Some(entry) = self.get(id) {
+            entry.leases -= 1;
+            entry.used = entry.used.and(Some(now));
+        }
+    }
+
+    pub fn retire(&mut self, is_useless: impl Fn(&EntryId, &Note) -> bool) {
+        let useless = self.entries.iter_mut().filter(|(id, entry)| is_useless(id, &entry.note));
+        useless.for_each(|(_, entry)| entry.used = None);
+    }
+
+    /// Takes out an entry that has no lease, if it is of no more use or the cache is too full.
+    pub fn evict(&mut self, bytes_max: u64) -> Option<EntryId> {
+        let is_full = self.bytes > bytes_max || self.entries.len() > CACHE_ENTRIES_MAX;
+        let idle = self.entries.iter().filter(|(_, entry)| entry.leases == 0);
+        let oldest = idle.min_by_key(|(_, entry)| entry.used);
+        let id = oldest.filter(|(_, entry)| is_full || entry.used.is_none())?.0.clone();
+        self.bytes -= self.entries.remove(&id)?.note.bytes + OVERHEAD_BYTES;
+        Some(id)
+    }
+
+    fn of_key(&mut self, key: &str) -> impl DoubleEndedIterator<Item = (&EntryId, &mut Entry)> {
+        let id = |serial| EntryId { key: key.into(), serial };
+        self.entries.range_mut(id(0)..=id(u64::MAX))
+    }
+}

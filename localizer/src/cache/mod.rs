@@ -1,0 +1,152 @@
+//! Fetched files, kept for the next container that wants them.
+
+mod disk;
+mod index;
+mod turns;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use heddle_api::ApplicationId;
+use heddle_host::SharedHost;
+use parking_lot::Mutex;
+
+use self::disk::{DATA, Disk};
+pub use self::index::Note;
+use self::index::{Entry, EntryId, Index};
+pub use self::turns::Turns;
+use crate::blocking::later;
+use crate::error::Result;
+
+pub struct Cache {
+    host: SharedHost,
+    disk: Disk,
+    bytes_max: u64,
+    index: Mutex<Index>,
+}
+
+/// Keeps a container's files in the cache until it is dropped.
+#[derive(Default)]
+pub struct Lease(pub(crate) Vec<Held>);
+
+/// One entry, safe from eviction.
+pub struct Held {
+    cache: Arc<Cache>,
+    id: EntryId,
+}
+
+/// An entry in the making. If it is dropped, nothing is left of it.
+pub struct Draft {
+    cache: Arc<Cache>,
+    folder: PathBuf,
+}
+
+impl Cache {
+    pub async fn open(host: SharedHost, directory: PathBuf, bytes_max: u64) -> Result<Arc<Self>> {
+        let disk = Disk(directory);
+        let (index, disk) = host.unblock(move || disk.load().map(|index| (index, disk))).await?;
+        Ok(Arc::new(Self { host, disk, bytes_max, index: Mutex::new(index) }))
+    }
+
+    pub async fn find(self: &Arc<Self>, key: &str) -> Option<Held> {
+        let id = self.index.lock().current(key)?;
+        let held = self.hold(id.clone(), &mut self.index.lock())?;
+        let disk = self.disk.clone();
+        if self.host.unblock(move || disk.touch(&id)).await.is_err() {
+            self.index.lock().retire(|id, _| *id == held.id);
+            return None;
+        }
+        Some(held)
+    }
+
+    pub fn retake(self: &Arc<Self>, name: &str) -> Option<Held> {
+        self.hold(EntryId::parse(name)?, &mut self.index.lock())
+    }
+
+    pub async fn draft(self: &Arc<Self>) -> Result<Draft> {
+        let draft =
+            Draft { cache: self.clone(), folder: self.disk.scratch(&self.host.unique_name()) };
+        self.host.unblock(move || disk::make_private(&draft.folder).map(|()| draft)).await
+    }
+
+    pub fn forget(&self, application: ApplicationId) {
+        self.index.lock().retire(|_, note| note.application == Some(application));
+        self.trim();
+    }
+
+    fn hold(self: &Arc<Self>, id: EntryId, index: &mut Index) -> Option<Held> {
+        index.get(&id)?.leases += 1;
+        Some(Held { cache: self.clone(), id })
+    }
+
+    fn trim(&self) {
+        let evicted: Vec<_> =
+            std::iter::from_fn(|| self.index.lock().evict(self.bytes_max)).collect();
+        if !evicted.is_empty() {
+            let disk = self.disk.clone();
+            later(&self.host, move || evicted.iter().for_each(|id| disk.delete(id)));
+        }
+    }
+}
+
+impl Lease {
+    /// What to keep for [`Localizer::retake`](crate::Localizer::retake). It is empty if the
+    /// container has nothing in the cache.
+    pub fn names(&self) -> Vec<String> {
+        self.0.iter().map(|held| held.id.name()).collect()
+    }
+}
+
+impl std::fmt::Debug for Lease {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Lease").field(&self.names()).finish()
+    }
+}
+
+impl Held {
+    pub fn data(&self) -> PathBuf {
+        self.cache.disk.entry(&self.id).join(DATA)
+    }
+
+    pub fn with<T>(&self, look: impl FnOnce(&mut Entry) -> T) -> T {
+        look(self.cache.index.lock().get(&self.id).expect("a held entry is not evicted"))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.cache.index.lock().release(&self.id);
+        self.cache.trim();
+    }
+}
+
+impl Draft {
+    pub fn data(&self) -> PathBuf {
+        self.folder.join(DATA)
+    }
+
+    /// Where an archive waits to be unpacked.
+    pub fn packed(&self) -> PathBuf {
+        self.folder.join("packed")
+    }
+
+    /// It blocks.
+    pub fn commit(self, key: String, note: Note) -> Result<Held> {
+        let cache = &self.cache;
+        let id = EntryId { key, serial: cache.index.lock().tick() };
+        cache.disk.commit(&self.folder, &id, &note)?;
+        let mut index = cache.index.lock();
+        index.insert(id.clone(), note);
+        let held = cache.hold(id, &mut index).expect("it was just inserted");
+        drop(index);
+        cache.trim();
+        Ok(held)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let folder = self.folder.clone();
+        later(&self.cache.host, move || disk::remove(&folder));
+    }
+}

@@ -1,0 +1,54 @@
+//! Fetching a program for a daemon's own use, outside the cache.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use heddle_api::LocalFile;
+use sha2::{Digest, Sha256};
+
+use crate::blocking::{self, Wanted};
+use crate::error::{Error, OnDisk, Result};
+use crate::limits::FILE_BYTES_MAX;
+use crate::sink::{Expected, hex, pour};
+use crate::source::{Fetch, Source};
+use crate::web::Client;
+
+/// Makes `path` an executable with this checksum, from a `file:`, `http:` or `https:` URL. It
+/// fetches nothing if `path` is right already, and replaces it only with a whole, checked file.
+///
+/// Missing folders are made. Two calls must not work on the same `path` at once.
+pub async fn install(client: &Client, url: &str, sha256: &str, path: &Path) -> Result<()> {
+    let (url, sha256) = (Some(url.into()), Some(sha256.into()));
+    let file =
+        LocalFile { name: "program".into(), url, sha256, executable: true, ..Default::default() };
+    file.validate().map_err(Error::task)?;
+    let (source, expected) = (Source::of(&file)?, Expected::of(&file, FILE_BYTES_MAX));
+    let (path, partial) = (path.to_owned(), path.with_added_extension("partial"));
+
+    let (old, leftover) = (path.clone(), partial.clone());
+    let present = blocking::run(&client.host, move |wanted| {
+        let _ = fs::remove_file(leftover);
+        old.parent().map_or(Ok(()), fs::create_dir_all).on_disk(&old)?;
+        Ok(checksum(&old, wanted))
+    });
+    if present.await? == expected.sha256 {
+        return Ok(());
+    }
+    let fetch = Fetch { client, account: None, expected, known: None, path: &partial };
+    let fetched = source.fetch(fetch).await;
+    let finish = move || match fetched {
+        Ok(_) => fs::rename(partial, &path).on_disk(&path),
+        Err(error) => Err(error).inspect_err(|_| drop(fs::remove_file(partial))),
+    };
+    client.host.unblock(finish).await
+}
+
+fn checksum(path: &Path, wanted: &Wanted) -> Option<String> {
+    let mut digest = Sha256::new();
+    let update = |piece: &[u8]| {
+        digest.update(piece);
+        Ok(())
+    };
+    pour(File::open(path).ok()?, wanted, update).ok()?;
+    Some(hex(&digest.finalize()))
+}

@@ -1,0 +1,25 @@
+//! The bounds of localization. `docs/files.md` lists them for users.
+
+use std::time::Duration;
+
+pub const CACHE_BYTES_DEFAULT: u64 = 10 << 30;
+/// The index is in memory.
+pub const CACHE_ENTRIES_MAX: usize = 4096;
+
+/// Of a file as it is fetched, and again of what an archive unpacks to.
+pub const FILE_BYTES_MAX: u64 = 64 << 30;
+pub const ARCHIVE_ENTRIES_MAX: u64 = 1_000_000;
+pub const ARCHIVE_DEPTH_MAX: usize = 128;
+/// What a tar may hold between one file's data and the next's. Its reader keeps that in memory.
+pub const TAR_HEADER_BYTES_MAX: u64 = 1 << 20;
+
+/// On a node, at once.
+pub const FETCHES_MAX: usize = 32;
+pub const FETCHES_PER_CONTAINER_MAX: usize = 4;
+pub const REDIRECTS_MAX: usize = 10;
+pub const TRIES_MAX: u32 = 4;
+/// Before the second try. It doubles from there.
+pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest that a server may send nothing.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);

@@ -1,0 +1,114 @@
+//! Putting files in a container's folder.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, lchown, symlink};
+use std::path::{Path, PathBuf};
+
+use heddle_api::quoted;
+use walkdir::WalkDir;
+
+use crate::account::Account;
+use crate::blocking::Wanted;
+use crate::cache::{Held, Lease};
+use crate::error::{OnDisk, Result};
+use crate::sink::{Expected, create};
+use crate::source;
+
+/// Between two looks at whether the copy is still wanted.
+const COPY_STEP_BYTES: u64 = 16 << 20;
+
+/// A file that needs no more fetching.
+pub enum Ready {
+    Shipped(Vec<u8>, Expected),
+    Cached(Held),
+}
+
+pub struct Work {
+    pub folder: PathBuf,
+    /// The container's account, unless it has the agent's own rights.
+    pub account: Option<Account>,
+}
+
+impl Work {
+    pub fn fill(&self, files: Vec<(String, Ready)>, wanted: &Wanted) -> Result<Lease> {
+        for (name, ready) in &files {
+            let placed = self.place(Path::new(name), ready, wanted);
+            placed.map_err(|error| error.about(format!("file {}", quoted(name))))?;
+        }
+        let tops: BTreeSet<_> = files.iter().flat_map(|(name, _)| name.split('/').next()).collect();
+        tops.into_iter().try_for_each(|top| self.hand_over(&self.folder.join(top)))?;
+        let held = files.into_iter().filter_map(|(_, ready)| match ready {
+            Ready::Cached(held) => Some(held),
+            Ready::Shipped(..) => None,
+        });
+        Ok(Lease(held.collect()))
+    }
+
+    fn place(&self, name: &Path, ready: &Ready, wanted: &Wanted) -> Result<()> {
+        wanted.check()?;
+        // One at a time, so as not to bring back a work folder that has been removed.
+        let mut path = self.folder.clone();
+        for part in name {
+            if path != self.folder && !path.is_dir() {
+                fs::create_dir(&path).on_disk(&path)?;
+            }
+            path.push(part);
+        }
+        match ready {
+            Ready::Shipped(content, expected) => {
+                source::write(content, path.clone(), expected.clone())?;
+                self.give(&path)
+            }
+            Ready::Cached(held) => self.mirror(&held.data(), &path, wanted),
+        }
+    }
+
+    fn mirror(&self, original: &Path, mirror: &Path, wanted: &Wanted) -> Result<()> {
+        for entry in WalkDir::new(original) {
+            wanted.check()?;
+            let entry = entry.on_disk(original)?;
+            let (from, kind) = (entry.path(), entry.file_type());
+            let below = from.components().skip(original.components().count());
+            let to = &mirror.components().chain(below).collect::<PathBuf>();
+            if kind.is_dir() {
+                fs::create_dir(to).on_disk(to)?;
+            } else if kind.is_symlink() {
+                fs::read_link(from).and_then(|target| symlink(target, to)).on_disk(to)?;
+            } else if self.account.is_none() || fs::hard_link(from, to).is_err() {
+                copy(from, to, wanted)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// It comes last and goes from the inside out, since the agent must not work in a folder whose
+    /// owner could swap a part for a link. The cache's files stay the agent's.
+    fn hand_over(&self, top: &Path) -> Result<()> {
+        if self.account.is_none() {
+            return Ok(());
+        }
+        WalkDir::new(top).contents_first(true).into_iter().try_for_each(|entry| {
+            let entry = entry.on_disk(top)?;
+            if entry.file_type().is_file() { Ok(()) } else { self.give(entry.path()) }
+        })
+    }
+
+    fn give(&self, path: &Path) -> Result<()> {
+        let Some(Account { uid, gid, .. }) = self.account else { return Ok(()) };
+        lchown(path, Some(uid), Some(gid)).on_disk(path)
+    }
+}
+
+/// The kernel does the copying, and shares the blocks where the file system can.
+fn copy(from: &Path, to: &Path, wanted: &Wanted) -> Result<()> {
+    let original = File::open(from).on_disk(from)?;
+    let metadata = original.metadata().on_disk(from)?;
+    let mut copy = create(to, metadata.mode() & 0o111 != 0)?;
+    while io::copy(&mut (&original).take(COPY_STEP_BYTES), &mut copy).on_disk(to)? > 0 {
+        wanted.check()?;
+    }
+    // Python, for one, tells by this time whether its compiled files are good.
+    metadata.modified().and_then(|time| copy.set_modified(time)).on_disk(to)
+}

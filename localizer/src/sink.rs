@@ -1,0 +1,110 @@
+//! Writing a file as it arrives, and checking it on the way.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use heddle_api::LocalFile;
+use sha2::{Digest, Sha256};
+
+use crate::blocking::Wanted;
+use crate::error::{Error, OnDisk, Result};
+
+const PIECE_BYTES: usize = 64 << 10;
+
+/// What a file must be like.
+#[derive(Clone)]
+pub struct Expected {
+    pub sha256: Option<String>,
+    pub size: Option<u64>,
+    pub bytes_max: u64,
+    pub executable: bool,
+}
+
+impl Expected {
+    pub fn of(file: &LocalFile, bytes_max: u64) -> Self {
+        let sha256 = file.sha256.as_deref().map(str::to_ascii_lowercase);
+        Self { sha256, size: file.size, bytes_max, executable: file.executable }
+    }
+
+    /// Checks that the file may have at least this many bytes.
+    pub fn admit(&self, bytes: u64) -> Result<()> {
+        match self.size {
+            Some(size) if bytes > size => {
+                Err(Error::task(format!("it is larger than its stated size of {size} bytes")))
+            }
+            _ if bytes > self.bytes_max => {
+                Err(Error::task(format!("it is larger than the limit of {} bytes", self.bytes_max)))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub struct Sink {
+    file: File,
+    path: PathBuf,
+    expected: Expected,
+    digest: Sha256,
+    bytes: u64,
+}
+
+impl Sink {
+    pub fn create(path: PathBuf, expected: Expected) -> Result<Self> {
+        let file = create(&path, expected.executable)?;
+        Ok(Self { file, path, expected, digest: Sha256::new(), bytes: 0 })
+    }
+
+    pub fn write(&mut self, piece: &[u8]) -> Result<()> {
+        self.bytes += piece.len() as u64;
+        self.expected.admit(self.bytes)?;
+        if self.expected.sha256.is_some() {
+            self.digest.update(piece);
+        }
+        self.file.write_all(piece).on_disk(&self.path)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let (bytes, found) = (self.bytes, hex(&self.digest.finalize()));
+        match (self.expected.size, self.expected.sha256) {
+            (Some(size), _) if size != bytes => {
+                Err(Error::task(format!("it has {bytes} bytes, not its stated size of {size}")))
+            }
+            (_, Some(sha256)) if sha256 != found => {
+                Err(Error::task(format!("its sha256 is {found}, not {sha256}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A new file that anybody may read who can get to it, whatever the umask.
+pub fn create(path: &Path, executable: bool) -> Result<File> {
+    let file = File::create_new(path).on_disk(path)?;
+    let mode = if executable { 0o755 } else { 0o644 };
+    file.set_permissions(Permissions::from_mode(mode)).on_disk(path)?;
+    Ok(file)
+}
+
+/// Hands all of `source` to `write`. Unlike `io::copy`, it tells the two sides' errors apart.
+pub fn pour(
+    mut source: impl Read,
+    wanted: &Wanted,
+    mut write: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut buffer = [0; PIECE_BYTES];
+    loop {
+        wanted.check()?;
+        match source.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Ok(length) => write(&buffer[..length])?,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(Error::task(format!("it cannot be read: {error}"))),
+        }
+    }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,87 @@
+//! `file:` URLs: the node's own disks, and what it has mounted.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use percent_encoding::percent_decode_str;
+use rustix::fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
+use rustix::io::Errno;
+
+use super::{Fetched, Version};
+use crate::account::Account;
+use crate::blocking::Wanted;
+use crate::error::{Error, Result};
+use crate::sink::{Expected, Sink, pour};
+
+/// File systems keep time coarsely, so a file this young could change again and look the same.
+const SETTLED_AFTER: Duration = Duration::from_secs(2);
+
+/// `rest` is what follows `file:`.
+pub fn path(rest: &str) -> Result<PathBuf> {
+    let rest = rest.split(['?', '#']).next().unwrap_or_default();
+    let path =
+        rest.strip_prefix("//").map_or(rest, |it| it.strip_prefix("localhost").unwrap_or(it));
+    if !path.starts_with('/') {
+        return Err(Error::task("a file: URL cannot name a host: write file:///path"));
+    }
+    Ok(OsString::from_vec(percent_decode_str(path).collect()).into())
+}
+
+pub fn open(path: &Path, account: Option<&Account>) -> Result<File> {
+    let opened = match account.filter(|account| account.is_apart()) {
+        Some(account) => account.act(|| open_regular(path)).map_err(|error| {
+            Error::node(format!("the agent cannot act as user {}: {error}", account.uid))
+        })?,
+        None => open_regular(path),
+    };
+    opened.map_err(Error::task)
+}
+
+fn open_regular(path: &Path) -> io::Result<File> {
+    let irregular = || io::Error::other("it is not a regular file");
+    // Merely opening a device can set it off.
+    if !fs::metadata(path)?.is_file() {
+        return Err(irregular());
+    }
+    // It may have become a FIFO since. And `/proc/self` is the agent, whoever asks.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file =
+        File::from(match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS) {
+            // Before Linux 5.6.
+            Err(Errno::NOSYS) => rustix::fs::open(path.canonicalize()?, flags, Mode::empty())?,
+            opened => opened?,
+        });
+    let is_regular = file.metadata()?.is_file() && fstatfs(&file)?.f_type != PROC_SUPER_MAGIC;
+    if is_regular { Ok(file) } else { Err(irregular()) }
+}
+
+pub fn copy(
+    file: File,
+    known: Option<Version>,
+    to: PathBuf,
+    expected: Expected,
+    wanted: &Wanted,
+) -> Result<Fetched> {
+    let metadata = file.metadata().map_err(Error::task)?;
+    let version = version(&metadata);
+    if known.is_some() && known == version {
+        return Ok(Fetched::Unchanged);
+    }
+    expected.admit(metadata.len())?;
+    let mut sink = Sink::create(to, expected)?;
+    pour(file, wanted, |piece| sink.write(piece))?;
+    sink.finish().map(|()| Fetched::Written(version))
+}
+
+/// It goes by the time of the last change, which unlike that of modification cannot be set back.
+fn version(metadata: &Metadata) -> Option<Version> {
+    let changed = Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec() as u32);
+    let is_settled = (UNIX_EPOCH + changed).elapsed().ok()? > SETTLED_AFTER;
+    let (device, inode, size) = (metadata.dev(), metadata.ino(), metadata.len());
+    is_settled.then(|| Version::Inode(format!("{device} {inode} {size} {}", changed.as_nanos())))
+}

@@ -1,0 +1,85 @@
+//! Where files come from.
+
+mod http;
+mod local;
+
+use std::path::{Path, PathBuf};
+
+use heddle_api::LocalFile;
+use serde::{Deserialize, Serialize};
+
+use crate::account::Account;
+use crate::blocking;
+use crate::error::{Error, Result};
+use crate::sink::{Expected, Sink};
+use crate::web::{Client, Url};
+
+pub enum Source<'a> {
+    Shipped(&'a [u8]),
+    Local(PathBuf),
+    Web(Url),
+}
+
+/// A mark that a source changes whenever it changes a file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Version {
+    Etag(String),
+    LastModified(String),
+    Inode(String),
+}
+
+pub enum Fetched {
+    /// It still has the version that is known, and nothing was written.
+    Unchanged,
+    Written(Option<Version>),
+}
+
+pub struct Fetch<'a> {
+    pub client: &'a Client,
+    pub account: Option<&'a Account>,
+    pub expected: Expected,
+    pub known: Option<Version>,
+    /// The file to create.
+    pub path: &'a Path,
+}
+
+impl<'a> Source<'a> {
+    pub fn of(file: &'a LocalFile) -> Result<Self> {
+        let Some(url) = &file.url else {
+            return Ok(Self::Shipped(file.content.as_ref().map_or(&[], |content| &content.0)));
+        };
+        match url.split_once(':') {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("file") => {
+                local::path(rest).map(Self::Local)
+            }
+            _ => url.parse().map(Self::Web).map_err(Error::task),
+        }
+    }
+
+    pub async fn fetch(&self, fetch: Fetch<'_>) -> Result<Fetched> {
+        let (host, path) = (&fetch.client.host, fetch.path.to_owned());
+        match self {
+            Self::Shipped(content) => {
+                let content = content.to_vec();
+                host.unblock(move || write(&content, path, fetch.expected)).await?;
+                Ok(Fetched::Written(None))
+            }
+            Self::Local(from) => {
+                let (source, account) = (from.clone(), fetch.account.cloned());
+                let copying = blocking::run(host, move |wanted| {
+                    let file = local::open(&source, account.as_ref())?;
+                    local::copy(file, fetch.known, path, fetch.expected, wanted)
+                });
+                copying.await.map_err(|error| error.about(format!("{from:?}")))
+            }
+            Self::Web(url) => http::download(url, &fetch).await.map_err(|error| error.about(url)),
+        }
+    }
+}
+
+pub fn write(content: &[u8], path: PathBuf, expected: Expected) -> Result<()> {
+    let mut sink = Sink::create(path, expected)?;
+    sink.write(content)?;
+    sink.finish()
+}

@@ -1,0 +1,123 @@
+//! One request on a connection of its own, so that an idle client holds no sockets or buffers.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use heddle_host::{SharedHost, Socket, describe};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::ServerName;
+
+use super::{Url, tls};
+use crate::error::Error;
+use crate::limits::{CONNECT_TIMEOUT, STALL_TIMEOUT};
+
+const BUFFER_BYTES_MAX: usize = 128 << 10;
+
+/// Cheap to make and to clone. It reads the root certificates when it first needs them.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) host: SharedHost,
+    pub(crate) stall_timeout: Duration,
+    tls: Arc<OnceCell<TlsConnector>>,
+}
+
+pub enum Failure {
+    /// Another try may do better.
+    Passing(String),
+    Lasting(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Lasting(error)
+    }
+}
+
+impl Client {
+    pub fn new(host: SharedHost) -> Self {
+        Self { host, stall_timeout: STALL_TIMEOUT, tls: Arc::default() }
+    }
+
+    /// How long a server may send nothing.
+    pub fn with_stall_timeout(self, stall_timeout: Duration) -> Self {
+        Self { stall_timeout, ..self }
+    }
+
+    /// Posts `json` once, and follows no redirect. Credentials in the URL go as Basic ones.
+    pub async fn post_json(&self, url: &Url, json: impl Into<Bytes>) -> Result<StatusCode, Error> {
+        let headers = [(CONTENT_TYPE, HeaderValue::from_static("application/json"))];
+        match self.send(Method::POST, url, headers.into_iter().collect(), json.into()).await {
+            Ok(response) => Ok(response.status()),
+            Err(Failure::Passing(why)) => Err(Error::task(why).about(url)),
+            Err(Failure::Lasting(error)) => Err(error.about(url)),
+        }
+    }
+
+    /// Waits for the head of the reply. The connection ends with its body.
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        mut headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Incoming>, Failure> {
+        headers.extend(url.authorization().map(|value| (AUTHORIZATION, value)));
+        let request = Request::builder().method(method).uri(url.target());
+        let request = request.header(HOST, url.authority());
+        let request = request.header(USER_AGENT, concat!("heddle/", env!("CARGO_PKG_VERSION")));
+        let mut request = request.body(Full::new(body)).map_err(Error::task)?;
+        request.headers_mut().extend(headers);
+
+        let exchange = async {
+            let socket = TokioIo::new(self.connect(url).await?);
+            let handshake = http1::Builder::new().max_buf_size(BUFFER_BYTES_MAX).handshake(socket);
+            let (mut sender, connection) = handshake.await.map_err(Failure::broken)?;
+            tokio::spawn(connection);
+            sender.send_request(request).await.map_err(Failure::broken)
+        };
+        self.unless_stalled(exchange).await?
+    }
+
+    pub(crate) async fn unless_stalled<T>(
+        &self,
+        step: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        let stalled = |_| format!("the server sent nothing for {:?}", self.stall_timeout);
+        timeout(self.stall_timeout, step).await.map_err(stalled).map_err(Failure::Passing)
+    }
+
+    async fn connect(&self, url: &Url) -> Result<Box<dyn Socket>, Failure> {
+        let unreachable = |error: io::Error| Failure::Passing(format!("cannot connect: {error}"));
+        let connected = timeout(CONNECT_TIMEOUT, self.host.connect(url.address())).await;
+        let socket = connected.unwrap_or_else(|late| Err(late.into())).map_err(unreachable)?;
+        if !url.is_secure() {
+            return Ok(socket);
+        }
+        let name = url.host().trim_matches(['[', ']']).to_owned();
+        let name = ServerName::try_from(name).map_err(Error::task)?;
+        let connector = self.tls.get_or_try_init(|| self.host.unblock(tls::connector)).await?;
+        match connector.connect(name, socket).await {
+            Ok(socket) => Ok(Box::new(socket)),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(Error::task(format!("TLS failed: {error}")).into())
+            }
+            Err(error) => Err(unreachable(error)),
+        }
+    }
+}
+
+impl Failure {
+    pub fn broken(error: hyper::Error) -> Self {
+        Self::Passing(describe(&error))
+    }
+}

@@ -1,0 +1,8 @@
+//! HTTP and HTTPS to servers outside the cluster.
+
+mod client;
+mod tls;
+mod url;
+
+pub use client::{Client, Failure};
+pub use url::Url;
