@@ -1,0 +1,8 @@
+//! Tests of the whole crate, on real disks and against servers on loopback.
+
+mod accounts;
+mod archives;
+mod cache;
+mod local;
+mod support;
+mod web;
