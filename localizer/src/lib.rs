@@ -33,4 +33,5 @@ pub use cache::Lease;
 pub use error::{Error, Fault};
 pub use install::install;
 pub use localizer::{Localizer, Owner, Settings};
+pub use source::file_name;
 pub use web::{Client, Url};

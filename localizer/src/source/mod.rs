@@ -6,6 +6,7 @@ mod local;
 use std::path::{Path, PathBuf};
 
 use heddle_api::LocalFile;
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use crate::account::Account;
@@ -76,6 +77,14 @@ impl<'a> Source<'a> {
             Self::Web(url) => http::download(url, &fetch).await.map_err(|error| error.about(url)),
         }
     }
+}
+
+/// The last part of a URL's path. It is empty if there is none.
+pub fn file_name(url: &str) -> String {
+    let url = url.split(['?', '#']).next().unwrap_or_default();
+    let path = url.split_once("://").map_or(url, |(_, rest)| rest);
+    let last = path.rsplit_once('/').map_or("", |(_, last)| last);
+    percent_decode_str(last).decode_utf8_lossy().into()
 }
 
 pub fn write(content: &[u8], path: PathBuf, expected: Expected) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `heddle run`
 
+mod files;
 mod placement;
 
 use std::process::ExitCode;
@@ -8,11 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use heddle_api::client::Client;
 use heddle_api::{
-    Application, ApplicationId, FinalStatus, JobRequest, KillRequest, LaunchSpec, QueueName,
-    ResourceName, Submitted, quoted,
+    Application, ApplicationId, FinalStatus, JobRequest, KillRequest, LaunchSpec, PortName,
+    QueueName, ResourceName, Submitted, quoted,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
+use self::files::Files;
 use self::placement::Placement;
 use super::follow::{Printer, Style};
 use crate::cli::connection::Connection;
@@ -64,6 +66,10 @@ pub struct Arguments {
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
     env: Vec<(String, String)>,
 
+    /// Give each task a free port of its node, in $HEDDLE_PORT_<NAME>
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    port: Vec<PortName>,
+
     /// A word to find the job by
     #[arg(long)]
     tag: Vec<String>,
@@ -96,6 +102,9 @@ pub struct Arguments {
     command: Vec<String>,
 
     #[command(flatten)]
+    files: Files,
+
+    #[command(flatten)]
     placement: Placement,
 
     #[command(flatten)]
@@ -113,7 +122,7 @@ fn variable(text: &str) -> Result<(String, String)> {
 
 impl Arguments {
     pub async fn execute(self) -> Result<ExitCode> {
-        let job = self.job();
+        let job = self.job()?;
         job.validate()?;
         let client = self.connection.client()?;
         if self.detach {
@@ -141,8 +150,8 @@ impl Arguments {
         Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    fn job(&self) -> JobRequest {
-        self.placement.constrain(JobRequest {
+    fn job(&self) -> Result<JobRequest> {
+        Ok(self.placement.constrain(JobRequest {
             tasks: self.tasks,
             memory_mb: self.memory_mb,
             vcores: self.vcores,
@@ -150,13 +159,15 @@ impl Arguments {
             queue: self.queue.clone(),
             priority: self.priority,
             env: self.env.iter().cloned().collect(),
+            files: self.files.gather()?,
+            ports: self.port.iter().cloned().collect(),
             tags: self.tag.clone(),
             retries: self.retries,
             resources: self.resources.iter().cloned().collect(),
             timeout_seconds: self.timeout,
             kill_grace_seconds: self.kill_grace,
             ..JobRequest::new(&self.command)
-        })
+        }))
     }
 }
 
