@@ -2,9 +2,10 @@
 //!
 //! Each function gives a handle and the daemon's life, which ends only with a fault.
 
+use heddle_auxiliary::Services;
 use heddle_host::{Listener, SharedHost};
 use heddle_http::{Accounts, agent_router, serve, server_router};
-use heddle_nodeagent::{Agent, Launcher};
+use heddle_nodeagent::{Agent, Inventory, Launcher, Ledger};
 use heddle_raft::{Disks, Replica};
 use heddle_storage::SharedStore;
 
@@ -14,7 +15,7 @@ pub async fn replica(
     disks: Disks,
     settings: heddle_raft::Settings,
     accounts: Accounts,
-    services: heddle_auxiliary::Services,
+    services: Services,
 ) -> Result<(Replica, impl Future<Output = heddle_raft::Fault>), heddle_raft::Fault> {
     let (replica, life) = Replica::open(host.clone(), settings, disks).await?;
     let serving = serve(listener, server_router(host, replica.clone(), accounts, services));
@@ -27,9 +28,12 @@ pub async fn agent(
     store: SharedStore,
     settings: heddle_nodeagent::Settings,
     launcher: Launcher,
+    services: Services,
 ) -> Result<(Agent, impl Future<Output = heddle_nodeagent::Fault>), heddle_nodeagent::Fault> {
     let (agent, life) = Agent::open(host, settings, store, launcher).await?;
-    let serving = serve(listener, agent_router(agent.clone()));
+    let Inventory { containers, applications } = agent.peek(Ledger::inventory);
+    services.resume_containers(containers, applications);
+    let serving = serve(listener, agent_router(agent.clone(), services));
     Ok((agent, side_by_side(life, serving)))
 }
 

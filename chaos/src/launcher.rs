@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use heddle_api::agent::Exit;
 use heddle_api::{ContainerId, ExitStatus, JobRequest};
-use heddle_nodeagent::{Instruction, Launch, Launcher};
+use heddle_nodeagent::{Backend, Event, Instruction, Launch, Launcher};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -31,49 +31,57 @@ pub struct Processes(pub Arc<Mutex<BTreeMap<ContainerId, Run>>>);
 
 impl Processes {
     pub fn launcher(&self, trace: Trace) -> Launcher {
-        let (launcher, mut instructions, exits) = Launcher::channel();
+        let (launcher, Backend { mut instructions, events, .. }) = Launcher::channel();
         let processes = self.clone();
         tokio::spawn(async move {
             while let Some(instruction) = instructions.recv().await {
-                let id = processes.obey(instruction, &trace);
-                tokio::spawn(processes.clone().tell_of_exit(id, exits.clone()));
+                for id in processes.obey(instruction, &trace) {
+                    tokio::spawn(processes.clone().tell_of_exit(id, events.clone()));
+                }
             }
         });
         launcher
     }
 
-    fn obey(&self, instruction: Instruction, trace: &Trace) -> ContainerId {
+    /// Returns the containers whose exit is now to be waited for.
+    fn obey(&self, instruction: Instruction, trace: &Trace) -> Vec<ContainerId> {
         let mut runs = self.0.lock();
         match instruction {
-            Instruction::Start(Launch { id, command, env, .. }) => {
+            Instruction::Resume(inventory) => inventory.containers,
+            Instruction::Start(launch) => {
+                let Launch { id, program, env } = *launch;
                 trace.note_now(format_args!("{} starts {id}", env["HEDDLE_NODE"]));
+                let duration_ms = program.launch.command[1].parse().expect("it sleeps");
                 let run = Run {
                     task_index: env["HEDDLE_TASK_INDEX"].parse().expect("it is a number"),
-                    ends_at: now() + Duration::from_millis(command[1].parse().expect("it sleeps")),
+                    ends_at: now() + Duration::from_millis(duration_ms),
                     status: ExitStatus::SUCCESS,
                 };
                 assert!(runs.insert(id, run).is_none(), "{id} was started twice");
-                id
+                vec![id]
             }
-            Instruction::Stop { id, .. } => {
+            Instruction::Stop(id, _) => {
                 if let Some(run) = runs.get_mut(&id).filter(|run| run.ends_at > now()) {
                     trace.note_now(format_args!("{id} is stopped"));
                     (run.ends_at, run.status) = (now(), ExitStatus::KILLED);
                 }
-                id
+                vec![id]
             }
-            Instruction::Adopt(id) => id,
+            Instruction::Signal(..) | Instruction::Release(_) | Instruction::EndApplication(_) => {
+                Vec::new()
+            }
         }
     }
 
-    async fn tell_of_exit(self, id: ContainerId, exits: UnboundedSender<Exit>) {
+    async fn tell_of_exit(self, id: ContainerId, events: UnboundedSender<Event>) {
+        let tell = |status, why| drop(events.send(Event::Exited(Exit::new(id, status, why))));
         let Some(run) = self.0.lock().get(&id).cloned() else {
-            return drop(exits.send(Exit::new(id, ExitStatus::LOST, "it never started")));
+            return tell(ExitStatus::LOST, "it never started");
         };
         tokio::time::sleep(run.ends_at.saturating_sub(now())).await;
         // If it was stopped meanwhile, that has been told already.
         if self.0.lock()[&id].ends_at == run.ends_at {
-            let _ = exits.send(Exit::new(id, run.status, ""));
+            tell(run.status, "");
         }
     }
 }

@@ -120,8 +120,9 @@ impl World {
         self.add_host(name, vec![store.clone()], async move |host| {
             let listener = host.listen(format!(":{PORT}")).await?;
             let launcher = processes.launcher(trace.clone());
+            let (store, settings, services) = (store.clone(), settings.clone(), Default::default());
             let (_, life) =
-                daemon::agent(host, listener, store.clone(), settings.clone(), launcher).await?;
+                daemon::agent(host, listener, store, settings, launcher, services).await?;
             Err(life.await.into())
         });
     }

@@ -7,7 +7,6 @@ use axum::extract::{MatchedPath, Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use heddle_nodeagent::Agent;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -75,21 +74,14 @@ pub(crate) async fn of_replica(State(server): State<Server>) -> Response {
     page.into_response()
 }
 
-pub(crate) async fn of_agent(State(agent): State<Agent>) -> Response {
-    let mut page = Page::new();
-    page.gauge("agent_has_leader", "1 if the last poll was answered", agent.trouble().is_none());
-    page.gauge("agent_containers", "Containers that run", agent.containers_running() as u64);
-    page.into_response()
-}
-
-struct Page(Registry);
+pub(crate) struct Page(Registry);
 
 impl Page {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(Registry::with_prefix("heddle"))
     }
 
-    fn gauge(&mut self, name: &str, help: &str, value: impl Into<u64>) {
+    pub fn gauge(&mut self, name: &str, help: &str, value: impl Into<u64>) {
         self.0.register(name, help, ConstGauge::new(value.into()));
     }
 

@@ -1,14 +1,36 @@
 //! Where a container's files are, under the agent's data directory.
+//!
+//! A container may own its `work` and `logs` folders, and nothing above them. So the paths to those
+//! two can be trusted, and no path within them can.
 
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
-use heddle_api::{ContainerId, LogStream};
+use heddle_api::ContainerId;
 
+use crate::owner::Owner;
+
+/// Others may pass through, and see nothing.
+const PASSAGE: u32 = 0o711;
+const PRIVATE: u32 = 0o700;
+
+#[derive(Debug, Clone)]
 pub struct Folder(PathBuf);
 
 impl Folder {
+    /// The folder of all containers' folders.
+    pub fn parent(data_directory: &Path) -> PathBuf {
+        data_directory.join("containers")
+    }
+
     pub fn of(data_directory: &Path, id: ContainerId) -> Self {
-        Self(data_directory.join("containers").join(id.to_string()))
+        Self(Self::parent(data_directory).join(id.to_string()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     /// Where its process starts.
@@ -20,12 +42,38 @@ impl Folder {
         self.0.join("logs")
     }
 
-    pub fn log(&self, stream: LogStream) -> PathBuf {
-        self.logs().join(stream.as_str())
-    }
-
     /// The keeper's notes on it.
     pub fn status(&self) -> PathBuf {
         self.0.join("status")
     }
+
+    /// What the agent has set aside for it, if anything.
+    pub fn holdings(&self) -> PathBuf {
+        self.0.join("holdings")
+    }
+
+    /// What is there already stays.
+    pub fn create(&self) -> io::Result<()> {
+        let create = |path: &Path, mode| {
+            DirBuilder::new().recursive(true).mode(mode).create(path).map_err(|error| {
+                io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
+            })
+        };
+        create(&self.0, PASSAGE)?;
+        create(&self.work(), PRIVATE)?;
+        create(&self.logs(), PRIVATE)
+    }
+
+    pub fn hand_to(&self, owner: &Owner) -> io::Result<()> {
+        // The umask may have closed the way.
+        for passage in self.0.ancestors().take(2) {
+            fs::set_permissions(passage, Permissions::from_mode(PASSAGE))?;
+        }
+        let own = [self.work(), self.logs()];
+        own.iter().try_for_each(|path| chown(path, Some(owner.uid), Some(owner.gid)))
+    }
+}
+
+pub fn work_folder(data_directory: &Path, id: ContainerId) -> PathBuf {
+    Folder::of(data_directory, id).work()
 }

@@ -1,16 +1,16 @@
-//! What the agent keeps on disk: who it is, its stamp, and the containers that it meant to start
-//! and whose ends are not committed yet. Exit statuses are the keeper's to keep.
+//! What the agent keeps on disk: who it is, its stamp, the containers that it meant to start and
+//! whose ends are not committed yet, and their applications until those have ended. Exit statuses
+//! are the keeper's to keep.
 
-use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use heddle_api::agent::Stamp;
-use heddle_api::{ClusterId, ContainerId, Incarnation};
+use heddle_api::{ApplicationId, ClusterId, ContainerId, Incarnation, Resources, UserName};
 use heddle_host::SharedHost;
 use heddle_storage::{Batch, Durability, Error, Record, SharedStore};
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::Ledger;
+use crate::{Instruction, Ledger, Phase, Running};
 
 const POSITION_KEY: &[u8] = b"position";
 
@@ -27,7 +27,10 @@ struct Position {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Intent(ContainerId);
+struct Intent(ContainerId, Resources);
+
+#[derive(Serialize, Deserialize)]
+struct Guest(ApplicationId, UserName);
 
 impl Record for Position {
     const NAME: &str = "the agent's identity";
@@ -36,32 +39,46 @@ impl Record for Position {
 
 impl Record for Intent {
     const NAME: &str = "the agent's record of a container";
+    const VERSION: u16 = 2;
+}
+
+impl Record for Guest {
+    const NAME: &str = "the agent's record of an application";
     const VERSION: u16 = 1;
 }
 
 impl Journal {
     pub async fn open(host: SharedHost, store: SharedStore) -> Result<(Self, Ledger), Error> {
         let on_disk = store.clone();
-        let (position, running) = host.unblock(move || load(&on_disk)).await?;
+        let (position, ledger) = host.unblock(move || load(&on_disk)).await?;
         let fresh = || Position { incarnation: Incarnation(host.random()), stamp: None };
         let Position { incarnation, stamp } = position.unwrap_or_else(fresh);
         let stamp = stamp.map(|(cluster, epoch, index)| Stamp { cluster, epoch, index });
         let journal = Self { host, store, incarnation };
-        journal.advance(stamp, []).await?;
-        Ok((journal, Ledger { stamp, running, ..Ledger::default() }))
+        journal.advance(stamp, &[]).await?;
+        Ok((journal, Ledger { stamp, ..ledger }))
     }
 
-    /// Records, durably and together, a stamp and the containers that are about to start.
+    /// Records, durably and together, a stamp and what the launcher is about to be told.
     pub async fn advance(
         &self,
         stamp: Option<Stamp>,
-        starting: impl IntoIterator<Item = ContainerId>,
+        instructions: &[Instruction],
     ) -> Result<(), Error> {
         let stamp = stamp.map(|Stamp { cluster, epoch, index }| (cluster, epoch, index));
         let mut batch = Batch::default();
         batch.put(POSITION_KEY, &Position { incarnation: self.incarnation, stamp });
-        for id in starting {
-            batch.put(id.to_string(), &Intent(id));
+        for instruction in instructions {
+            match instruction {
+                Instruction::Start(launch) => {
+                    let (id, program) = (launch.id, &launch.program);
+                    let guest = Guest(id.application(), program.user.clone());
+                    batch.put(id.to_string(), &Intent(id, program.resources.clone()));
+                    batch.put(id.application().to_string(), &guest);
+                }
+                Instruction::EndApplication(id) => _ = batch.delete(id.to_string()),
+                _ => {}
+            }
         }
         self.write(batch, Durability::Synced).await
     }
@@ -81,12 +98,18 @@ impl Journal {
     }
 }
 
-fn load(store: &SharedStore) -> Result<(Option<Position>, BTreeSet<ContainerId>), Error> {
-    let mut intents = BTreeSet::new();
-    // The keys are the ids, which all start with "container_".
-    store.scan(&b"c"[..]..&b"d"[..], &mut |_, value| {
-        intents.insert(Intent::decode(value)?.0);
+/// The keys are the ids, which start with "application_" and "container_".
+fn load(store: &SharedStore) -> Result<(Option<Position>, Ledger), Error> {
+    let mut ledger = Ledger::default();
+    store.scan(&b"a"[..]..&b"b"[..], &mut |_, value| {
+        let Guest(id, user) = Guest::decode(value)?;
+        ledger.applications.insert(id, user);
         Ok(ControlFlow::Continue(()))
     })?;
-    Ok((store.read(POSITION_KEY)?, intents))
+    store.scan(&b"c"[..]..&b"d"[..], &mut |_, value| {
+        let Intent(id, resources) = Intent::decode(value)?;
+        ledger.running.insert(id, Running { resources, phase: Phase::Started });
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok((store.read(POSITION_KEY)?, ledger))
 }

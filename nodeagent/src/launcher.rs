@@ -2,47 +2,78 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::ContainerId;
-use heddle_api::agent::Exit;
-use serde::{Deserialize, Serialize};
+use heddle_api::agent::{Exit, Measured, Program, StopOrder};
+use heddle_api::{ApplicationId, ContainerId, Signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::watch;
 
-/// Every `Start` or `Adopt` is answered, in the end, by an [`Exit`]. So the channels never hold
-/// more than a few messages for each container on the node.
+/// Every container that is started or resumed is answered, in the end, by an [`Exit`]. So the
+/// channels never hold more than a few messages for each container on the node.
 pub struct Launcher {
     pub(crate) instructions: UnboundedSender<Instruction>,
-    pub(crate) exits: UnboundedReceiver<Exit>,
+    pub(crate) events: UnboundedReceiver<Event>,
+    pub(crate) health: watch::Receiver<Health>,
 }
 
-/// A keeper may be older than its agent, so these are sent as JSON, and may only gain fields that
-/// an old keeper can do without.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+/// The other ends of a [`Launcher`], by which something serves it.
+pub struct Backend {
+    pub instructions: UnboundedReceiver<Instruction>,
+    pub events: UnboundedSender<Event>,
+    pub health: watch::Sender<Health>,
+}
+
+#[derive(Debug, Clone)]
 pub enum Instruction {
-    Start(Launch),
-    /// Asks after a container that may have been started earlier. If it never was, it is lost.
-    Adopt(ContainerId),
-    /// Ends the container's whole process tree. `grace_ms` replaces the one of its launch.
-    Stop {
-        id: ContainerId,
-        grace_ms: Option<u64>,
-    },
+    /// Comes first, and once.
+    Resume(Inventory),
+    Start(Box<Launch>),
+    /// Ends the container's whole process tree.
+    Stop(ContainerId, StopOrder),
+    Signal(ContainerId, Signal),
+    /// The leader has committed its exit.
+    Release(ContainerId),
+    /// Comes after the release of all its containers.
+    EndApplication(ApplicationId),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// What an earlier agent may have left.
+#[derive(Debug, Clone)]
+pub struct Inventory {
+    /// One that was never started is lost.
+    pub containers: Vec<ContainerId>,
+    /// Those that are not known to have ended.
+    pub applications: Vec<ApplicationId>,
+}
+
+#[derive(Debug, Clone)]
 pub struct Launch {
     pub id: ContainerId,
-    pub command: Vec<String>,
-    /// The whole environment. Nothing is inherited.
+    pub program: Program,
+    /// All of its environment but what the machine adds: ports, GPUs and services.
     pub env: BTreeMap<String, String>,
-    pub kill_grace_ms: u64,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// Told only of a container that had files to wait for.
+    Localized(ContainerId),
+    Exited(Exit),
+    Measured(Measured),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Health {
+    /// Why the node should be given no new containers, if it should not.
+    pub trouble: Option<String>,
+    pub checked_at_ms: u64,
 }
 
 impl Launcher {
-    /// A launcher, and the two ends by which something serves it.
-    pub fn channel() -> (Self, UnboundedReceiver<Instruction>, UnboundedSender<Exit>) {
-        let (instructions, instruction_queue) = unbounded_channel();
-        let (exit_queue, exits) = unbounded_channel();
-        (Self { instructions, exits }, instruction_queue, exit_queue)
+    pub fn channel() -> (Self, Backend) {
+        let (instruct, instructions) = unbounded_channel();
+        let (tell, events) = unbounded_channel();
+        let (checked, health) = watch::channel(Health::default());
+        let backend = Backend { instructions, events: tell, health: checked };
+        (Self { instructions: instruct, events, health }, backend)
     }
 }

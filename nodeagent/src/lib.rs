@@ -1,10 +1,13 @@
 //! The node agent: runs the containers that the leader lists for its machine.
 //!
 //! The [`Agent`] talks to the leader and decides what to start and stop. It starts nothing itself:
-//! that is the job of a [`Launcher`], which on a real machine is the [`keeper`], a separate process
-//! that outlives it.
+//! that is the job of whatever serves its [`Launcher`]. Outside the simulator that is the
+//! [`machine`], which gets each container ready and hands it to the [`keeper`], a separate process
+//! that outlives the agent.
 
 mod agent;
+mod cgroup;
+mod counters;
 mod environment;
 mod folders;
 mod journal;
@@ -13,7 +16,11 @@ mod launcher;
 mod ledger;
 mod link;
 mod logs;
+pub mod machine;
+mod owner;
 
-pub use agent::{Agent, Fault, Settings};
-pub use launcher::{Instruction, Launch, Launcher};
-pub use logs::{LogPiece, LogRequest};
+pub use agent::{Agent, Fault, LogListing, LogReply, LogRequest, Settings};
+pub use folders::work_folder;
+pub use launcher::{Backend, Event, Health, Instruction, Inventory, Launch, Launcher};
+pub use ledger::{Ledger, Phase, Running};
+pub use logs::{Log, LogPiece};

@@ -112,10 +112,9 @@ async fn a_process_that_has_taken_a_containers_pid_is_left_alone() {
 
     let container = cluster.containers(id).await[0].id;
     let status = cluster.path(&format!("agent-1/containers/{container}/status"));
-    let mut note: serde_json::Value = serde_json::from_slice(&fs::read(&status).unwrap()).unwrap();
-    note["started"]["pid"] = decoy.pid().into();
-    note["started"]["start_ticks"] = 1.into();
-    fs::write(&status, note.to_string()).unwrap();
+    let note = serde_json::json!({ "started": { "pid": decoy.pid(), "start_ticks": 1 } });
+    let notes = fs::read_to_string(&status).unwrap();
+    fs::write(&status, format!("{}\n{note}\n", notes.lines().next().unwrap())).unwrap();
 
     cluster.start_agent(1);
     cluster.pids(2).await;

@@ -10,7 +10,7 @@ use crate::extract::Current;
 use crate::server::Server;
 
 /// The release whose API this follows. Clients choose features by it.
-const HADOOP_VERSION: &str = "3.4.1";
+pub(crate) const HADOOP_VERSION: &str = "3.4.1";
 
 pub async fn page() -> Html<&'static str> {
     Html(include_str!("cluster.html"))

@@ -2,15 +2,15 @@
 
 mod applications;
 mod attempts;
-mod cluster;
+pub(crate) mod cluster;
 mod failure;
-mod filter;
+pub(crate) mod filter;
 mod input;
 mod labels;
 mod nodes;
 mod scheduler;
 mod scheduler_conf;
-mod shapes;
+pub(crate) mod shapes;
 mod updates;
 
 use axum::Router;

@@ -1,6 +1,6 @@
 //! The agent's side: finds the keeper or starts one, and does so again if it dies.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -10,16 +10,15 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use heddle_api::ContainerId;
-use heddle_api::agent::Exit;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::process::{Child, Command};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
 
-use super::{GREETING, LOG_FILE, SOCKET_FILE, home, line_of, running_in};
-use crate::{Instruction, Launcher};
+use super::protocol::{GREETING, Notice, Order, line_of};
+use super::{LOG_FILE, SOCKET_FILE, home, running_in};
 
 /// Long enough for an earlier keeper to finish stopping its containers.
 const START_TIMEOUT: Duration = Duration::from_secs(20);
@@ -32,13 +31,18 @@ pub struct Options {
     pub ephemeral: bool,
 }
 
-/// A launcher of real processes, and the future that serves it. That ends only if no keeper can be
+pub struct Keeper {
+    pub orders: UnboundedSender<Order>,
+    pub notices: UnboundedReceiver<Notice>,
+}
+
+/// The line to the keeper, and the future that serves it. That ends only if no keeper can be
 /// started.
-pub async fn connect(options: Options) -> io::Result<(Launcher, impl Future<Output = io::Error>)> {
+pub async fn connect(options: Options) -> io::Result<(Keeper, impl Future<Output = io::Error>)> {
     DirBuilder::new().recursive(true).mode(0o700).create(home(&options.data_directory))?;
     let mut connection = Connection::open(&options).await?;
-    let (launcher, instructions, exits) = Launcher::channel();
-    let mut relay = Relay { instructions, exits, open: BTreeMap::new() };
+    let ((orders, unsent), (received, notices)) = (unbounded_channel(), unbounded_channel());
+    let mut relay = Relay { unsent, received, open: BTreeSet::new() };
     let serve = async move {
         loop {
             let Err(error) = relay.serve(connection).await;
@@ -49,47 +53,48 @@ pub async fn connect(options: Options) -> io::Result<(Launcher, impl Future<Outp
             };
         }
     };
-    Ok((launcher, serve))
+    Ok((Keeper { orders, notices }, serve))
 }
 
 struct Relay {
-    instructions: UnboundedReceiver<Instruction>,
-    exits: UnboundedSender<Exit>,
-    /// The containers whose exit is still to come, with the order to stop if they have had one.
-    open: BTreeMap<ContainerId, Option<Instruction>>,
+    unsent: UnboundedReceiver<Order>,
+    received: UnboundedSender<Notice>,
+    /// The containers whose exit is still to come.
+    open: BTreeSet<ContainerId>,
 }
 
 impl Relay {
     async fn serve(&mut self, mut keeper: Connection) -> io::Result<std::convert::Infallible> {
-        for (&id, stop) in &self.open {
-            for instruction in [&Instruction::Adopt(id)].into_iter().chain(stop) {
-                keeper.writer.write_all(&line_of(instruction)).await?;
-            }
+        for &id in &self.open {
+            keeper.writer.write_all(&line_of(&Order::Adopt(id))).await?;
         }
         loop {
             tokio::select! {
-                Some(instruction) = self.instructions.recv() => {
-                    self.note(&instruction);
-                    keeper.writer.write_all(&line_of(&instruction)).await?;
+                Some(order) = self.unsent.recv() => {
+                    self.note(&order);
+                    keeper.writer.write_all(&line_of(&order)).await?;
                 }
                 line = keeper.lines.next_line() => {
-                    let exit: Exit = serde_json::from_str(&line?.ok_or(io::ErrorKind::UnexpectedEof)?)?;
-                    // A container that ends just as it is adopted is told of twice.
-                    if self.open.remove(&exit.id).is_some() {
-                        let _ = self.exits.send(exit);
-                    }
+                    self.pass_on(&line?.ok_or(io::ErrorKind::UnexpectedEof)?);
                 }
             }
         }
     }
 
-    fn note(&mut self, instruction: &Instruction) {
-        match instruction {
-            Instruction::Start(launch) => drop(self.open.insert(launch.id, None)),
-            Instruction::Adopt(id) => drop(self.open.insert(*id, None)),
-            Instruction::Stop { id, .. } => {
-                self.open.entry(*id).and_modify(|stop| *stop = Some(instruction.clone()));
-            }
+    fn note(&mut self, order: &Order) {
+        self.open.extend(match order {
+            Order::Start(spawn) => Some(spawn.id),
+            Order::Adopt(id) => Some(*id),
+            Order::Stop(..) | Order::Signal(..) => None,
+        });
+    }
+
+    fn pass_on(&mut self, line: &str) {
+        match serde_json::from_str(line) {
+            // A container that ends just as it is adopted is told of twice.
+            Ok(Notice::Exited(exit)) if !self.open.remove(&exit.id) => {}
+            Ok(notice) => drop(self.received.send(notice)),
+            Err(error) => tracing::warn!("skipping a line from the keeper: {error}"),
         }
     }
 }
@@ -104,8 +109,9 @@ impl Connection {
         let attempts = async {
             let mut started: Option<Child> = None;
             loop {
-                if let Ok(connection) = Self::greet(options).await {
-                    return Ok(connection);
+                match Self::greet(options).await {
+                    Err(error) if error.kind() != io::ErrorKind::Unsupported => {}
+                    settled => return settled,
                 }
                 let starting = started.as_mut().is_some_and(|it| matches!(it.try_wait(), Ok(None)));
                 if !starting && running_in(&options.data_directory).is_none() {
@@ -128,7 +134,11 @@ impl Connection {
         let mut lines = BufReader::new(reader).lines();
         match lines.next_line().await? {
             Some(line) if line == GREETING => Ok(Self { lines, writer }),
-            _ => Err(io::ErrorKind::InvalidData.into()),
+            Some(line) => {
+                let why = format!("the one that runs is a {line:?}, and must be stopped first");
+                Err(io::Error::new(io::ErrorKind::Unsupported, why))
+            }
+            None => Err(io::ErrorKind::UnexpectedEof.into()),
         }
     }
 }

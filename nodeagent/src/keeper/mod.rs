@@ -5,14 +5,19 @@
 //! exit to the container's folder before it tells the agent, and leaves once it has neither an
 //! agent nor a container.
 //!
-//! The two speak lines of JSON over a Unix socket: [`Instruction`]s one way, exits the other.
-//!
-//! [`Instruction`]: crate::Instruction
+//! It also does all that must go on while there is no agent: it holds containers to their limits,
+//! and writes and trims their logs.
 
+mod cgroups;
+mod child;
 mod client;
+mod container;
 mod containers;
+mod meter;
+mod orphans;
 mod output;
 mod processes;
+pub(crate) mod protocol;
 mod server;
 mod spawn;
 mod status;
@@ -22,15 +27,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use client::{Options, connect};
+pub(crate) use client::{Keeper, Options, connect};
 pub use server::run;
+pub(crate) use status::note_refusal;
 
 const SOCKET_FILE: &str = "socket";
 /// Locked by the keeper for its life, and holds its process id.
 const LOCK_FILE: &str = "lock";
 const LOG_FILE: &str = "log";
-/// The keeper's first line. An agent that has read it knows that the keeper is not about to leave.
-const GREETING: &str = "heddle keeper 1";
 
 fn home(data_directory: &Path) -> PathBuf {
     data_directory.join("keeper")
@@ -52,10 +56,4 @@ pub async fn until_gone(data_directory: &Path, limit: Duration) -> bool {
         }
     };
     tokio::time::timeout(limit, gone).await.is_ok()
-}
-
-fn line_of(message: &impl serde::Serialize) -> Vec<u8> {
-    let mut line = serde_json::to_vec(message).expect("messages are plain data");
-    line.push(b'\n');
-    line
 }

@@ -3,13 +3,14 @@
 //! Were the process given the file itself, `echo done >/dev/stdout` would open that file anew, and
 //! empty it.
 
-use std::fs::File;
-use std::io::{self, PipeWriter, Write};
-use std::path::Path;
+use std::io::{self, PipeWriter};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::net::unix::pipe::Receiver;
 use tokio::task::AbortHandle;
+
+use crate::logs::Writer;
 
 const READ_BYTES: usize = 64 << 10;
 /// A process can enlarge its pipe to a megabyte. More than that comes from some process outside
@@ -23,16 +24,15 @@ pub struct Output {
 
 struct Ends {
     pipe: Receiver,
-    log: File,
+    log: Mutex<Writer>,
 }
 
 impl Output {
     /// The output, and the end of its pipe that is for the process.
-    pub fn to(path: &Path) -> io::Result<(Self, PipeWriter)> {
-        let log = File::options().create(true).append(true).open(path)?;
+    pub fn to(log: Writer) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
-
-        let ends = Arc::new(Ends { pipe: Receiver::from_owned_fd(reader.into())?, log });
+        let ends =
+            Arc::new(Ends { pipe: Receiver::from_owned_fd(reader.into())?, log: log.into() });
         Ok((Self { copying: tokio::spawn(ends.clone().copy_all()).abort_handle(), ends }, writer))
     }
 }
@@ -53,8 +53,7 @@ impl Ends {
     fn copy_some(&self) -> io::Result<usize> {
         let mut buffer = [0; READ_BYTES];
         let length = rustix::io::read(&self.pipe, &mut buffer)?;
-        // With a full disk the task loses output, and goes on.
-        let _ = (&self.log).write_all(&buffer[..length]);
+        self.log.lock().write(&buffer[..length]);
         Ok(length)
     }
 }

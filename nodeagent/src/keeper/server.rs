@@ -1,24 +1,30 @@
 //! The keeper's main loop: one thread, and one agent at a time.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
 use heddle_api::agent::Exit;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use heddle_api::{ContainerId, Usage};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Split};
 use tokio::net::unix::OwnedReadHalf;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::watch;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep_until};
 
 use super::containers::Containers;
-use super::{GREETING, LOCK_FILE, SOCKET_FILE, home, line_of};
-use crate::Instruction;
+use super::protocol::{GREETING, Notice, Order, line_of};
+use super::{LOCK_FILE, SOCKET_FILE, home};
 
 /// In case the agent that started this keeper dies before it connects.
 const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(30);
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// For a container that floods its log folder, or seems to be over a limit.
+const CLOSE_LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Keeps containers until none is left and no agent is connected. SIGTERM stops them all.
 pub async fn run(data_directory: &Path, ephemeral: bool) -> io::Result<()> {
@@ -30,6 +36,7 @@ pub async fn run(data_directory: &Path, ephemeral: bool) -> io::Result<()> {
     let first = tokio::time::timeout(FIRST_AGENT_TIMEOUT, listener.accept()).await??;
     let mut agent = Some(Session::new(first.0));
     let mut leaving = false;
+    let [mut looks, mut close_looks] = [LOOK_INTERVAL, CLOSE_LOOK_INTERVAL].map(every);
 
     while agent.is_some() || !containers.is_empty() {
         let due = containers.next_signal_at();
@@ -38,9 +45,9 @@ pub async fn run(data_directory: &Path, ephemeral: bool) -> io::Result<()> {
             accepted = listener.accept(), if agent.is_none() && !leaving => {
                 agent = accepted.ok().map(|(socket, _)| Session::new(socket));
             }
-            instruction = async { agent.as_mut()?.next().await }, if agent.is_some() => {
-                match instruction {
-                    Some(instruction) => containers.obey(instruction),
+            order = async { agent.as_mut()?.next().await }, if agent.is_some() => {
+                match order {
+                    Some(order) => containers.obey(order),
                     None => (agent, leaving) = (None, ephemeral),
                 }
             }
@@ -49,15 +56,27 @@ pub async fn run(data_directory: &Path, ephemeral: bool) -> io::Result<()> {
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                 containers.send_due_signals();
             }
+            _ = looks.tick() => {
+                let usage = containers.look_at_all();
+                agent.iter().for_each(|agent| agent.tell_usage(usage.clone()));
+                close_looks.reset();
+            }
+            _ = close_looks.tick(), if containers.any_is_restless() => containers.look_at_restless(),
         }
         if leaving {
             containers.abandon_all();
         }
         for exit in containers.take_exits() {
-            agent.iter().for_each(|agent| agent.tell(&exit));
+            agent.iter().for_each(|agent| agent.tell_exit(exit.clone()));
         }
     }
     Ok(())
+}
+
+fn every(period: Duration) -> Interval {
+    let mut interval = interval_at(Instant::now() + period, period);
+    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    interval
 }
 
 /// Makes this process the one keeper of `data_directory`, for as long as the file is open.
@@ -74,33 +93,49 @@ fn move_in(data_directory: &Path) -> io::Result<File> {
     Ok(lock)
 }
 
+/// A task of its own does the writing, so that a frozen agent cannot stop the reaping.
 struct Session {
-    lines: Lines<BufReader<OwnedReadHalf>>,
-    /// Written by a task of its own, so that a frozen agent cannot stop the reaping.
-    outgoing: UnboundedSender<Vec<u8>>,
+    lines: Split<BufReader<OwnedReadHalf>>,
+    exits: UnboundedSender<Exit>,
+    /// Only the latest waits to be sent.
+    usage: watch::Sender<BTreeMap<ContainerId, Usage>>,
 }
 
 impl Session {
     fn new(socket: UnixStream) -> Self {
         let (reader, mut writer) = socket.into_split();
-        let (outgoing, mut queue) = unbounded_channel();
+        let (exits, mut unsent_exits) = unbounded_channel();
+        let (usage, mut unsent_usage) = watch::channel(BTreeMap::new());
         tokio::spawn(async move {
-            let mut next = Some(format!("{GREETING}\n").into_bytes());
-            while let Some(line) = next
-                && writer.write_all(&line).await.is_ok()
-            {
-                next = queue.recv().await;
+            let mut line = format!("{GREETING}\n").into_bytes();
+            while writer.write_all(&line).await.is_ok() {
+                line = line_of(&tokio::select! {
+                    Some(exit) = unsent_exits.recv() => Notice::Exited(exit),
+                    Ok(()) = unsent_usage.changed() => {
+                        Notice::Measured(unsent_usage.borrow_and_update().clone())
+                    }
+                    else => break,
+                });
             }
         });
-        Self { lines: BufReader::new(reader).lines(), outgoing }
+        Self { lines: BufReader::new(reader).split(b'\n'), exits, usage }
     }
 
     /// `None` when the agent has gone, perhaps in the middle of a line.
-    async fn next(&mut self) -> Option<Instruction> {
-        serde_json::from_str(&self.lines.next_line().await.ok()??).ok()
+    async fn next(&mut self) -> Option<Order> {
+        loop {
+            match serde_json::from_slice(&self.lines.next_segment().await.ok()??) {
+                Ok(order) => return Some(order),
+                Err(error) => tracing::warn!("skipping an order ({:?})", error.classify()),
+            }
+        }
     }
 
-    fn tell(&self, exit: &Exit) {
-        let _ = self.outgoing.send(line_of(exit));
+    fn tell_exit(&self, exit: Exit) {
+        let _ = self.exits.send(exit);
+    }
+
+    fn tell_usage(&self, usage: BTreeMap<ContainerId, Usage>) {
+        self.usage.send_replace(usage);
     }
 }

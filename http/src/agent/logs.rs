@@ -1,0 +1,62 @@
+//! A container's stdout and stderr, by offset.
+
+use std::io;
+use std::str::FromStr;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{HeaderMap, HeaderName};
+use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, stream};
+use heddle_api::agent::{INCARNATION_HEADER, PLACED_INDEX_HEADER};
+use heddle_api::{Code, ContainerId, LogQuery, LogStream, header};
+use heddle_nodeagent::{Agent, LogPiece, LogReply, LogRequest};
+
+use crate::extract::{Ids, Parameters};
+use crate::failure::{Answer, Failure};
+use crate::native::logs_gone;
+
+/// On a piece of a log: how many bytes before it, from the offset that was asked for, are gone.
+const LOG_DROPPED: &str = "heddle-log-dropped";
+
+/// A task's output is never to be taken for a page.
+pub const PLAIN_TEXT: [(HeaderName, &str); 2] =
+    [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+
+pub async fn read(
+    State(agent): State<Agent>,
+    Ids((id, stream)): Ids<(ContainerId, LogStream)>,
+    Parameters(query): Parameters<LogQuery>,
+    headers: HeaderMap,
+) -> Answer<Response> {
+    if number(&headers, INCARNATION_HEADER).is_some_and(|it: u64| it != agent.incarnation().0) {
+        return Err(logs_gone(id));
+    }
+    let placed_index = number(&headers, PLACED_INDEX_HEADER).unwrap_or(0);
+    let reply = agent.read_log(LogRequest { id, stream, placed_index, query }).await;
+    let reply = reply.map_err(|error| unreadable(id, &error))?;
+    let LogReply { piece, complete } = reply.ok_or_else(|| logs_gone(id))?;
+    let position = [
+        (CONTENT_LENGTH.as_str(), piece.length.to_string()),
+        (header::LOG_OFFSET, piece.next_offset.to_string()),
+        (header::LOG_COMPLETE, complete.to_string()),
+        (LOG_DROPPED, piece.dropped.to_string()),
+    ];
+    Ok((PLAIN_TEXT, position, Body::from_stream(chunks(piece))).into_response())
+}
+
+pub fn chunks(piece: LogPiece) -> impl Stream<Item = io::Result<Vec<u8>>> {
+    stream::try_unfold(piece, async |mut piece| {
+        let read = move || Ok(piece.read_chunk()?.map(|chunk| (chunk, piece)));
+        tokio::task::spawn_blocking(read).await?
+    })
+}
+
+pub fn unreadable(id: ContainerId, error: &io::Error) -> Failure {
+    Failure::new(Code::Internal, format!("cannot read the logs of {id}: {error}"))
+}
+
+fn number<T: FromStr>(headers: &HeaderMap, name: &str) -> Option<T> {
+    headers.get(name)?.to_str().ok()?.parse().ok()
+}

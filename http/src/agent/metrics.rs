@@ -1,0 +1,22 @@
+//! An agent's `/metrics`.
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use heddle_nodeagent::Agent;
+
+use crate::metrics::Page;
+
+pub async fn page(State(agent): State<Agent>) -> Response {
+    let (running, usage) = (agent.peek(|ledger| ledger.running.len() as u64), agent.usage());
+    let mut page = Page::new();
+    page.gauge("agent_has_leader", "1 if the last poll was answered", agent.silence().is_none());
+    page.gauge("agent_is_healthy", "1 if its checks pass", agent.health().trouble.is_none());
+    page.gauge("agent_containers", "Containers that run", running);
+    page.gauge("agent_memory_bytes", "Memory in use on the machine", usage.memory_mb << 20);
+    page.gauge("agent_millicores", "CPU in use on the machine", usage.millicores);
+    let (memory_bytes, millicores) =
+        (usage.containers_memory_mb << 20, usage.containers_millicores);
+    page.gauge("agent_containers_memory_bytes", "Memory that containers use", memory_bytes);
+    page.gauge("agent_containers_millicores", "CPU that containers use", millicores);
+    page.into_response()
+}

@@ -1,0 +1,56 @@
+//! `/ws/v1/node/apps`: those that have had a container here, until they end.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::Uri;
+use axum::response::Response;
+use heddle_api::{ApplicationId, Code, UserName, quoted};
+use heddle_nodeagent::{Agent, Ledger};
+use serde_json::{Value, json};
+
+use crate::extract::{Ids, parameters};
+use crate::failure::{Answer, Failure};
+use crate::yarn::shapes::{without_nulls, wrapped_list};
+
+/// The only one of YARN's states in which an application is ever seen here.
+const RUNNING: &str = "RUNNING";
+const STATES: [&str; 6] = [
+    "NEW",
+    "INITING",
+    RUNNING,
+    "FINISHING_CONTAINERS_WAIT",
+    "APPLICATION_RESOURCES_CLEANINGUP",
+    "FINISHED",
+];
+
+pub async fn list(State(agent): State<Agent>, uri: Uri) -> Answer<Response> {
+    let parameter = |name| parameters(&uri).find(|(key, _)| key == name).map(|(_, value)| value);
+    let (state, user) = (parameter("state").filter(|it| !it.is_empty()), parameter("user"));
+    let state = state.as_deref().unwrap_or(RUNNING);
+    if !STATES.iter().any(|it| it.eq_ignore_ascii_case(state)) {
+        let all = STATES.join(", ");
+        return Err(Failure::invalid(format!("state={}: use one of {all}", quoted(state))));
+    }
+    if user.as_deref() == Some("") {
+        return Err(Failure::invalid("user must not be empty"));
+    }
+    let is_wanted = |owner: &UserName| {
+        state.eq_ignore_ascii_case(RUNNING) && user.as_ref().is_none_or(|it| it == owner.as_str())
+    };
+    Ok(agent.peek(|ledger| {
+        let wanted = ledger.applications.iter().filter(|(_, owner)| is_wanted(owner));
+        wrapped_list("apps", "app", wanted.map(|(&id, owner)| show(ledger, id, owner)))
+    }))
+}
+
+pub async fn one(State(agent): State<Agent>, Ids(id): Ids<ApplicationId>) -> Answer<Json<Value>> {
+    let shown = agent.peek(|ledger| Some(show(ledger, id, ledger.applications.get(&id)?)));
+    let unknown = || Failure::new(Code::UnknownApplication, format!("{id} is not on this node"));
+    Ok(Json(json!({ "app": shown.ok_or_else(unknown)? })))
+}
+
+fn show(ledger: &Ledger, id: ApplicationId, user: &UserName) -> Value {
+    let containers: Vec<_> = ledger.running.range(id.containers()).map(|(id, _)| id).collect();
+    let containers = Some(containers).filter(|it| !it.is_empty());
+    without_nulls(json!({ "id": id, "state": RUNNING, "user": user, "containerids": containers }))
+}

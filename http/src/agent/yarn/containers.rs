@@ -1,0 +1,51 @@
+//! `/ws/v1/node/containers`: those that have not ended.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::Response;
+use heddle_api::{Code, ContainerId, ExitStatus};
+use heddle_nodeagent::{Agent, Phase, Running};
+use serde_json::{Value, json};
+
+use crate::extract::Ids;
+use crate::failure::{Answer, Failure};
+use crate::yarn::shapes::wrapped_list;
+
+pub async fn list(State(agent): State<Agent>) -> Response {
+    let mut shown = Vec::new();
+    for id in agent.peek(|ledger| ledger.inventory().containers) {
+        shown.extend(show(&agent, id).await);
+    }
+    wrapped_list("containers", "container", shown.into_iter())
+}
+
+pub async fn one(State(agent): State<Agent>, Ids(id): Ids<ContainerId>) -> Answer<Json<Value>> {
+    let unknown =
+        || Failure::new(Code::UnknownContainer, format!("{id} does not run on this node"));
+    Ok(Json(json!({ "container": show(&agent, id).await.ok_or_else(unknown)? })))
+}
+
+async fn show(agent: &Agent, id: ContainerId) -> Option<Value> {
+    let (Running { resources, phase }, user) = agent.peek(|ledger| {
+        ledger.running.get(&id).cloned().zip(ledger.applications.get(&id.application()).cloned())
+    })?;
+    let logs = agent.list_logs(id).await.ok().flatten().unwrap_or_default();
+    let url = &agent.settings().url;
+    Some(json!({
+        "id": id,
+        "state": match phase {
+            Phase::Localizing => "LOCALIZING",
+            Phase::Started => "RUNNING",
+            Phase::Stopping => "KILLING",
+        },
+        "exitCode": ExitStatus::NONE_YET,
+        "diagnostics": "",
+        "user": user,
+        "nodeId": url.authority(),
+        "totalMemoryNeededMB": resources.memory_mb,
+        "totalVCoresNeeded": resources.vcores,
+        "executionType": "GUARANTEED",
+        "containerLogsLink": format!("{url}/node/containerlogs/{id}/{user}"),
+        "containerLogFiles": Vec::from_iter(logs.into_iter().map(|log| log.name)),
+    }))
+}

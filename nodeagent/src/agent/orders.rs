@@ -1,0 +1,123 @@
+//! Keeps one poll outstanding, and acts on the orders that answer it.
+
+use std::time::Duration;
+
+use heddle_api::agent::{Orders, POLL_PATH, Poll};
+use heddle_api::limits::{POLL_APPLICATIONS_MAX, POLL_CONTAINERS_MAX};
+use heddle_api::{ApplicationId, Code, client};
+use heddle_host::describe;
+use tokio::time::Instant;
+
+use super::{Agent, Fault, Forever, LATENESS_MAX, PAUSE_MIN, Settings};
+use crate::{Launch, environment};
+
+/// A busy node polls hundreds of times a second, and tells of its state only this often.
+const NEWS_INTERVAL: Duration = Duration::from_millis(900);
+
+/// What the polls have told of the node's usage and its lingering applications.
+struct News {
+    due_at: Instant,
+    /// The last application that was asked after, since they may not all fit in one poll.
+    cursor: ApplicationId,
+}
+
+impl Agent {
+    pub(super) async fn take_orders(&self) -> Forever {
+        let mut news = News { due_at: Instant::now(), cursor: ApplicationId::MIN };
+        let mut hold = None;
+        let mut pause = PAUSE_MIN;
+        loop {
+            let poll = self.poll(hold.is_none(), &mut news);
+            let deadline =
+                hold.map_or(LATENESS_MAX, |hold: Duration| hold + hold.min(LATENESS_MAX));
+            let answer = tokio::select! {
+                answer = self.0.link.call::<Orders>(POLL_PATH, &poll, deadline) => answer,
+                // Orders that are lost this way come again, as the stamp has not moved.
+                () = self.until_trouble_is_not(&poll.trouble) => continue,
+            };
+            let silence = match answer {
+                Ok(orders) if self.obey(&orders).await? => {
+                    (hold, pause) = (Some(Duration::from_millis(orders.hold_ms)), PAUSE_MIN);
+                    self.set_silence(None);
+                    continue;
+                }
+                Ok(_) => "the orders are older than those it has acted on".into(),
+                Err(client::Error::Refused(problem))
+                    if matches!(problem.code, Code::ForeignCluster | Code::InvalidRequest) =>
+                {
+                    return Err(Fault::Refused(problem));
+                }
+                Err(error) => describe(&error),
+            };
+            hold = None;
+            self.set_silence(Some(silence));
+            self.back_off(&mut pause).await;
+        }
+    }
+
+    fn poll(&self, in_doubt: bool, news: &mut News) -> Poll {
+        let Settings { name, url, offer, .. } = self.0.settings.clone();
+        let ledger = self.0.ledger.borrow();
+        let mut poll = Poll {
+            name,
+            incarnation: self.incarnation(),
+            url,
+            offer,
+            version: env!("CARGO_PKG_VERSION").into(),
+            stamp: ledger.stamp,
+            in_doubt,
+            trouble: self.health().trouble,
+            lingering: Vec::new(),
+            measured: None,
+        };
+        if news.due_at <= Instant::now() {
+            poll.lingering = ledger.lingering(news.cursor).take(POLL_APPLICATIONS_MAX).collect();
+            poll.measured = self.0.measured.borrow().clone();
+            news.cursor = poll.lingering.last().copied().unwrap_or(news.cursor);
+            news.due_at = Instant::now() + NEWS_INTERVAL;
+        }
+        if let Some(measured) = &mut poll.measured {
+            let containers = std::mem::take(&mut measured.containers).into_iter();
+            let running = containers.filter(|(id, _)| ledger.running.contains_key(id));
+            measured.containers = running.take(POLL_CONTAINERS_MAX).collect();
+        }
+        poll
+    }
+
+    async fn until_trouble_is_not(&self, told: &Option<String>) {
+        let mut health = self.0.health.clone();
+        if health.wait_for(|health| health.trouble != *told).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Says whether the orders were fresh enough to act on.
+    async fn obey(&self, orders: &Orders) -> Result<bool, Fault> {
+        let servers = self.0.link.servers();
+        let mut instructions = None;
+        self.0.ledger.send_modify(|ledger| {
+            instructions = ledger.on_orders(orders, |assignment, program| Launch {
+                id: assignment.id,
+                program: program.clone(),
+                env: environment::of(assignment, program, &self.0.settings, &servers),
+            });
+        });
+        let Some(instructions) = instructions else { return Ok(false) };
+        // An empty list of changes is not worth a sync: an older stamp leads to the same orders.
+        if orders.complete || !instructions.is_empty() {
+            self.0.journal.advance(Some(orders.stamp), &instructions).await?;
+        }
+        self.instruct(instructions).map(|()| true)
+    }
+
+    /// Logs a kind of silence once, not at every attempt and for every server.
+    fn set_silence(&self, silence: Option<String>) {
+        let kind = |text: &Option<String>| Some(text.as_ref()?.split(':').next()?.to_owned());
+        if kind(&self.0.silence.send_replace(silence.clone())) != kind(&silence) {
+            match silence {
+                Some(silence) => tracing::warn!("out of touch with the leader: {silence}"),
+                None => tracing::info!("in touch with the leader"),
+            }
+        }
+    }
+}

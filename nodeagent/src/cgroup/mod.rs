@@ -1,0 +1,209 @@
+//! Control groups, in both of the kernel's versions.
+//!
+//! An agent has one subtree, with a cgroup in it for each container. The agent finds the place for
+//! it ([`subtree`]), and the keeper makes and removes what is there.
+
+mod hierarchy;
+mod v1;
+mod v2;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use heddle_api::Isolation;
+pub use hierarchy::{own_memory_limit_mb, subtree};
+use serde::{Deserialize, Serialize};
+
+/// A hard cap is this many microseconds of CPU time for each vcore, in as many of wall time.
+const CPU_PERIOD_MICROS: u64 = 100_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cgroup {
+    V1(v1::Folders),
+    V2(PathBuf),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub memory_mb: u64,
+    pub vcores: u64,
+    /// Whether `vcores` holds even while CPUs are idle.
+    pub cpu_cap: bool,
+    /// Threads count too.
+    pub processes: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Reading {
+    /// Without the page cache, which the kernel takes back when it has to.
+    pub memory_bytes: u64,
+    pub cpu_ms: u64,
+    pub processes: u64,
+}
+
+/// What has happened to a container for want of something.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Shortage {
+    Memory {
+        used_bytes: u64,
+    },
+    Processes {
+        count: u64,
+    },
+    /// The kernel killed one of its processes, though it was within its own limit.
+    MachineMemory,
+}
+
+impl Cgroup {
+    pub fn isolation(&self) -> Isolation {
+        match self {
+            Self::V1(_) => Isolation::CgroupV1,
+            Self::V2(_) => Isolation::CgroupV2,
+        }
+    }
+
+    pub fn child(&self, name: impl ToString) -> Self {
+        let join = |folder: &Path| folder.join(name.to_string());
+        match self {
+            Self::V1(folders) => Self::V1(folders.map(join)),
+            Self::V2(folder) => Self::V2(join(folder)),
+        }
+    }
+
+    pub fn parent(&self) -> Self {
+        let up = |folder: &Path| folder.parent().unwrap_or(folder).to_owned();
+        match self {
+            Self::V1(folders) => Self::V1(folders.map(up)),
+            Self::V2(folder) => Self::V2(up(folder)),
+        }
+    }
+
+    /// Makes it, as one that holds other cgroups and no processes.
+    pub fn create_subtree(&self) -> io::Result<()> {
+        self.create_folders()?;
+        match self {
+            Self::V1(folders) => folders.allow_oom_kills(),
+            Self::V2(folder) => v2::hand_down_controllers(folder),
+        }
+    }
+
+    /// Makes it, and opens the files to which a process writes "0" to enter it.
+    pub fn create(&self, limits: &Limits) -> io::Result<Vec<File>> {
+        self.create_folders()?;
+        let entrance = match self {
+            // Moving a whole process takes a lock that stops every fork on the machine, and can
+            // take many milliseconds to get. A thread that moves itself does without.
+            Self::V1(folders) => folders.limit(limits).map(|()| "tasks")?,
+            Self::V2(folder) => v2::limit(folder, limits).map(|()| "cgroup.procs")?,
+        };
+        write(self.pids(), "pids.max", limits.processes)?;
+        self.folders().into_iter().map(|folder| open(&folder.join(entrance))).collect()
+    }
+
+    pub fn read(&self) -> Reading {
+        let (memory_bytes, cpu_ms) = match self {
+            Self::V1(folders) => (folders.memory_bytes(), folders.cpu_ms()),
+            Self::V2(folder) => (v2::memory_bytes(folder), v2::cpu_ms(folder)),
+        };
+        let processes = number(self.pids(), "pids.current").unwrap_or(0);
+        Reading { memory_bytes, cpu_ms, processes }
+    }
+
+    pub fn shortage(&self, limits: &Limits) -> Option<Shortage> {
+        let memory = match self {
+            Self::V1(folders) => folders.memory_shortage(limits),
+            Self::V2(folder) => v2::memory_shortage(folder, limits),
+        };
+        memory.or_else(|| {
+            let refused = sum(self.pids(), "pids.events", &["max"]) > 0;
+            // Without the peak, a fork that a limit further up refused looks the same.
+            let count = refused.then(|| number(self.pids(), "pids.peak"))?;
+            let count = count.unwrap_or(limits.processes);
+            (count >= limits.processes).then_some(Shortage::Processes { count })
+        })
+    }
+
+    /// Lets nothing in it fork any more, so that killing can catch up.
+    pub fn forbid_forks(&self) {
+        let _ = write(self.pids(), "pids.max", 0);
+    }
+
+    pub fn members(&self) -> Vec<i32> {
+        text(self.pids(), "cgroup.procs").lines().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    /// Removes it with the cgroups below it, and says whether it is gone. One that has a process
+    /// stays.
+    pub fn remove(&self) -> bool {
+        self.folders().into_iter().filter(|folder| !remove_folder(folder)).count() == 0
+    }
+
+    fn create_folders(&self) -> io::Result<()> {
+        self.folders().into_iter().try_for_each(|folder| match fs::create_dir(folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            created => created.map_err(|error| failed("create", folder, error)),
+        })
+    }
+
+    /// Controllers that are mounted together share a folder.
+    fn folders(&self) -> BTreeSet<&Path> {
+        match self {
+            Self::V1(folders) => folders.all().into(),
+            Self::V2(folder) => [folder.as_path()].into(),
+        }
+    }
+
+    fn pids(&self) -> &Path {
+        match self {
+            Self::V1(folders) => &folders.pids,
+            Self::V2(folder) => folder,
+        }
+    }
+}
+
+fn remove_folder(folder: &Path) -> bool {
+    let remove =
+        || fs::remove_dir(folder).err().is_none_or(|error| error.kind() == io::ErrorKind::NotFound);
+    remove() || {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let mut inner = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
+        inner.all(|entry| remove_folder(&entry.path())) && remove()
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    File::options().write(true).open(path).map_err(|error| failed("open", path, error))
+}
+
+fn write(folder: &Path, name: &str, value: impl ToString) -> io::Result<()> {
+    let (path, value) = (folder.join(name), value.to_string());
+    let written = open(&path)?.write_all(value.as_bytes());
+    written.map_err(|error| failed(&format!("write {value:?} to"), &path, error))
+}
+
+/// For a setting that not every kernel has. Says whether this one does.
+fn write_if_there(folder: &Path, name: &str, value: impl ToString) -> io::Result<bool> {
+    match write(folder, name, value) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        written => written.map(|()| true),
+    }
+}
+
+fn text(folder: &Path, name: &str) -> String {
+    fs::read_to_string(folder.join(name)).unwrap_or_default()
+}
+
+fn number(folder: &Path, name: &str) -> Option<u64> {
+    text(folder, name).trim().parse().ok()
+}
+
+fn sum(folder: &Path, name: &str, keys: &[&str]) -> u64 {
+    crate::counters::sum(&text(folder, name), keys).unwrap_or(0)
+}
+
+fn failed(action: &str, path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
+}

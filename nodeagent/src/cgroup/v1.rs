@@ -1,0 +1,74 @@
+//! Version 1, in which each controller has a tree of its own.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{CPU_PERIOD_MICROS, Limits, Shortage, number, sum, write, write_if_there};
+
+const SHARES_PER_VCORE: u64 = 1024;
+const SHARES_MAX: u64 = 1 << 18;
+/// The charge that is refused may be of several pages, so the peak can stay short of the limit.
+const PEAK_SLACK_BYTES: u64 = 2 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Folders {
+    pub memory: PathBuf,
+    pub cpu: PathBuf,
+    pub cpuacct: PathBuf,
+    pub pids: PathBuf,
+}
+
+impl Folders {
+    pub fn all(&self) -> [&Path; 4] {
+        [&self.memory, &self.cpu, &self.cpuacct, &self.pids]
+    }
+
+    pub fn map(&self, change: impl Fn(&Path) -> PathBuf) -> Self {
+        let [memory, cpu, cpuacct, pids] = self.all().map(change);
+        Self { memory, cpu, cpuacct, pids }
+    }
+
+    /// This is inherited, and without it a container that is out of memory would hang.
+    pub fn allow_oom_kills(&self) -> io::Result<()> {
+        write(&self.memory, "memory.oom_control", 0)
+    }
+
+    pub fn limit(&self, limits: &Limits) -> io::Result<()> {
+        let (bytes, vcores) = (limits.memory_mb << 20, limits.vcores.max(1));
+        write(&self.memory, "memory.limit_in_bytes", bytes)?;
+        if !write_if_there(&self.memory, "memory.memsw.limit_in_bytes", bytes)? {
+            write(&self.memory, "memory.swappiness", 0)?;
+        }
+        write(&self.cpu, "cpu.shares", SHARES_MAX.min(vcores * SHARES_PER_VCORE))?;
+        if !limits.cpu_cap {
+            return Ok(());
+        }
+        match write(&self.cpu, "cpu.cfs_quota_us", vcores * CPU_PERIOD_MICROS) {
+            // A cgroup further up has a tighter cap.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            written => written,
+        }
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        sum(&self.memory, "memory.stat", &["total_rss", "total_shmem"])
+    }
+
+    pub fn cpu_ms(&self) -> u64 {
+        number(&self.cpuacct, "cpuacct.usage").unwrap_or(0) / 1_000_000
+    }
+
+    pub fn memory_shortage(&self, limits: &Limits) -> Option<Shortage> {
+        if sum(&self.memory, "memory.oom_control", &["oom_kill"]) == 0 {
+            return None;
+        }
+        let peaks = ["memory.max_usage_in_bytes", "memory.memsw.max_usage_in_bytes"];
+        let used_bytes = peaks.into_iter().filter_map(|name| number(&self.memory, name)).max()?;
+        Some(match used_bytes + PEAK_SLACK_BYTES >= limits.memory_mb << 20 {
+            true => Shortage::Memory { used_bytes },
+            false => Shortage::MachineMemory,
+        })
+    }
+}

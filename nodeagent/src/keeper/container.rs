@@ -1,0 +1,204 @@
+//! One container, from its first process's start until the last of its processes is gone.
+
+use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use heddle_api::agent::{Exit, StopOrder};
+use heddle_api::{ContainerId, ExitStatus};
+use rustix::process::Signal;
+use tokio::time::Instant;
+
+use super::meter::Meter;
+use super::output::Output;
+use super::processes::{self, Pid, Reaped, Table};
+use super::protocol::{Confinement, Spawn};
+use crate::cgroup::{Cgroup, Shortage};
+use crate::folders::Folder;
+use crate::logs::{self, LogFolder, Trimmed};
+
+/// A process may fork between being listed and being killed, so killing is repeated.
+const KILL_INTERVAL: Duration = Duration::from_millis(100);
+/// So that one look at the process table serves a whole job's containers.
+const TERMINATE_DELAY: Duration = Duration::from_millis(1);
+const KILLED_BY_KERNEL: ExitStatus = ExitStatus(128 + libc::SIGKILL);
+
+pub struct Container {
+    id: ContainerId,
+    folder: Folder,
+    /// Also the id of its session.
+    pub first: Pid,
+    /// Those of its processes that are the keeper's own children.
+    pub children: BTreeSet<Pid>,
+    pub meter: Meter,
+    grace: Duration,
+    /// Dropping them completes the logs.
+    outputs: [Output; 2],
+    log_bytes_max: u64,
+    is_flooding: bool,
+    /// Settled when it runs over a limit, or else when its first process ends.
+    exit: Option<Exit>,
+    stopping: Option<Stopping>,
+}
+
+struct Stopping {
+    /// What to report in place of the process's own status, once it has been signalled.
+    status: ExitStatus,
+    terminate_at: Option<Instant>,
+    kill_at: Instant,
+    signalled: bool,
+}
+
+impl Container {
+    pub fn new(
+        spawn: &Spawn,
+        folder: Folder,
+        first: Pid,
+        outputs: [Output; 2],
+        cgroup: Option<Cgroup>,
+    ) -> Self {
+        Self {
+            id: spawn.id,
+            folder,
+            first,
+            children: [first].into(),
+            meter: Meter::new(
+                spawn.limits,
+                cgroup,
+                matches!(spawn.confinement, Confinement::Watch),
+            ),
+            grace: Duration::from_millis(spawn.kill_grace_ms),
+            outputs,
+            log_bytes_max: spawn.log_bytes_max,
+            is_flooding: false,
+            exit: None,
+            stopping: None,
+        }
+    }
+
+    pub fn signal_first(&self, signal: Signal) {
+        if self.children.contains(&self.first) {
+            processes::send(self.first, signal);
+        }
+    }
+
+    /// A second order can only hasten the first.
+    pub fn stop(&mut self, status: ExitStatus, order: StopOrder) {
+        let now = Instant::now();
+        let kill_at = now + order.grace_ms.map_or(self.grace, Duration::from_millis);
+        let fresh = Stopping { status, terminate_at: None, kill_at, signalled: false };
+        let stopping = self.stopping.get_or_insert(fresh);
+        stopping.kill_at = stopping.kill_at.min(kill_at);
+        if !order.quiet && !stopping.signalled {
+            stopping.terminate_at.get_or_insert(now + TERMINATE_DELAY);
+        }
+    }
+
+    pub fn next_signal_at(&self) -> Option<Instant> {
+        self.stopping.as_ref().map(|stopping| stopping.terminate_at.unwrap_or(stopping.kill_at))
+    }
+
+    pub fn send_due_signal(&mut self, table: &Table, now: Instant) {
+        let is_due = self.next_signal_at().is_some_and(|at| at <= now);
+        let Some(stopping) = self.stopping.as_mut().filter(|_| is_due) else { return };
+        stopping.signalled = true;
+        if stopping.terminate_at.take().is_some() {
+            // A stopped process would otherwise not get to handle its SIGTERM.
+            return table.signal_trees(&self.children, &[Signal::TERM, Signal::CONT]);
+        }
+        stopping.kill_at = now + KILL_INTERVAL;
+        // Either keeps processes from forking faster than they can be killed one by one.
+        self.meter.cgroup.iter().for_each(Cgroup::forbid_forks);
+        if self.children.contains(&self.first) {
+            processes::kill_group(self.first);
+        }
+        table.signal_trees(&self.children, &[Signal::KILL]);
+    }
+
+    /// Whether it should be looked at again soon.
+    pub fn is_restless(&self) -> bool {
+        self.is_flooding || self.meter.is_suspicious()
+    }
+
+    /// Measures it, trims its logs, and kills it if it is over a limit.
+    pub fn look(&mut self, table: &Table) {
+        if let Some(shortage) = self.meter.measure(&self.children, table) {
+            self.on_shortage(shortage);
+        }
+        let trimmed = self.trim_logs();
+        self.is_flooding = trimmed == Trimmed::Something;
+        if trimmed == Trimmed::TooManyFiles {
+            let why =
+                format!("it ran over its limit of {} files in its log folder", logs::FILES_MAX);
+            self.condemn(ExitStatus::OVER_LIMIT, why);
+        }
+    }
+
+    pub fn on_reaped(&mut self, process: &Reaped) {
+        self.children.remove(&process.pid);
+        self.meter.on_reaped(process);
+        if process.pid != self.first || self.exit.is_some() {
+            return;
+        }
+        if let Some(shortage) = self.meter.kernels_verdict() {
+            self.on_shortage(shortage);
+        }
+        let exit = self.exit.take().unwrap_or_else(|| self.exit_by(process.status));
+        self.stop(exit.status, StopOrder::default());
+        self.exit = Some(exit);
+    }
+
+    /// Call it when the last of its children has been reaped.
+    pub fn conclude(self) -> (Exit, Option<Cgroup>) {
+        drop(self.outputs);
+        let exit = self.exit.expect("its first process was among its children");
+        if let Ok(logs) = LogFolder::open(&self.folder) {
+            if exit.status == ExitStatus::OVER_LIMIT {
+                let _ = logs.remark(&exit.diagnostics);
+            }
+            logs.trim(self.log_bytes_max);
+        }
+        (Exit { usage: Some(self.meter.usage), ..exit }, self.meter.cgroup)
+    }
+
+    fn trim_logs(&self) -> Trimmed {
+        LogFolder::open(&self.folder).map_or(Trimmed::Nothing, |logs| logs.trim(self.log_bytes_max))
+    }
+
+    fn on_shortage(&mut self, shortage: Shortage) {
+        let status = match shortage {
+            Shortage::MachineMemory => KILLED_BY_KERNEL,
+            _ => ExitStatus::OVER_LIMIT,
+        };
+        let why = self.meter.explain(shortage);
+        self.condemn(status, why);
+    }
+
+    /// Kills it at once. If it was being stopped already, that stays the reason for its end.
+    fn condemn(&mut self, status: ExitStatus, why: String) {
+        if self.exit.is_none() && self.stopped_as().is_none() {
+            self.exit = Some(Exit::new(self.id, status, why));
+        }
+        self.stop(status, StopOrder { grace_ms: Some(0), quiet: true });
+    }
+
+    fn stopped_as(&self) -> Option<ExitStatus> {
+        self.stopping.as_ref().filter(|stopping| stopping.signalled).map(|it| it.status)
+    }
+
+    fn exit_by(&self, status: std::process::ExitStatus) -> Exit {
+        let (code, how) = match status.signal() {
+            Some(signal) => (128 + signal, Some(format!("ended by signal {signal}"))),
+            None => (status.code().unwrap_or_default(), None),
+        };
+        let Some(status) = self.stopped_as() else {
+            return Exit::new(self.id, ExitStatus(code), how.unwrap_or_default());
+        };
+        let how = how.unwrap_or_else(|| format!("exited with {code}"));
+        let why = match status {
+            ExitStatus::LOST => "as its node shut down",
+            _ => "on the leader's order",
+        };
+        Exit::new(self.id, status, format!("stopped {why}, and {how}"))
+    }
+}

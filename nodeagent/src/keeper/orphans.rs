@@ -1,0 +1,46 @@
+//! Ends what is left of a container whose keeper has died.
+
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use super::cgroups::kill_members;
+use super::processes::{Process, Table};
+use crate::cgroup::Cgroup;
+use crate::folders::Folder;
+
+const ROUNDS_MAX: usize = 50;
+const ROUND_PAUSE: Duration = Duration::from_millis(2);
+
+/// The first process goes last. While it lives, whatever the others fork stays below it.
+pub fn kill(folder: &Folder, first: Option<Process>, cgroup: Option<&Cgroup>) {
+    if let Some(first) = first {
+        first.signal(Signal::STOP);
+        repeat(|| kill_all(Table::default().descendants(first.pid)));
+        first.signal(Signal::KILL);
+    }
+    match cgroup {
+        Some(cgroup) => repeat(|| kill_members(cgroup)),
+        None if first.is_none_or(|first| first.zombie) => repeat(|| kill_all(strays_of(folder))),
+        None => {}
+    }
+}
+
+/// With neither a parent nor a cgroup, only their environment tells whose they are.
+fn strays_of(folder: &Folder) -> Vec<Process> {
+    let (table, logs) = (Table::default(), folder.logs());
+    let is_marked =
+        |it: &Process| it.variable("LOG_DIRS").as_deref() == Some(logs.as_os_str().as_bytes());
+    table.trees(&table.all().filter(is_marked).map(|process| process.pid).collect())
+}
+
+/// Says whether any was alive.
+fn kill_all(processes: Vec<Process>) -> bool {
+    processes.iter().for_each(|process| process.signal(Signal::KILL));
+    processes.iter().any(|process| !process.zombie)
+}
+
+fn repeat(mut found_any: impl FnMut() -> bool) {
+    (0..ROUNDS_MAX).take_while(|_| found_any()).for_each(|_| std::thread::sleep(ROUND_PAUSE));
+}

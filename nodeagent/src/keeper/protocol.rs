@@ -1,0 +1,68 @@
+//! What the agent and the keeper say to each other, a line of JSON at a time.
+//!
+//! After an upgrade the keeper is older than its agent. So each side skips a line that it does not
+//! understand, and a message may only gain fields that can be done without. Every setting comes
+//! with the order that it is for, so an agent's new flags need no new keeper.
+
+use std::collections::BTreeMap;
+
+use heddle_api::agent::{Exit, StopOrder};
+use heddle_api::{ContainerId, Signal, Usage};
+use serde::{Deserialize, Serialize};
+
+use crate::cgroup::{Cgroup, Limits};
+use crate::owner::Owner;
+
+/// The keeper's first line. An agent that has read it knows that the keeper is not about to leave.
+pub const GREETING: &str = "heddle keeper 2";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    Start(Box<Spawn>),
+    /// Asks after a container that may have been started earlier. If it never was, it is lost.
+    Adopt(ContainerId),
+    Stop(ContainerId, StopOrder),
+    Signal(ContainerId, Signal),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Notice {
+    /// One comes, in the end, for every `Start` and `Adopt`.
+    Exited(Exit),
+    /// Of every container, once a second.
+    Measured(BTreeMap<ContainerId, Usage>),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Spawn {
+    pub id: ContainerId,
+    pub command: Vec<String>,
+    /// The whole environment. Nothing is inherited.
+    pub env: BTreeMap<String, String>,
+    pub kill_grace_ms: u64,
+    /// Without one, it runs as the keeper's user.
+    pub owner: Option<Owner>,
+    pub confinement: Confinement,
+    pub limits: Limits,
+    /// Its soft limit on descriptors, if it has one.
+    pub open_files: Option<u64>,
+    pub log_bytes_max: u64,
+}
+
+/// How a container is held to its limits.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Confinement {
+    /// In a cgroup of its own, below this one.
+    Subtree(Cgroup),
+    Watch,
+    None,
+}
+
+pub fn line_of(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("messages are plain data");
+    line.push(b'\n');
+    line
+}

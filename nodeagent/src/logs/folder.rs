@@ -1,0 +1,65 @@
+//! A container's log folder, in which the container may have planted anything.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::{Dir, Metadata, OpenOptions, OpenOptionsExt};
+use heddle_api::LogStream;
+
+use super::FILES_MAX;
+use crate::folders::Folder;
+
+/// No path that is given to a [`Dir`] leads out of it, by a link or otherwise.
+pub struct LogFolder(pub(super) Dir);
+
+impl LogFolder {
+    pub fn open(folder: &Folder) -> io::Result<Self> {
+        Dir::open_ambient_dir(folder.logs(), cap_std::ambient_authority()).map(Self)
+    }
+
+    /// Adds a line to stderr, where a user who follows the output will see it.
+    pub fn remark(&self, text: &str) -> io::Result<()> {
+        let mut stderr = self.append_to(LogStream::Stderr.as_str())?;
+        stderr.write_all(format!("heddle: {text}\n").as_bytes())
+    }
+
+    pub fn append_to(&self, name: &str) -> io::Result<File> {
+        self.file(name, OpenOptions::new().create(true).append(true))
+    }
+
+    /// Opens nothing but a plain file that is the container's own.
+    pub(super) fn file(&self, name: impl AsRef<Path>, how: &mut OpenOptions) -> io::Result<File> {
+        // Opening a named pipe would wait for its other end.
+        let file = self.0.open_with(name, how.custom_flags(libc::O_NONBLOCK))?.into_std();
+        let (about, owner) = (file.metadata()?, rustix::fs::fstat(&self.0)?.st_uid);
+        // A hard link can bring anyone's file in here.
+        let is_foreign = owner != about.uid() && owner != rustix::process::geteuid().as_raw();
+        match about.is_file() && !is_foreign {
+            true => Ok(file),
+            false => Err(io::ErrorKind::PermissionDenied.into()),
+        }
+    }
+
+    /// Those directly in it, up to the limit.
+    pub(super) fn names(&self) -> io::Result<Vec<String>> {
+        let entries = self.0.entries()?.take(FILES_MAX).flatten();
+        Ok(entries.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
+
+    /// All that is in it and below it, up to one more than the limit.
+    pub(super) fn contents(&self) -> Vec<(PathBuf, Metadata)> {
+        let (mut found, mut unread) = (Vec::new(), vec![PathBuf::from(".")]);
+        while let Some(folder) = unread.pop() {
+            let entries = self.0.read_dir(&folder).into_iter().flatten().flatten();
+            for entry in entries.take(FILES_MAX + 1 - found.len()) {
+                let Ok(about) = entry.metadata() else { continue };
+                let path = folder.join(entry.file_name());
+                unread.extend(about.is_dir().then(|| path.clone()));
+                found.push((path, about));
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,135 @@
+//! Reads a log by offset, across its rotation and past its hole.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::time::SystemTime;
+
+use cap_std::fs::OpenOptions;
+use rustix::fs::SeekFrom;
+
+use super::{LogFolder, parse_rotated_name, rotated_name};
+
+const CHUNK_BYTES: u64 = 64 << 10;
+/// How often a log is opened anew because it was rotated meanwhile.
+const OPENINGS_MAX: usize = 100;
+
+/// What there was of a log when it was opened.
+pub struct Log {
+    pub modified: SystemTime,
+    /// The offsets of what has not been dropped.
+    pub kept: Range<u64>,
+    parts: VecDeque<Part>,
+}
+
+#[derive(Default)]
+pub struct LogPiece {
+    /// Bytes between the offset that was asked for and the piece, which are gone.
+    pub dropped: u64,
+    pub length: u64,
+    pub next_offset: u64,
+    parts: VecDeque<Part>,
+}
+
+struct Part {
+    file: File,
+    /// The offset of the file's first byte.
+    base: u64,
+    offsets: Range<u64>,
+}
+
+impl LogFolder {
+    /// Of its logs, a rotated one once.
+    pub fn log_names(&self) -> io::Result<BTreeSet<String>> {
+        let log = |name: &String| parse_rotated_name(name).map_or(&**name, |it| it.0).to_owned();
+        Ok(self.names()?.iter().filter(|name| !name.starts_with('.')).map(log).collect())
+    }
+
+    pub fn log(&self, name: &str) -> io::Result<Option<Log>> {
+        for _ in 0..OPENINGS_MAX {
+            let rotated = self.last_rotated(name)?;
+            let older = rotated.as_ref().map(|it| self.part(&rotated_name(name, it), it.start));
+            let newer = self.part(name, rotated.as_ref().map_or(0, |it| it.end))?;
+            if self.last_rotated(name)? == rotated {
+                return Log::of(older.transpose()?.flatten(), newer);
+            }
+        }
+        Err(io::Error::other("it is rotated faster than it can be opened"))
+    }
+
+    fn last_rotated(&self, log: &str) -> io::Result<Option<Range<u64>>> {
+        let names = self.names()?;
+        let rotated = names.iter().filter_map(|name| parse_rotated_name(name));
+        Ok(rotated.filter(|it| it.0 == log).map(|it| it.1).max_by_key(|offsets| offsets.end))
+    }
+
+    fn part(&self, name: &str, base: u64) -> io::Result<Option<Part>> {
+        use io::ErrorKind::{InvalidFilename, InvalidInput, NotFound, PermissionDenied};
+        let file = match self.file(name, OpenOptions::new().read(true)) {
+            Ok(file) => file,
+            Err(error) => match error.kind() {
+                NotFound | PermissionDenied | InvalidFilename | InvalidInput => return Ok(None),
+                _ => return Err(error),
+            },
+        };
+        let length = file.metadata()?.len();
+        let start = first_data(&file).map_or(length, |start| start.min(length));
+        Ok(Some(Part { file, base, offsets: base + start..base + length }))
+    }
+}
+
+impl Log {
+    fn of(older: Option<Part>, newer: Option<Part>) -> io::Result<Option<Self>> {
+        let adjoins = |older: &Part| {
+            newer.as_ref().is_none_or(|newer| newer.offsets.start == older.offsets.end)
+        };
+        let parts: VecDeque<_> = older.filter(adjoins).into_iter().chain(newer).collect();
+        let Some((first, last)) = parts.front().zip(parts.back()) else { return Ok(None) };
+        let kept = first.offsets.start..last.offsets.end;
+        Ok(Some(Self { modified: last.file.metadata()?.modified()?, kept, parts }))
+    }
+
+    pub fn piece(mut self, offset: u64, limit: Option<u64>) -> LogPiece {
+        let start = offset.max(self.kept.start);
+        let length = self.kept.end.saturating_sub(start).min(limit.unwrap_or(u64::MAX));
+        let next_offset = start + length;
+        self.parts.retain_mut(|Part { offsets, .. }| {
+            *offsets = offsets.start.max(start)..offsets.end.min(next_offset);
+            offsets.start < offsets.end
+        });
+        LogPiece { dropped: start - offset, length, next_offset, parts: self.parts }
+    }
+}
+
+impl LogPiece {
+    pub(crate) fn empty_at(offset: u64) -> Self {
+        Self { next_offset: offset, ..Self::default() }
+    }
+
+    /// The next of its bytes, or `None` after the last. It blocks.
+    pub fn read_chunk(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let Some(Part { file, base, offsets }) = self.parts.front_mut() else { return Ok(None) };
+        let mut chunk = vec![0; CHUNK_BYTES.min(offsets.end - offsets.start) as usize];
+        let position = offsets.start - *base;
+        file.read_exact_at(&mut chunk, position)?;
+        // Otherwise the hole's zeros would pass for output.
+        if first_data(file).is_none_or(|first| first > position) {
+            return Err(io::Error::other("the log was trimmed as it was read"));
+        }
+        offsets.start += chunk.len() as u64;
+        if offsets.is_empty() {
+            self.parts.pop_front();
+        }
+        Ok(Some(chunk))
+    }
+}
+
+/// `None` if the file is all hole.
+fn first_data(file: &File) -> Option<u64> {
+    match rustix::fs::seek(file, SeekFrom::Data(0)) {
+        Err(rustix::io::Errno::NXIO) => None,
+        found => Some(found.unwrap_or(0)),
+    }
+}

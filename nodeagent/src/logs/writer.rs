@@ -1,0 +1,74 @@
+//! Writes a container's stdout or stderr to its log, in two halves of which the older is dropped.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+
+use cap_std::fs::OpenOptions;
+use heddle_api::LogStream;
+
+use super::trim::drop_head;
+use super::{LogFolder, rotated_name};
+use crate::folders::Folder;
+use crate::owner::Owner;
+
+pub struct Writer {
+    folder: Folder,
+    stream: LogStream,
+    owner: Option<Owner>,
+    half_bytes: u64,
+    file: File,
+    /// The offsets of what has been written to `file`.
+    written: Range<u64>,
+    /// The offset past which room has to be made.
+    full_at: u64,
+    rotated: Option<String>,
+}
+
+impl Writer {
+    /// Call it before the folder is its owner's.
+    pub fn create(
+        folder: &Folder,
+        stream: LogStream,
+        owner: Option<&Owner>,
+        bytes_max: u64,
+    ) -> io::Result<Self> {
+        let file =
+            File::options().create(true).append(true).open(folder.logs().join(stream.as_str()))?;
+        owner.map(|owner| owner.receive(&file)).transpose()?;
+        let (folder, owner, half_bytes) = (folder.clone(), owner.cloned(), bytes_max / 2);
+        let (written, full_at) = (0..0, half_bytes);
+        Ok(Self { folder, stream, owner, half_bytes, file, written, full_at, rotated: None })
+    }
+
+    /// With a full disk the task loses output, and goes on.
+    pub fn write(&mut self, bytes: &[u8]) {
+        if self.written.end + bytes.len() as u64 > self.full_at {
+            if self.rotate().is_err() {
+                let _ = drop_head(&self.file, self.half_bytes);
+            }
+            self.full_at = self.written.end + self.half_bytes;
+        }
+        if self.file.write_all(bytes).is_ok() {
+            self.written.end += bytes.len() as u64;
+        }
+    }
+
+    fn rotate(&mut self) -> io::Result<()> {
+        if self.file.metadata()?.len() != self.written.end - self.written.start {
+            return Err(io::Error::other("the container writes to the file too"));
+        }
+        let (LogFolder(folder), name) = (LogFolder::open(&self.folder)?, self.stream.as_str());
+        let (next_name, rotated) = (format!(".{name}.next"), rotated_name(name, &self.written));
+        let next =
+            folder.open_with(&next_name, OpenOptions::new().create_new(true).append(true))?;
+        self.owner.as_ref().map(|owner| owner.receive(&next)).transpose()?;
+        folder.rename(name, &folder, &rotated)?;
+        folder.rename(&next_name, &folder, name)?;
+        (self.file, self.written.start) = (next.into_std(), self.written.end);
+        if let Some(oldest) = self.rotated.replace(rotated) {
+            let _ = folder.remove_file(oldest);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! Ports and GPUs, each of which one container has at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self as unix, UnixDatagram};
+
+use heddle_api::PortName;
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use tokio::sync::watch;
+
+pub struct Claims {
+    ports: RangeInclusive<u16>,
+    pub gpus: u32,
+    taken: watch::Sender<Taken>,
+}
+
+struct Taken {
+    ports: BTreeSet<u16>,
+    gpus: BTreeSet<u32>,
+    /// Ports are given in turn, so that a client of one that has ended does not reach the next.
+    next_port: u16,
+}
+
+/// What one container has, until this is dropped.
+pub struct Claim {
+    pub ports: BTreeMap<PortName, u16>,
+    pub gpus: Vec<u32>,
+    /// They keep the ports from the machine's other agents, until the container has bound them.
+    markers: Vec<UnixDatagram>,
+    taken: watch::Sender<Taken>,
+}
+
+impl Claims {
+    pub fn new(ports: RangeInclusive<u16>, gpus: u32, random: u64) -> Self {
+        let next_port = ports.start() + (random % ports.len() as u64) as u16;
+        let taken = Taken { ports: BTreeSet::new(), gpus: BTreeSet::new(), next_port };
+        Self { ports, gpus, taken: watch::Sender::new(taken) }
+    }
+
+    /// For a container that has them already.
+    pub fn retake(&self, ports: BTreeMap<PortName, u16>, gpus: Vec<u32>) -> Claim {
+        self.taken.send_modify(|taken| {
+            taken.ports.extend(ports.values());
+            taken.gpus.extend(&gpus);
+        });
+        let markers = ports.values().copied().filter_map(mark).collect();
+        Claim { ports, gpus, markers, taken: self.taken.clone() }
+    }
+
+    pub async fn take(&self, ports: &BTreeSet<PortName>, gpus: u64) -> Result<Claim, String> {
+        if gpus > self.gpus.into() {
+            return Err(format!("it needs {gpus} GPUs, and the node now has {}", self.gpus));
+        }
+        let mut claim = self.take_gpus(gpus as usize).await;
+        for name in ports {
+            let (first, last) = self.ports.clone().into_inner();
+            let (port, marker) = self.take_port().ok_or_else(|| {
+                format!("none of the node's ports from {first} to {last} is free for {name}")
+            })?;
+            claim.ports.insert(name.clone(), port);
+            claim.markers.push(marker);
+        }
+        Ok(claim)
+    }
+
+    /// The leader may have given up a container that is still being stopped, so this can wait.
+    async fn take_gpus(&self, count: usize) -> Claim {
+        let mut taken = self.taken.subscribe();
+        loop {
+            let is_free = |gpu: &u32| !taken.borrow().gpus.contains(gpu);
+            let free: Vec<_> = (0..self.gpus).filter(is_free).take(count).collect();
+            if free.len() == count {
+                return self.retake(BTreeMap::new(), free);
+            }
+            let _ = taken.changed().await;
+        }
+    }
+
+    fn take_port(&self) -> Option<(u16, UnixDatagram)> {
+        let (first, last) = self.ports.clone().into_inner();
+        let mut found = None;
+        self.taken.send_modify(|taken| {
+            let in_turn = (taken.next_port..=last).chain(first..taken.next_port);
+            let mut free = in_turn.filter(|port| !taken.ports.contains(port) && is_unbound(*port));
+            found = free.find_map(|port| Some((port, mark(port)?)));
+            if let Some((port, _)) = found {
+                taken.ports.insert(port);
+                taken.next_port = if port == last { first } else { port + 1 };
+            }
+        });
+        found
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.taken.send_modify(|taken| {
+            self.ports.values().for_each(|port| _ = taken.ports.remove(port));
+            self.gpus.iter().for_each(|gpu| _ = taken.gpus.remove(gpu));
+        });
+    }
+}
+
+/// A name that only one socket on the machine can have.
+fn mark(port: u16) -> Option<UnixDatagram> {
+    let name = unix::SocketAddr::from_abstract_name(format!("heddle-port-{port}")).ok()?;
+    UnixDatagram::bind_addr(&name).ok()
+}
+
+/// On any address, for TCP and for UDP. The sockets are bound, and never listened on.
+fn is_unbound(port: u16) -> bool {
+    let can_bind = |family, address: IpAddr, kind| match rustix::net::socket_with(
+        family,
+        kind,
+        SocketFlags::CLOEXEC,
+        None,
+    ) {
+        Ok(socket) => rustix::net::bind(socket, &SocketAddr::new(address, port)).is_ok(),
+        Err(error) => error == Errno::AFNOSUPPORT,
+    };
+    [SocketType::STREAM, SocketType::DGRAM].into_iter().all(|kind| {
+        can_bind(AddressFamily::INET, Ipv4Addr::UNSPECIFIED.into(), kind)
+            && can_bind(AddressFamily::INET6, Ipv6Addr::UNSPECIFIED.into(), kind)
+    })
+}

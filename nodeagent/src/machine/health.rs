@@ -1,0 +1,148 @@
+//! Checks that the node is fit for new containers: by its disk, and by the operator's script.
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::process::Stdio;
+use std::time::Duration;
+
+use heddle_api::Wait;
+use heddle_api::limits::TROUBLE_BYTES_MAX;
+use heddle_host::SharedHost;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::{Checks, Settings};
+use crate::Health;
+use crate::folders::Folder;
+
+/// How long a starting agent keeps from the leader to have a verdict for it.
+const FIRST_VERDICT_WAIT: Duration = Duration::from_secs(2);
+const INODES_FREE_MIN: u64 = 1000;
+
+struct Checker {
+    host: SharedHost,
+    data_directory: PathBuf,
+    checks: Checks,
+    health: watch::Sender<Health>,
+}
+
+/// Returns with a verdict in `health`, and the future that keeps it up to date.
+pub async fn start(
+    host: SharedHost,
+    settings: &Settings,
+    health: watch::Sender<Health>,
+) -> impl Future<Output = Infallible> + use<> {
+    let trouble = Some("its first health check has not finished".into());
+    health.send_replace(Health { trouble, checked_at_ms: 0 });
+    let mut verdicts = health.subscribe();
+    let Settings { data_directory, checks, .. } = settings.clone();
+    let mut checking = Box::pin(Checker { host, data_directory, checks, health }.check_forever());
+    tokio::select! {
+        never = &mut checking => match never {},
+        _ = timeout(FIRST_VERDICT_WAIT, verdicts.changed()) => checking,
+    }
+}
+
+impl Checker {
+    async fn check_forever(self) -> Infallible {
+        loop {
+            let (disk, script) = tokio::join!(self.check_disk(), self.check_script());
+            let troubles: Vec<_> = disk.into_iter().chain(script).collect();
+            self.publish((!troubles.is_empty()).then(|| troubles.join("; ")));
+            sleep(self.checks.interval).await;
+        }
+    }
+
+    fn publish(&self, mut trouble: Option<String>) {
+        if let Some(text) = &mut trouble {
+            text.truncate(text.floor_char_boundary(TROUBLE_BYTES_MAX));
+        }
+        let health = Health { trouble: trouble.clone(), checked_at_ms: self.host.now_ms() };
+        let before = self.health.send_replace(health);
+        match trouble {
+            Some(_) if trouble == before.trouble => {}
+            Some(trouble) => tracing::warn!("the node is unhealthy: {}", trouble.escape_debug()),
+            None if before.trouble.is_none() || before.checked_at_ms == 0 => {}
+            None => tracing::info!("the node is healthy again"),
+        }
+    }
+
+    async fn check_disk(&self) -> Option<String> {
+        let (directory, free_mb_min) = (self.data_directory.clone(), self.checks.disk_free_mb_min);
+        let mut check = pin!(self.host.unblock(move || disk_trouble(&directory, free_mb_min)));
+        if let Ok(trouble) = timeout(self.checks.timeout, &mut check).await {
+            return trouble;
+        }
+        self.publish(Some(format!("its disk has not answered in {}", Wait(self.checks.timeout))));
+        // Another check would only be another thread that is stuck.
+        check.await
+    }
+
+    /// As in YARN, how the script exits does not matter.
+    async fn check_script(&self) -> Option<String> {
+        let script = self.checks.script.as_ref()?;
+        let complaint = match timeout(self.checks.timeout, run(script)).await {
+            Ok(Ok(error_line)) => format!("says: {}", error_line?),
+            Ok(Err(error)) => format!("cannot be run: {error}"),
+            Err(_) => format!("has not finished in {}", Wait(self.checks.timeout)),
+        };
+        Some(format!("its health script {complaint}"))
+    }
+}
+
+/// The words leave out how much is free, as the leader logs each change in them.
+fn disk_trouble(data_directory: &Path, free_mb_min: u64) -> Option<String> {
+    let containers = Folder::parent(data_directory);
+    let folder = if containers.exists() { &containers } else { data_directory };
+    let written = tempfile::tempfile_in(folder).and_then(|mut file| file.write_all(b"?"));
+    let (room, place) = (rustix::fs::statvfs(folder).ok(), folder.display());
+    match room {
+        Some(room) if (room.f_bavail * room.f_frsize) >> 20 < free_mb_min => {
+            Some(format!("{place} has less than {free_mb_min} MB free"))
+        }
+        // Some file systems have no fixed number, and say 0.
+        Some(room) if room.f_files > 0 && room.f_favail < INODES_FREE_MIN => {
+            Some(format!("{place} has fewer than {INODES_FREE_MIN} inodes free"))
+        }
+        _ => written.err().map(|error| format!("cannot write in {place}: {}", error.kind())),
+    }
+}
+
+/// Takes all that it started with it, unless it has ended.
+struct Script(Child);
+
+impl Drop for Script {
+    fn drop(&mut self) {
+        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+async fn run(script: &Path) -> io::Result<Option<String>> {
+    let mut command = Command::new(script);
+    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut script = Script(command.spawn()?);
+    let error_line = first_error_line(script.0.stdout.take().expect("it is piped")).await?;
+    script.0.wait().await.map(|_| error_line)
+}
+
+/// Reads all of `output`, and keeps little of it.
+async fn first_error_line(output: impl AsyncRead + Unpin) -> io::Result<Option<String>> {
+    let (mut output, mut found, mut starts_a_line) = (BufReader::new(output), None, true);
+    loop {
+        let mut piece = Vec::new();
+        if (&mut output).take(TROUBLE_BYTES_MAX as u64).read_until(b'\n', &mut piece).await? == 0 {
+            return Ok(found);
+        }
+        if starts_a_line && piece.starts_with(b"ERROR") {
+            found.get_or_insert_with(|| String::from_utf8_lossy(piece.trim_ascii()).into_owned());
+        }
+        starts_a_line = piece.ends_with(b"\n");
+    }
+}

@@ -1,0 +1,63 @@
+//! What has been set aside for a container. It is noted in the container's folder, for the next
+//! agent to take over. Like the keeper's notes, it need not outlast the machine.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+
+use heddle_api::{LocalFile, PortName};
+use heddle_localizer::Lease;
+use serde::{Deserialize, Serialize};
+
+use super::claims::Claim;
+use super::preparation::Site;
+use crate::folders::Folder;
+
+/// Dropping it frees them.
+pub struct Holdings {
+    pub claim: Claim,
+    pub lease: Lease,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Note {
+    ports: BTreeMap<PortName, u16>,
+    gpus: Vec<u32>,
+    leased: Vec<String>,
+    files: Vec<String>,
+}
+
+impl Holdings {
+    /// Most containers hold nothing, and get no note.
+    pub fn note(&self, folder: &Folder, files: &[LocalFile]) -> io::Result<()> {
+        let note = Note {
+            ports: self.claim.ports.clone(),
+            gpus: self.claim.gpus.clone(),
+            leased: self.lease.names(),
+            files: files.iter().map(|file| file.name.clone()).collect(),
+        };
+        if note == Note::default() {
+            return Ok(());
+        }
+        folder.create()?;
+        let mut options = File::options();
+        let mut file = options.create_new(true).write(true).mode(0o600).open(folder.holdings())?;
+        file.write_all(&serde_json::to_vec(&note)?)
+    }
+
+    pub async fn retake(site: &Site, folder: &Folder) -> Self {
+        let Note { ports, gpus, leased, .. } = read(folder);
+        Self { claim: site.claims.retake(ports, gpus), lease: site.localizer.retake(&leased).await }
+    }
+}
+
+/// The names of the files that were put in its work folder before it started.
+pub fn localized_in(folder: &Folder) -> Vec<String> {
+    read(folder).files
+}
+
+fn read(folder: &Folder) -> Note {
+    serde_json::from_slice(&fs::read(folder.holdings()).unwrap_or_default()).unwrap_or_default()
+}

@@ -1,0 +1,134 @@
+//! The real machine behind a [`Launcher`]: all that the agent's process does to it.
+//!
+//! It gets each container ready and hands it to the keeper, checks the node's health, and clears
+//! away what has ended.
+
+mod capacity;
+mod claims;
+mod containers;
+mod health;
+mod holdings;
+mod janitor;
+mod load;
+mod preparation;
+mod removal;
+mod settings;
+
+use std::fs;
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+pub use capacity::capacity;
+use heddle_api::Isolation;
+use heddle_auxiliary::Services;
+use heddle_host::SharedHost;
+use heddle_localizer::Localizer;
+pub use preparation::{GPU, GPUS_MAX};
+pub use settings::{Checks, Retention, Settings};
+
+use self::claims::Claims;
+use self::containers::Containers;
+use self::janitor::Janitor;
+use self::preparation::Site;
+use crate::cgroup::{self, Limits};
+use crate::keeper::{self, protocol::Confinement};
+use crate::owner::Owner;
+use crate::{Backend, Launcher};
+
+pub struct Machine {
+    settings: Settings,
+    confinement: Confinement,
+}
+
+impl Machine {
+    /// Finds out whether it can do as `settings` say. Call it before starting any process, since it
+    /// may move this one to another cgroup.
+    pub fn survey(settings: Settings) -> Result<Self> {
+        keep_descriptors_from_children();
+        if settings.owners_uid_min.is_some() {
+            Owner::check_agent(&settings.data_directory).context("cannot use --run-as-owner")?;
+        }
+        let confinement = choose_confinement(&settings)?;
+        if settings.cpu_cap && !matches!(confinement, Confinement::Subtree(_)) {
+            bail!("--cpu-cap needs cgroups");
+        }
+        Ok(Self { settings, confinement })
+    }
+
+    pub fn isolation(&self) -> Isolation {
+        match &self.confinement {
+            Confinement::Subtree(subtree) => subtree.isolation(),
+            Confinement::Watch => Isolation::Watch,
+            Confinement::None => Isolation::None,
+        }
+    }
+
+    /// A launcher, and the future that serves it. That ends only if no keeper can be started.
+    pub async fn start(
+        self,
+        host: SharedHost,
+        services: Services,
+    ) -> Result<(Launcher, impl Future<Output = io::Error>)> {
+        let Self { settings, confinement } = self;
+        let data_directory = settings.data_directory.clone();
+        let janitor = Janitor::hire(data_directory.clone(), settings.retention)?;
+        let options = keeper::Options { data_directory, ephemeral: settings.stop_containers };
+        let (keeper, keeping) =
+            keeper::connect(options).await.context("cannot start the keeper")?;
+        let (launcher, Backend { instructions, events, health }) = Launcher::channel();
+        let checking = health::start(host.clone(), &settings, health).await;
+
+        let site = Arc::new(Site {
+            localizer: Localizer::new(host.clone(), settings.cache.clone()),
+            claims: Claims::new(settings.ports.clone(), settings.gpus, host.random()),
+            host,
+            services,
+            confinement,
+            settings,
+        });
+        let containers = Containers::new(site, keeper, janitor, events);
+        let life = async move {
+            tokio::select! {
+                error = keeping => error,
+                never = checking => match never {},
+                never = containers.serve(instructions) => match never {},
+            }
+        };
+        Ok((launcher, life))
+    }
+}
+
+fn choose_confinement(settings: &Settings) -> Result<Confinement> {
+    let Settings { cgroup_parent, data_directory, cpu_cap, processes_max, .. } = settings;
+    let limits = Limits { memory_mb: 128, vcores: 1, cpu_cap: *cpu_cap, processes: *processes_max };
+    let subtree = |version| {
+        let subtree = cgroup::subtree(version, cgroup_parent.as_deref(), data_directory, &limits);
+        subtree.map(Confinement::Subtree).with_context(|| format!("cannot use {version}"))
+    };
+    match settings.isolation {
+        Some(Isolation::Watch) => Ok(Confinement::Watch),
+        Some(Isolation::None) => Ok(Confinement::None),
+        Some(version) => subtree(version),
+        None => subtree(Isolation::CgroupV2).or_else(|newer| {
+            subtree(Isolation::CgroupV1).or_else(|older| {
+                if cgroup_parent.is_some() {
+                    bail!("--cgroup-parent: {newer:#}; {older:#}");
+                }
+                tracing::info!("will watch containers' processes: {newer:#}; {older:#}");
+                Ok(Confinement::Watch)
+            })
+        }),
+    }
+}
+
+/// Whoever started the agent may have left it some, which would otherwise reach every container.
+#[expect(unsafe_code, reason = "these descriptors have no owner in Rust")]
+fn keep_descriptors_from_children() {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten();
+    let descriptors = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    for descriptor in descriptors.filter(|&descriptor: &i32| descriptor > 2) {
+        // SAFETY: it only sets a flag, and fails harmlessly on a descriptor that is not open.
+        unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
+}

@@ -1,0 +1,121 @@
+//! Gets a container ready for the keeper: its account, its files, its ports and GPUs, and its
+//! services' addresses.
+
+use std::collections::BTreeMap;
+
+use heddle_api::ExitStatus;
+use heddle_api::agent::{Exit, Program};
+use heddle_auxiliary::{Arrival, Services};
+use heddle_host::SharedHost;
+use heddle_localizer::{Account, Fault, Lease, Localizer};
+
+use super::Settings;
+use super::claims::{Claim, Claims};
+use super::holdings::Holdings;
+use crate::Launch;
+use crate::cgroup::Limits;
+use crate::folders::Folder;
+use crate::keeper::protocol::{Confinement, Spawn};
+use crate::owner::Owner;
+
+/// The named resource whose units are given out by index.
+pub const GPU: &str = "gpu";
+pub const GPUS_MAX: u64 = 1024;
+
+/// What all preparations share.
+pub struct Site {
+    pub host: SharedHost,
+    pub settings: Settings,
+    pub confinement: Confinement,
+    pub localizer: Localizer,
+    pub claims: Claims,
+    pub services: Services,
+}
+
+pub type Prepared = (Box<Spawn>, Holdings);
+
+impl Site {
+    pub fn folder(&self, id: heddle_api::ContainerId) -> Folder {
+        Folder::of(&self.settings.data_directory, id)
+    }
+
+    /// Dropping the future stops the work.
+    pub async fn prepare(&self, launch: Launch) -> Result<Prepared, Exit> {
+        let Launch { id, ref program, .. } = launch;
+        let Program { user, secret, launch: spec, resources, .. } = program;
+        let unavailable = |why: String| Exit::new(id, ExitStatus::NOT_PREPARED, why);
+
+        let owner = self.owner_of(program).await.map_err(unavailable)?;
+        let lease = self.localize(&launch, owner.as_ref()).await?;
+        let arrival =
+            Arrival { container: id, user, secret: *secret, service_data: &spec.service_data };
+        let addresses = self.services.on_container_start(arrival).await;
+        // Last, so that little time is left for something else to bind a port.
+        let claim =
+            self.claims.take(&spec.ports, resources.amount(GPU)).await.map_err(unavailable)?;
+        let holdings = Holdings { claim, lease };
+        holdings.note(&self.folder(id), &spec.files).map_err(|error| {
+            Exit::new(id, ExitStatus::DISKS_FAILED, format!("cannot note what it holds: {error}"))
+        })?;
+
+        let Settings { cpu_cap, processes_max: processes, open_files, log_bytes_max, .. } =
+            self.settings;
+        let added = addresses.into_iter().chain(self.variables(&holdings.claim));
+        let spawn = Spawn {
+            id,
+            command: spec.command.clone(),
+            env: launch.env.into_iter().chain(added).collect(),
+            kill_grace_ms: spec.kill_grace_seconds * 1000,
+            owner,
+            confinement: self.confinement.clone(),
+            limits: Limits {
+                memory_mb: resources.memory_mb,
+                vcores: resources.vcores,
+                cpu_cap,
+                processes,
+            },
+            open_files,
+            log_bytes_max,
+        };
+        Ok((Box::new(spawn), holdings))
+    }
+
+    async fn owner_of(&self, program: &Program) -> Result<Option<Owner>, String> {
+        let Some(uid_min) = self.settings.owners_uid_min else { return Ok(None) };
+        let user = program.user.clone();
+        self.host.unblock(move || Owner::look_up(&user, uid_min)).await.map(Some)
+    }
+
+    async fn localize(&self, launch: &Launch, owner: Option<&Owner>) -> Result<Lease, Exit> {
+        let (id, files) = (launch.id, &launch.program.launch.files);
+        if files.is_empty() {
+            return Ok(Lease::default());
+        }
+        let folder = self.folder(id);
+        let work = folder.work();
+        let created = self.host.unblock(move || folder.create()).await;
+        created.map_err(|error| Exit::new(id, ExitStatus::DISKS_FAILED, error.to_string()))?;
+
+        let owner = heddle_localizer::Owner {
+            user: launch.program.user.clone(),
+            application: id.application(),
+            account: owner.cloned().map(|Owner { uid, gid, groups }| Account { uid, gid, groups }),
+        };
+        self.localizer.localize(&owner, files, &work).await.map_err(|error| {
+            let status = match error.fault {
+                Fault::Task => ExitStatus::NOT_PREPARED,
+                Fault::Node => ExitStatus::DISKS_FAILED,
+            };
+            Exit::new(id, status, error.to_string())
+        })
+    }
+
+    fn variables(&self, claim: &Claim) -> BTreeMap<String, String> {
+        let ports = claim.ports.iter().map(|(name, port)| (name.variable(), port.to_string()));
+        let gpus = claim.gpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+        // CUDA takes a missing variable to mean all of them, and an empty one to mean none.
+        let names =
+            ["HEDDLE_GPUS", "CUDA_VISIBLE_DEVICES"].into_iter().filter(|_| self.claims.gpus > 0);
+        ports.chain(names.map(|name| (name.to_owned(), gpus.clone()))).collect()
+    }
+}

@@ -1,0 +1,58 @@
+//! The flags that say what a node has, and what jobs can choose it by.
+
+use anyhow::Result;
+use heddle_api::agent::Offer;
+use heddle_api::{LabelName, RackName, ResourceName, Resources};
+use heddle_nodeagent::machine;
+
+use crate::cli::values::{pair, rack};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "What it offers")]
+pub struct OfferFlags {
+    /// Memory to offer [default: the machine's, or its cgroup's limit]
+    #[arg(long, value_name = "N")]
+    memory_mb: Option<u64>,
+
+    /// Vcores to offer [default: one for each CPU that it may use]
+    #[arg(long, value_name = "N")]
+    vcores: Option<u64>,
+
+    /// Other things to offer that can be counted: gpu=4
+    #[arg(long, value_name = "NAME=N", value_delimiter = ',', value_parser = pair::<ResourceName, u64>)]
+    resources: Vec<(ResourceName, u64)>,
+
+    /// The rack that the machine is in
+    #[arg(long, value_name = "NAME", default_value = Offer::RACK_DEFAULT, value_parser = rack)]
+    rack: RackName,
+
+    /// Words that jobs can choose this node by
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    labels: Vec<LabelName>,
+
+    /// Facts that jobs can choose this node by: arch=arm64
+    #[arg(long, value_name = "NAME=VALUE", value_delimiter = ',', value_parser = pair::<LabelName, String>)]
+    attributes: Vec<(LabelName, String)>,
+}
+
+impl OfferFlags {
+    pub fn offer(&self) -> Result<Offer> {
+        let Resources { memory_mb, vcores, .. } = machine::capacity();
+        let capacity =
+            Resources::new(self.memory_mb.unwrap_or(memory_mb), self.vcores.unwrap_or(vcores));
+        let offer = Offer {
+            rack: self.rack.clone(),
+            labels: self.labels.iter().cloned().collect(),
+            attributes: self.attributes.iter().cloned().collect(),
+            ..Offer::new(capacity.with_named(self.resources.clone()))
+        };
+        offer.validate()?;
+        let gpus = offer.capacity.amount(machine::GPU);
+        anyhow::ensure!(
+            gpus <= machine::GPUS_MAX,
+            "a node can have at most {} GPUs",
+            machine::GPUS_MAX
+        );
+        Ok(offer)
+    }
+}
