@@ -9,6 +9,8 @@ use heddle_storage::consensus::{AppliedMembership, LogId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::feed::Feed;
+
 #[derive(Clone, Default)]
 pub(crate) struct Applied(Arc<Mutex<Inner>>);
 
@@ -22,6 +24,7 @@ struct Inner {
     /// Gathered for the scheduler while there is one. It shares the state's lock, so that the two
     /// are always taken as a pair.
     unplanned: Option<Changes>,
+    feed: Option<Feed>,
 }
 
 impl Applied {
@@ -50,6 +53,9 @@ impl Applied {
         for watcher in changes.iter().filter_map(watcher_of) {
             watcher.send_replace(());
         }
+        if let Some(feed) = &mut inner.feed {
+            feed.on_applied(id, &inner.image.state, &changes);
+        }
         if let Some(unplanned) = &mut inner.unplanned {
             unplanned.extend(changes);
         }
@@ -75,7 +81,21 @@ impl Applied {
         for watcher in inner.watchers.values().chain([&inner.any]) {
             watcher.send_replace(());
         }
+        if let Inner { feed: Some(feed), image, .. } = &mut *inner {
+            feed.on_replaced(&image.state);
+        }
         drop((inner, old));
+    }
+
+    pub fn attach(&self, feed: Feed) {
+        self.0.lock().feed = Some(feed);
+    }
+
+    /// Between two commands.
+    pub fn with_feed(&self, act: impl FnOnce(&mut Feed, &State)) {
+        if let Inner { feed: Some(feed), image, .. } = &mut *self.0.lock() {
+            act(feed, &image.state);
+        }
     }
 
     pub fn subscribe(&self, change: Change) -> Subscription {

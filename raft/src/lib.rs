@@ -6,6 +6,7 @@
 
 mod applied;
 mod error;
+mod feed;
 mod leader;
 mod leadership;
 mod machine;
@@ -15,6 +16,7 @@ mod settings;
 
 pub use applied::Subscription;
 pub use error::{Error, Fault};
+pub use feed::Update;
 pub use peers::{MESSAGE_BYTES_MAX, MESSAGE_PATH, SNAPSHOT_PATH};
 pub use replica::{Disks, Replica};
 pub use settings::Settings;

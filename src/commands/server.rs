@@ -17,7 +17,7 @@ use crate::cli::auxiliary::Auxiliary;
 use crate::cli::listen::Listen;
 use crate::cli::process::{self, Lifetime};
 use crate::cli::{groups, values};
-use crate::daemon;
+use crate::{announce, daemon};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -129,6 +129,7 @@ impl Arguments {
         let outcome = tokio::select! {
             fault = life => Err(fault.into()),
             fault = services.live() => Err(fault.into()),
+            never = announce::changes(&replica, &services) => match never {},
             () = stopped => Ok(()),
         };
         services.stop().await;

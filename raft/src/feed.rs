@@ -1,0 +1,71 @@
+//! Shows an observer each command's changes as it is applied, but not the history that a replica
+//! goes through again when it starts.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use heddle_statemachine::{Changes, State};
+use heddle_storage::consensus::LogId;
+use tokio::sync::watch;
+
+use crate::Replica;
+use crate::leader::Reign;
+
+pub enum Update<'a> {
+    /// Anything may have changed: the replica has recovered, or has been sent a snapshot.
+    Everything,
+    Command {
+        changes: &'a Changes,
+        /// This replica proposed it, in a reign that still lasts. No other replica can say so.
+        leading: bool,
+    },
+}
+
+type Observer = dyn FnMut(&State, Update) + Send;
+
+pub(crate) struct Feed {
+    observer: Box<Observer>,
+    reign: watch::Receiver<Option<Arc<Reign>>>,
+    recovered: bool,
+}
+
+impl Replica {
+    /// Gives the replica its one observer, which must be quick, since `apply` waits for it. The
+    /// future is to be polled beside the replica's life.
+    pub fn feed(
+        &self,
+        observer: impl FnMut(&State, Update) + Send + 'static,
+    ) -> impl Future<Output = Infallible> {
+        let mut reign = self.0.reign.subscribe();
+        let feed = Feed { observer: Box::new(observer), reign: reign.clone(), recovered: false };
+        self.0.applied.attach(feed);
+        async move {
+            tokio::select! {
+                Ok(_) = self.0.raft.wait_for_recovery(None) => {}
+                () = reign.wait_for(Option::is_some).map(drop) => {}
+            }
+            self.0.applied.with_feed(|feed, state| {
+                feed.recovered = true;
+                feed.on_replaced(state);
+            });
+            std::future::pending().await
+        }
+    }
+}
+
+impl Feed {
+    pub fn on_applied(&mut self, id: LogId, state: &State, changes: &Changes) {
+        let leading =
+            self.reign.borrow().as_ref().is_some_and(|it| it.vote.leader_id == id.leader_id);
+        if leading || self.recovered {
+            (self.observer)(state, Update::Command { changes, leading });
+        }
+    }
+
+    pub fn on_replaced(&mut self, state: &State) {
+        if self.recovered {
+            (self.observer)(state, Update::Everything);
+        }
+    }
+}
