@@ -8,7 +8,7 @@ use heddle_api::*;
 use serde::{Deserialize, Serialize};
 
 /// What a service can ask to hear of.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Topic {
     Leadership,

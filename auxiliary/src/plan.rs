@@ -4,31 +4,20 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use heddle_api::{ServiceName, parse_duration};
+use anyhow::{Context, Result, bail, ensure};
+use heddle_api::ServiceName;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use toml::{Table, Value};
 
+use crate::Role;
 use crate::containers::variable;
-use crate::{Blueprint, Role, builtin};
+use crate::entry::{Entry, Spec, from_table};
 
 const SERVICES_MAX: usize = 32;
 
 /// One daemon's services.
 #[derive(Default)]
 pub struct Plan(pub(crate) BTreeMap<ServiceName, Spec>);
-
-pub(crate) struct Spec {
-    pub kind: &'static str,
-    pub blueprint: Box<dyn Blueprint>,
-    pub required: bool,
-    pub setup_timeout: Duration,
-    pub call_timeout: Duration,
-    pub health_interval: Duration,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -41,22 +30,11 @@ struct File {
 
 type Section = BTreeMap<ServiceName, Entry>;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table of a service's keys")]
-struct Entry {
-    builtin: Option<String>,
-    settings: Table,
-    required: bool,
-    setup_timeout: Option<Value>,
-    call_timeout: Option<Value>,
-    health_interval: Option<Value>,
-}
-
 impl Plan {
     /// The services of `role` in a file's `text`. Relative paths in it start at `folder`.
-    pub fn parse(text: &str, _folder: &Path, role: Role) -> Result<Self> {
+    pub fn parse(text: &str, folder: &Path, role: Role) -> Result<Self> {
         let file: File = from_table(text.parse()?)?;
-        let mut plans = Role::ALL.map(|role| (role, file.plan(role))).into_iter();
+        let mut plans = Role::ALL.map(|role| (role, file.plan(role, folder))).into_iter();
         plans.try_fold(Self::default(), |own, (each, plan)| {
             plan.map(|plan| if each == role { plan } else { own })
         })
@@ -65,7 +43,7 @@ impl Plan {
     /// Adds a built-in with its defaults, unless there is a service of that name already.
     pub fn add_builtin(&mut self, name: ServiceName, role: Role) -> Result<()> {
         if !self.0.contains_key(&name) {
-            self.add(name.clone(), Entry::default().spec(&name, role)?)?;
+            self.add(name.clone(), Entry::default().spec(&name, role, Path::new(""))?)?;
         }
         Ok(())
     }
@@ -81,53 +59,77 @@ impl Plan {
 }
 
 impl File {
-    fn plan(&self, role: Role) -> Result<Plan> {
+    fn plan(&self, role: Role, folder: &Path) -> Result<Plan> {
         let own = match role {
             Role::Server => &self.server,
             Role::Timeline => &self.timeline,
             Role::Agent => &self.agent,
         };
+        for (name, entry) in own {
+            entry.check_events(role).with_context(|| format!("{}.{name}", role.as_str()))?;
+        }
         let common = self.common.iter().filter(|(name, _)| !own.contains_key(*name));
         let entries =
             common.map(|it| ("common", it)).chain(own.iter().map(|it| (role.as_str(), it)));
         let mut plan = Plan::default();
         for (section, (name, entry)) in entries {
-            let added = entry.spec(name, role).and_then(|spec| plan.add(name.clone(), spec));
+            let added =
+                entry.spec(name, role, folder).and_then(|spec| plan.add(name.clone(), spec));
             added.with_context(|| format!("{section}.{name}"))?;
         }
         Ok(plan)
     }
 }
 
-impl Entry {
-    fn spec(&self, name: &ServiceName, role: Role) -> Result<Spec> {
-        let builtin = self.builtin.as_deref().unwrap_or(name.as_str());
-        let (kind, blueprint) = builtin::blueprint(builtin, role, self.settings.clone())?;
-        Ok(Spec {
-            kind,
-            blueprint,
-            required: self.required,
-            setup_timeout: duration(&self.setup_timeout, 60).context("setup_timeout")?,
-            call_timeout: duration(&self.call_timeout, 5).context("call_timeout")?,
-            health_interval: duration(&self.health_interval, 5).context("health_interval")?,
-        })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str, role: Role) -> Result<Plan> {
+        Plan::parse(text, Path::new("/etc/heddle"), role)
     }
-}
 
-fn duration(value: &Option<Value>, default_seconds: u64) -> Result<Duration> {
-    let duration = match value {
-        None => Duration::from_secs(default_seconds),
-        Some(Value::String(text)) => parse_duration(text)?,
-        Some(other) => parse_duration(&other.to_string())?,
-    };
-    ensure!((10..=86_400_000).contains(&duration.as_millis()), "it must be from 10ms to 24h");
-    Ok(duration)
-}
+    #[test]
+    fn a_daemon_has_the_common_services_and_its_own_which_replace_them() {
+        let text = "common.audit.path = 'a'\ncommon.probe.path = 'p'\n[agent.shuffle]\n\
+                    [timeline.audit]\npath = 'b'\nrequired = true";
+        let services = |role| {
+            let specs = parse(text, role).unwrap().0.into_iter();
+            Vec::from_iter(specs.map(|(name, it)| format!("{name} {} {}", it.kind, it.required)))
+        };
+        let [audit, probe] = ["audit executable false", "probe executable false"];
+        assert_eq!(services(Role::Server), [audit, probe]);
+        assert_eq!(services(Role::Agent), [audit, probe, "shuffle shuffle false"]);
+        assert_eq!(services(Role::Timeline), ["audit executable true", probe]);
+    }
 
-/// An error names the key at fault.
-pub(crate) fn from_table<T: DeserializeOwned>(table: Table) -> Result<T> {
-    serde_path_to_error::deserialize(table).map_err(|error| match error.path().iter().len() {
-        0 => anyhow!("{}", error.inner().message()),
-        _ => anyhow!("{}: {}", error.path(), error.inner().message()),
-    })
+    #[test]
+    fn a_mistake_anywhere_in_the_file_is_named() {
+        for (text, words) in [
+            ("[agents.x]", "unknown field `agents`"),
+            ("[[agent]]", "agent: invalid type: sequence"),
+            ("[agent.'a b']", "not a service name"),
+            ("agent.x = 1", "agent.x: invalid type: integer `1`, expected a table"),
+            ("agent.x.pth = 'p'", "agent.x.pth: unknown field `pth`"),
+            ("[agent.shufle]", "agent.shufle: \"shufle\" is not among the built-in services"),
+            ("[common.shuffle]", "common.shuffle: shuffle runs only on agents"),
+            ("agent.shuffle.args = ['a']", "agent.shuffle: args is only for an executable"),
+            ("agent.shuffle.settings.port = 1", "settings: port: unknown field"),
+            ("[server.webhook]", "server.webhook: settings: missing field `url`"),
+            ("server.webhook.settings.url = 'ftp://a'", "url: the URL is not valid"),
+            ("agent.x = { path = 'p', builtin = 'shuffle' }", "only one of builtin, path and url"),
+            ("agent.x.url = 'http://a/b'", "url and sha256 go together"),
+            ("agent.x = { url = 'http://a/b', sha256 = '12' }", "64 hexadecimal digits"),
+            ("agent.x = { path = 'p', events = ['node'] }", "events[0]: unknown variant `node`"),
+            ("agent.x = { path = 'p', events = ['nodes'] }", "agents do not tell of \"nodes\""),
+            ("common.x = { path = 'p', events = ['nodes'], http = false }", "need http"),
+            ("agent.x = { path = 'p', env = { 'A=' = '' } }", "is not a variable's name"),
+            ("agent.x = { path = 'p', call_timeout = 'soon' }", "call_timeout: \"soon\" is not"),
+            ("agent.x = { path = 'p', call_timeout = 0 }", "call_timeout: it must be from 10ms"),
+            ("agent.a-b.path = 'p'\nagent.a_b.path = 'p'", "as HEDDLE_AUX_A_B"),
+        ] {
+            let error = format!("{:#}", parse(text, Role::Timeline).err().expect(text));
+            assert!(error.contains(words), "{text} gives: {error}");
+        }
+    }
 }

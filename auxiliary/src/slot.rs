@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 
 use crate::board::{Mailbox, Tally};
-use crate::plan::Spec;
+use crate::entry::Spec;
 use crate::{Context, Service, Topic};
 
 pub(crate) struct Slot {
@@ -66,6 +66,8 @@ impl Slot {
     pub fn new(spec: Spec, context: Context) -> Self {
         let mut topics = spec.blueprint.topics();
         topics.retain(|topic| context.daemon.role.topics().contains(topic));
+        topics.sort();
+        topics.dedup();
         let progress = Progress { since: context.host.now_ms(), ..Progress::default() };
         let (mailbox, progress) = (Arc::new(Mailbox::new(topics)), watch::Sender::new(progress));
         Self { spec, context, mailbox, progress }

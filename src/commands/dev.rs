@@ -12,6 +12,7 @@ use futures_util::future::select_all;
 use heddle_api::agent::Offer;
 use heddle_api::client::Client;
 use heddle_api::{BaseUrl, NodeFilter, NodeState, Resources, Wait};
+use heddle_auxiliary::Role;
 use heddle_host::{Listener, RealHost};
 use heddle_http::{proxy_router, serve};
 use heddle_nodeagent::keeper;
@@ -21,7 +22,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use crate::cli::process::{self, StopRequests};
-use crate::cli::{listen, output, values};
+use crate::cli::{auxiliary, listen, output, values};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
@@ -48,6 +49,10 @@ pub struct Arguments {
     /// The queues of a new cluster: TOML, a capacity-scheduler.xml or a fair-scheduler.xml
     #[arg(long, value_name = "FILE")]
     queues: Option<PathBuf>,
+
+    /// A TOML file of auxiliary services. Agents have `shuffle` in any case
+    #[arg(long, value_name = "FILE")]
+    auxiliary_file: Option<PathBuf>,
 
     /// Memory that each agent offers
     #[arg(long, value_name = "N", default_value_t = 8192)]
@@ -76,6 +81,9 @@ impl Arguments {
             .iter()
             .flat_map(|it| &it.warnings)
             .for_each(|it| output::note(format!("warning: {it}")));
+        if let Some(file) = &self.auxiliary_file {
+            auxiliary::read(file, Role::Server)?;
+        }
         process::allow_many_connections();
         let listener =
             listen::bind(&RealHost::shared(), &format!("127.0.0.1:{}", self.port)).await?;
@@ -138,6 +146,8 @@ impl Arguments {
         urls: &[BaseUrl],
         daemons: &mut Vec<Daemon>,
     ) -> Result<()> {
+        let services =
+            self.auxiliary_file.as_ref().map(|file| format!("--auxiliary-file={}", file.display()));
         let peers: Vec<_> = (1..).zip(urls).map(|(id, url)| format!("{id}={url}")).collect();
         for (id, url) in (1..).zip(urls) {
             let flags = [
@@ -147,12 +157,8 @@ impl Arguments {
                 format!("--node-timeout={}", Wait(self.node_timeout)),
             ];
             let queues = self.queues.iter().map(|file| format!("--queues={}", file.display()));
-            daemons.push(start(
-                root,
-                "server",
-                id,
-                &Vec::from_iter(flags.into_iter().chain(queues)),
-            )?);
+            let flags = flags.into_iter().chain(queues).chain(services.clone());
+            daemons.push(start(root, "server", id, flags)?);
         }
         let servers: Vec<_> = urls.iter().map(BaseUrl::to_string).collect();
         for number in 1..=self.agents {
@@ -164,7 +170,7 @@ impl Arguments {
                 format!("--vcores={}", self.vcores),
                 "--stop-containers".into(),
             ];
-            daemons.push(start(root, "agent", number, &flags)?);
+            daemons.push(start(root, "agent", number, flags.into_iter())?);
         }
         Ok(())
     }
@@ -193,7 +199,12 @@ fn free_urls(count: usize) -> Result<Vec<BaseUrl>> {
     held?.iter().map(|listener| Ok(listener.local_addr()?.to_string().parse()?)).collect()
 }
 
-fn start(root: &Path, role: &str, number: u8, flags: &[String]) -> Result<Daemon> {
+fn start(
+    root: &Path,
+    role: &str,
+    number: u8,
+    flags: impl Iterator<Item = String>,
+) -> Result<Daemon> {
     let name = format!("{role}-{number}");
     let log = File::options().create(true).append(true).open(root.join(format!("{name}.log")))?;
     let mut command = Command::new(std::env::current_exe()?);

@@ -1,18 +1,22 @@
 //! The services that are part of the binary. A new one needs a [`Blueprint`] and a line here.
 
 pub mod shuffle;
+mod webhook;
 
 use anyhow::{Context, Result, ensure};
 use heddle_api::quoted;
 use serde::de::DeserializeOwned;
 use toml::Table;
 
-use crate::plan::from_table;
+use crate::entry::from_table;
 use crate::{Blueprint, Role};
 
 type Read = fn(Table) -> Result<Box<dyn Blueprint>>;
 
-const ALL: &[(&str, Role, Read)] = &[("shuffle", Role::Agent, read::<shuffle::Settings>)];
+const ALL: &[(&str, Role, Read)] = &[
+    ("shuffle", Role::Agent, read::<shuffle::Settings>),
+    ("webhook", Role::Server, read::<webhook::Settings>),
+];
 
 pub(crate) fn blueprint(
     name: &str,

@@ -1,0 +1,248 @@
+//! Posts alerts to a URL.
+//!
+//! Every replica runs it, and each posts only what happened under its own lead. Alerts wait in
+//! memory, so those that a leader has not posted when it dies are lost.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use heddle_api::{FinalStatus, NodeName, NodeState, quoted};
+use heddle_localizer::{Client, Url};
+use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use crate::{Blueprint, Context, Event, Notice, Service, Topic};
+
+const WAITING_MAX: usize = 1000;
+const TRIES_MAX: u32 = 10;
+const PAUSE_MIN: Duration = Duration::from_millis(250);
+const POST_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {
+    #[serde(deserialize_with = "url")]
+    url: Url,
+    #[serde(default = "Alert::usual")]
+    alerts: Vec<Alert>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Alert {
+    NodeLost,
+    NodeUnhealthy,
+    NodeRecovered,
+    ApplicationFailed,
+    NewLeader,
+}
+
+struct Webhook {
+    settings: Settings,
+    context: Context,
+    client: Client,
+    memory: Mutex<Memory>,
+    outbox: watch::Sender<Outbox>,
+}
+
+/// What it takes to tell a change that deserves an alert from one that does not.
+#[derive(Default)]
+struct Memory {
+    nodes: BTreeMap<NodeName, NodeState>,
+    term: Option<u64>,
+}
+
+#[derive(Default)]
+struct Outbox {
+    /// The first stays until it is posted or given up on.
+    waiting: VecDeque<String>,
+    posted: u64,
+    lost: u64,
+    last_trouble: Option<String>,
+}
+
+fn url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Url, D::Error> {
+    String::deserialize(deserializer)?.trim().parse().map_err(serde::de::Error::custom)
+}
+
+impl Alert {
+    fn usual() -> Vec<Self> {
+        vec![Self::NodeLost, Self::NodeUnhealthy, Self::ApplicationFailed, Self::NewLeader]
+    }
+
+    fn topic(self) -> Topic {
+        match self {
+            Self::NodeLost | Self::NodeUnhealthy | Self::NodeRecovered => Topic::Nodes,
+            Self::ApplicationFailed => Topic::Applications,
+            Self::NewLeader => Topic::Leadership,
+        }
+    }
+}
+
+#[async_trait]
+impl Blueprint for Settings {
+    fn topics(&self) -> Vec<Topic> {
+        self.alerts.iter().map(|alert| alert.topic()).collect()
+    }
+
+    async fn set_up(&self, context: &Context) -> Result<Arc<dyn Service>> {
+        Ok(Arc::new(Webhook {
+            settings: self.clone(),
+            context: context.clone(),
+            client: Client::new(context.host.clone()).with_stall_timeout(POST_TIMEOUT),
+            memory: Mutex::default(),
+            outbox: watch::Sender::default(),
+        }))
+    }
+}
+
+#[async_trait]
+impl Service for Webhook {
+    async fn on_event(&self, notice: &Notice) -> Result<Option<String>> {
+        let alert = self.memory.lock().judge(&notice.event);
+        let wanted = |(alert, _): &_| notice.leading && self.settings.alerts.contains(alert);
+        if let Some((alert, text)) = alert.filter(wanted) {
+            let Context { host, daemon, .. } = &self.context;
+            let body = json!({
+                "id": host.unique_name(),
+                "alert": alert,
+                "text": text,
+                "at": host.now_ms(),
+                "server": daemon.url,
+                "details": notice.event,
+            });
+            self.outbox.send_modify(|outbox| match outbox.waiting.len() {
+                ..WAITING_MAX => outbox.waiting.push_back(body.to_string()),
+                _ => outbox.lost += 1,
+            });
+        }
+        Ok(None)
+    }
+
+    async fn run(&self) -> anyhow::Error {
+        loop {
+            self.until(|outbox| !outbox.waiting.is_empty()).await;
+            let body = self.outbox.borrow().waiting[0].clone();
+            let posted = self.post(&body).await;
+            self.outbox.send_modify(|outbox| {
+                outbox.waiting.pop_front();
+                *(if posted { &mut outbox.posted } else { &mut outbox.lost }) += 1;
+            });
+        }
+    }
+
+    /// Trouble at the other end is no reason to start again, which would lose what waits.
+    async fn check_health(&self) -> Result<Option<String>> {
+        let Outbox { waiting, posted, lost, last_trouble } = &*self.outbox.borrow();
+        let trouble = last_trouble.as_ref().map(|it| format!("; the last try failed: {it}"));
+        let (waiting, trouble) = (waiting.len(), trouble.unwrap_or_default());
+        Ok(Some(format!("{posted} posted, {waiting} waiting, {lost} lost{trouble}")))
+    }
+
+    async fn stop(&self) {
+        self.until(|outbox| outbox.waiting.is_empty()).await;
+    }
+}
+
+impl Webhook {
+    async fn until(&self, holds: impl FnMut(&Outbox) -> bool) {
+        drop(self.outbox.subscribe().wait_for(holds).await);
+    }
+
+    /// Whether it was accepted in the end.
+    async fn post(&self, body: &str) -> bool {
+        let url = &self.settings.url;
+        for tries in 1..=TRIES_MAX {
+            let (trouble, may_pass) = match self.client.post_json(url, body.to_owned()).await {
+                Ok(status) if status.is_success() => {
+                    self.outbox.send_modify(|outbox| outbox.last_trouble = None);
+                    return true;
+                }
+                Ok(status) => {
+                    let may_pass = matches!(status.as_u16(), 408 | 429 | 500..);
+                    (format!("the receiver answered {status}"), may_pass)
+                }
+                // Many receivers have their secret in the URL's path.
+                Err(error) => (error.to_string().replace(&format!("{url}: "), ""), true),
+            };
+            self.outbox.send_modify(|outbox| outbox.last_trouble = Some(trouble.clone()));
+            if !may_pass || tries == TRIES_MAX {
+                tracing::warn!("the service {} gives up on {body}: {trouble}", self.context.name);
+                break;
+            }
+            sleep(PAUSE_MIN * 2u32.pow(tries - 1)).await;
+        }
+        false
+    }
+}
+
+impl Memory {
+    /// The alert that `event` calls for, and its text.
+    fn judge(&mut self, event: &Event) -> Option<(Alert, String)> {
+        use NodeState::{Lost, Running, Unhealthy};
+        match event {
+            Event::LeaderChanged { leader: Some(leader), term } => {
+                // A leader that was out of touch for a moment is not a new one.
+                let is_new = self.term.replace(*term) != Some(*term);
+                is_new
+                    .then(|| (Alert::NewLeader, format!("Replica {leader} leads, in term {term}")))
+            }
+            Event::NodeChanged { node, state, trouble } => {
+                match (self.nodes.insert(node.clone(), *state), *state) {
+                    (Some(before), now) if before == now => None,
+                    (_, Lost) => Some((Alert::NodeLost, format!("Node {node} is lost"))),
+                    (_, Unhealthy) => {
+                        let trouble = trouble.as_deref().unwrap_or("no reason is known");
+                        Some((Alert::NodeUnhealthy, format!("Node {node} is unhealthy: {trouble}")))
+                    }
+                    (Some(Lost | Unhealthy), Running) => {
+                        Some((Alert::NodeRecovered, format!("Node {node} runs again")))
+                    }
+                    _ => None,
+                }
+            }
+            Event::ApplicationChanged { application, name, user, final_status, .. } => {
+                (event.is_ending() && *final_status == FinalStatus::Failed).then(|| {
+                    let text = format!("{application} of {user}, {}, has failed", quoted(name));
+                    (Alert::ApplicationFailed, text)
+                })
+            }
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_raises_an_alert_when_its_state_changes_and_not_when_its_trouble_does() {
+        use NodeState::*;
+        let mut memory = Memory::default();
+        let changes = [
+            (Running, ""),
+            (Unhealthy, "disk"),
+            (Unhealthy, "disks"),
+            (Running, ""),
+            (Shutdown, ""),
+        ];
+        let alerts = changes.into_iter().filter_map(|(state, trouble)| {
+            let (node, trouble) = ("n1".parse().unwrap(), Some(trouble.into()));
+            memory.judge(&Event::NodeChanged { node, state, trouble })
+        });
+        assert_eq!(
+            Vec::from_iter(alerts),
+            [
+                (Alert::NodeUnhealthy, "Node n1 is unhealthy: disk".into()),
+                (Alert::NodeRecovered, "Node n1 runs again".into())
+            ]
+        );
+    }
+}

@@ -1,0 +1,145 @@
+//! One service's table in the file, and what it comes to.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use heddle_api::{LaunchSpec, LocalFile, ServiceName, parse_duration};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use toml::{Table, Value};
+
+use crate::executable::{Executable, Source};
+use crate::{Blueprint, Role, Topic, builtin};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of a service's keys")]
+pub(crate) struct Entry {
+    builtin: Option<String>,
+    path: Option<PathBuf>,
+    url: Option<String>,
+    sha256: Option<String>,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+    events: Vec<Topic>,
+    http: Option<bool>,
+    settings: Table,
+    required: bool,
+    setup_timeout: Option<Value>,
+    call_timeout: Option<Value>,
+    health_interval: Option<Value>,
+}
+
+pub(crate) struct Spec {
+    pub kind: &'static str,
+    pub blueprint: Box<dyn Blueprint>,
+    pub required: bool,
+    pub setup_timeout: Duration,
+    pub call_timeout: Duration,
+    pub health_interval: Duration,
+}
+
+impl Entry {
+    /// A relative `path` starts at `folder`.
+    pub fn spec(&self, name: &ServiceName, role: Role, folder: &Path) -> Result<Spec> {
+        let (kind, blueprint) = match self.source(folder)? {
+            Some(source) => ("executable", self.executable(source)?),
+            None => self.builtin(name, role)?,
+        };
+        Ok(Spec {
+            kind,
+            blueprint,
+            required: self.required,
+            setup_timeout: duration(&self.setup_timeout, 60).context("setup_timeout")?,
+            call_timeout: duration(&self.call_timeout, 5).context("call_timeout")?,
+            health_interval: duration(&self.health_interval, 5).context("health_interval")?,
+        })
+    }
+
+    /// Not for a common service, which gets whichever of its events each daemon has.
+    pub fn check_events(&self, role: Role) -> Result<()> {
+        match self.events.iter().find(|topic| !role.topics().contains(topic)) {
+            Some(topic) => bail!("events: {}s do not tell of {}", role.as_str(), json!(topic)),
+            None => Ok(()),
+        }
+    }
+
+    fn source(&self, folder: &Path) -> Result<Option<Source>> {
+        ensure!(
+            self.url.is_some() == self.sha256.is_some(),
+            "url and sha256 go together, and name an executable. A webhook's is settings.url"
+        );
+        match (&self.builtin, &self.path, self.url.clone().zip(self.sha256.clone())) {
+            (_, None, None) => Ok(None),
+            (None, Some(path), None) => Ok(Some(Source::Path(folder.join(path)))),
+            (None, None, Some((url, sha256))) => {
+                let file = LocalFile {
+                    name: "program".into(),
+                    url: self.url.clone(),
+                    sha256: self.sha256.clone(),
+                    ..LocalFile::default()
+                };
+                file.validate()?;
+                Ok(Some(Source::Url { url, sha256 }))
+            }
+            _ => bail!("it can have only one of builtin, path and url"),
+        }
+    }
+
+    fn executable(&self, source: Source) -> Result<Box<dyn Blueprint>> {
+        let speaks_http = self.http.unwrap_or(true);
+        ensure!(
+            speaks_http || (self.events.is_empty() && self.settings.is_empty()),
+            "events and settings need http"
+        );
+        // The kernel takes from us just what it takes from a container.
+        let command = ["program"].into_iter().chain(self.args.iter().map(String::as_str));
+        LaunchSpec { env: self.env.clone(), ..LaunchSpec::new(command) }.validate()?;
+        Ok(Box::new(Executable {
+            source,
+            args: self.args.clone(),
+            env: self.env.clone(),
+            topics: self.events.clone(),
+            settings: self.settings.clone(),
+            speaks_http,
+        }))
+    }
+
+    fn builtin(
+        &self,
+        name: &ServiceName,
+        role: Role,
+    ) -> Result<(&'static str, Box<dyn Blueprint>)> {
+        let kind = self.builtin.as_deref().unwrap_or(name.as_str());
+        let found = builtin::blueprint(kind, role, self.settings.clone())?;
+        for (key, is_given) in [
+            ("args", !self.args.is_empty()),
+            ("env", !self.env.is_empty()),
+            ("events", !self.events.is_empty()),
+            ("http", self.http.is_some()),
+        ] {
+            ensure!(!is_given, "{key} is only for an executable");
+        }
+        Ok(found)
+    }
+}
+
+fn duration(value: &Option<Value>, default_seconds: u64) -> Result<Duration> {
+    let duration = match value {
+        None => Duration::from_secs(default_seconds),
+        Some(Value::String(text)) => parse_duration(text)?,
+        Some(other) => parse_duration(&other.to_string())?,
+    };
+    ensure!((10..=86_400_000).contains(&duration.as_millis()), "it must be from 10ms to 24h");
+    Ok(duration)
+}
+
+/// An error names the key at fault.
+pub(crate) fn from_table<T: DeserializeOwned>(table: Table) -> Result<T> {
+    serde_path_to_error::deserialize(table).map_err(|error| match error.path().iter().len() {
+        0 => anyhow!("{}", error.inner().message()),
+        _ => anyhow!("{}: {}", error.path(), error.inner().message()),
+    })
+}

@@ -1,0 +1,99 @@
+//! A service's processes, which end with their handle or with the daemon, however that ends.
+//!
+//! They share a process group with a guard: a shell that waits on a pipe from the daemon, and kills
+//! the group when that closes. The kernel's parent-death signal would reach only the first process.
+//! The guard is not reaped before the handle is dropped, so the group's id cannot have been reused.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+
+use super::log;
+
+const GUARD: &str = "trap '' HUP INT QUIT TERM; read _; kill -s KILL 0";
+/// A process that has left the group can hold the log's pipe open.
+const LAST_WORDS_WAIT: Duration = Duration::from_millis(500);
+/// A process that dies closes its connections a little before it is seen to have ended.
+const END_WAIT: Duration = Duration::from_millis(250);
+
+pub struct Process {
+    pub pid: u32,
+    group: Pid,
+    end: Shared<BoxFuture<'static, String>>,
+    _guard: Child,
+}
+
+impl Process {
+    /// Starts `command` in `folder`, where its log goes too.
+    pub fn spawn(mut command: Command, folder: &Path) -> io::Result<Self> {
+        let mut guard = Command::new("/bin/sh");
+        guard.args(["-c", GUARD]).env_clear().current_dir("/").process_group(0);
+        guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let guard = without_descriptors(&mut guard).spawn()?;
+        let group = guard.id().and_then(|id| Pid::from_raw(id as i32)).expect("it is not reaped");
+
+        let (output, last_words) = log::open(folder)?;
+        command.current_dir(folder).process_group(group.as_raw_pid());
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        let mut child = without_descriptors(&mut command).spawn()?;
+        let pid = child.id().expect("it is not reaped");
+        let end = async move {
+            let status = child.wait().await.map_or_else(|it| it.to_string(), |it| it.to_string());
+            let _ = kill_process_group(group, Signal::KILL);
+            match timeout(LAST_WORDS_WAIT, last_words).await {
+                Ok(Ok(words)) if !words.is_empty() => {
+                    format!("it ended ({status}), and its log ends with {words:?}")
+                }
+                _ => format!("it ended ({status})"),
+            }
+        };
+        Ok(Self { pid, group, end: end.boxed().shared(), _guard: guard })
+    }
+
+    /// Waits for the first process to end, and says how it did.
+    pub async fn end(&self) -> anyhow::Error {
+        anyhow::Error::msg(self.end.clone().await)
+    }
+
+    /// If `call` breaks off because the process has ended, its end is the better account.
+    pub async fn unless_it_ends<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            end = self.end() => Err(end),
+            outcome = call => match outcome {
+                Ok(reply) => Ok(reply),
+                Err(error) => Err(timeout(END_WAIT, self.end()).await.unwrap_or(error)),
+            },
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let _ = kill_process_group(self.group, signal);
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+    }
+}
+
+/// The daemon's own close on exec. This is for any that it was itself started with.
+#[expect(unsafe_code, reason = "only a hook between fork and exec can do this")]
+fn without_descriptors(command: &mut Command) -> &mut Command {
+    let hook = || {
+        close_fds::set_fds_cloexec(3, &[]);
+        Ok(())
+    };
+    // SAFETY: `set_fds_cloexec` is documented to be safe after a fork.
+    unsafe { command.as_std_mut().pre_exec(hook) };
+    command
+}

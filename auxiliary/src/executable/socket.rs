@@ -1,0 +1,115 @@
+//! HTTP to a service, over a Unix socket in its folder. No other user can reach that, or take its
+//! place, as they could with a port.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use heddle_api::quoted;
+use http::Request;
+use http::header::{CONTENT_TYPE, HOST};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_util::rt::TokioIo;
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
+use tokio::time::sleep;
+
+const NAME: &str = "socket";
+/// What fits in a `sockaddr_un`.
+const PATH_BYTES_MAX: usize = 107;
+const REPLY_BYTES_MAX: usize = 64 << 10;
+const TEXT_BYTES_MAX: usize = 4096;
+const LOOK_INTERVAL: Duration = Duration::from_millis(10);
+
+pub struct Socket {
+    pub path: PathBuf,
+    _folder: File,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Reply {
+    pub address: Option<String>,
+    pub note: Option<String>,
+}
+
+impl Socket {
+    /// Makes way for a new one.
+    pub fn clear(folder: &Path) -> io::Result<Self> {
+        let (mut path, folder) = (folder.join(NAME), File::open(folder)?);
+        let _ = fs::remove_file(&path);
+        if path.as_os_str().len() > PATH_BYTES_MAX {
+            path = format!("/proc/{}/fd/{}/{NAME}", std::process::id(), folder.as_raw_fd()).into();
+        }
+        Ok(Self { path, _folder: folder })
+    }
+
+    pub async fn get(&self, target: &str) -> Result<Reply> {
+        self.call(Request::get(target), Vec::new()).await
+    }
+
+    pub async fn post(&self, target: &str, body: &(impl Serialize + Sync)) -> Result<Reply> {
+        let request = Request::post(target).header(CONTENT_TYPE, "application/json");
+        self.call(request, serde_json::to_vec(body)?).await
+    }
+
+    pub async fn until_bound(&self) {
+        while !self.path.exists() {
+            sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    /// A socket that is bound may not be listened on yet. The caller has a deadline.
+    async fn connect(&self) -> io::Result<UnixStream> {
+        loop {
+            match UnixStream::connect(&self.path).await {
+                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                    sleep(LOOK_INTERVAL).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Each has a connection of its own, which the simplest of servers can handle.
+    async fn call(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Reply> {
+        let request = request.header(HOST, "localhost").body(Full::new(Bytes::from(body)))?;
+        let stream = TokioIo::new(self.connect().await.context("cannot connect")?);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+        let exchange = async move {
+            let (head, body) = sender.send_request(request).await?.into_parts();
+            let body = Limited::new(body, REPLY_BYTES_MAX).collect().await;
+            let body = body.map_err(|error| anyhow!("cannot read its reply: {error}"))?.to_bytes();
+            let text = String::from_utf8_lossy(&body);
+            ensure!(
+                head.status.is_success(),
+                "it answered {}: {}",
+                head.status,
+                quoted(text.trim())
+            );
+            Reply::parse(text.trim())
+        };
+        // The connection ends when the exchange lets go of it.
+        tokio::join!(exchange, connection).0
+    }
+}
+
+impl Reply {
+    /// A body that is not a JSON object says nothing.
+    fn parse(body: &str) -> Result<Self> {
+        if !body.starts_with('{') {
+            return Ok(Self::default());
+        }
+        let reply: Self = serde_json::from_str(body).context("cannot read its reply")?;
+        for (field, text) in [("address", &reply.address), ("note", &reply.note)] {
+            ensure!(
+                text.as_ref().is_none_or(|it| it.len() <= TEXT_BYTES_MAX && !it.contains('\0')),
+                "its {field} is longer than {TEXT_BYTES_MAX} bytes, or has a NUL"
+            );
+        }
+        Ok(reply)
+    }
+}

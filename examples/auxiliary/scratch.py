@@ -1,0 +1,108 @@
+#!/usr/bin/env python3
+"""An auxiliary service for agents: a scratch folder for each application on each node.
+
+An application's containers on a node share the folder, and find it in HEDDLE_AUX_SCRATCH. It
+starts out with the application's service data, in the file `seed`, and is removed when the
+application ends. docs/auxiliary-services.md has the protocol.
+"""
+
+import base64
+import contextlib
+import json
+import os
+import shutil
+import socketserver
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+
+class Scratch:
+    """The folders of one node."""
+
+    def __init__(self, setup: Json) -> None:
+        """Prepare the storage. It may be there from an earlier start."""
+        self.root = Path(setup["settings"]["root"], setup["daemon"]["name"])
+        self.root.mkdir(mode=0o711, parents=True, exist_ok=True)
+        self.live: set[str] = set()
+
+    def health(self) -> Json:
+        """Fail if the storage is gone."""
+        free_mb = shutil.disk_usage(self.root).free >> 20
+        return {"note": f"{len(self.live)} folders in use, {free_mb} MB free"}
+
+    def on_event(self, event: Json) -> Json:
+        """Follow the applications on the node."""
+        match event["event"]:
+            case "application_started":
+                return {"address": str(self.provide(event))}
+            case "application_stopped":
+                self.remove(event["application"])
+            case "caught_up":
+                # These ended while this service, or its agent, was down.
+                for folder in list(self.root.glob("application_*")):
+                    if folder.name not in self.live:
+                        self.remove(folder.name)
+        return {}
+
+    def provide(self, event: Json) -> Path:
+        """Make an application's folder. After a restart, it is there already."""
+        application: str = event["application"]
+        folder = self.root / application
+        self.live.add(application)
+        if not folder.exists():
+            folder.mkdir(mode=0o700)
+            seed = folder / "seed"
+            seed.write_bytes(base64.b64decode(event.get("service_data", "")))
+            # Only root may, and only for a user that this machine knows.
+            with contextlib.suppress(LookupError, PermissionError):
+                shutil.chown(seed, event["user"])
+                shutil.chown(folder, event["user"])
+        return folder
+
+    def remove(self, application: str) -> None:
+        """Remove an application's folder, if it has one."""
+        self.live.discard(application)
+        shutil.rmtree(self.root / application, ignore_errors=True)
+
+
+class Handler(BaseHTTPRequestHandler):
+    """The daemon's calls, which come one at a time."""
+
+    scratch: Scratch
+
+    def do_GET(self) -> None:
+        """Answer /health."""
+        self.answer({})
+
+    def do_POST(self) -> None:
+        """Answer /setup, /start and /events."""
+        self.answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+
+    def answer(self, body: Json) -> None:
+        """Send the reply, or say what went wrong, which the daemon's API then shows."""
+        try:
+            status, text = 200, json.dumps(self.route(body))
+        except (OSError, KeyError) as error:
+            status, text = 500, f"{type(error).__name__}: {error}"
+        self.send_response_only(status)
+        self.send_header("Content-Length", str(len(text.encode())))
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def route(self, body: Json) -> Json:
+        """Do what the call asks."""
+        match self.path:
+            case "/setup":
+                Handler.scratch = Scratch(body)
+            case "/health":
+                return self.scratch.health()
+            case "/events":
+                return self.scratch.on_event(body)
+        return {}
+
+
+if __name__ == "__main__":
+    socketserver.UnixStreamServer(os.environ["HEDDLE_SERVICE_SOCKET"], Handler).serve_forever()

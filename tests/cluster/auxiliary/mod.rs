@@ -1,0 +1,80 @@
+//! Auxiliary services.
+
+mod lifecycle;
+mod receiver;
+mod server;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+const PROBE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/auxiliary/probe.py");
+
+/// The table of a service that is `probe.py`, followed by `keys`.
+fn probe(cluster: &Cluster, table: &str, keys: &str) -> String {
+    format!("[{table}]\npath = {PROBE:?}\n{}{keys}\n", probe_keys(cluster))
+}
+
+/// A service does not get the `PATH` on which this machine has its Python.
+fn probe_keys(cluster: &Cluster) -> String {
+    let (here, path) = (cluster.path(""), std::env::var("PATH").unwrap());
+    format!("args = [{here:?}]\nenv.PATH = {path:?}\n")
+}
+
+fn with_services(cluster: &Cluster, mut daemon: Command, services: &str) -> Command {
+    let file = tempfile::NamedTempFile::new_in(cluster.path("")).unwrap().keep().unwrap().1;
+    fs::write(&file, services).unwrap();
+    daemon.arg("--auxiliary-file").arg(file);
+    daemon
+}
+
+fn start_server(cluster: &mut Cluster, id: u64, services: &str) {
+    let mut command = with_services(cluster, cluster.server_command(id), services);
+    cluster.servers.insert(id, Daemon::start(&mut command));
+}
+
+/// Waits until the service's item of `/v1/auxiliary` is as wanted.
+async fn status_when(web: &Web, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    eventually(&format!("{name} is as wanted"), async || {
+        let list = web.get("/v1/auxiliary").await.json;
+        list["items"].as_array()?.iter().find(|it| it["name"] == name && holds(it)).cloned()
+    })
+    .await
+}
+
+async fn running(web: &Web, name: &str) -> Value {
+    status_when(web, name, |it| it["state"] == "running").await
+}
+
+fn pid_of(status: &Value) -> u32 {
+    status["pid"].as_u64().unwrap() as u32
+}
+
+/// The calls that the probes of a daemon have had, other than health checks.
+fn calls(cluster: &Cluster, daemon: &str) -> Vec<Value> {
+    let lines = cluster.lines(&format!("calls-{daemon}"));
+    lines.iter().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+/// Each event in a few words, with a star if it was replayed.
+fn events(cluster: &Cluster, daemon: &str) -> Vec<String> {
+    let words = |call: &Value| {
+        let fields = ["event", "state"].into_iter().filter_map(|field| call[field].as_str());
+        let star = if call["replayed"] == true { "*" } else { "" };
+        format!("{star}{}", Vec::from_iter(fields).join(" "))
+    };
+    calls(cluster, daemon).iter().filter(|call| call["call"] == "/events").map(words).collect()
+}
+
+async fn until_told(cluster: &Cluster, daemon: &str, event: &str, times: usize) {
+    let told = async || events(cluster, daemon).iter().filter(|it| *it == event).count() >= times;
+    until(&format!("{daemon} has told of {event}"), told).await;
+}
+
+fn touch(path: impl AsRef<Path>) {
+    fs::write(path, "").unwrap();
+}

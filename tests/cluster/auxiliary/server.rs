@@ -1,0 +1,139 @@
+//! What servers tell their services, and the webhook.
+
+use std::collections::BTreeSet;
+
+use heddle_api::{JobRequest, NodeState};
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::receiver::Receiver;
+use super::*;
+
+fn webhook(receiver: &Receiver, keys: &str) -> String {
+    format!("[server.webhook]\nhealth_interval = '20ms'\nsettings.url = {:?}\n{keys}", receiver.url)
+}
+
+fn alerts(receiver: &Receiver, kind: &str) -> Vec<Value> {
+    receiver.bodies().into_iter().filter(|it| it["alert"] == kind).collect()
+}
+
+/// Waits until no replica has anything left to post.
+async fn until_quiet(cluster: &Cluster) {
+    let applied = async |id| cluster.raft(id).await.and_then(|it| it.applied_index);
+    let latest = applied(cluster.leader().await).await;
+    for &id in cluster.servers.keys() {
+        until("it has caught up", async || applied(id).await >= latest).await;
+        let is_idle = |it: &Value| it["note"].as_str().is_some_and(|it| it.contains(" 0 waiting"));
+        status_when(&cluster.web(id), "webhook", |it| it["events"]["waiting"] == 0 && is_idle(it))
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_service_hears_of_changes_and_after_a_restart_of_what_is_live() {
+    let mut cluster = Cluster::plan(1, &[]);
+    let services =
+        probe(&cluster, "server.probe", "events = ['leadership', 'nodes', 'applications']");
+    start_server(&mut cluster, 1, &services);
+    until_told(&cluster, "1", "*caught_up", 1).await;
+    until_told(&cluster, "1", "leader_changed", 1).await;
+    let since = |cluster: &Cluster, told: usize| events(cluster, "1").split_off(told);
+
+    let told = events(&cluster, "1").len();
+    cluster.start_agent(1);
+    cluster.until_node_is(1, NodeState::Running).await;
+    let failed = cluster.run(&JobRequest { name: Some("a \"b\"".into()), ..shell("false") }).await;
+    cluster.submit(&cluster.waiting_job(1)).await;
+    until_told(&cluster, "1", "application_changed RUNNING", 2).await;
+    let changes = ["ACCEPTED", "RUNNING", "FINISHED", "ACCEPTED", "RUNNING"];
+    let changes = changes.map(|state| format!("application_changed {state}"));
+    assert_eq!(since(&cluster, told), [&["node_changed RUNNING".into()], &changes[..]].concat());
+    let end = calls(&cluster, "1").into_iter().find(|it| it["state"] == "FINISHED").unwrap();
+    assert_has(
+        &end,
+        json!({"application": failed.id, "name": "a \"b\"", "final_status": "FAILED", "leading": true}),
+    );
+
+    let live = ["*node_changed RUNNING", "*application_changed RUNNING", "*caught_up"];
+    let told = events(&cluster, "1").len();
+    signal(pid_of(&running(&cluster.web(1), "probe").await), Signal::KILL);
+    until_told(&cluster, "1", "*caught_up", 2).await;
+    assert_eq!(since(&cluster, told), [&["*leader_changed"], &live[..]].concat());
+
+    // The log is applied again, and none of that is news.
+    let told = events(&cluster, "1").len();
+    cluster.kill_server(1);
+    start_server(&mut cluster, 1, &services);
+    until_told(&cluster, "1", "*caught_up", 3).await;
+    let mut after = since(&cluster, told);
+    after.retain(|event| !event.ends_with("leader_changed"));
+    assert_eq!(after, live);
+}
+
+#[tokio::test]
+async fn the_webhook_alerts_once_for_the_cluster_and_not_again_after_restarts() {
+    let receiver = Receiver::start(|_| (200, String::new()));
+    let (mut cluster, services) =
+        (Cluster::plan(3, &["--node-timeout=3s"]), webhook(&receiver, ""));
+    (1..=3).for_each(|id| start_server(&mut cluster, id, &services));
+    cluster.until_ready(1).await;
+    (1..=2).for_each(|number| cluster.start_agent(number));
+    cluster.until_node_is(2, NodeState::Running).await;
+    cluster.succeeds(cluster.submit(&shell("true")).await).await;
+    let first = cluster.run(&shell("false")).await.id;
+    cluster.agents.remove(&2);
+    cluster.until_node_is(2, NodeState::Lost).await;
+    until_quiet(&cluster).await;
+
+    let leader = cluster.leader().await;
+    cluster.kill_server(leader);
+    let heir = cluster.leader().await;
+    let is_named = |it: &Value| it["details"]["leader"] == heir;
+    until("the heir is named", async || alerts(&receiver, "new_leader").iter().any(is_named)).await;
+    cluster.servers.clear();
+    (1..=3).for_each(|id| start_server(&mut cluster, id, &services));
+    cluster.until_ready(1).await;
+    let second = cluster.run(&shell("false")).await.id;
+    until("both are told of", async || alerts(&receiver, "application_failed").len() >= 2).await;
+    until_quiet(&cluster).await;
+
+    let details = |kind, field| {
+        Vec::from_iter(alerts(&receiver, kind).iter().map(|it| it["details"][field].clone()))
+    };
+    assert_eq!(details("application_failed", "application"), [json!(first), json!(second)]);
+    assert_eq!(details("node_lost", "node").iter().filter(|it| *it == "n2").count(), 1);
+    let terms = details("new_leader", "term");
+    assert_eq!(BTreeSet::from_iter(terms.iter().map(Value::as_u64)).len(), terms.len());
+}
+
+#[tokio::test]
+async fn the_webhook_tries_again_while_that_may_help_and_posts_only_the_chosen_alerts() {
+    let receiver = Receiver::start(|number| ([503, 429, 200, 404][number], String::new()));
+    let mut cluster = Cluster::plan(1, &[]);
+    start_server(&mut cluster, 1, &webhook(&receiver, "settings.alerts = ['application_failed']"));
+    cluster.start_agent(1);
+    cluster.until_ready(1).await;
+    let [first, second] =
+        [cluster.run(&shell("false")).await.id, cluster.run(&shell("false")).await.id];
+
+    let note =
+        "1 posted, 0 waiting, 1 lost; the last try failed: the receiver answered 404 Not Found";
+    status_when(&cluster.web(1), "webhook", |it| it["note"] == note).await;
+    until("all four are noted", async || receiver.bodies().len() == 4).await;
+    let bodies = receiver.bodies();
+    assert!(bodies[0] == bodies[1] && bodies[1] == bodies[2] && bodies[2]["id"] != bodies[3]["id"]);
+    assert_contains(bodies[0]["text"].as_str().unwrap(), &first.to_string());
+    assert_eq!(bodies[3]["details"]["application"], json!(second));
+}
+
+#[tokio::test]
+async fn the_webhook_says_why_it_cannot_post_and_keeps_its_url_to_itself() {
+    let mut cluster = Cluster::plan(1, &[]);
+    let url = format!("http://{}:7999/secret-path", cluster.ip);
+    let services = format!("[server.webhook]\nhealth_interval = '20ms'\nsettings.url = {url:?}");
+    start_server(&mut cluster, 1, &services);
+    let is_refused =
+        |it: &Value| it["note"].as_str().is_some_and(|it| it.contains("cannot connect"));
+    let status = status_when(&cluster.web(1), "webhook", is_refused).await;
+    assert!(!status.to_string().contains("secret-path"), "{status}");
+}
