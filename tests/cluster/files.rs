@@ -1,1 +1,136 @@
 //! Files that come with a job.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use heddle_api::NodeState;
+use heddle_api::limits::SHIPPED_BYTES_MAX;
+
+use crate::support::*;
+
+/// `heddle run`, in the test's folder.
+async fn run(cluster: &Cluster, flags: &[&str], script: &str) -> Finished {
+    let mut command = cluster.command(&["run"]);
+    command.args(flags).args(["--", "sh", "-c", script]).current_dir(cluster.path(""));
+    Daemon::start(&mut command).finish().await
+}
+
+/// Runs a script in the test's folder, and gives its output.
+fn prepare(cluster: &Cluster, script: &str) -> String {
+    let mut shell = Command::new("sh");
+    let output = shell.args(["-ec", script]).current_dir(cluster.path("")).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+/// Serves the test's folder, and logs each request.
+async fn file_server(cluster: &Cluster) -> (Daemon, String) {
+    let mut python = Command::new("python3");
+    python.args(["-um", "http.server", "--bind", &cluster.ip, "7500"]);
+    let server = Daemon::start(python.current_dir(cluster.path("")));
+    server.until_it_says("Serving").await;
+    (server, format!("http://{}:7500", cluster.ip))
+}
+
+#[tokio::test]
+async fn a_shipped_script_runs_by_its_name() {
+    let cluster = Cluster::start(1, 1).await;
+    let script = cluster.path("job.sh");
+    fs::write(&script, "#!/bin/sh\ncat conf/a day=1; test -x conf/a || echo $HEDDLE_PORT_WEB")
+        .unwrap();
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o700)).unwrap();
+    prepare(&cluster, "echo one > a; echo two > day=1");
+    let mut command = cluster.command(&["run", "--file", "job.sh", "--file", "conf/a=a"]);
+    command.args(["--file", "day=1", "--port", "web", "--", "./job.sh"]);
+    let run = Daemon::start(command.current_dir(cluster.path(""))).finish().await;
+    let port = run.stdout.strip_prefix("one\ntwo\n").unwrap_or_else(|| panic!("{run:?}"));
+    assert!(port.trim().parse::<u16>().unwrap() >= 1024);
+}
+
+#[tokio::test]
+async fn archives_from_real_tools_are_unpacked() {
+    let cluster = Cluster::start(1, 1).await;
+    prepare(
+        &cluster,
+        "mkdir -p bin; printf '#!/bin/sh\necho $0' > bin/tool; chmod +x bin/tool; ln -s bin/tool link
+         tar czf a.tar.gz bin link; tar cf 'b b.tar' --format=pax bin; python3 -m zipfile -c c.zip bin",
+    );
+    let url = format!("file://{}", cluster.path("b%20b.tar").display());
+    let flags = ["--archive", "a.tar.gz", "--archive", &url, "--archive", "opt/z=c.zip"];
+    let run = run(&cluster, &flags, "a/link && 'b b/bin/tool' && opt/z/bin/tool").await;
+    assert_eq!(run.stdout, "a/link\nb b/bin/tool\nopt/z/bin/tool\n", "{run:?}");
+}
+
+#[tokio::test]
+async fn a_node_fetches_a_public_file_once_even_across_a_restart() {
+    let mut cluster = Cluster::start(1, 1).await;
+    let (server, url) = file_server(&cluster).await;
+    let sum = prepare(&cluster, "printf '#!/bin/sh\necho hi' > tool; sha256sum < tool | cut -c-64");
+    let flags = ["-n12", "--file", &format!("{url}/tool?v=1#sha256={sum},executable,public")];
+    for _ in 0..2 {
+        let run = run(&cluster, &flags, "./tool && echo spoilt > tool").await;
+        assert_eq!(run.stdout, "hi\n".repeat(12), "{run:?}");
+        cluster.agents.clear();
+        cluster.start_agent(1);
+    }
+    assert_eq!(server.stderr().matches("GET /tool?v=1").count(), 1);
+}
+
+#[tokio::test]
+async fn a_later_job_gets_what_a_url_has_by_then() {
+    let cluster = Cluster::start(1, 1).await;
+    let (server, url) = file_server(&cluster).await;
+    let flags = ["--file", &format!("{url}/data#public")];
+    for (change, content) in [
+        ("echo old > data; touch -d yesterday data", "old\n"),
+        ("", "old\n"),
+        ("echo new > data", "new\n"),
+    ] {
+        prepare(&cluster, change);
+        assert_eq!(run(&cluster, &flags, "cat data").await.stdout, content);
+    }
+    assert_eq!(server.stderr().matches("\" 304 ").count(), 1);
+}
+
+#[tokio::test]
+async fn a_bad_file_fails_its_task_and_not_the_node() {
+    let cluster = Cluster::start(1, 1).await;
+    let (_server, url) = file_server(&cluster).await;
+    prepare(&cluster, "echo text > a");
+    for (flag, file, why) in [
+        ("--file", format!("{url}/absent?key=secret"), "404 Not Found"),
+        ("--file", format!("{url}/a#sha256={}", "0".repeat(64)), "its sha256 is"),
+        ("--archive", "a".into(), "not a tar"),
+    ] {
+        let run = run(&cluster, &["-n4", flag, &file], "echo ran").await;
+        assert_eq!((run.code, run.stdout.as_str()), (Some(1), ""));
+        assert_contains(&run.stderr, why);
+        assert!(!run.stderr.contains("secret"));
+    }
+    cluster.until_node_is(1, NodeState::Running).await;
+    assert_eq!(run(&cluster, &["--file", "a"], "cat a").await.stdout, "text\n");
+}
+
+#[tokio::test]
+async fn run_refuses_what_it_cannot_ship_before_it_asks_a_server() {
+    let cluster = Cluster::plan(1, &[]);
+    fs::write(cluster.path("half"), vec![0; SHIPPED_BYTES_MAX / 2 + 1]).unwrap();
+    for (files, why) in [
+        (&["half", "again=half"][..], "512 KiB in all: put it where the nodes can fetch it"),
+        (&["/dev/zero"], "512 KiB"),
+        (&["absent"], "cannot ship \"absent\": No such file"),
+        (&["."], "it is a folder"),
+        (&["../a=half"], "must be a relative path"),
+        (&["a=/dev/null", "a=/dev/null"], "two files have this name"),
+        (&["ftp://127.0.0.1/a"], "is not a file:, http: or https: URL"),
+        (&["http://127.0.0.1"], "NAME=URL"),
+        (&["http://127.0.0.1/a#md5=0"], "\"md5=0\" is not an option"),
+        (&["http://127.0.0.1/a#sha256=0"], "64 hexadecimal digits"),
+    ] {
+        let flags: Vec<_> = files.iter().flat_map(|file| ["--file", file]).collect();
+        let run = run(&cluster, &flags, "true").await;
+        assert_eq!(run.code, Some(1));
+        assert_contains(run.stderr, why);
+    }
+}
