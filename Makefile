@@ -1,5 +1,8 @@
 .PHONY: build demo latency scheduler-bench test lint setup
 
+# ops/setup.sh makes this a link into the project's cache.
+LINTERS = .linters/bin
+
 build: setup
 	cargo build --locked --release
 
@@ -21,6 +24,9 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck .ci/run ops/*.sh examples/*.sh
+	$(LINTERS)/ruff check
+	$(LINTERS)/ruff format --check
+	$(LINTERS)/mypy
 
 setup:
 	@ops/setup.sh

@@ -13,6 +13,8 @@ cache=${HEDDLE_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/heddle}
 version=$(sed -n '/^name = "librocksdb-sys"/{n;s/.*+\(.*\)"/\1/p;}' Cargo.lock)
 prebuilt=$cache/rocksdb-$version-conda
 compiled=$cache/rocksdb-$version-static
+python_linters=(ruff==0.17.8 mypy==2.5.0)
+linters=$cache/linters$(printf -- '-%s' "${python_linters[@]/==/-}")
 
 say() { echo "setup: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
@@ -58,6 +60,18 @@ compile_rocksdb() {
     touch "$compiled/complete"
 }
 
+# They are tried rather than looked for, since an upgrade of Python breaks them.
+have_linters() {
+    "$linters/bin/ruff" --version >/dev/null 2>&1 && "$linters/bin/mypy" --version >/dev/null 2>&1
+}
+
+fetch_linters() {
+    python3 -c 'import ensurepip' 2>/dev/null || install "Python's venv" python3-venv python3-pip
+    say "installing ${python_linters[*]} into $linters"
+    python3 -m venv --clear "$linters"
+    "$linters/bin/pip" install --quiet --disable-pip-version-check "${python_linters[@]}"
+}
+
 cargo_config() {
     echo "# Written by ops/setup.sh. Without this file, cargo compiles RocksDB from source."
     if [ -e "$prebuilt/complete" ]; then
@@ -77,6 +91,9 @@ fi
 
 if [ "${1:-}" = --test ]; then
     have shellcheck || install shellcheck shellcheck ShellCheck
+    have python3 || install python3 python3 python3
+    have_linters || fetch_linters
+    ln -sfn "$(realpath "$linters")" .linters
     if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
         say "rustfmt or clippy is missing: installing both with rustup"
         rustup component add rustfmt clippy
