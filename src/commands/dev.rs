@@ -169,8 +169,9 @@ impl Arguments {
                 format!("--memory-mb={}", self.memory_mb),
                 format!("--vcores={}", self.vcores),
                 "--stop-containers".into(),
+                "--auxiliary=shuffle".into(),
             ];
-            daemons.push(start(root, "agent", number, flags.into_iter())?);
+            daemons.push(start(root, "agent", number, flags.into_iter().chain(services.clone()))?);
         }
         Ok(())
     }

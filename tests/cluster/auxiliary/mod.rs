@@ -1,8 +1,10 @@
 //! Auxiliary services.
 
+mod agent;
 mod lifecycle;
 mod receiver;
 mod server;
+mod shuffle;
 
 use std::fs;
 use std::path::Path;
@@ -35,6 +37,14 @@ fn with_services(cluster: &Cluster, mut daemon: Command, services: &str) -> Comm
 fn start_server(cluster: &mut Cluster, id: u64, services: &str) {
     let mut command = with_services(cluster, cluster.server_command(id), services);
     cluster.servers.insert(id, Daemon::start(&mut command));
+}
+
+/// Starts `n1`, or starts it again after a `kill -9`.
+fn start_agent(cluster: &mut Cluster, services: &str) -> Web {
+    cluster.agents.clear();
+    let mut command = with_services(cluster, cluster.agent_command(1), services);
+    cluster.agents.insert(1, Daemon::start(&mut command));
+    Web::new(format!("{}:7101", cluster.ip).parse().unwrap())
 }
 
 /// Waits until the service's item of `/v1/auxiliary` is as wanted.

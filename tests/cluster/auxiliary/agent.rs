@@ -1,0 +1,127 @@
+//! What agents tell their services, and what containers get from them.
+
+use heddle_api::{Base64, JobRequest};
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::*;
+
+const SCRATCH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/auxiliary/scratch.py");
+
+fn with_data(job: JobRequest, data: &[(&str, &str)]) -> JobRequest {
+    let entry = |&(name, data): &(&str, &str)| (name.parse().unwrap(), Base64(data.into()));
+    JobRequest { service_data: data.iter().map(entry).collect(), ..job }
+}
+
+#[tokio::test]
+async fn a_service_gets_its_own_data_and_containers_get_its_answer() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let services = probe(&cluster, "agent.my-probe", "events = ['applications', 'containers']");
+    running(&start_agent(&mut cluster, &services), "my-probe").await;
+    let job = cluster.job(1, "echo $HEDDLE_AUX_MY_PROBE >> $HERE/seen; exit 3");
+    let id =
+        cluster.run(&with_data(job.clone(), &[("my-probe", "own"), ("other", "not")])).await.id;
+    until_told(&cluster, "n1", "application_stopped", 1).await;
+
+    let life = ["application_started", "container_started", "container_stopped"];
+    assert_eq!(
+        events(&cluster, "n1"),
+        [&["*caught_up"], &life[..], &["application_stopped"]].concat()
+    );
+    let call = |event| calls(&cluster, "n1").into_iter().find(|it| it["event"] == event).unwrap();
+    assert_has(&call(life[0]), json!({"application": id, "service_data": "b3du"}));
+    assert_has(&call(life[2]), json!({"application": id, "exit_status": 3}));
+
+    cluster.run(&job).await;
+    assert_eq!(cluster.lines("seen"), ["probe:b3du", "probe:general"]);
+}
+
+#[tokio::test]
+async fn a_service_is_told_what_is_live_when_it_or_its_agent_starts_again() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let services = probe(&cluster, "agent.probe", "events = ['applications', 'containers']");
+    let web = start_agent(&mut cluster, &services);
+    cluster.run(&shell("true")).await;
+    until_told(&cluster, "n1", "application_stopped", 1).await;
+    let id = cluster.submit(&with_data(cluster.waiting_job(1), &[("probe", "own")])).await;
+    cluster.pids(1).await;
+    until_told(&cluster, "n1", "container_started", 2).await;
+
+    let told = events(&cluster, "n1").len();
+    signal(pid_of(&running(&web, "probe").await), Signal::KILL);
+    until_told(&cluster, "n1", "*caught_up", 2).await;
+    let orphan = pid_of(&running(&web, "probe").await);
+    start_agent(&mut cluster, &services);
+    until_told(&cluster, "n1", "*caught_up", 3).await;
+    until("the old agent's service has ended", async || !is_alive(orphan)).await;
+    let live = ["*application_started", "*container_started", "*caught_up"];
+    assert_eq!(events(&cluster, "n1")[told..], live.repeat(2));
+    let start = calls(&cluster, "n1").into_iter().rfind(|it| it["event"] == "application_started");
+    assert_has(&start.unwrap(), json!({"application": id, "service_data": "b3du"}));
+
+    cluster.release_waiting_jobs();
+    until_told(&cluster, "n1", "application_stopped", 2).await;
+    until_told(&cluster, "n1", "container_stopped", 2).await;
+}
+
+#[tokio::test]
+async fn containers_start_without_the_answer_of_a_service_that_hangs() {
+    let mut cluster = Cluster::start(1, 0).await;
+    touch(cluster.path("hang-events"));
+    let services = probe(&cluster, "agent.probe", "events = ['applications']\ncall_timeout = '1h'");
+    running(&start_agent(&mut cluster, &services), "probe").await;
+    let job = cluster.job(2, "echo $HEDDLE_AUX_PROBE >> $HERE/seen");
+    cluster.succeeds(cluster.submit(&with_data(job, &[("probe", "own")])).await).await;
+    assert_eq!(cluster.lines("seen"), ["probe:general"; 2]);
+    assert_contains(cluster.agents[&1].stderr(), "starts before every service has answered");
+}
+
+#[tokio::test]
+async fn containers_do_not_wait_for_a_service_that_is_down_or_has_nothing_to_answer() {
+    let mut cluster = Cluster::start(1, 0).await;
+    touch(cluster.path("hang-events"));
+    let services = probe(&cluster, "agent.probe", "events = ['containers']\ncall_timeout = '1h'")
+        + "[agent.down]\npath = '/bin/false'\nevents = ['applications']";
+    let web = start_agent(&mut cluster, &services);
+    running(&web, "probe").await;
+    status_when(&web, "down", |it| it["failures"] != 0).await;
+    cluster.succeeds(cluster.submit(&shell("test -z \"$HEDDLE_AUX_DOWN\"")).await).await;
+    assert!(!cluster.agents[&1].stderr().contains("starts before"));
+}
+
+#[tokio::test]
+async fn a_required_service_that_keeps_failing_ends_its_agent() {
+    let mut cluster = Cluster::start(1, 0).await;
+    touch(cluster.path("fail-start"));
+    let services = probe(&cluster, "common.probe", "required = true");
+    start_agent(&mut cluster, &services);
+    let agent = cluster.agents.remove(&1).unwrap().finish().await;
+    assert_eq!(agent.code, Some(1));
+    assert_contains(agent.stderr, "the required service probe has failed: its start failed");
+}
+
+#[tokio::test]
+async fn the_example_gives_an_application_a_scratch_folder_for_as_long_as_it_runs() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let (root, keys) = (cluster.path("scratch"), probe_keys(&cluster));
+    let stale = root.join("n1/application_1_0001");
+    fs::create_dir_all(&stale).unwrap();
+    let services = format!(
+        "[agent.scratch]\npath = {SCRATCH:?}\n{keys}events = ['applications']\nrequired = true\n\
+         health_interval = '20ms'\nsettings.root = {root:?}"
+    );
+    let web = start_agent(&mut cluster, &services);
+    let script = "cd $HEDDLE_AUX_SCRATCH && cp seed $HEDDLE_TASK_INDEX && \
+                  until [ -e $HERE/go ]; do sleep 0.1; done";
+    let id = cluster.submit(&with_data(cluster.job(2, script), &[("scratch", "oats")])).await;
+
+    let folder = root.join(format!("n1/{id}"));
+    let is_copied = |name| fs::read(folder.join(name)).is_ok_and(|it| it == b"oats");
+    until("both tasks have used it", async || is_copied("0") && is_copied("1")).await;
+    let counts_it = |it: &Value| it["note"].as_str().is_some_and(|it| it.starts_with("1 folders"));
+    status_when(&web, "scratch", counts_it).await;
+    assert!(!stale.exists());
+    cluster.release_waiting_jobs();
+    cluster.succeeds(id).await;
+    until("it is removed", async || !folder.exists()).await;
+}
