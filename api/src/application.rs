@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
-use crate::{ApplicationId, AttemptId, Queue, QueueName, Resources, UserName, Wait};
+use crate::{ApplicationId, AttemptId, Master, Queue, QueueName, Resources, UserName, Wait};
 
 words! {
     /// YARN's states. One commit takes an application straight to `Accepted`, so the three before
@@ -33,6 +33,8 @@ words! {
 words! {
     AttemptState, "an attempt state" {
         Scheduled = "SCHEDULED",
+/// Its master has started, and not registered.
+Launched = "LAUNCHED",
         Running = "RUNNING",
         Finished = "FINISHED",
         Failed = "FAILED",
@@ -64,8 +66,11 @@ pub struct Application {
     pub finished_at: Option<u64>,
     /// When it will be killed for running too long.
     pub expires_at: Option<u64>,
+    /// With a master, each container is a task, its own too.
     pub tasks: TaskCounts,
+    /// Of each of a job's tasks, or of the master.
     pub task_resources: Resources,
+    pub master: Option<Master>,
     /// Containers that were taken from it for other queues.
     pub containers_preempted: u64,
     /// How many containers it has been given so far.
@@ -76,13 +81,13 @@ pub struct Application {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskCounts {
-    pub total: u32,
-    pub waiting: u32,
-    pub running: u32,
-    pub succeeded: u32,
-    pub failed: u32,
+    pub total: u64,
+    pub waiting: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
     /// Stopped or never started, because the job was ended early.
-    pub cancelled: u32,
+    pub cancelled: u64,
 }
 
 /// The parameters of `GET /v1/applications/{id}`.
@@ -136,7 +141,8 @@ words! {
         NoMatchingNode = "no_matching_node",
         TooLarge = "too_large",
         RunningApplications = "running_applications",
-        QueueMaximum = "queue_maximum",
+        MasterShare = "master_share",
+QueueMaximum = "queue_maximum",
         UserLimit = "user_limit",
         Preempting = "preempting",
         Affinity = "affinity",

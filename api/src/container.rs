@@ -1,11 +1,12 @@
 //! Containers and their logs as `/v1` shows them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
-use crate::{ContainerId, NodeName, Resources, Wait};
+use crate::{ContainerId, NodeName, PortName, Resources, Usage, Wait};
 
 words! {
     /// As in YARN, a container is `Running` from the moment that it is given a node.
@@ -45,6 +46,19 @@ impl ExitStatus {
     pub const ATTEMPT_ENDED: Self = Self(-107);
     /// Something that it asked for could not be had, such as a file. `env` exits so for the like.
     pub const NOT_PREPARED: Self = Self(125);
+
+    /// Whether it came of something other than the task's own doing.
+    pub fn is_blameless(self) -> bool {
+        [
+            Self::LOST,
+            Self::DISKS_FAILED,
+            Self::PREEMPTED,
+            Self::KILLED_BY_MASTER,
+            Self::KILLED,
+            Self::ATTEMPT_ENDED,
+        ]
+        .contains(&self)
+    }
 }
 
 impl fmt::Display for ExitStatus {
@@ -57,7 +71,13 @@ impl fmt::Display for ExitStatus {
 pub struct Container {
     pub id: ContainerId,
     pub node: NodeName,
+    /// The host in its node's URL.
+    pub host: String,
     pub state: ContainerState,
+    /// The name of the ask that a master got it by.
+    pub ask: Option<String>,
+    /// Whether it has been given something to run.
+    pub launched: bool,
     pub task_index: u32,
     /// 1 for a task's first run, and one more each time that it is run again.
     pub task_attempt: u32,
@@ -66,6 +86,11 @@ pub struct Container {
     pub finished_at: Option<u64>,
     pub exit_status: Option<ExitStatus>,
     pub diagnostics: String,
+    /// As its node last measured it.
+    pub usage: Option<Usage>,
+    /// These two are known while it runs, from about a second after its start.
+    pub ports: BTreeMap<PortName, u16>,
+    pub gpus: Vec<u32>,
 }
 
 /// The parameters of `GET /v1/applications/{id}/containers`, which lists the oldest first.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::{Invalid, quoted};
 
 /// When the cluster was founded, in milliseconds since the Unix epoch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClusterId(pub u64);
 
 /// Chosen at random when a data directory is created, so a wiped one cannot pass for its old self.
@@ -18,7 +18,7 @@ pub struct Incarnation(pub u64);
 pub type ReplicaId = u64;
 
 /// `application_<cluster>_<sequence>`. Ids order by time of submission.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ApplicationId {
     pub cluster: ClusterId,
     pub sequence: u64,

@@ -14,6 +14,7 @@ use crate::*;
 #[serde(deny_unknown_fields)]
 pub struct JobRequest {
     /// The program and its arguments. No shell reads them.
+    #[serde(default)]
     pub command: Vec<String>,
     #[serde(default = "one")]
     pub tasks: u32,
@@ -78,6 +79,8 @@ pub struct JobRequest {
     /// The time between SIGTERM and SIGKILL.
     #[serde(default = "kill_grace_seconds_default")]
     pub kill_grace_seconds: u64,
+    /// With it, the one task is a master, which asks for the containers that it needs.
+    pub master: Option<MasterOptions>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -127,59 +130,76 @@ impl JobRequest {
             after: BTreeSet::new(),
             timeout_seconds: None,
             kill_grace_seconds: LaunchSpec::KILL_GRACE_SECONDS_DEFAULT,
+            master: None,
         }
     }
 
     /// Checks all that can be checked without the cluster's state.
     pub fn validate(&self) -> Result<(), Invalid> {
         within("tasks", self.tasks, 1..=TASKS_MAX)?;
-        within("memory_mb", self.memory_mb, 1..=CONTAINER_MEMORY_MB_MAX)?;
-        within("vcores", self.vcores, 1..=CONTAINER_VCORES_MAX)?;
+
         within("retries", self.retries, 0..=RETRIES_MAX)?;
 
-        validate_named(&self.resources, 0)?;
         if let Some(timeout) = self.timeout_seconds {
             within("timeout_seconds", timeout, 1..=TIMEOUT_SECONDS_MAX)?;
         }
         if let Some(name) = &self.name {
             within("the length of name", name.len(), 1..=JOB_NAME_BYTES_MAX)?;
         }
-        self.validate_placement()?;
+        self.ask().validate()?;
         self.validate_pace()?;
         self.validate_tags()?;
-        self.launch().validate()
+        self.validate_master()
     }
 
-    /// What each task runs.
-    pub fn launch(&self) -> LaunchSpec {
-        let Self { command, env, files, ports, service_data, kill_grace_seconds, .. } =
-            self.clone();
-        LaunchSpec { command, env, files, ports, service_data, kill_grace_seconds }
+    /// Its tasks, as a master would ask for them.
+    pub fn ask(&self) -> AskRequest {
+        let job = self.clone();
+        let Self { command, env, files, ports, service_data, kill_grace_seconds, .. } = job;
+        let launch = LaunchSpec { command, env, files, ports, service_data, kill_grace_seconds };
+        AskRequest {
+            name: String::new(),
+            count: job.tasks,
+            memory_mb: job.memory_mb,
+            vcores: job.vcores,
+            resources: job.resources,
+            launch: (!self.is_unmanaged()).then_some(launch),
+            nodes: job.nodes,
+            racks: job.racks,
+            labels: job.labels,
+            attributes: job.attributes,
+            prefer_nodes: job.prefer_nodes,
+            prefer_racks: job.prefer_racks,
+            affinity: job.affinity,
+            anti_affinity: job.anti_affinity,
+            strategy: job.strategy,
+            gang: job.gang,
+        }
     }
 
-    fn validate_placement(&self) -> Result<(), Invalid> {
-        validate_marks(&self.labels, &self.attributes)?;
-        let places =
-            [self.nodes.len(), self.racks.len(), self.prefer_nodes.len(), self.prefer_racks.len()];
-        within("the number of nodes and racks", places.iter().sum(), 0..=JOB_NODES_MAX)?;
-        let affinities = self.affinity.len() + self.anti_affinity.len();
-        within("the number of affinities", affinities, 0..=CONSTRAINTS_MAX)?;
-        let mut tags = self.affinity.iter().chain(&self.anti_affinity).flat_map(|it| &it.tag);
-        tags.try_for_each(|tag| {
-            within("the length of an affinity's tag", tag.len(), 1..=NAME_BYTES_MAX)
-        })
+    fn is_unmanaged(&self) -> bool {
+        self.master.as_ref().is_some_and(|master| master.unmanaged)
+    }
+
+    fn validate_master(&self) -> Result<(), Invalid> {
+        let Some(master) = &self.master else { return Ok(()) };
+        Invalid::unless((self.tasks, self.retries) == (1, 0), || {
+            "a master is one task, with max_attempts in place of retries".into()
+        })?;
+        Invalid::unless(
+            !master.unmanaged || (self.command.is_empty() && self.after.is_empty()),
+            || "nothing starts an unmanaged master, so it takes no command and no after".into(),
+        )?;
+        master.validate()
     }
 
     fn validate_pace(&self) -> Result<(), Invalid> {
         within("the length of after", self.after.len(), 0..=AFTER_MAX)?;
         within("max_parallel", self.max_parallel.unwrap_or(1), 1..=TASKS_MAX)?;
-        if self.gang {
-            within("the tasks of a gang", self.tasks, 1..=GANG_TASKS_MAX)?;
-            Invalid::unless(self.max_parallel.is_none_or(|most| most >= self.tasks), || {
-                "a gang starts all its tasks at once, so max_parallel cannot be fewer".into()
-            })?;
-        }
-        Ok(())
+        Invalid::unless(
+            !self.gang || self.max_parallel.is_none_or(|most| most >= self.tasks),
+            || "a gang starts all its tasks at once, so max_parallel cannot be fewer".into(),
+        )
     }
 
     fn validate_tags(&self) -> Result<(), Invalid> {

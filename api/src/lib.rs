@@ -5,6 +5,7 @@
 
 pub mod agent;
 mod application;
+mod ask;
 #[cfg(feature = "client")]
 pub mod client;
 mod cluster;
@@ -14,6 +15,7 @@ mod id;
 mod job;
 mod launch;
 pub mod limits;
+mod master;
 mod name;
 mod node;
 mod page;
@@ -28,11 +30,13 @@ mod usage;
 mod wait;
 
 pub use application::*;
+pub use ask::*;
 pub use cluster::*;
 pub use container::*;
 pub use id::*;
 pub use job::*;
 pub use launch::*;
+pub use master::*;
 pub use name::*;
 pub use node::*;
 pub use page::*;

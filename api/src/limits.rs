@@ -15,6 +15,14 @@ pub const JOB_NODES_MAX: usize = 10_000;
 pub const CONSTRAINTS_MAX: usize = 64;
 pub const AFTER_MAX: usize = 1000;
 pub const GANG_TASKS_MAX: u32 = 10_000;
+pub const ATTEMPTS_MAX: u32 = 1000;
+pub const MASTER_TIMEOUT_SECONDS_MAX: u64 = 24 * 3600;
+/// Of one master, counting those whose containers wait or run.
+pub const ASKS_MAX: usize = 50_000;
+pub const BLACKLIST_MAX: usize = 1000;
+/// Allocations, completions and warnings in one reply to a master.
+pub const NEWS_PER_REPLY_MAX: usize = 2000;
+pub const DIAGNOSTICS_BYTES_MAX: usize = 16 << 10;
 /// Linux refuses to start a program with an argument or variable of 128 KiB.
 pub const ARGUMENT_BYTES_MAX: usize = (128 << 10) - 1;
 pub const TIMEOUT_SECONDS_MAX: u64 = 10 * 365 * 24 * 3600;

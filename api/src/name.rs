@@ -11,7 +11,7 @@ use crate::{Invalid, quoted};
 
 macro_rules! name {
     ($name:ident, $what:literal, $punctuation:literal) => {
-        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(Arc<str>);
 
         impl $name {

@@ -5,14 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
-use crate::{BaseUrl, LabelName, NodeName, RackName, Resources};
+use crate::{BaseUrl, Isolation, LabelName, NodeName, NodeUsage, RackName, Resources};
 
 words! {
-    /// YARN's states. All but `Running`, `Unhealthy`, `Lost` and `Shutdown` appear only in filters.
+    /// YARN's states, and `Draining`. `New` and `Rebooted` appear only in filters.
     NodeState, "a node state" {
         New = "NEW",
         Running = "RUNNING",
         Unhealthy = "UNHEALTHY",
+        /// It gets no new containers. YARN's routes call it `Decommissioning`.
+        Draining = "DRAINING",
         Decommissioning = "DECOMMISSIONING",
         Decommissioned = "DECOMMISSIONED",
         Lost = "LOST",
@@ -32,7 +34,13 @@ pub struct Node {
     pub rack: RackName,
     pub labels: BTreeSet<LabelName>,
     pub attributes: BTreeMap<LabelName, String>,
+    pub isolation: Isolation,
+    /// What its containers have been given.
     pub used: Resources,
+    /// What it last measured.
+    pub usage: Option<NodeUsage>,
+    /// When the containers that are left on it will be stopped.
+    pub drain_deadline: Option<u64>,
     pub containers: usize,
     /// When it entered its state.
     pub since: u64,
@@ -46,4 +54,14 @@ pub struct NodeFilter {
     pub state: Option<NodeState>,
     pub cursor: Option<NodeName>,
     pub limit: Option<usize>,
+}
+
+/// The body of `PUT /v1/nodes/{name}/drain`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DrainRequest {
+    /// Containers that still run then are stopped, as lost. Without it they run to their end.
+    pub deadline_seconds: Option<u64>,
+    /// Once it is empty it is no longer expected, and so is never lost.
+    pub decommission: bool,
 }

@@ -28,12 +28,16 @@ pub enum Code {
     UnknownContainer,
     UnknownNode,
     Unidentified,
+    InvalidToken,
     Forbidden,
     ForeignOrigin,
     IdempotencyKeyReused,
     TooManyApplications,
     QueueStopped,
     InvalidConfiguration,
+    AttemptOver,
+    NotRegistered,
+    TooManyAsks,
     Conflict,
     NodeNameTaken,
     ForeignCluster,
@@ -63,6 +67,17 @@ impl Code {
             }
             Self::UnknownNode => (404, "Choose a node from GET /v1/nodes."),
             Self::Unidentified => (401, "Say who you are with ?user.name=NAME."),
+            Self::InvalidToken => (
+                401,
+                "Send `Authorization: Bearer $HEDDLE_TOKEN`, from a container that still runs.",
+            ),
+            Self::AttemptOver => {
+                (409, "Exit. If the application goes on, it does so under a new master.")
+            }
+            Self::NotRegistered => (409, "Call /v1/master/register first."),
+            Self::TooManyAsks => {
+                (429, "Wait for containers to end, or ask for several at a time with `count`.")
+            }
             Self::Forbidden => (403, "Ask someone who may, or the admin, to do it."),
             Self::ForeignOrigin => {
                 (403, "Call the API from a program, or from a page that Heddle serves.")

@@ -45,7 +45,7 @@ fn crash_then_partition(seed: u64) -> World {
         let state = &states[0];
         state.tally().submitted >= JOBS as u64
             && state.load().applications() == 0
-            && state.node_totals().running == 2
+            && state.node_totals().running() == 2
             && states.iter().all(|other| other.stamp() == state.stamp())
     });
     world

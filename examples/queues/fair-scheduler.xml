@@ -11,6 +11,7 @@
       <schedulingPolicy>fifo</schedulingPolicy>
       <maxRunningApps>10</maxRunningApps>
       <maxAMShare>0.1</maxAMShare>
+      <reservation/>
     </queue>
   </queue>
   <!-- One queue for each member of a group, made on demand. -->

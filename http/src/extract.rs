@@ -14,6 +14,7 @@ use heddle_api::{Code, quoted};
 use heddle_statemachine::{Caller, State};
 use serde::de::DeserializeOwned;
 
+use crate::bearer::owner_by_token;
 use crate::failure::{Answer, Failure};
 use crate::server::Server;
 
@@ -103,7 +104,8 @@ impl FromRequestParts<Server> for Acting {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, server: &Server) -> Answer<Self> {
-        let mut caller = parts.extensions.get::<Caller>().expect("every request has one").clone();
+        let named = parts.extensions.get::<Caller>().expect("every request has one").clone();
+        let mut caller = owner_by_token(parts, server).await?.unwrap_or(named);
         if server.replica.read_stale().queues().uses_groups {
             let (context, user) = (server.clone(), caller.user.clone());
             let groups = server.host.unblock(move || (context.accounts.groups_of)(&user)).await;

@@ -64,12 +64,18 @@ impl From<Rejection> for Failure {
             NotFounded => Code::NoLeader,
             UnknownQueue { .. } | NotALeaf { .. } | AmbiguousQueue { .. } => Code::UnknownQueue,
             UnknownApplication { .. } => Code::UnknownApplication,
+            UnknownContainer { .. } => Code::UnknownContainer,
+            AttemptOver { .. } => Code::AttemptOver,
+            NotRegistered { .. } => Code::NotRegistered,
+            TooManyAsks { .. } => Code::TooManyAsks,
             UnknownNode { .. } => Code::UnknownNode,
             SubmitForbidden { .. }
             | MoveAgainstRules { .. }
             | ChangeForbidden { .. }
             | AdministerForbidden { .. }
             | AdminOnly { .. }
+            | NotItsContainer { .. }
+            | IdTaken { .. }
             | RefusedByRule { .. } => Code::Forbidden,
             KeyReused { .. } => Code::IdempotencyKeyReused,
             TooManyApplications { .. } => Code::TooManyApplications,
@@ -77,12 +83,16 @@ impl From<Rejection> for Failure {
             | TaskTooLarge { .. }
             | LabelForbidden { .. }
             | UnknownPrerequisite { .. }
+            | IdNotIssued { .. }
+            | CursorAhead { .. }
             | Invalid(_) => Code::InvalidRequest,
             QueueStopped { .. } => Code::QueueStopped,
             InvalidConfiguration(_) => Code::InvalidConfiguration,
             AlreadyEnded { .. }
             | MoveExceedsMaximum { .. }
             | QueueInUse { .. }
+            | OutOfSequence { .. }
+            | ContainerState { .. }
             | ConfigurationChanged => Code::Conflict,
             NodeNameTaken { .. } => Code::NodeNameTaken,
         };

@@ -9,6 +9,7 @@
 
 mod agent;
 mod auxiliary;
+mod bearer;
 mod extract;
 mod failure;
 mod health;

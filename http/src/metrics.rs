@@ -7,6 +7,7 @@ use axum::extract::{MatchedPath, Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use heddle_api::NodeState;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -60,12 +61,9 @@ pub(crate) async fn of_replica(State(server): State<Server>) -> Response {
     page.by_state("applications", "Applications that have not ended", applications);
     let containers = [("waiting", load.containers_waiting), ("running", load.containers_running)];
     page.by_state("containers", "Containers that run or are wanted", containers);
-    let states = [
-        ("running", nodes.running),
-        ("unhealthy", nodes.unhealthy),
-        ("lost", nodes.lost),
-        ("shutdown", nodes.shut_down),
-    ];
+    use NodeState::*;
+    let states = [Running, Unhealthy, Draining, Decommissioning, Decommissioned, Lost, Shutdown];
+    let states = states.map(|state| (state.as_str(), nodes.count(state)));
     page.by_state("nodes", "Nodes", states);
     page.gauge("memory_capacity_bytes", "Memory of running nodes", nodes.capacity.memory_mb << 20);
     page.gauge("memory_used_bytes", "Memory given to containers", load.used.memory_mb << 20);
@@ -92,7 +90,7 @@ impl Page {
     fn by_state<const N: usize>(&mut self, name: &str, help: &str, values: [(&str, u64); N]) {
         let family = Family::<Labels, Gauge<u64, AtomicU64>>::default();
         for (state, value) in values {
-            family.get_or_create(&vec![("state", state.to_owned())]).set(value);
+            family.get_or_create(&vec![("state", state.to_lowercase())]).set(value);
         }
         self.0.register(name, help, family);
     }

@@ -14,7 +14,8 @@ type Fields<'a> = BTreeMap<&'a str, String>;
 
 /// For each element of a queue, the top-level one that gives its default, and whether a child
 /// takes its parent's value before that.
-const DEFAULTS: [(&str, &str, bool); 6] = [
+const DEFAULTS: [(&str, &str, bool); 7] = [
+    ("maxAMShare", "queueMaxAMShareDefault", false),
     ("maxRunningApps", "queueMaxAppsDefault", false),
     ("maxResources", "queueMaxResourcesDefault", false),
     ("schedulingPolicy", "defaultQueueSchedulingPolicy", false),
@@ -59,6 +60,8 @@ pub fn import<'a>(root: Element<'a>, environment: Environment<'a>) -> Result<Par
         }
         _ => importer.add_queue("root", root, Fields::new(), &defaults)?,
     }
+    let inherited = importer.parsed.config.queues.entry("root".into()).or_default();
+    inherited.entry("master_share".into()).or_insert("0.5".into());
     importer.add_users(root)?;
     importer.add_rules(root)?;
     Ok(importer.parsed)
@@ -185,6 +188,9 @@ impl<'a> Importer<'a> {
                 "maxResources" => ("maximum", resources(value)),
                 "maxContainerAllocation" => ("largest_task", resources(value)),
                 "maxRunningApps" => ("max_running_applications", Ok(value.into())),
+                "maxAMShare" => {
+                    ("master_share", Ok(if value.starts_with('-') { "none" } else { value }.into()))
+                }
                 "schedulingPolicy" => ("order", Ok(value.to_lowercase())),
                 "allowPreemptionFrom" => ("preemptable", Ok(value.to_lowercase())),
                 "aclSubmitApps" => ("submit", Ok(xml::acl(&raw))),

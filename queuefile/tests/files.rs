@@ -39,7 +39,10 @@ fn capacity(queues: &str, properties: &[&str]) -> Result<Parsed, String> {
 #[test]
 fn a_capacity_file_carries_over_and_names_what_does_not() {
     let parsed = parse(CAPACITY).unwrap();
-    assert_eq!(settings(&parsed, "root"), "preempt=true submit= user_limit_factor=1");
+    assert_eq!(
+        settings(&parsed, "root"),
+        "master_share=0.1 preempt=true submit= user_limit_factor=1"
+    );
     assert_eq!(settings(&parsed, "default"), "guarantee=40% submit=* user_limit_factor=2.5");
     assert_eq!(
         settings(&parsed, "etl"),
@@ -71,7 +74,7 @@ fn a_fair_file_carries_over_and_names_what_does_not() {
         "{research}"
     );
     assert!(research.ends_with("weight=2.0"));
-    let batch = "max_running_applications=10 order=fifo preempt=true preempt_after=30s preempt_threshold=0.5";
+    let batch = "master_share=0.1 max_running_applications=10 order=fifo preempt=true preempt_after=30s preempt_threshold=0.5";
     assert_eq!(settings(&parsed, "research.batch"), batch);
     let staff = "create_children=true order=drf preemptable=false template.maximum=memory_mb=4096,vcores=2 template.order=drf";
     assert_eq!(settings(&parsed, "staff"), staff);
@@ -81,7 +84,8 @@ fn a_fair_file_carries_over_and_names_what_does_not() {
         rules(&parsed),
         ["false %specified", "leaf root.%secondary_group.%user", "true research.batch"]
     );
-    assert_eq!(parsed.warnings[0], "<maxAMShare> in queue research.batch is not honoured");
+    assert!(settings(&parsed, "root").contains("master_share=0.5"));
+    assert_eq!(parsed.warnings[0], "<reservation> in queue research.batch is not honoured");
 }
 
 #[test]

@@ -46,11 +46,7 @@ impl Applied {
         let mut changes = Changes::new();
         inner.image.applied = Some(id);
         let reply = inner.image.state.apply(id.index, proposal, &mut changes);
-        let watcher_of = |change: &Change| match *change {
-            Change::Planned(id) => inner.watchers.get(&Change::Application(id)),
-            _ => inner.watchers.get(change),
-        };
-        for watcher in changes.iter().filter_map(watcher_of) {
+        for watcher in changes.iter().filter_map(|change| inner.watchers.get(change)) {
             watcher.send_replace(());
         }
         if let Some(feed) = &mut inner.feed {

@@ -51,7 +51,7 @@ enum Command {
     App(app::Command),
     /// Show the output of an application or a container
     Logs(logs::Arguments),
-    /// List nodes
+    /// List, drain and decommission nodes
     #[command(subcommand)]
     Node(node::Command),
     /// Show, configure, stop and start queues

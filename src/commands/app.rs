@@ -89,10 +89,11 @@ pub struct Kill {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").args(["queue", "priority", "timeout"]).required(true).multiple(true))]
 pub struct Update {
     id: ApplicationId,
 
-    #[arg(long, required_unless_present_any = ["priority", "timeout"])]
+    #[arg(long)]
     queue: Option<QueueName>,
 
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
@@ -154,7 +155,10 @@ impl List {
                 application.queue.to_string(),
                 application.state.to_string(),
                 if ended { application.final_status.as_str() } else { "-" }.to_owned(),
-                format!("{}/{total}", succeeded + failed),
+                match &application.master {
+                    Some(master) if !ended => format!("{:.0}%", 100.0 * master.progress),
+                    _ => format!("{}/{total}", succeeded + failed),
+                },
                 output::time(application.submitted_at),
             ]
         })?;
@@ -226,6 +230,8 @@ fn describe(application: &Application) -> std::io::Result<()> {
         counts.iter().filter(|(count, _)| *count > 0).map(|(n, what)| format!("{n} {what}"));
     let tasks = format!("{total}: {}", counts.collect::<Vec<_>>().join(", "));
     let time = |at: Option<u64>| at.map(output::time).unwrap_or_default();
+    let master = application.master.as_ref();
+    let attempt = master.and_then(|master| master.attempts.last());
     let facts = [
         ("Id", application.id.to_string()),
         ("Name", application.name.clone()),
@@ -236,7 +242,15 @@ fn describe(application: &Application) -> std::io::Result<()> {
         ("State", application.state.to_string()),
         ("Result", application.final_status.to_string()),
         ("Tasks", tasks),
-        ("Each needs", application.task_resources.to_string()),
+        (
+            "Attempt",
+            attempt.map(|it| format!("{}, {}", it.id.number, it.state)).unwrap_or_default(),
+        ),
+        ("Tracking URL", attempt.and_then(|it| it.tracking_url.clone()).unwrap_or_default()),
+        (
+            if master.is_some() { "Master needs" } else { "Each needs" },
+            application.task_resources.to_string(),
+        ),
         ("Submitted", time(Some(application.submitted_at))),
         ("Started", time(application.started_at)),
         ("Finished", time(application.finished_at)),
@@ -251,14 +265,18 @@ async fn list_containers(client: &Client, id: ApplicationId, format: &Format) ->
     let filter =
         ContainerFilter { limit: Some(CONTAINERS_SHOWN_MAX), ..ContainerFilter::default() };
     let page = client.containers(id, &filter).await?;
-    let header = ["CONTAINER", "TASK", "RUN", "NODE", "STATE", "EXIT", "DIAGNOSTICS"];
+    let header = ["CONTAINER", "TASK", "RUN", "NODE", "STATE", "PEAK MB", "EXIT", "DIAGNOSTICS"];
     format.list(&page.items, header, |container: &Container| {
         [
             container.id.to_string(),
-            container.task_index.to_string(),
+            match container.ask.as_deref() {
+                None | Some("") => container.task_index.to_string(),
+                Some(ask) => format!("{ask} {}", container.task_index),
+            },
             container.task_attempt.to_string(),
             container.node.to_string(),
             container.state.to_string(),
+            container.usage.map_or("-".into(), |usage| usage.memory_mb_peak.to_string()),
             container.exit_status.map_or("-".into(), |status| status.to_string()),
             container.diagnostics.clone(),
         ]

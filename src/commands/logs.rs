@@ -62,14 +62,14 @@ impl Arguments {
                 printer.container(&printer.client.container(id).await?).await?;
             }
             Subject::Application(id) => {
-                let tasks =
-                    printer.client.application(id, &ApplicationQuery::default()).await?.tasks.total;
+                let application =
+                    printer.client.application(id, &ApplicationQuery::default()).await?;
+                let tasks = application.tasks.total;
                 ensure!(
-                    self.task < Some(tasks),
-                    "the tasks of {id} are numbered from 0 to {}",
-                    tasks - 1
+                    self.task.is_none_or(|task| u64::from(task) < tasks),
+                    "{id} has {tasks} tasks, numbered from 0"
                 );
-                printer.shared = tasks > 1 && self.task.is_none();
+                printer.shared = (tasks > 1 || application.master.is_some()) && self.task.is_none();
                 printer.application(id, self.task, |_| || {}).await?;
             }
         }

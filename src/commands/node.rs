@@ -1,33 +1,86 @@
 //! `heddle node`
 
+use std::time::Duration;
+
+use anyhow::Result;
 use heddle_api::agent::Offer;
 use heddle_api::limits::PAGE_ITEMS_MAX;
-use heddle_api::{Node, NodeFilter, NodeState};
+use heddle_api::{DrainRequest, Node, NodeFilter, NodeName, NodeState};
 
 use crate::cli::connection::Connection;
 use crate::cli::output::{self, Format};
+use crate::cli::values::whole_seconds;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List nodes, with what is in use on each
-    List {
-        /// Only those in this state: RUNNING, UNHEALTHY, LOST or SHUTDOWN
-        #[arg(long)]
-        state: Option<NodeState>,
+    List(List),
+    /// Give a node no new containers, until it is undrained
+    Drain(Drain),
+    /// Put a drained or decommissioned node back in service
+    Undrain(Target),
+    /// Drain a node for good, so that its agent can be stopped without it counting as lost
+    Decommission(Drain),
+}
 
-        #[command(flatten)]
-        format: Format,
+#[derive(clap::Args)]
+pub struct List {
+    /// Only those in this state: RUNNING, UNHEALTHY, DRAINING, DECOMMISSIONING, DECOMMISSIONED, LOST or SHUTDOWN
+    #[arg(long)]
+    state: Option<NodeState>,
 
-        #[command(flatten)]
-        connection: Connection,
-    },
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    node: NodeName,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct Drain {
+    /// Stop what still runs after this long, to be run elsewhere [default: let it run to its end]
+    #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
+    deadline: Option<u64>,
+
+    /// Return only when the node is empty
+    #[arg(long)]
+    wait: bool,
+
+    #[command(flatten)]
+    target: Target,
 }
 
 impl Command {
-    pub async fn execute(self) -> anyhow::Result<()> {
-        let Self::List { state, format, connection } = self;
-        let client = connection.client()?;
-        let mut filter = NodeFilter { state, cursor: None, limit: Some(PAGE_ITEMS_MAX) };
+    pub async fn execute(self) -> Result<()> {
+        match self {
+            Self::List(list) => list.execute().await,
+            Self::Drain(drain) => drain.execute(false).await,
+            Self::Decommission(drain) => drain.execute(true).await,
+            Self::Undrain(Target { node, format, connection }) => {
+                show(&[connection.client()?.drain(&node, None).await?], &format)
+            }
+        }
+    }
+}
+
+impl List {
+    async fn execute(self) -> Result<()> {
+        let client = self.connection.client()?;
+        let mut filter =
+            NodeFilter { state: self.state, cursor: None, limit: Some(PAGE_ITEMS_MAX) };
         let mut nodes = Vec::new();
         loop {
             let page = client.nodes(&filter).await?;
@@ -35,21 +88,53 @@ impl Command {
             let Some(next) = page.next else { break };
             filter.cursor = Some(next.parse()?);
         }
-        let header =
-            ["NAME", "STATE", "CONTAINERS", "MEMORY MB", "VCORES", "URL", "SINCE", "NOTES"];
-        Ok(format.list(&nodes, header, |node| {
-            [
-                node.name.to_string(),
-                node.state.to_string(),
-                node.containers.to_string(),
-                format!("{}/{}", node.used.memory_mb, node.capacity.memory_mb),
-                format!("{}/{}", node.used.vcores, node.capacity.vcores),
-                node.url.to_string(),
-                output::time(node.since),
-                notes(node),
-            ]
-        })?)
+        show(&nodes, &self.format)
     }
+}
+
+impl Drain {
+    async fn execute(self, decommission: bool) -> Result<()> {
+        let Target { node: name, format, connection } = self.target;
+        let (client, request) =
+            (connection.client()?, DrainRequest { deadline_seconds: self.deadline, decommission });
+        let mut node = client.drain(&name, Some(&request)).await?;
+        while self.wait && node.containers > 0 {
+            anyhow::ensure!(
+                !matches!(node.state, NodeState::Running | NodeState::Unhealthy),
+                "{name} has been undrained"
+            );
+            tokio::time::sleep(LOOK_INTERVAL).await;
+            node = client.node(&name).await?;
+        }
+        show(&[node], &format)
+    }
+}
+
+fn show(nodes: &[Node], format: &Format) -> Result<()> {
+    let header = [
+        "NAME",
+        "STATE",
+        "CONTAINERS",
+        "MEMORY MB",
+        "VCORES",
+        "ISOLATION",
+        "URL",
+        "SINCE",
+        "NOTES",
+    ];
+    Ok(format.list(nodes, header, |node| {
+        [
+            node.name.to_string(),
+            node.state.to_string(),
+            node.containers.to_string(),
+            format!("{}/{}", node.used.memory_mb, node.capacity.memory_mb),
+            format!("{}/{}", node.used.vcores, node.capacity.vcores),
+            node.isolation.to_string(),
+            node.url.to_string(),
+            output::time(node.since),
+            notes(node),
+        ]
+    })?)
 }
 
 /// What sets a node apart.
@@ -66,6 +151,9 @@ fn notes(node: &Node) -> String {
         .chain(rack)
         .chain(labels)
         .chain(attributes)
+        .chain(
+            node.drain_deadline.map(|at| format!("stops its containers at {}", output::time(at))),
+        )
         .chain(node.trouble.clone())
         .collect::<Vec<_>>()
         .join(", ")

@@ -86,7 +86,11 @@ impl Cluster {
             seed: 1,
             planning,
         };
-        cluster.apply(Command::Open { retention: Retention::default(), queues: Some(config) });
+        cluster.apply(Command::Open {
+            secret: Default::default(),
+            retention: Retention::default(),
+            queues: Some(config),
+        });
         for number in 0..1000 * scale {
             cluster.apply(Command::Register(Registration {
                 name: format!("node-{number}").parse().unwrap(),
@@ -96,6 +100,8 @@ impl Cluster {
                 rack: format!("rack-{}", number / 40).parse().unwrap(),
                 labels: [].into(),
                 attributes: [].into(),
+                isolation: heddle_api::Isolation::None,
+                trouble: None,
                 version: String::new(),
             }));
         }
@@ -127,7 +133,9 @@ impl Cluster {
             tags: vec![],
             timeout_ms: None,
             after: [].into(),
-            job: JobSpec { tasks, ..JobSpec::new(vec![], resources) },
+            id: None,
+            master: None,
+            ask: AskSpec { tasks, ..AskSpec::task(vec![], resources) },
         })));
     }
 
@@ -162,8 +170,7 @@ impl Cluster {
             let position = self.random(self.running.len());
             let container = self.running.swap_remove(position);
             let node = self.state.container(container).unwrap().node.clone();
-            let exits =
-                vec![Ended { container, status: ExitStatus::SUCCESS, diagnostics: String::new() }];
+            let exits = vec![Ended::new(container, ExitStatus::SUCCESS, "")];
             self.apply(Command::Report { node, incarnation: Incarnation(1), exits });
         }
         self.schedule();

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_api::{
-    ApplicationId, ApplicationState, AttemptId, AttemptState, FinalStatus, NodeName, QueueName,
-    Resources, UserName,
+    ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, FinalStatus, NodeName,
+    QueueName, Resources, TaskCounts, UserName,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, Time};
+use crate::{Ask, Load, Master, Results, Time};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Application {
@@ -18,30 +18,28 @@ pub struct Application {
     pub queue: QueueName,
     pub priority: i32,
     pub tags: Vec<String>,
-    pub job: Job,
+    /// For a job's tasks, or for the master. Those that a master makes are records of their own.
+    pub ask: Ask,
+    pub master: Option<Box<Master>>,
     /// The applications that have yet to succeed before this one may start.
     pub after: BTreeSet<ApplicationId>,
     pub submitted_at: Time,
-    /// Since when it has been free to start.
-    pub ready_at: Time,
-    /// Since when its tasks have waited without one of them starting.
-    pub progress_at: Time,
     pub started_at: Option<Time>,
     pub expires_at: Option<Time>,
-    pub hold: Option<Hold>,
-    /// It is being ended early, which is done when the last of its containers has stopped.
-    pub abort: Option<Abort>,
+    /// How it is to end, if not by how its tasks did. That is when its last container has stopped.
+    pub ending: Option<Ending>,
     pub outcome: Option<Outcome>,
-    /// How many containers it has been given, which is also the number of the last.
+    /// Of all its asks.
+    pub load: Load,
+    /// How many containers it has been given.
     pub containers: u64,
-    /// Containers that have been warned, and those that have ended by preemption.
-    pub preempting: u32,
-    pub preempted: u64,
-    /// How long those had run, in all.
-    pub preempted_ms: u64,
+    pub results: Results,
+    pub losses: Losses,
     /// The log index of its last change.
     pub revision: u64,
+    /// What it had used by `metered_at`.
     pub(crate) meter: Meter,
+    pub(crate) metered_at: Time,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,9 +51,30 @@ pub struct Outcome {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Abort {
+pub struct Ending {
+    pub state: ApplicationState,
     pub status: FinalStatus,
     pub reason: String,
+}
+
+impl Ending {
+    pub(crate) fn killed(reason: String) -> Self {
+        Self { state: ApplicationState::Killed, status: FinalStatus::Killed, reason }
+    }
+
+    pub(crate) fn failed(reason: String) -> Self {
+        Self { state: ApplicationState::Failed, status: FinalStatus::Failed, reason }
+    }
+}
+
+/// The containers that have been taken from an application for other queues.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Losses {
+    pub containers: u64,
+    pub masters: u64,
+    pub resources: Resources,
+    /// For as long as they had run.
+    pub meter: Meter,
 }
 
 /// Room that is kept from others, as it comes free, for tasks that wait.
@@ -75,19 +94,30 @@ impl Hold {
 }
 
 /// Resources held, added up over time.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Meter {
-    read_at: Time,
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Meter {
     memory_mb_ms: u128,
     vcore_ms: u128,
+}
+
+impl Meter {
+    pub(crate) fn plus(self, held: &Resources, ms: u64) -> Self {
+        Self {
+            memory_mb_ms: self.memory_mb_ms + u128::from(held.memory_mb) * u128::from(ms),
+            vcore_ms: self.vcore_ms + u128::from(held.vcores) * u128::from(ms),
+        }
+    }
+
+    /// Megabyte-seconds and vcore-seconds.
+    pub fn seconds(self) -> [u128; 2] {
+        [self.memory_mb_ms / 1000, self.vcore_ms / 1000]
+    }
 }
 
 impl Application {
     pub fn state(&self) -> ApplicationState {
         match (&self.outcome, self.started_at) {
-            (Some(Outcome { status: FinalStatus::Killed, .. }), _) => ApplicationState::Killed,
-            (Some(_), _) if self.abort.is_some() => ApplicationState::Failed,
-            (Some(_), _) => ApplicationState::Finished,
+            (Some(_), _) => self.ending.as_ref().map_or(ApplicationState::Finished, |it| it.state),
             (None, Some(_)) => ApplicationState::Running,
             (None, None) => ApplicationState::Accepted,
         }
@@ -103,47 +133,46 @@ impl Application {
 
     /// A job has no master that could fail, so it has one attempt, which lives as long as it does.
     pub fn attempt(&self) -> AttemptId {
-        self.id.attempt(1)
+        self.master.as_ref().map_or(self.id.attempt(1), |master| master.attempt().id)
     }
 
     pub fn attempt_state(&self) -> AttemptState {
-        match self.state() {
-            ApplicationState::Running => AttemptState::Running,
-            ApplicationState::Finished => AttemptState::Finished,
-            ApplicationState::Failed => AttemptState::Failed,
-            ApplicationState::Killed => AttemptState::Killed,
-            _ => AttemptState::Scheduled,
+        self.master.as_ref().map_or(attempt_state(self.state()), |master| master.attempt().state())
+    }
+
+    pub fn counts(&self) -> TaskCounts {
+        let Load { containers_running: running, containers_waiting: ready, .. } = self.load;
+        let waiting = ready + u64::from(self.ask.waiting() - self.ask.ready());
+        let total = match self.master {
+            Some(_) => self.containers + waiting,
+            None => self.ask.spec.tasks.into(),
+        };
+        self.results.among(total, waiting, running)
+    }
+
+    /// From 0 to 1.
+    pub fn progress(&self) -> f64 {
+        let done = self.results.succeeded + self.results.failed;
+        match &self.master {
+            _ if self.outcome.is_some() => 1.0,
+            Some(master) => master.progress.into(),
+            None => done as f64 / f64::from(self.ask.spec.tasks),
         }
     }
 
-    /// The waiting tasks that nothing of its own holds back.
-    pub fn ready_tasks(&self) -> u32 {
-        let slots = self
-            .job
-            .spec
-            .max_parallel
-            .map_or(u32::MAX, |most| most.saturating_sub(self.job.running()));
-        if self.after.is_empty() { self.job.waiting().min(slots) } else { 0 }
+    pub fn meter_at(&self, now: Time) -> Meter {
+        self.meter.plus(&self.load.used, now.saturating_sub(self.metered_at))
     }
 
-    pub fn used(&self) -> Resources {
-        self.job.spec.resources.times(self.job.running().into())
-    }
-
-    /// Megabyte-seconds and vcore-seconds, up to `now`.
-    pub fn resource_seconds(&self, now: Time) -> (u64, u64) {
-        let meter = self.meter_at(now);
-        let seconds = |ms: u128| u64::try_from(ms / 1000).unwrap_or(u64::MAX);
-        (seconds(meter.memory_mb_ms), seconds(meter.vcore_ms))
-    }
-
-    pub(crate) fn meter_at(&self, now: Time) -> Meter {
-        let (used, elapsed) = (self.used(), u128::from(now.saturating_sub(self.meter.read_at)));
-        Meter {
-            read_at: now,
-            memory_mb_ms: self.meter.memory_mb_ms + u128::from(used.memory_mb) * elapsed,
-            vcore_ms: self.meter.vcore_ms + u128::from(used.vcores) * elapsed,
-        }
+    /// As in YARN, each attempt numbers its own, so a master's container is the first.
+    pub(crate) fn next_container(&mut self) -> ContainerId {
+        self.containers += 1;
+        let Some(master) = &mut self.master else {
+            return self.attempt().container(self.containers);
+        };
+        let attempt = master.attempt_mut();
+        attempt.containers += 1;
+        attempt.id.container(attempt.containers)
     }
 
     /// When it is due to be killed, unless it has ended or is ending already.
@@ -151,7 +180,18 @@ impl Application {
         self.expires_at.filter(|_| self.is_active())
     }
 
-    pub(crate) fn is_active(&self) -> bool {
-        self.outcome.is_none() && self.abort.is_none()
+    pub fn is_active(&self) -> bool {
+        self.outcome.is_none() && self.ending.is_none()
+    }
+}
+
+/// Of the last attempt of an application that is in `state`.
+pub(crate) fn attempt_state(state: ApplicationState) -> AttemptState {
+    match state {
+        ApplicationState::Running => AttemptState::Running,
+        ApplicationState::Finished => AttemptState::Finished,
+        ApplicationState::Failed => AttemptState::Failed,
+        ApplicationState::Killed => AttemptState::Killed,
+        _ => AttemptState::Scheduled,
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use heddle_api::{ApplicationState, NodeState};
 
 use crate::indexes::Indexes;
-use crate::{Application, EventKind, Load, ROOT, State};
+use crate::{Application, Due, EventKind, Load, ROOT, Role, State};
 
 impl State {
     /// For tests and simulations.
@@ -39,14 +39,23 @@ impl State {
     }
 
     fn recount_nodes(&self, expected: &mut Indexes) {
-        for node in self.nodes(..).filter(|node| node.is_running()) {
-            expected.nodes.running += 1;
-            expected.nodes.capacity += &node.agent.capacity;
+        for node in self.nodes(..) {
+            let name = &node.agent.name;
+            assert_eq!(
+                node.state,
+                node.due_state(self.containers_on(name).next().is_none()),
+                "{name}"
+            );
+            expected.nodes.present += u64::from(node.is_present());
+            if node.is_running() {
+                expected.nodes.capacity += &node.agent.capacity;
+            }
+            let deadline = node.drain.and_then(|drain| drain.deadline);
+            expected.deadlines.extend(deadline.map(|at| (at, Due::Drain(name.clone()))));
         }
-        let count = |state| self.nodes(..).filter(|node| node.state == state).count() as u64;
-        expected.nodes.unhealthy = count(NodeState::Unhealthy);
-        expected.nodes.lost = count(NodeState::Lost);
-        expected.nodes.shut_down = count(NodeState::Shutdown);
+        let count =
+            |index| self.nodes(..).filter(|it| it.state == NodeState::ALL[index]).count() as u64;
+        expected.nodes.by_state = std::array::from_fn(count);
     }
 
     fn recount_containers(&self, expected: &mut Indexes) {
@@ -60,8 +69,12 @@ impl State {
             let node = self.node(&container.node).expect("a container's node");
             assert!(node.is_present(), "{id} runs on a node that is gone");
             assert_eq!(node.agent.incarnation, container.incarnation, "{id}");
-            let ending = container.stop.is_some() && container.preempted().is_none();
-            assert_eq!(ending, application.abort.is_some(), "{id}");
+            assert!(container.stop.is_some() || application.is_active(), "{id} is left running");
+            assert!(
+                container.stop.is_none() || container.launched_index.is_some(),
+                "{id} has nobody to stop it"
+            );
+            assert!(self.ask(container.ask()).is_some(), "{id} has lost its ask");
             expected.running.insert(id);
             let tenants = expected.tenants.entry(container.node.clone()).or_default();
             tenants.used += &container.resources;
@@ -71,26 +84,65 @@ impl State {
 
     fn recount_applications(&self, expected: &mut Indexes) {
         for application in self.applications(..) {
-            let (id, counts) = (application.id, application.job.counts());
-            let running = self.containers(id.containers()).filter(|each| each.end.is_none());
-            let warned = self.running_containers(id.containers()).filter_map(|it| it.preempted());
-            assert_eq!(warned.count(), application.preempting as usize, "warnings of {id}");
-            let tasks: Vec<_> = running.map(|container| container.task.index).collect();
-            assert_eq!(tasks.len(), counts.running as usize, "running tasks of {id}");
-            assert_eq!(tasks.len(), BTreeSet::from_iter(&tasks).len(), "a task of {id} runs twice");
-            assert!(counts.cancelled == 0 || application.abort.is_some(), "{id} lost a task");
-            assert_eq!(application.outcome.is_some(), counts.running + counts.waiting == 0, "{id}");
-
+            let (id, counts) = (application.id, application.counts());
+            self.recount_asks(expected, application);
+            let is_job = application.master.is_none();
+            assert!(
+                !is_job || counts.cancelled == 0 || application.ending.is_some(),
+                "{id} lost a task"
+            );
+            let is_done =
+                counts.running + counts.waiting == 0 && (is_job || application.ending.is_some());
+            assert_eq!(application.outcome.is_some(), is_done, "{id}");
+            self.check_master(application);
             if let Some(outcome) = &application.outcome {
                 expected.ended_applications.insert((outcome.event, id));
                 continue;
             }
-            if let (Some(at), None) = (application.expires_at, &application.abort) {
-                expected.deadlines.insert((at, id));
+            if let (Some(at), None) = (application.expires_at, &application.ending) {
+                expected.deadlines.insert((at, Due::Timeout(id)));
             }
             self.add_to(&mut expected.cluster_load, application);
             self.recount_membership(expected, application);
         }
+    }
+
+    fn recount_asks(&self, expected: &mut Indexes, application: &Application) {
+        let running = || self.containers(application.id.containers()).filter(|it| it.end.is_none());
+        for ask in self.asks_of(application) {
+            let (id, own) = (ask.id, || running().filter(|it| it.ask() == ask.id));
+            let tasks: BTreeSet<_> = own().map(|container| container.task.index).collect();
+            assert_eq!(
+                [own().count(), tasks.len()],
+                [ask.running() as usize; 2],
+                "tasks of {id:?}"
+            );
+            assert_eq!(
+                own().filter(|it| it.stop.is_some()).count(),
+                ask.leaving as usize,
+                "{id:?}"
+            );
+            assert!(id.is_first() || ask.running() + ask.waiting() > 0, "{id:?} is spent");
+            expected.holders.extend(ask.hold.as_ref().map(|_| id));
+        }
+        let mut load = Load::default();
+        self.add_to(&mut load, application);
+        let load = Load { applications_accepted: 0, applications_running: 0, ..load };
+        assert_eq!(application.load, load, "the load of {}", application.id);
+    }
+
+    fn check_master(&self, application: &Application) {
+        let (id, Some(master)) = (application.id, &application.master) else { return };
+        assert_eq!(master.asks_open, self.asks_of(application).count() - 1, "asks of {id}");
+        let is_unread = |(next, _)| application.is_active() && master.news.contains(&(next - 1));
+        assert!(self.news(id, 0).all(is_unread), "{id} keeps old news");
+        assert!(
+            master.attempts.iter().rev().skip(1).all(|it| it.end.is_some()),
+            "{id} has two attempts"
+        );
+        let masters = application.ask.running() + application.ask.waiting();
+        let is_due = application.is_active() && !master.spec.unmanaged;
+        assert!(masters <= 1 && (masters == 1 || !is_due), "{id} has {masters} masters");
     }
 
     fn recount_membership(&self, expected: &mut Indexes, application: &Application) {
@@ -106,7 +158,7 @@ impl State {
         self.add_to(users.entry(user.clone()).or_default(), application);
         self.add_to(expected.user_totals.entry(user.clone()).or_default(), application);
         expected.tagged.extend(application.tags.iter().map(|tag| (tag.clone(), id)));
-        expected.holders.extend(application.hold.as_ref().map(|_| id));
+
         for &prerequisite in &application.after {
             assert!(self.applications[&prerequisite].outcome.is_none(), "{id} waits in vain");
             expected.dependents.insert((prerequisite, id));
@@ -122,12 +174,19 @@ impl State {
             if container.end.is_none() {
                 load.containers_running += 1;
                 load.used += &container.resources;
+                if container.role == Role::Master {
+                    load.masters += &container.resources;
+                }
             }
         }
-        let waiting = u64::from(application.ready_tasks());
-        let wanted = application.job.spec.resources.times(waiting);
-        load.containers_waiting += waiting;
-        load.waiting_memory_mb += u128::from(wanted.memory_mb);
-        load.waiting_vcores += u128::from(wanted.vcores);
+        for ask in self.asks_of(application) {
+            let wanted = ask.spec.resources.times(ask.ready().into());
+            load.containers_waiting += u64::from(ask.ready());
+            load.waiting_memory_mb += u128::from(wanted.memory_mb);
+            load.waiting_vcores += u128::from(wanted.vcores);
+            for (name, amount) in wanted.named {
+                *load.waiting_named.entry(name).or_default() += u128::from(amount);
+            }
+        }
     }
 }

@@ -1,13 +1,18 @@
 //! What goes into [`State::apply`](crate::State::apply), and what comes out.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use heddle_api::{
-    ApplicationId, ContainerId, ExitStatus, Incarnation, LabelName, NodeName, QueueName, UserName,
+    ApplicationId, AttemptId, ContainerId, ExitStatus, FinalStatus, Incarnation, LabelName,
+    LaunchSpec, NodeName, QueueName, Secret, Signal, Usage, UserName,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Config, Hold, Idempotency, JobSpec, Registration, Retention, Time};
+use crate::{
+    AskId, AskSpec, Config, Contact, Digest, Hold, Idempotency, MasterSpec, Registration,
+    Retention, Time, Wishes,
+};
 
 /// One entry of the log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,10 +24,11 @@ pub struct Proposal {
 /// Variants are stored by position, so new ones go at the end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
-    /// A new leader's first command. The first ever founds the cluster, with `queues` if it has them.
+    /// A new leader's first command. The first ever founds the cluster, with the secret and any queues.
     Open {
         retention: Retention,
         queues: Option<Config>,
+        secret: Secret,
     },
     Submit(Box<Submission>),
     Kill {
@@ -30,8 +36,8 @@ pub enum Command {
         caller: Caller,
         reason: Option<String>,
     },
-    /// Kills those of these applications that are past their deadline.
-    Expire(Vec<ApplicationId>),
+    /// Acts on those of these deadlines that have passed.
+    Expire(Vec<Due>),
     Plan(Plan),
     Register(Registration),
     Report {
@@ -70,6 +76,59 @@ pub enum Command {
         caller: Caller,
         change: Labelling,
     },
+    /// Sets an id aside for a later submission, as YARN's clients do.
+    IssueId,
+    /// From the master of `attempt`, which is heard only while that lasts.
+    Master {
+        attempt: AttemptId,
+        says: Box<Says>,
+    },
+    /// These attempts' masters have been silent for too long.
+    LoseMasters(Vec<AttemptId>),
+    Signal {
+        container: ContainerId,
+        caller: Caller,
+        signal: Signal,
+        key: Digest,
+    },
+    /// Takes a node out of service.
+    Drain {
+        node: NodeName,
+        caller: Caller,
+        deadline_ms: Option<u64>,
+        decommission: bool,
+    },
+    Undrain {
+        node: NodeName,
+        caller: Caller,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Says {
+    Register(Contact),
+    /// It has read the news before `cursor`.
+    Allocate {
+        cursor: u64,
+        progress: Option<f32>,
+        wishes: Option<Wishes>,
+    },
+    Launch {
+        container: ContainerId,
+        spec: Arc<LaunchSpec>,
+    },
+    Stop(ContainerId),
+    Finish {
+        status: FinalStatus,
+        diagnostics: String,
+    },
+}
+
+/// Something that is to happen at a certain time.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Due {
+    Timeout(ApplicationId),
+    Drain(NodeName),
 }
 
 /// Who asks.
@@ -85,13 +144,16 @@ pub struct Caller {
 pub struct Submission {
     pub caller: Caller,
     pub idempotency: Idempotency,
+    /// One from [`Command::IssueId`], in place of the next.
+    pub id: Option<ApplicationId>,
     pub name: String,
     pub queue: Option<QueueName>,
     pub priority: Option<i32>,
     pub tags: Vec<String>,
     pub timeout_ms: Option<u64>,
     pub after: BTreeSet<ApplicationId>,
-    pub job: JobSpec,
+    pub ask: AskSpec,
+    pub master: Option<MasterSpec>,
 }
 
 /// `None` leaves a thing as it is.
@@ -117,8 +179,7 @@ pub enum Labelling {
 pub struct Plan {
     /// A gang's are next to each other.
     pub placements: Vec<Placement>,
-    /// The new hold of each application whose hold changes.
-    pub holds: Vec<(ApplicationId, Option<Hold>)>,
+    pub holds: Vec<NewHold>,
     pub preemptions: Vec<Preemption>,
 }
 
@@ -129,15 +190,23 @@ impl Plan {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Preemption {
-    pub container: ContainerId,
-    pub claimant: ApplicationId,
+pub struct NewHold {
+    pub ask: AskId,
+    /// The queue in whose name it is held, which the application may have left meanwhile.
+    pub queue: QueueName,
+    pub hold: Option<Hold>,
 }
 
-/// Starts an application's next task on a node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Preemption {
+    pub container: ContainerId,
+    pub claimant: AskId,
+}
+
+/// Starts an ask's next task on a node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
-    pub application: ApplicationId,
+    pub ask: AskId,
     pub node: NodeName,
     pub incarnation: Incarnation,
 }
@@ -147,12 +216,20 @@ pub struct Ended {
     pub container: ContainerId,
     pub status: ExitStatus,
     pub diagnostics: String,
+    pub usage: Option<Usage>,
+}
+
+impl Ended {
+    pub fn new(container: ContainerId, status: ExitStatus, diagnostics: impl Into<String>) -> Self {
+        Self { container, status, diagnostics: diagnostics.into(), usage: None }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reply {
     Done,
     Submitted(ApplicationId),
+    Issued(ApplicationId),
     /// Placements that no longer held are left out of the count.
     Placed(usize),
 }
@@ -162,9 +239,13 @@ pub enum Reply {
 pub enum Change {
     /// The queue tree, or what labels mean.
     Policy,
+    /// Never of one that had ended before the command.
     Application(ApplicationId),
-    /// An application has changed only as a plan said, which is no news to the scheduler.
-    Planned(ApplicationId),
+
+    /// It, or its application, has changed other than as a plan said.
+    Ask(AskId),
+    /// There is news for the application's master, or its attempt has ended.
+    News(ApplicationId),
     /// A plan has been carried out in every part. Without this, the scheduler looks to see.
     PlanFulfilled,
     /// Its record, or its free room other than by a plan.

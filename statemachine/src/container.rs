@@ -1,15 +1,26 @@
 //! A container: one run of one task, and the room that it holds on a node.
 
+use std::sync::Arc;
+
+use heddle_api::agent::StopOrder;
 use heddle_api::{
-    ContainerId, ContainerState, ExitStatus, Incarnation, NodeName, QueueName, Resources,
+    ContainerId, ContainerState, ExitStatus, Incarnation, LaunchSpec, NodeName, QueueName,
+    Resources, Signal, Usage,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Task, Time};
+use crate::{AskId, Digest, Role, Task, Time};
+
+/// How long a master that has finished may take to exit by itself.
+const FINISHING_GRACE_MS: u64 = 10_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Container {
     pub id: ContainerId,
+    pub(crate) ask_number: u64,
+    /// These two are its ask's, which may be gone when it has ended.
+    pub role: Role,
+    pub ask_name: Option<Arc<str>>,
     pub node: NodeName,
     /// Only this data directory may start it.
     pub incarnation: Incarnation,
@@ -17,24 +28,47 @@ pub struct Container {
     pub task: Task,
     pub placed_at: Time,
     pub placed_index: u64,
+    /// The log index of the order to start it. Until there is one, its agent is not told of it.
+    pub launched_index: Option<u64>,
+    /// What it runs, while it does, if its ask did not say.
+    pub(crate) launch: Option<Arc<LaunchSpec>>,
+    /// The latest.
+    pub(crate) signals: Vec<Signalled>,
     /// It holds its room until it has stopped.
     pub stop: Option<Stop>,
     pub end: Option<End>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Stop {
-    /// The log index of the order.
+pub(crate) struct Signalled {
     pub index: u64,
-    /// Absent if its application is ending.
-    pub preempted: Option<Preempted>,
+    pub signal: Signal,
+    /// Of the request, so that a repeat sends nothing.
+    pub key: Digest,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Preempted {
-    /// The queue that gets its room.
-    pub queue: QueueName,
-    pub grace_ms: u64,
+pub struct Stop {
+    /// The log index of the order.
+    pub index: u64,
+    pub cause: StopCause,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum StopCause {
+    /// Its application has been.
+    Killed,
+    AttemptEnded,
+    /// It is a master that has said that it is done.
+    Finishing,
+    ByMaster,
+    Released,
+    Drained,
+    /// `queue` gets its room.
+    Preempted {
+        queue: QueueName,
+        grace_ms: u64,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -42,21 +76,55 @@ pub struct End {
     pub at: Time,
     pub status: ExitStatus,
     pub diagnostics: String,
+    pub usage: Option<Usage>,
     /// The outbox event that tells of it. The container is kept at least until that is published.
     pub(crate) event: u64,
 }
 
 impl Container {
+    pub fn ask(&self) -> AskId {
+        AskId { application: self.id.application(), number: self.ask_number }
+    }
+
     pub fn state(&self) -> ContainerState {
         if self.end.is_some() { ContainerState::Complete } else { ContainerState::Running }
     }
 
     /// The log index of the last order that concerns it.
     pub(crate) fn order_index(&self) -> u64 {
-        self.stop.as_ref().map_or(self.placed_index, |stop| stop.index)
+        let signalled = self.signals.last().map(|it| it.index);
+        let stopped = self.stop.as_ref().map(|stop| stop.index);
+        self.launched_index.max(signalled).max(stopped).unwrap_or(self.placed_index)
     }
 
-    pub fn preempted(&self) -> Option<&Preempted> {
-        self.stop.as_ref()?.preempted.as_ref()
+    pub(crate) fn stop_order(&self) -> Option<StopOrder> {
+        Some(match self.stop.as_ref()?.cause {
+            StopCause::Preempted { grace_ms, .. } => {
+                StopOrder { grace_ms: Some(grace_ms), quiet: self.role == Role::Worker }
+            }
+            StopCause::Finishing => StopOrder { grace_ms: Some(FINISHING_GRACE_MS), quiet: true },
+            _ => StopOrder::default(),
+        })
+    }
+}
+
+impl StopCause {
+    /// What to record for a container that its agent has stopped. The agent is not told why.
+    pub(crate) fn verdict(&self) -> Option<(ExitStatus, String)> {
+        let (status, why) = match self {
+            Self::Killed => return None,
+            Self::AttemptEnded => (ExitStatus::ATTEMPT_ENDED, "its attempt has ended"),
+            Self::Finishing => (ExitStatus::ATTEMPT_ENDED, "it finished, and did not exit"),
+            Self::ByMaster => (ExitStatus::KILLED_BY_MASTER, "stopped by its master"),
+            Self::Released => (ExitStatus::LOST, "released by its master"),
+            Self::Drained => (ExitStatus::LOST, "its node was drained"),
+            Self::Preempted { queue, .. } => {
+                return Some((
+                    ExitStatus::PREEMPTED,
+                    format!("preempted to give queue {queue} its guarantee"),
+                ));
+            }
+        };
+        Some((status, why.into()))
     }
 }

@@ -13,6 +13,7 @@
 
 mod application;
 mod apply;
+mod ask;
 mod audit;
 mod command;
 mod constraints;
@@ -20,7 +21,8 @@ mod container;
 mod explain;
 mod idempotency;
 mod indexes;
-mod job;
+mod load;
+mod master;
 mod node;
 mod orders;
 mod outbox;
@@ -30,15 +32,18 @@ mod scheduler;
 pub mod snapshot;
 mod state;
 
-pub use application::{Abort, Application, Hold, Outcome};
+pub use application::{Application, Ending, Hold, Losses, Meter, Outcome};
+pub use ask::{Ask, AskId, AskSpec, Results, Role, Task};
 pub use command::*;
 pub use constraints::{Affinity, Neighbourhood, Preference, Selector};
-pub use container::{Container, End, Preempted, Stop};
+pub use container::{Container, End, Stop, StopCause};
 pub use explain::Explainer;
 pub use idempotency::{Digest, Idempotency};
-pub use indexes::{Load, NodeTotals};
-pub use job::{Job, JobSpec, Task};
-pub use node::{Node, Registration};
+pub use indexes::NodeTotals;
+pub use load::Load;
+pub use master::*;
+
+pub use node::{Drain, Node, Registration};
 pub use outbox::{Event, EventKind};
 pub use queue::*;
 pub use rejection::Rejection;

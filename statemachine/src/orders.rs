@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::Secret;
-use heddle_api::agent::{Assignment, Orders, Poll, Program, StopOrder};
+use heddle_api::agent::{Assignment, Orders, Poll, Program};
 
-use crate::{Application, Node, State};
+use crate::{Container, Node, Role, State};
 
 impl State {
     /// Whether `poll` should be answered now, rather than held.
@@ -25,24 +24,23 @@ impl State {
         let (mut programs, mut places) = (Vec::new(), BTreeMap::new());
         let mut containers = Vec::new();
         for container in news.take_while(|each| complete || each.order_index() > seen) {
-            let application = &self.applications[&container.id.application()];
-            let place = (container.placed_index > seen).then(|| {
-                *places.entry(application.id).or_insert_with(|| {
-                    programs.push(program(application));
+            let Some(placed_index) = container.launched_index else { continue };
+            // An ask's containers share a program, unless each was launched with its own.
+            let key = (container.ask(), container.launch.as_ref().map(|_| container.id));
+            let program = (placed_index > seen).then(|| {
+                *places.entry(key).or_insert_with(|| {
+                    programs.push(self.program(container));
                     programs.len() - 1
                 })
             });
             containers.push(Assignment {
                 id: container.id,
-                placed_index: container.placed_index,
-                program: place,
+                placed_index,
+                program,
                 task_index: container.task.index,
                 task_attempt: container.task.attempt,
-                signals: Vec::new(),
-                stop: container.stop.as_ref().map(|_| StopOrder {
-                    grace_ms: container.preempted().map(|it| it.grace_ms),
-                    quiet: false,
-                }),
+                signals: container.signals.iter().map(|it| (it.index, it.signal)).collect(),
+                stop: container.stop_order(),
             });
         }
         containers.reverse();
@@ -63,15 +61,26 @@ impl State {
     fn needs_whole_list(&self, poll: &Poll, node: &Node) -> bool {
         poll.in_doubt || self.seen_by(poll) < node.reset_index
     }
-}
 
-fn program(application: &Application) -> Program {
-    let spec = &application.job.spec;
-    Program {
-        user: application.user.clone(),
-        secret: Secret::default().of_application(application.id),
-        launch: spec.launch.clone(),
-        facts: [("HEDDLE_TASK_COUNT".into(), spec.tasks.to_string())].into(),
-        resources: spec.resources.clone(),
+    fn program(&self, container: &Container) -> Program {
+        let ask = self.ask(container.ask()).expect("it stays while its containers run");
+        let (application, spec) = (self.owner_of(ask), &ask.spec);
+        let mut facts = vec![("HEDDLE_TASK_COUNT", spec.tasks.to_string())];
+        facts.extend(spec.name.as_ref().map(|name| ("HEDDLE_ASK", name.to_string())));
+        if let Some(master) = application.master.as_ref().filter(|_| spec.role == Role::Master) {
+            facts.extend([
+                ("APP_SUBMIT_TIME_ENV", application.submitted_at.to_string()),
+                ("MAX_APP_ATTEMPTS", master.spec.max_attempts.to_string()),
+                // There is no web proxy, so a master's pages are at the root of its own address.
+                ("APPLICATION_WEB_PROXY_BASE", String::new()),
+            ]);
+        }
+        Program {
+            user: application.user.clone(),
+            secret: self.secret_of(application.id),
+            launch: container.launch.clone().or(spec.launch.clone()).expect("it has been launched"),
+            facts: facts.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            resources: spec.resources.clone(),
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! Each reason to refuse a command.
 
 use heddle_api::{
-    ApplicationId, BaseUrl, Invalid, LabelName, NodeName, QueueName, ResourceName, Resources,
-    UserName,
+    ApplicationId, AttemptId, BaseUrl, ContainerId, Invalid, LabelName, NodeName, QueueName,
+    ResourceName, Resources, UserName,
 };
 
 /// A refusal. It is the same on every replica, and changes nothing.
@@ -14,6 +14,26 @@ pub enum Rejection {
     UnknownQueue { queue: QueueName },
     #[error("there is no application {application}")]
     UnknownApplication { application: ApplicationId },
+    #[error("there is no container {container}")]
+    UnknownContainer { container: ContainerId },
+    #[error("{application} has not been issued: get an id from new-application")]
+    IdNotIssued { application: ApplicationId },
+    #[error("{application} is someone else's")]
+    IdTaken { application: ApplicationId },
+    #[error("{attempt} is over{}{reason}", if reason.is_empty() { "" } else { ": " })]
+    AttemptOver { attempt: AttemptId, reason: String },
+    #[error("the master of {attempt} has not registered")]
+    NotRegistered { attempt: AttemptId },
+    #[error("sequence {sequence} is used up: a new call needs one above {last}")]
+    OutOfSequence { sequence: u64, last: u64 },
+    #[error("cursor {cursor} is past the latest news, {latest}")]
+    CursorAhead { cursor: u64, latest: u64 },
+    #[error("a master may have {limit} asks whose containers wait or run")]
+    TooManyAsks { limit: usize },
+    #[error("{container} is not a container that the master of {application} has asked for")]
+    NotItsContainer { container: ContainerId, application: ApplicationId },
+    #[error("{container} {why}")]
+    ContainerState { container: ContainerId, why: &'static str },
     #[error("{user} may not submit to queue {queue}")]
     SubmitForbidden { user: UserName, queue: QueueName },
     #[error("{user} may not change {application}, which belongs to {owner}")]

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use heddle_api::{Invalid, LabelName, QueueName};
+use heddle_api::{ApplicationId, Invalid, LabelName, QueueName};
 use serde::{Deserialize, Serialize};
 
 use crate::idempotency::Receipt;
-use crate::indexes::Sign;
+use crate::load::Sign;
 use crate::state::Ledger;
-use crate::{Application, Config, Container, Event, Node, QueueTree, State};
+use crate::{Application, Ask, Config, Container, Event, News, Node, QueueTree, State};
 
 /// Variants are stored by position, so new ones go at the end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub enum Part {
     Container(Arc<Container>),
     Receipt(Receipt),
     Event(Event),
+    Ask(Arc<Ask>),
+    News((ApplicationId, u64), News),
 }
 
 impl State {
@@ -33,6 +35,8 @@ impl State {
             labels,
             nodes,
             applications,
+            asks,
+            news,
             containers,
             receipts,
             outbox,
@@ -46,6 +50,8 @@ impl State {
             .chain(labels.into_iter().map(|(name, exclusive)| Part::Label { name, exclusive }))
             .chain(nodes.into_iter().map(|(_, node)| Part::Node(node)))
             .chain(applications.into_iter().map(|(_, each)| Part::Application(each)))
+            .chain(asks.into_iter().map(|(_, ask)| Part::Ask(ask)))
+            .chain(news.into_iter().map(|(key, news)| Part::News(key, news)))
             .chain(containers.into_iter().map(|(_, each)| Part::Container(each)))
             .chain(receipts.into_receipts().map(Part::Receipt))
             .chain(outbox.events.into_iter().map(Part::Event))
@@ -68,8 +74,16 @@ impl State {
             }
             Part::Application(application) => {
                 self.indexes.application(Sign::Enter, &application);
+                self.indexes
+                    .holders
+                    .extend(application.ask.hold.as_ref().map(|_| application.ask.id));
                 self.applications.insert(application.id, application);
             }
+            Part::Ask(ask) => {
+                self.indexes.holders.extend(ask.hold.as_ref().map(|_| ask.id));
+                self.asks.insert(ask.id, ask);
+            }
+            Part::News(key, news) => drop(self.news.insert(key, news)),
             Part::Container(container) => {
                 self.indexes.container(Sign::Enter, &container);
                 self.containers.insert(container.id, container);

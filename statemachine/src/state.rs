@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use heddle_api::agent::Stamp;
 use heddle_api::{
-    ApplicationId, ClusterId, ContainerId, LabelName, NodeName, QueueName, Resources, UserName,
+    ApplicationId, ClusterId, ContainerId, LabelName, NodeName, QueueName, Resources, Secret,
+    UserName,
 };
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,10 @@ use serde::{Deserialize, Serialize};
 use crate::idempotency::Receipts;
 use crate::indexes::Indexes;
 use crate::outbox::Outbox;
-use crate::{Application, Container, Event, Load, Node, NodeTotals, QueueId, QueueTree, Time};
+use crate::{
+    Application, Ask, AskId, Container, Due, Event, Load, News, Node, NodeTotals, QueueId,
+    QueueTree, Time,
+};
 
 /// Its maps share structure, so a clone costs the same at any size, and later commands leave the
 /// clone as it was. That is how readers and snapshots stay out of `apply`'s way.
@@ -25,6 +29,9 @@ pub struct State {
     pub(crate) labels: OrdMap<LabelName, bool>,
     pub(crate) nodes: OrdMap<NodeName, Arc<Node>>,
     pub(crate) applications: OrdMap<ApplicationId, Arc<Application>>,
+    /// Those that masters have made, while their containers wait or run.
+    pub(crate) asks: OrdMap<AskId, Arc<Ask>>,
+    pub(crate) news: OrdMap<(ApplicationId, u64), News>,
     pub(crate) containers: OrdMap<ContainerId, Arc<Container>>,
     pub(crate) receipts: Receipts,
     pub(crate) outbox: Outbox,
@@ -36,6 +43,9 @@ pub struct State {
 pub struct Ledger {
     pub(crate) cluster: Option<ClusterId>,
     pub(crate) epoch: u32,
+    pub(crate) secret: Secret,
+    /// The sequence number of the last application id.
+    pub(crate) issued: u64,
     /// Of the last command.
     pub(crate) index: u64,
     pub(crate) now: Time,
@@ -63,8 +73,8 @@ pub struct Tally {
     pub submitted: u64,
     pub succeeded: u64,
     pub failed: u64,
-    /// Those of the failed that waited for an application that did not succeed.
-    pub never_run: u64,
+    /// Those of the failed that did not get to finish: their state is `FAILED`.
+    pub unfinished: u64,
     pub killed: u64,
     pub containers_started: u64,
     pub containers_preempted: u64,
@@ -185,6 +195,35 @@ impl State {
         self.applications.get(&id).map(|application| &**application)
     }
 
+    pub fn ask(&self, id: AskId) -> Option<&Ask> {
+        match id.is_first() {
+            true => self.application(id.application).map(|application| &application.ask),
+            false => self.asks.get(&id).map(|ask| &**ask),
+        }
+    }
+
+    /// In the order in which they were made.
+    pub fn asks_of<'a>(&'a self, application: &'a Application) -> impl Iterator<Item = &'a Ask> {
+        let first = application.ask.id;
+        let later = self.asks.range(first..=AskId { number: u64::MAX, ..first });
+        std::iter::once(&application.ask).chain(later.map(|(_, ask)| &**ask))
+    }
+
+    pub fn owner_of(&self, ask: &Ask) -> &Application {
+        &self.applications[&ask.id.application]
+    }
+
+    /// For an application's master, from `cursor` on, each with the cursor that follows it.
+    pub fn news(&self, id: ApplicationId, cursor: u64) -> impl Iterator<Item = (u64, &News)> {
+        self.news
+            .range((id, cursor)..=(id, u64::MAX))
+            .map(|(&(_, number), news)| (number + 1, news))
+    }
+
+    pub fn secret_of(&self, id: ApplicationId) -> Secret {
+        self.ledger.secret.of_application(id)
+    }
+
     /// Both running and ended, by application and then in order of placement.
     pub fn containers(
         &self,
@@ -210,18 +249,22 @@ impl State {
         tenants.flat_map(|tenants| &tenants.containers).map(|(_, id)| &*self.containers[id])
     }
 
-    /// The applications for which room is being kept.
-    pub fn holders(&self) -> impl Iterator<Item = &Application> {
-        self.indexes.holders.iter().map(|id| &*self.applications[id])
+    /// The asks for which room is being kept.
+    pub fn holders(&self) -> impl Iterator<Item = &Ask> {
+        self.indexes.holders.iter().map(|&id| self.ask(id).expect("it is indexed"))
+    }
+
+    pub fn holders_under(&self, queue: QueueId) -> impl Iterator<Item = &Ask> {
+        self.holders().filter(move |it| {
+            self.queues.path(self.leaf_of(self.owner_of(it))).any(|id| id == queue)
+        })
     }
 
     /// How many tasks have room kept for them in `queue` and below, and how much that is.
     pub fn held_under(&self, queue: QueueId) -> (u64, Resources) {
-        let holders =
-            self.holders().filter(|it| self.queues.path(self.leaf_of(it)).any(|id| id == queue));
-        holders.fold(Default::default(), |(count, held): (u64, Resources), it| {
+        self.holders_under(queue).fold(Default::default(), |(count, held): (u64, Resources), it| {
             let tasks = it.hold.as_ref().map_or(0, |hold| hold.tasks().into());
-            (count + tasks, held.plus(&it.job.spec.resources.times(tasks)))
+            (count + tasks, held.plus(&it.held()))
         })
     }
 
@@ -238,9 +281,9 @@ impl State {
             .map(|&(_, id)| id)
     }
 
-    /// When applications are due to be killed, the earliest first.
-    pub fn deadlines(&self) -> impl Iterator<Item = (Time, ApplicationId)> {
-        self.indexes.deadlines.iter().copied()
+    /// The earliest first.
+    pub fn deadlines(&self) -> impl Iterator<Item = &(Time, Due)> {
+        self.indexes.deadlines.iter()
     }
 
     /// The sequence numbers of the events in the outbox.

@@ -138,37 +138,41 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
     let (node, incarnation) = ("n1".parse::<heddle_api::NodeName>().unwrap(), Incarnation(5));
     let caller = Caller { user: "ana".parse().unwrap(), groups: vec!["g".into()], admin: true };
     let application = "application_1000_1".parse().unwrap();
-    let submit = |key| {
-        Command::Submit(Box::new(Submission {
-            caller: caller.clone(),
-            idempotency: Idempotency { key: [key; 16], request: [2; 16], lifetime_ms: 9 },
-            name: "name".into(),
-            queue: Some(QueueName::default_queue()),
-            priority: Some(-3),
-            after: [].into(),
-            tags: vec!["tag".into()],
-            timeout_ms: Some(5000),
-            job: JobSpec {
-                launch: Arc::new(heddle_api::LaunchSpec {
-                    env: [("A".into(), "b".into())].into(),
-                    files: vec![Default::default()],
-                    ..heddle_api::LaunchSpec::new(["x".repeat(argument_bytes)])
-                }),
-                tasks: 3,
-                resources: Resources::new(128, 1).with_named([("gpu".parse().unwrap(), 1)]),
-                retries: 1,
-                selector: Selector { nodes: [node.clone()].into(), ..Selector::default() },
-                preference: Preference::default(),
-                affinities: vec![Affinity {
-                    together: true,
-                    tag: None,
-                    scope: heddle_api::Scope::Rack,
-                }],
-                strategy: Some(heddle_api::Strategy::Pack),
-                gang: false,
-                max_parallel: Some(9),
-            },
-        }))
+    let ask = AskId::first_of(application);
+    let launch = Arc::new(heddle_api::LaunchSpec {
+        env: [("A".into(), "b".into())].into(),
+        files: vec![Default::default()],
+        ..heddle_api::LaunchSpec::new(["x".repeat(argument_bytes)])
+    });
+    let submission = |key| Submission {
+        caller: caller.clone(),
+        idempotency: Idempotency { key: [key; 16], request: [2; 16], lifetime_ms: 9 },
+        name: "name".into(),
+        queue: Some(QueueName::default_queue()),
+        priority: Some(-3),
+        after: [].into(),
+        tags: vec!["tag".into()],
+        timeout_ms: Some(5000),
+        id: None,
+        master: None,
+        ask: AskSpec {
+            role: Role::Task,
+            name: None,
+            launch: Some(launch.clone()),
+            tasks: 3,
+            resources: Resources::new(128, 1).with_named([("gpu".parse().unwrap(), 1)]),
+            retries: 1,
+            selector: Selector { nodes: [node.clone()].into(), ..Selector::default() },
+            preference: Preference::default(),
+            affinities: vec![Affinity {
+                together: true,
+                tag: None,
+                scope: heddle_api::Scope::Rack,
+            }],
+            strategy: Some(heddle_api::Strategy::Pack),
+            gang: false,
+            max_parallel: Some(9),
+        },
     };
     let agent = Registration {
         name: node.clone(),
@@ -178,25 +182,38 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
         rack: "r".parse().unwrap(),
         labels: [].into(),
         attributes: [].into(),
+        isolation: heddle_api::Isolation::None,
+        trouble: None,
         version: "1".into(),
     };
     let container = "container_1000_1_1_1".parse().unwrap();
-    let ended = Ended { container, status: heddle_api::ExitStatus(1), diagnostics: "why".into() };
+    let ended = Ended::new(container, heddle_api::ExitStatus(1), "why");
     let mut commands = vec![
-        Command::Open { retention: Retention::default(), queues: Some(Config::standard()) },
+        Command::Open {
+            secret: Default::default(),
+            retention: Retention::default(),
+            queues: Some(Config::standard()),
+        },
         Command::Register(agent),
     ];
-    commands.extend((0..jobs).map(submit));
+    commands.extend((0..jobs).map(|key| Command::Submit(Box::new(submission(key)))));
+    commands.extend(history_of_a_master(
+        submission(u8::MAX),
+        u64::from(jobs) + 1,
+        &node,
+        incarnation,
+    ));
     commands.extend([
         Command::Plan(Plan {
-            placements: vec![Placement { application, node: node.clone(), incarnation }; 2],
-            holds: vec![(
-                application,
-                Some(Hold { nodes: [(node.clone(), 1)].into(), preempts: true, until: 7 }),
-            )],
+            placements: vec![Placement { ask, node: node.clone(), incarnation }; 2],
+            holds: vec![NewHold {
+                ask,
+                queue: QueueName::default_queue(),
+                hold: Some(Hold { nodes: [(node.clone(), 1)].into(), preempts: true, until: 7 }),
+            }],
             preemptions: vec![Preemption {
                 container: "container_1000_1_1_2".parse().unwrap(),
-                claimant: application,
+                claimant: ask,
             }],
         }),
         Command::Update { application, caller: caller.clone(), update: Update::default() },
@@ -217,11 +234,73 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
             caller,
             reason: Some("no".into()),
         },
-        Command::Expire(vec![application]),
+        Command::Expire(vec![Due::Timeout(application), Due::Drain(node.clone())]),
         Command::Lose(vec![(node, Incarnation(6))]),
         Command::Publish { before: 1 },
     ]);
     (1000..).zip(commands).map(|(at, command)| Proposal { at, command }).collect()
+}
+
+fn history_of_a_master(
+    job: Submission,
+    sequence: u64,
+    node: &heddle_api::NodeName,
+    incarnation: Incarnation,
+) -> Vec<Command> {
+    let application: heddle_api::ApplicationId =
+        format!("application_1000_{sequence}").parse().unwrap();
+    let (attempt, caller) = (application.attempt(1), job.caller.clone());
+    let master = MasterSpec {
+        kind: "K".into(),
+        max_attempts: 2,
+        failure_window_ms: Some(3),
+        keep_containers: true,
+        unmanaged: true,
+    };
+    let ask = AskSpec { role: Role::Master, ..job.ask.clone() };
+    let worker = AskSpec::new(Role::Worker, Default::default());
+    let (container, spec) = (attempt.container(1), Arc::new(heddle_api::LaunchSpec::new(["y"])));
+    let wishes = Wishes {
+        call: Call { sequence: 1, digest: [3; 16] },
+        asks: vec![worker],
+        ..Wishes::default()
+    };
+    let says = |says| Command::Master { attempt, says: Box::new(says) };
+    let placement =
+        Placement { ask: AskId { application, number: 1 }, node: node.clone(), incarnation };
+    vec![
+        Command::IssueId,
+        Command::Submit(Box::new(Submission {
+            id: Some(application),
+            ask,
+            master: Some(master),
+            ..job
+        })),
+        says(Says::Register(Contact {
+            host: Some("h".into()),
+            port: Some(1),
+            tracking_url: None,
+            timeout_ms: 9,
+        })),
+        says(Says::Allocate { cursor: 0, progress: Some(0.5), wishes: Some(wishes) }),
+        Command::Plan(Plan { placements: vec![placement], ..Plan::default() }),
+        says(Says::Launch { container, spec }),
+        Command::Signal {
+            container,
+            caller: caller.clone(),
+            signal: heddle_api::Signal::Hangup,
+            key: [4; 16],
+        },
+        says(Says::Stop(container)),
+        Command::LoseMasters(vec![application.attempt(2)]),
+        Command::Drain {
+            node: node.clone(),
+            caller: caller.clone(),
+            deadline_ms: Some(1),
+            decommission: true,
+        },
+        Command::Undrain { node: node.clone(), caller },
+    ]
 }
 
 fn image_after(history: Vec<Proposal>) -> Image {
@@ -261,7 +340,10 @@ async fn a_slow_snapshot_does_not_replace_a_later_one() {
     let snapshots = Snapshots::open(RealHost::shared(), Arc::<Failing>::default()).await.unwrap();
     snapshots.save(image_after(history(3, 1))).await.unwrap();
     snapshots.save(image_after(history(2, 1))).await.unwrap();
-    assert_eq!(snapshots.latest().unwrap().state.applications(..).count(), 3);
+    assert_eq!(
+        snapshots.latest().unwrap().state.applications(..).filter(|it| it.master.is_none()).count(),
+        3
+    );
 }
 
 #[test]
@@ -290,6 +372,6 @@ fn the_stored_format_is_as_it_was() {
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
     assert_eq!(
         [fingerprint(&commands), fingerprint(&snapshot)],
-        [(678, 378017847), (859, 3003789814)]
+        [(1172, 3031576339), (1495, 3877671562)]
     );
 }

@@ -14,7 +14,7 @@ async fn a_bad_job_is_refused_with_its_cause() {
         json!({ "command": ["true"], field: value }).to_string()
     };
     for (body, status, cause) in [
-        (String::new(), 400, "missing field `command`"),
+        (String::new(), 400, "command must start with the program to run"),
         (r#"{"command": ["true"]"#.into(), 400, "not JSON: EOF"),
         (r#"{"command": ["true"]} {}"#.into(), 400, "trailing characters"),
         (r#"[["true"]]"#.into(), 400, "not a JSON object"),

@@ -3,6 +3,7 @@
 //! It learns of every replica from the first one that answers. Each of its calls is safe to repeat,
 //! so it repeats them, on one replica after another, until its patience runs out.
 
+mod master;
 mod servers;
 
 use std::time::Duration;
@@ -13,6 +14,7 @@ use http::{Method, Request, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use master::Session;
 pub use servers::{Servers, addressed};
 
 use crate::*;
@@ -163,6 +165,24 @@ impl Client {
 
     pub async fn nodes(&self, filter: &NodeFilter) -> Result<Page<Node>, Error> {
         self.get("/v1/nodes", filter).await
+    }
+
+    pub async fn node(&self, name: &NodeName) -> Result<Node, Error> {
+        self.get(&format!("/v1/nodes/{name}"), &()).await
+    }
+
+    /// Takes a node out of service, or with `None` puts it back.
+    pub async fn drain(
+        &self,
+        name: &NodeName,
+        drain: Option<&DrainRequest>,
+    ) -> Result<Node, Error> {
+        let target = self.target(&format!("/v1/nodes/{name}/drain"), &());
+        self.call(match drain {
+            Some(drain) => json_request(Method::PUT, &target, drain),
+            None => request(Method::DELETE, &target, Bytes::new()),
+        })
+        .await
     }
 
     pub async fn queues(&self) -> Result<Page<Queue>, Error> {

@@ -16,7 +16,7 @@ use heddle_api::client::addressed;
 use heddle_host::transport;
 use tokio::time::{Instant, timeout};
 
-use crate::extract::accepts_stale;
+use crate::extract::{accepts_stale, parameters};
 use crate::failure::{Answer, Failure};
 use crate::relay;
 use crate::server::Server;
@@ -62,7 +62,7 @@ pub async fn to_leader(
                 }
             };
             // The time that a long poll was held is not time without a leader.
-            if reached && request.method() == Method::GET && started.elapsed() > hold / 2 {
+            if reached && may_be_held(&request) && started.elapsed() > hold / 2 {
                 deadline = Instant::now() + hold;
             }
         }
@@ -71,6 +71,10 @@ pub async fn to_leader(
         }
         let _ = timeout(RETRY_PAUSE, leader.changed()).await;
     }
+}
+
+fn may_be_held(request: &Request<Bytes>) -> bool {
+    request.method() == Method::GET || parameters(request.uri()).any(|(name, _)| name == "wait")
 }
 
 /// For routes that any replica can serve if it has heard of their subject. Only the leader can say

@@ -14,7 +14,7 @@ use heddle_statemachine::{
 };
 
 use super::page::page;
-use super::{QueueView, find_queue};
+use super::{QueueView, find_queue, show_master};
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::Answer;
 use crate::server::Server;
@@ -116,7 +116,7 @@ pub async fn explain(
     Ok(Json(Explanation {
         id,
         state: application.state(),
-        tasks: application.job.counts(),
+        tasks: application.counts(),
         obstacle: Explainer::new(&state, server.replica.now()).obstacle(application),
         queue: state
             .queues()
@@ -129,7 +129,7 @@ pub fn find_application(state: &State, id: ApplicationId) -> Answer<&Application
     Ok(state.application(id).ok_or(Rejection::UnknownApplication { application: id })?)
 }
 
-fn show_by_id(server: &Server, state: &State, id: ApplicationId) -> Answer<api::Application> {
+pub fn show_by_id(server: &Server, state: &State, id: ApplicationId) -> Answer<api::Application> {
     Ok(show(&Explainer::new(state, server.replica.now()), find_application(state, id)?))
 }
 
@@ -149,10 +149,11 @@ fn show<'a>(explainer: &Explainer<'a>, application: &'a Application) -> api::App
         started_at: application.started_at,
         finished_at: application.finished_at(),
         expires_at: application.expires_at,
-        tasks: application.job.counts(),
-        task_resources: application.job.spec.resources.clone(),
+        tasks: application.counts(),
+        task_resources: application.ask.spec.resources.clone(),
+        master: application.master.as_deref().map(show_master),
         containers: application.containers,
-        containers_preempted: application.preempted,
+        containers_preempted: application.losses.containers,
         revision: application.revision,
     }
 }

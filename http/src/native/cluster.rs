@@ -3,11 +3,12 @@
 use std::ops::Bound::{Excluded, Unbounded};
 
 use axum::{Json, extract};
-use heddle_api::{self as api, Code, NodeFilter, NodeName, Page, RaftStatus};
-use heddle_statemachine::{Node, State};
+use heddle_api::limits::TIMEOUT_SECONDS_MAX;
+use heddle_api::{self as api, Code, DrainRequest, NodeFilter, NodeName, Page, RaftStatus, within};
+use heddle_statemachine::{Command, Node, State};
 
 use super::page::page;
-use crate::extract::{Current, Ids, Nothing, Parameters};
+use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
 use crate::server::Server;
 
@@ -19,30 +20,69 @@ pub async fn raft(
 }
 
 pub async fn nodes(
+    extract::State(server): extract::State<Server>,
     Parameters(filter): Parameters<NodeFilter>,
     Current(state): Current,
 ) -> Answer<Json<Page<api::Node>>> {
     let nodes = state.nodes((filter.cursor.map_or(Unbounded, Excluded), Unbounded));
     let shown = |node: &Node| {
-        filter.state.is_none_or(|wanted| wanted == node.state).then(|| show(&state, node))
+        filter.state.is_none_or(|wanted| wanted == node.state).then(|| show(&server, &state, node))
     };
     page(nodes, filter.limit, |node| node.agent.name.to_string(), shown).map(Json)
 }
 
 pub async fn node(
+    extract::State(server): extract::State<Server>,
     Ids(name): Ids<NodeName>,
     _: Parameters<Nothing>,
     Current(state): Current,
 ) -> Answer<Json<api::Node>> {
-    let unknown = || Failure::new(Code::UnknownNode, format!("there is no node {name}"));
-    state.node(&name).map(|node| Json(show(&state, node))).ok_or_else(unknown)
+    show_by_name(&server, &state, &name)
 }
 
-fn show(state: &State, node: &Node) -> api::Node {
+pub async fn drain(
+    extract::State(server): extract::State<Server>,
+    Acting(caller): Acting,
+    Ids(name): Ids<NodeName>,
+    _: Parameters<Nothing>,
+    JsonBody(DrainRequest { deadline_seconds, decommission }): JsonBody<DrainRequest>,
+) -> Answer<Json<api::Node>> {
+    within("deadline_seconds", deadline_seconds.unwrap_or(0), 0..=TIMEOUT_SECONDS_MAX)?;
+    let deadline_ms = deadline_seconds.map(|seconds| seconds * 1000);
+    server
+        .replica
+        .propose(Command::Drain { node: name.clone(), caller, deadline_ms, decommission })
+        .await?;
+    show_by_name(&server, &server.replica.read_stale(), &name)
+}
+
+pub async fn undrain(
+    extract::State(server): extract::State<Server>,
+    Acting(caller): Acting,
+    Ids(name): Ids<NodeName>,
+    _: Parameters<Nothing>,
+) -> Answer<Json<api::Node>> {
+    server.replica.propose(Command::Undrain { node: name.clone(), caller }).await?;
+    show_by_name(&server, &server.replica.read_stale(), &name)
+}
+
+fn show_by_name(server: &Server, state: &State, name: &NodeName) -> Answer<Json<api::Node>> {
+    let unknown = || Failure::new(Code::UnknownNode, format!("there is no node {name}"));
+    state.node(name).map(|node| Json(show(server, state, node))).ok_or_else(unknown)
+}
+
+fn show(server: &Server, state: &State, node: &Node) -> api::Node {
     let agent = node.agent.clone();
     api::Node {
         used: state.used_on(&agent.name),
         containers: state.container_count_on(&agent.name),
+        usage: server
+            .replica
+            .measured_on(&agent.name)
+            .filter(|_| node.is_present())
+            .map(|it| it.node),
+        drain_deadline: node.drain.and_then(|drain| drain.deadline),
+        isolation: agent.isolation,
         name: agent.name,
         state: node.state,
         url: agent.url,
@@ -50,7 +90,7 @@ fn show(state: &State, node: &Node) -> api::Node {
         rack: agent.rack,
         labels: node.labels().clone(),
         attributes: agent.attributes,
-        trouble: node.trouble.clone(),
+        trouble: node.trouble().map(Into::into),
         since: node.since,
         version: agent.version,
     }

@@ -2,25 +2,31 @@
 
 use std::ops::Bound::{Excluded, Included};
 
-use axum::Json;
+use axum::http::HeaderMap;
+use axum::{Json, extract};
 use heddle_api::{
-    self as api, ApplicationId, Code, ContainerFilter, ContainerId, ContainerState, Page,
+    self as api, ApplicationId, Code, ContainerFilter, ContainerId, ContainerState, Page, Signal,
+    SignalRequest,
 };
-use heddle_statemachine::{Container, State};
+use heddle_statemachine::{Caller, Command, Container, State};
 
+use super::jobs::idempotency;
 use super::page::page;
-use crate::extract::{Current, Ids, Nothing, Parameters};
+use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
+use crate::server::Server;
 
 pub async fn one(
+    extract::State(server): extract::State<Server>,
     Ids(id): Ids<ContainerId>,
     _: Parameters<Nothing>,
     Current(state): Current,
 ) -> Answer<Json<api::Container>> {
-    find_container(&state, id).map(show).map(Json)
+    show_by_id(&server, &state, id).map(Json)
 }
 
 pub async fn list(
+    extract::State(server): extract::State<Server>,
     Ids(id): Ids<ApplicationId>,
     Parameters(filter): Parameters<ContainerFilter>,
     Current(state): Current,
@@ -38,9 +44,33 @@ pub async fn list(
     let shown = |container: &Container| {
         let matches = filter.state.is_none_or(|state| state == container.state())
             && filter.task_index.is_none_or(|index| index == container.task.index);
-        matches.then(|| show(container))
+        matches.then(|| show(&server, &state, container))
     };
     page(containers, filter.limit, |container| container.id.to_string(), shown).map(Json)
+}
+
+pub async fn signal(
+    extract::State(server): extract::State<Server>,
+    Acting(caller): Acting,
+    Ids(id): Ids<ContainerId>,
+    _: Parameters<Nothing>,
+    headers: HeaderMap,
+    JsonBody(SignalRequest { signal }): JsonBody<SignalRequest>,
+) -> Answer<Json<api::Container>> {
+    signal_container(&server, caller, &headers, id, signal).await?;
+    show_by_id(&server, &server.replica.read_stale(), id).map(Json)
+}
+
+pub async fn signal_container(
+    server: &Server,
+    caller: Caller,
+    headers: &HeaderMap,
+    container: ContainerId,
+    signal: Signal,
+) -> Answer<()> {
+    let key = idempotency(&caller, headers, &signal)?.key;
+    server.replica.propose(Command::Signal { container, caller, signal, key }).await?;
+    Ok(())
 }
 
 pub fn find_container(state: &State, id: ContainerId) -> Answer<&Container> {
@@ -48,12 +78,24 @@ pub fn find_container(state: &State, id: ContainerId) -> Answer<&Container> {
     state.container(id).ok_or_else(unknown)
 }
 
-fn show(container: &Container) -> api::Container {
+pub fn show_by_id(server: &Server, state: &State, id: ContainerId) -> Answer<api::Container> {
+    find_container(state, id).map(|container| show(server, state, container))
+}
+
+pub fn show(server: &Server, state: &State, container: &Container) -> api::Container {
     let end = container.end.as_ref();
+    let measured = end.is_none().then(|| server.replica.measured_on(&container.node)).flatten();
+    let observed = measured.as_ref().and_then(|it| it.containers.get(&container.id));
     api::Container {
         id: container.id,
         node: container.node.clone(),
         state: container.state(),
+        host: state
+            .node(&container.node)
+            .map(|node| node.agent.url.host().into())
+            .unwrap_or_default(),
+        ask: container.ask_name.as_deref().map(Into::into),
+        launched: container.launched_index.is_some(),
         task_index: container.task.index,
         task_attempt: container.task.attempt,
         resources: container.resources.clone(),
@@ -61,5 +103,8 @@ fn show(container: &Container) -> api::Container {
         finished_at: end.map(|end| end.at),
         exit_status: end.map(|end| end.status),
         diagnostics: end.map(|end| end.diagnostics.clone()).unwrap_or_default(),
+        usage: end.and_then(|end| end.usage).or(observed.map(|it| it.usage)),
+        ports: observed.map(|it| it.ports.clone()).unwrap_or_default(),
+        gpus: observed.map(|it| it.gpus.clone()).unwrap_or_default(),
     }
 }

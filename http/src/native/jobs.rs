@@ -8,11 +8,11 @@ use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use heddle_api::limits::IDEMPOTENCY_KEY_BYTES_MAX;
-use heddle_api::{JobRequest, Neighbours, Resources, Scope, Submitted, header, within};
+use heddle_api::{ApplicationId, JobRequest, MasterOptions, Submitted, header, within};
 use heddle_statemachine::{
-    Affinity, Caller, Command, Digest, Idempotency, JobSpec, Preference, Reply, Selector,
-    Submission,
+    AskSpec, Caller, Command, Digest, Idempotency, MasterSpec, Reply, Role, Submission,
 };
+use serde::Serialize;
 use sha2::{Digest as _, Sha256};
 
 use crate::extract::{Acting, JsonBody, Nothing, Parameters};
@@ -31,17 +31,34 @@ pub async fn submit(
     headers: HeaderMap,
     JsonBody(job): JsonBody<JobRequest>,
 ) -> Answer<impl IntoResponse> {
-    job.validate()?;
     let idempotency = idempotency(&caller, &headers, &job)?;
-    let command = Command::Submit(Box::new(submission(caller, idempotency, job)));
-    let Reply::Submitted(id) = server.replica.propose(command).await? else {
-        unreachable!("a submission is answered with an id");
-    };
+    let id = submit_job(&server, caller, idempotency, None, job).await?;
     let location = [(LOCATION, format!("/v1/applications/{id}"))];
     Ok((StatusCode::CREATED, location, Json(Submitted { id })))
 }
 
-fn idempotency(caller: &Caller, headers: &HeaderMap, job: &JobRequest) -> Answer<Idempotency> {
+pub async fn submit_job(
+    server: &Server,
+    caller: Caller,
+    idempotency: Idempotency,
+    id: Option<ApplicationId>,
+    job: JobRequest,
+) -> Answer<ApplicationId> {
+    job.validate()?;
+    let submission = Submission { id, ..submission(caller, idempotency, job) };
+    let Reply::Submitted(id) =
+        server.replica.propose(Command::Submit(Box::new(submission))).await?
+    else {
+        unreachable!("a submission is answered with an id");
+    };
+    Ok(id)
+}
+
+pub fn idempotency(
+    caller: &Caller,
+    headers: &HeaderMap,
+    request: &impl Serialize,
+) -> Answer<Idempotency> {
     let (key, lifetime) = match headers.get(header::IDEMPOTENCY_KEY) {
         Some(key) => (key, KEY_LIFETIME),
         None => (&headers[header::REQUEST_ID], REQUEST_ID_LIFETIME),
@@ -50,20 +67,30 @@ fn idempotency(caller: &Caller, headers: &HeaderMap, job: &JobRequest) -> Answer
     Ok(Idempotency {
         key: digest(&[caller.user.as_str().as_bytes(), b"\0", key.as_bytes()].concat()),
         // Of the parsed request, so that spacing and the order of fields do not count.
-        request: digest(&serde_json::to_vec(job).expect("it came from JSON")),
+        request: digest_of_json(request),
         lifetime_ms: lifetime.as_millis() as u64,
     })
 }
 
-fn digest(bytes: &[u8]) -> Digest {
+pub fn digest_of_json(value: &impl Serialize) -> Digest {
+    digest(&serde_json::to_vec(value).expect("it came from JSON"))
+}
+
+pub fn digest(bytes: &[u8]) -> Digest {
     *Sha256::digest(bytes).first_chunk().expect("it has 32 bytes")
 }
 
 fn submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -> Submission {
     // Only the program: its arguments may hold secrets, and everyone sees the name.
-    let program = job.command[0].rsplit('/').next().unwrap_or_default();
+    let program =
+        job.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or("unmanaged");
     let program = program.chars().take(DEFAULT_NAME_CHARACTERS_MAX).collect();
-    let launch = job.launch().into();
+    let role = if job.master.is_some() { Role::Master } else { Role::Task };
+    let ask = AskSpec {
+        retries: job.retries,
+        max_parallel: job.max_parallel,
+        ..AskSpec::new(role, job.ask())
+    };
     Submission {
         caller,
         idempotency,
@@ -73,32 +100,14 @@ fn submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -> Subm
         tags: job.tags,
         timeout_ms: job.timeout_seconds.map(|seconds| seconds * 1000),
         after: job.after,
-        job: JobSpec {
-            launch,
-            tasks: job.tasks,
-            resources: Resources::new(job.memory_mb, job.vcores).with_named(job.resources),
-            retries: job.retries,
-            selector: Selector {
-                nodes: job.nodes,
-                racks: job.racks,
-                labels: job.labels,
-                attributes: job.attributes,
-            },
-            preference: Preference { nodes: job.prefer_nodes, racks: job.prefer_racks },
-            affinities: affinities(true, job.affinity)
-                .chain(affinities(false, job.anti_affinity))
-                .collect(),
-            strategy: job.strategy,
-            gang: job.gang,
-            max_parallel: job.max_parallel,
-        },
+        id: None,
+        ask,
+        master: job.master.map(master_spec),
     }
 }
 
-fn affinities(together: bool, all: Vec<Neighbours>) -> impl Iterator<Item = Affinity> {
-    all.into_iter().map(move |Neighbours { tag, scope }| Affinity {
-        together,
-        tag,
-        scope: scope.unwrap_or(Scope::Node),
-    })
+fn master_spec(options: MasterOptions) -> MasterSpec {
+    let MasterOptions { kind, max_attempts, keep_containers, unmanaged, .. } = options;
+    let failure_window_ms = options.failure_window_seconds.map(|seconds| seconds * 1000);
+    MasterSpec { kind, max_attempts, failure_window_ms, keep_containers, unmanaged }
 }

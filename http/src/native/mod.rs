@@ -5,16 +5,19 @@ mod cluster;
 mod containers;
 mod jobs;
 mod logs;
+mod masters;
 mod page;
 mod queues;
 
 use axum::Router;
 use axum::middleware::from_fn_with_state;
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 
 pub(crate) use applications::{find_application, kill_application};
-pub(crate) use containers::find_container;
+pub(crate) use containers::{find_container, signal_container};
+pub(crate) use jobs::{digest, submit_job};
 pub(crate) use logs::logs_gone;
+pub(crate) use masters::show_master;
 pub(crate) use queues::{QueueView, configure, find_queue};
 
 use crate::layers::forward;
@@ -24,15 +27,23 @@ pub(crate) const LOG_ROUTE: &str = "/v1/containers/{id}/logs/{stream}";
 
 pub(crate) fn routes() -> Router<Server> {
     let applications = Router::new()
-        .route("/", get(applications::list))
+        .route("/", get(applications::list).post(jobs::submit))
         .route("/{id}", get(applications::one).patch(applications::update))
         .route("/{id}/explain", get(applications::explain))
         .route("/{id}/kill", post(applications::kill))
+        .route("/{id}/master-token", post(masters::token))
         .route("/{id}/containers", get(containers::list));
     Router::new()
         .nest("/v1/applications", applications.clone())
-        .nest("/v1/jobs", applications.route("/", post(jobs::submit)))
+        .nest("/v1/jobs", applications)
         .route("/v1/containers/{id}", get(containers::one))
+        .route("/v1/containers/{id}/launch", post(masters::launch))
+        .route("/v1/containers/{id}/signal", post(containers::signal))
+        .route("/v1/containers/{id}/stop", post(masters::stop))
+        .route("/v1/master/register", post(masters::register))
+        .route("/v1/master/allocate", post(masters::allocate))
+        .route("/v1/master/finish", post(masters::finish))
+        .route("/v1/nodes/{name}/drain", put(cluster::drain).delete(cluster::undrain))
         .route("/v1/nodes", get(cluster::nodes))
         .route("/v1/nodes/{name}", get(cluster::node))
         .route("/v1/queues", get(queues::list))

@@ -4,11 +4,12 @@ use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, extract};
-use heddle_api::{ApplicationId, ApplicationState};
-use heddle_statemachine::{Application, Explainer, Time};
+use heddle_api::{ApplicationId, ApplicationState, Resources};
+use heddle_statemachine::{Application, Explainer, Master, Time};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::attempts::{address_of, logs_link};
 use super::failure::as_yarn_would;
 use super::filter::{ApplicationFilter, Query, deselected};
 use super::scheduler::percent_used;
@@ -20,7 +21,9 @@ use crate::failure::{Answer, Failure};
 use crate::native::{find_application, kill_application};
 use crate::server::Server;
 
-pub const JOB_TYPE: &str = "JOB";
+pub fn type_of(application: &Application) -> &str {
+    application.master.as_ref().map_or("JOB", |master| &master.spec.kind)
+}
 
 pub async fn list(
     extract::State(server): extract::State<Server>,
@@ -101,22 +104,28 @@ impl View {
     }
 
     fn show<'a>(&self, explainer: &Explainer<'a>, application: &'a Application) -> Value {
-        let (tasks, used) = (application.job.counts(), application.used());
+        let (state, used) = (explainer.state(), &application.load.used);
         let (started, ended) = (application.started_at.is_some(), application.outcome.is_some());
-        let done = if ended { tasks.total } else { tasks.succeeded + tasks.failed };
         let while_live = |amount: u64| if ended { -1 } else { long(amount) };
-        let (memory_seconds, vcore_seconds) = application.resource_seconds(self.now);
-        let (spec, shares) = (&application.job.spec, explainer.shares());
+        let [memory_seconds, vcore_seconds] = application.meter_at(self.now).seconds();
+        let (losses, shares) = (&application.losses, explainer.shares());
         let guarantee = explainer
             .state()
             .queues()
             .get(application.queue.as_str())
             .map(|id| &shares.guarantee[id]);
         let held =
-            spec.resources.times(application.hold.as_ref().map_or(0, |hold| hold.tasks()).into());
-        let preempted = spec.resources.times(application.preempted);
-        let labels: Vec<_> = spec.selector.labels.iter().map(|label| label.as_str()).collect();
-        let tracking_url = format!("{}/v1/applications/{}", self.base_url, application.id);
+            state.asks_of(application).fold(Resources::default(), |sum, ask| sum.plus(&ask.held()));
+        let labels =
+            Vec::from_iter(application.ask.spec.selector.labels.iter().map(|label| label.as_str()))
+                .join("&&");
+        let master = application.master.as_deref();
+        let attempt = master.map(Master::attempt);
+        let contact = attempt.and_then(|it| it.contact.as_ref());
+        let container = attempt.and_then(|it| it.container);
+        let node = container.and_then(|id| address_of(state, id));
+        let own_page = || format!("{}/v1/applications/{}", self.base_url, application.id);
+        let tracking_url = contact.and_then(|it| it.tracking_url.clone()).unwrap_or_else(own_page);
         let mut shown = json!({
             "id": application.id,
             "user": application.user,
@@ -124,7 +133,7 @@ impl View {
             "queue": application.queue,
             "state": application.state(),
             "finalStatus": application.final_status(),
-            "progress": 100.0 * f64::from(done) / f64::from(tasks.total),
+            "progress": (1e6 * application.progress()).round() / 1e4,
             "trackingUI": match (started, ended) {
                 (_, true) => "History",
                 (true, _) => "ApplicationMaster",
@@ -133,7 +142,7 @@ impl View {
             "trackingUrl": (started || ended).then_some(tracking_url),
             "diagnostics": explainer.diagnostics(application),
             "clusterId": application.id.cluster,
-            "applicationType": JOB_TYPE,
+            "applicationType": type_of(application),
             "applicationTags": application.tags.join(",").to_lowercase(),
             "priority": application.priority,
             "startedTime": application.submitted_at,
@@ -145,25 +154,29 @@ impl View {
             "allocatedVCores": while_live(used.vcores),
             "reservedMB": while_live(held.memory_mb),
             "reservedVCores": while_live(held.vcores),
-            "runningContainers": while_live(tasks.running.into()),
+            "runningContainers": while_live(application.load.containers_running),
             "memorySeconds": long(memory_seconds),
             "vcoreSeconds": long(vcore_seconds),
             "resourceSecondsMap": { "entry": [
                 { "key": "memory-mb", "value": memory_seconds.to_string() },
                 { "key": "vcores", "value": vcore_seconds.to_string() },
             ]},
-            "queueUsagePercentage": guarantee.map_or(0.0, |it| percent_used(&used, it)),
-            "clusterUsagePercentage": percent_used(&used, &shares.cluster),
-            "preemptedResourceMB": long(preempted.memory_mb),
-            "preemptedResourceVCores": long(preempted.vcores),
-            "preemptedMemorySeconds": long(spec.resources.memory_mb.saturating_mul(application.preempted_ms) / 1000),
-            "preemptedVcoreSeconds": long(spec.resources.vcores.saturating_mul(application.preempted_ms) / 1000),
-            "numAMContainerPreempted": 0,
-            "numNonAMContainerPreempted": application.preempted,
+            "queueUsagePercentage": guarantee.map_or(0.0, |it| percent_used(used, it)),
+            "clusterUsagePercentage": percent_used(used, &shares.cluster),
+            "preemptedResourceMB": long(losses.resources.memory_mb),
+            "preemptedResourceVCores": long(losses.resources.vcores),
+            "preemptedMemorySeconds": long(losses.meter.seconds()[0]),
+            "preemptedVcoreSeconds": long(losses.meter.seconds()[1]),
+            "numAMContainerPreempted": losses.masters,
+            "numNonAMContainerPreempted": losses.containers - losses.masters,
+            "amContainerLogs": container.map(|id| logs_link(&self.base_url, id)),
+            "amHostHttpAddress": node,
+            "masterNodeId": node,
+            "amRPCAddress": contact.and_then(|it| Some(format!("{}:{}", it.host.as_ref()?, it.port?))),
             "logAggregationStatus": "DISABLED",
-            "unmanagedApplication": false,
-            "amNodeLabelExpression": "",
-            "appNodeLabelExpression": labels.join("&&"),
+            "unmanagedApplication": master.is_some_and(|master| master.spec.unmanaged),
+            "amNodeLabelExpression": if master.is_some() { &labels } else { "" },
+            "appNodeLabelExpression": if master.is_some() { "" } else { &labels },
             "timeouts": { "timeout": [show_timeout(application, self.now)] },
         });
         self.deselected.iter().for_each(|&field| shown[field] = Value::Null);
@@ -185,12 +198,12 @@ pub async fn statistics(
         _ => return Err(Failure::invalid("applicationTypes takes at most one type")),
     };
     let count = move || {
-        let is_counted = kind == "*" || kind.eq_ignore_ascii_case(JOB_TYPE);
+        let is_counted = |it| kind == "*" || kind == type_of(it).to_lowercase();
         let wanted =
             ApplicationState::ALL.iter().filter(|it| states.is_empty() || states.contains(it));
         let item = |&wanted: &ApplicationState| {
             let count =
-                state.applications(..).filter(|it| is_counted && it.state() == wanted).count();
+                state.applications(..).filter(|it| it.state() == wanted && is_counted(it)).count();
             json!({ "state": wanted, "type": kind, "count": count })
         };
         wanted.map(item).collect::<Vec<_>>()

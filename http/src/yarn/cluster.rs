@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::Html;
+use heddle_api::NodeState;
 use serde_json::{Value, json};
 
 use super::shapes::long;
@@ -42,10 +43,10 @@ pub async fn metrics(Current(state): Current) -> Json<Value> {
     Json(json!({ "clusterMetrics": {
         "appsSubmitted": tally.submitted,
         // YARN counts by state, and a job whose tasks failed is FINISHED all the same.
-        "appsCompleted": tally.succeeded + tally.failed - tally.never_run,
+        "appsCompleted": tally.succeeded + tally.failed - tally.unfinished,
         "appsPending": load.applications_accepted,
         "appsRunning": load.applications_running,
-        "appsFailed": tally.never_run,
+        "appsFailed": tally.unfinished,
         "appsKilled": tally.killed,
         "reservedMB": held.memory_mb,
         "availableMB": available.memory_mb,
@@ -60,13 +61,14 @@ pub async fn metrics(Current(state): Current) -> Json<Value> {
         "containersAllocated": load.containers_running,
         "containersReserved": held_tasks,
         "containersPending": load.containers_waiting,
-        "activeNodes": nodes.running,
-        "lostNodes": nodes.lost,
-        "unhealthyNodes": nodes.unhealthy,
-        "decommissioningNodes": 0,
-        "decommissionedNodes": 0,
+        "activeNodes": nodes.running(),
+        "lostNodes": nodes.count(NodeState::Lost),
+        "unhealthyNodes": nodes.count(NodeState::Unhealthy),
+        "decommissioningNodes":
+            nodes.count(NodeState::Draining) + nodes.count(NodeState::Decommissioning),
+        "decommissionedNodes": nodes.count(NodeState::Decommissioned),
         "rebootedNodes": 0,
-        "shutdownNodes": nodes.shut_down,
-        "totalNodes": nodes.running + nodes.unhealthy + nodes.lost + nodes.shut_down,
+        "shutdownNodes": nodes.count(NodeState::Shutdown),
+        "totalNodes": nodes.all(),
     }}))
 }

@@ -8,7 +8,7 @@ use axum::http::Uri;
 use heddle_api::{ApplicationState, FinalStatus, QueueName, quoted};
 use heddle_statemachine::{Application, State};
 
-use super::applications::JOB_TYPE;
+use super::applications::type_of;
 use super::input::parse;
 use crate::extract::parameters;
 use crate::failure::{Answer, Failure};
@@ -103,7 +103,7 @@ impl ApplicationFilter {
             && self.name.as_ref().is_none_or(|name| *name == application.name)
             && self.queue.as_ref().is_none_or(|queue| application.queue.is_under(queue))
             && (self.types.is_empty()
-                || self.types.iter().any(|it| it.eq_ignore_ascii_case(JOB_TYPE)))
+                || self.types.iter().any(|it| it.eq_ignore_ascii_case(type_of(application))))
             && (self.tags.is_empty() || application.tags.iter().any(tagged))
             && self.started.as_ref().is_none_or(|it| it.contains(&application.submitted_at))
             && self.finished.as_ref().is_none_or(|it| it.contains(&finished_at))

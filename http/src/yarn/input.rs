@@ -37,6 +37,11 @@ pub fn field<T: FromStr<Err: Display>>(object: &Value, name: &str) -> Answer<T> 
     }
 }
 
+/// Empty text counts as absent.
+pub fn optional<T: FromStr<Err: Display>>(object: &Value, name: &str) -> Answer<Option<T>> {
+    (!text(&object[name]).trim().is_empty()).then(|| field(object, name)).transpose()
+}
+
 /// `{"entry":[{"key":…,"value":…}]}`, or a plain object.
 pub fn map(value: &Value) -> Vec<(String, &Value)> {
     match value.get("entry") {

@@ -10,7 +10,9 @@ mod labels;
 mod nodes;
 mod scheduler;
 mod scheduler_conf;
+mod script;
 pub(crate) mod shapes;
+mod submit;
 mod updates;
 
 use axum::Router;
@@ -23,7 +25,9 @@ use crate::server::Server;
 pub(crate) fn routes() -> Router<Server> {
     let routes = Router::new()
         .route("/metrics", get(cluster::metrics))
-        .route("/apps", get(applications::list))
+        .route("/apps", get(applications::list).post(submit::submit))
+        .route("/apps/new-application", post(submit::new_application))
+        .route("/containers/{id}/signal/{command}", post(attempts::signal))
         .route("/apps/{id}", get(applications::one))
         .route("/apps/{id}/state", get(applications::state).put(applications::set_state))
         .route("/apps/{id}/appattempts", get(attempts::list))
@@ -51,7 +55,7 @@ pub(crate) fn routes() -> Router<Server> {
         .route("/nodes/{id}", get(nodes::one))
         // Hadoop's router ignores a last slash, and clients have come to send one.
         .route("/metrics/", get(cluster::metrics))
-        .route("/apps/", get(applications::list))
+        .route("/apps/", get(applications::list).post(submit::submit))
         .route("/nodes/", get(nodes::list));
     Router::new().nest("/ws/v1/cluster", routes)
 }

@@ -19,16 +19,21 @@ pub async fn list(
     Current(state): Current,
 ) -> Answer<Response> {
     let states: Vec<NodeState> = Query(&uri).list("states")?;
+    let host = server.host.clone();
     let list = move || {
         let nodes =
-            state.nodes(..).filter(|node| states.is_empty() || states.contains(&node.state));
-        wrapped_list("nodes", "node", nodes.map(|node| show(&state, node)))
+            state.nodes(..).filter(|node| states.is_empty() || states.contains(&state_of(node)));
+        wrapped_list("nodes", "node", nodes.map(|node| show(&server, &state, node)))
     };
-    Ok(server.host.unblock(list).await)
+    Ok(host.unblock(list).await)
 }
 
-pub async fn one(Ids(id): Ids<String>, Current(state): Current) -> Answer<Json<Value>> {
-    Ok(Json(json!({ "node": show(&state, find(&state, &id)?) })))
+pub async fn one(
+    extract::State(server): extract::State<Server>,
+    Ids(id): Ids<String>,
+    Current(state): Current,
+) -> Answer<Json<Value>> {
+    Ok(Json(json!({ "node": show(&server, &state, find(&state, &id)?) })))
 }
 
 /// Takes a name too.
@@ -40,18 +45,24 @@ pub fn find<'a>(state: &'a State, id: &str) -> Answer<&'a Node> {
     node.ok_or_else(|| Failure::new(Code::UnknownNode, format!("there is no node {}", quoted(id))))
 }
 
-fn show(state: &State, node: &Node) -> Value {
+fn state_of(node: &Node) -> NodeState {
+    if node.state == NodeState::Draining { NodeState::Decommissioning } else { node.state }
+}
+
+fn show(server: &Server, state: &State, node: &Node) -> Value {
     let agent = &node.agent;
     let (used, available) = (state.used_on(&agent.name), state.room_on(node));
+    let measured = server.replica.measured_on(&agent.name).filter(|_| node.is_present());
+    let usage = measured.map(|it| it.node).unwrap_or_default();
     json!({
         "id": agent.url.authority(),
         "rack": format!("/{}", agent.rack),
-        "state": node.state,
+        "state": state_of(node),
         "nodeHostName": agent.url.host(),
         "nodeHTTPAddress": if node.is_present() { agent.url.authority() } else { String::new() },
         "lastHealthUpdate": node.since,
         "version": agent.version,
-        "healthReport": node.trouble.as_deref().unwrap_or_default(),
+        "healthReport": node.trouble().unwrap_or_default(),
         "numContainers": state.container_count_on(&agent.name),
         "usedMemoryMB": used.memory_mb,
         "availMemoryMB": available.memory_mb,
@@ -61,5 +72,13 @@ fn show(state: &State, node: &Node) -> Value {
         "usedResource": resource(&used),
         "availableResource": resource(&available),
         "totalResource": resource(&agent.capacity),
+        "resourceUtilization": {
+            "nodePhysicalMemoryMB": usage.memory_mb,
+            "nodeVirtualMemoryMB": usage.memory_mb,
+            "nodeCPUUsage": usage.millicores as f64 / 1000.0,
+            "aggregatedContainersPhysicalMemoryMB": usage.containers_memory_mb,
+            "aggregatedContainersVirtualMemoryMB": usage.containers_memory_mb,
+            "containersCPUUsage": usage.containers_millicores as f64 / 1000.0,
+        },
     })
 }

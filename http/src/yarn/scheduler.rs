@@ -47,7 +47,7 @@ fn with(mut object: Value, more: Value) -> Value {
 
 /// A cluster with no nodes still shows the percentages that it is configured with.
 fn nominal(view: &QueueView<'_>) -> Shares {
-    match view.state.node_totals().running {
+    match view.state.node_totals().running() {
         0 => view.state.queues().shares(&Resources::new(1 << 30, 1 << 20)),
         _ => view.shares.clone(),
     }
@@ -102,6 +102,11 @@ fn capacity(view: &QueueView<'_>, shares: &Shares, id: QueueId) -> Value {
     )
 }
 
+fn masters_limit(view: &QueueView<'_>, id: QueueId) -> Value {
+    let share = view.state.queues()[id].settings.master_share.unwrap_or(1.0);
+    resource(&view.shares.maximum[id].rounded_down().map(|_, most| (most as f64 * share) as u64))
+}
+
 fn capacity_leaf(view: &QueueView<'_>, id: QueueId) -> Value {
     let queue = &view.state.queues()[id];
     let (settings, load) = (&queue.settings, view.state.queue_load(&queue.name));
@@ -114,8 +119,7 @@ fn capacity_leaf(view: &QueueView<'_>, id: QueueId) -> Value {
         })
     });
     let users: Vec<_> = users.collect();
-    let (most, maximum) =
-        (settings.max_applications.unwrap_or(UNLIMITED), view.shares.maximum[id].rounded_down());
+    let most = settings.max_applications.unwrap_or(UNLIMITED);
     json!({
         "type": "capacitySchedulerLeafQueueInfo",
         "numActiveApplications": load.applications_running,
@@ -125,9 +129,9 @@ fn capacity_leaf(view: &QueueView<'_>, id: QueueId) -> Value {
         "maxApplicationsPerUser": most,
         "userLimit": settings.user_limit_percent,
         "userLimitFactor": settings.user_limit_factor.unwrap_or(-1.0),
-        "AMResourceLimit": resource(&maximum),
-        "userAMResourceLimit": resource(&maximum),
-        "usedAMResource": resource(&Resources::default()),
+        "AMResourceLimit": masters_limit(view, id),
+        "userAMResourceLimit": masters_limit(view, id),
+        "usedAMResource": resource(&load.masters),
         "preemptionDisabled": !settings.preemptable,
         "defaultPriority": settings.default_priority,
         "users": if users.is_empty() { json!({}) } else { json!({ "user": users }) },
@@ -154,8 +158,8 @@ fn fair(view: &QueueView<'_>, steady: &[Quota], id: QueueId) -> Value {
         "minResources": resource(&if id == ROOT { Resources::default() } else { shown.guarantee }),
         "maxResources": resource(&shown.maximum),
         "usedResources": resource(&load.used),
-        "amUsedResources": resource(&Resources::default()),
-        "amMaxResources": resource(&shown.maximum),
+        "amUsedResources": resource(&load.masters),
+        "amMaxResources": masters_limit(view, id),
         "demandResources": resource(&load.used.plus(&shown.demand)),
         "fairResources": resource(&shown.fair_share.unwrap_or_default()),
         "steadyFairResources": resource(&steady[id].rounded_down()),
@@ -179,7 +183,7 @@ fn fifo(view: &QueueView<'_>) -> Value {
         "minQueueMemoryCapacity": tree.policy.round_up_to.get(Resources::MEMORY).unwrap_or(&1),
         "maxQueueMemoryCapacity":
             tree[ROOT].settings.largest_task.get(Resources::MEMORY).unwrap_or(&CONTAINER_MEMORY_MB_MAX),
-        "numNodes": nodes.running,
+        "numNodes": nodes.running(),
         "usedNodeCapacity": load.used.memory_mb,
         "availNodeCapacity": nodes.capacity.saturating_sub(&load.used).memory_mb,
         "totalNodeCapacity": nodes.capacity.memory_mb,

@@ -7,7 +7,8 @@ use super::{PREFIX, mappings};
 use crate::{Parsed, xml};
 
 /// Those whose value carries over as it is.
-pub(super) const PLAIN: [(&str, &str); 6] = [
+pub(super) const PLAIN: [(&str, &str); 7] = [
+    ("maximum-am-resource-percent", "master_share"),
     ("minimum-user-limit-percent", "user_limit_percent"),
     ("maximum-applications", "max_applications"),
     ("max-parallel-apps", "max_running_applications"),
@@ -134,7 +135,10 @@ fn list_key(key: &str) -> &'static str {
 fn set_global(config: &mut Config, key: &str, value: &str) -> Result<bool, Invalid> {
     let user = key.strip_prefix("user.").and_then(|rest| rest.strip_suffix(".max-parallel-apps"));
     match key {
-        "minimum-user-limit-percent" | "user-limit-factor" | "maximum-applications" => {
+        "minimum-user-limit-percent"
+        | "user-limit-factor"
+        | "maximum-applications"
+        | "maximum-am-resource-percent" => {
             return set_in_queue(config.queues.entry("root".into()).or_default(), key, value);
         }
         "max-parallel-apps" => {

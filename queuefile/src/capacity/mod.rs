@@ -28,8 +28,9 @@ pub(crate) fn import(root: Node<'_, '_>, environment: Environment<'_>) -> Result
         xml::substitute(&properties[name], lookup, environment)
             .map_err(|cause| Invalid(format!("{name}: {cause}")))
     };
-    // YARN's default, which holds one user to the queue's guarantee even in an idle cluster.
+    // YARN's defaults. The first holds one user to the queue's guarantee even in an idle cluster.
     parsed.config.set("root", "user_limit_factor", "1");
+    parsed.config.set("root", "master_share", "0.1");
 
     let (mut parents, mut lists) = (vec!["root".to_owned()], BTreeSet::new());
     while let Some(parent) = parents.pop().filter(|_| parsed.config.queues.len() <= QUEUES_MAX) {

@@ -1,30 +1,33 @@
 //! The leader's side of the conversation with agents. See [`heddle_api::agent`].
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use heddle_api::ClusterId;
-use heddle_api::agent::{Orders, Poll, Report};
+use heddle_api::agent::{Measured, Orders, Poll, Report};
+use heddle_api::{ClusterId, NodeName};
 use heddle_statemachine::{Change, Command, Ended, Registration, State};
 
+use super::Reign;
+use super::liveness::Watched;
 use crate::{Error, Replica};
 
 /// An agent can tell that the leader has frozen only when a poll is overdue, so polls are short.
 /// They grow with the cluster, which keeps idle nodes below a thousand polls a second in all.
 const HOLD_MIN: Duration = Duration::from_secs(1);
 const HOLD_PER_NODE: Duration = Duration::from_millis(1);
-/// How long a node that could not start a container is left alone before it is tried again.
-const UNHEALTHY_MS: u64 = 30_000;
 
 impl Replica {
     /// Answers as soon as there is news for the node, or else when the poll has been held long
     /// enough.
-    pub async fn on_poll(&self, poll: Poll) -> Result<Orders, Error> {
+    pub async fn on_poll(&self, mut poll: Poll) -> Result<Orders, Error> {
         let reign = self.reign()?;
         self.check_cluster(poll.stamp.map(|stamp| stamp.cluster))?;
-        self.register(&poll).await?;
-        reign.liveness.on_heard_from(&poll.name);
+        self.register(&poll, &reign).await?;
+        if let Some(measured) = poll.measured.take() {
+            reign.measured.lock().insert(poll.name.clone(), Arc::new(measured));
+        }
 
-        let nodes = self.0.applied.peek(|state| state.node_totals().running);
+        let nodes = self.0.applied.peek(|state| state.node_totals().present);
         let hold = HOLD_MIN.max(HOLD_PER_NODE * nodes as u32).min(self.0.settings.node_timeout / 3);
         let subscription = self.subscribe(Change::Orders(poll.name.clone()));
         let state = subscription.until(hold, |state| state.has_orders(&poll)).await;
@@ -40,6 +43,7 @@ impl Replica {
             container: exit.id,
             status: exit.status,
             diagnostics: exit.diagnostics,
+            usage: exit.usage,
         });
         let (node, incarnation) = (report.name, report.incarnation);
         self.propose(Command::Report { node: node.clone(), incarnation, exits: exits.collect() })
@@ -48,6 +52,11 @@ impl Replica {
             self.propose(Command::Leave { node, incarnation }).await?;
         }
         Ok(())
+    }
+
+    /// What a node has last measured. Only the leader knows.
+    pub fn measured_on(&self, node: &NodeName) -> Option<Arc<Measured>> {
+        self.reign().ok()?.measured.lock().get(node).cloned()
     }
 
     fn check_cluster(&self, theirs: Option<ClusterId>) -> Result<(), Error> {
@@ -60,18 +69,22 @@ impl Replica {
     }
 
     /// Commits what the agent says about itself, unless the state has it already.
-    async fn register(&self, poll: &Poll) -> Result<(), Error> {
+    async fn register(&self, poll: &Poll, reign: &Reign) -> Result<(), Error> {
         let (agent, now) = (Registration::from(poll), self.now());
         let known = self.0.applied.peek(|state| {
             state.check_registration(&agent).map_err(Error::Rejected)?;
-            Ok(state.node(&agent.name).is_some_and(|node| {
-                let resting = node.is_present() && now < node.since + UNHEALTHY_MS;
-                (node.is_running() || resting) && node.agent == agent
-            }))
+            Ok(state.node(&agent.name).is_some_and(|node| node.is_up_to_date(&agent, now)))
         })?;
+        let hear = || {
+            reign
+                .liveness
+                .on_heard_from(Watched::Node(poll.name.clone()), self.0.settings.node_timeout)
+        };
+        hear();
         if !known {
             self.propose(Command::Register(agent)).await?;
-            tracing::info!(node = %poll.name, url = %poll.url, "node registered");
+            hear();
+            tracing::info!(node = %poll.name, url = %poll.url, trouble = poll.trouble, "node registered");
         }
         Ok(())
     }

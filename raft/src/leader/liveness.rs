@@ -1,15 +1,15 @@
-//! Notices nodes that have fallen silent.
+//! Notices nodes and masters that have fallen silent.
 //!
-//! Heartbeats are kept here, in the leader's memory; only a loss goes into the log. Silence counts
-//! against a node only while the leader could have heard it: not before the reign, not while the
-//! leader is cut off from its quorum, and not while it is itself frozen.
+//! Signs of life are kept here, in the leader's memory; only a loss goes into the log. Silence
+//! counts only while the leader could have heard: not before the reign, not while it is cut off from
+//! its quorum, and not while it is itself frozen.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use heddle_api::NodeName;
-use heddle_statemachine::Command;
+use heddle_api::{AttemptId, NodeName};
+use heddle_statemachine::{Command, State};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -17,88 +17,134 @@ use super::Reign;
 use crate::Replica;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// A shorter gap in the leader's attention is a hiccup. A longer one starts a clock afresh.
+const GAPS_PER_TIMEOUT: u32 = 4;
 const LOSSES_PER_COMMAND_MAX: usize = 64;
 
-#[derive(Default)]
-pub(super) struct Liveness(Mutex<Heard>);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Watched {
+    Node(NodeName),
+    Master(AttemptId),
+}
 
 #[derive(Default)]
-struct Heard {
-    by_node: BTreeMap<NodeName, Instant>,
-    by_time: BTreeSet<(Instant, NodeName)>,
+pub(super) struct Liveness(Mutex<Clocks>);
+
+#[derive(Default)]
+struct Clocks {
+    /// When each will have been silent for too long, and how long that is.
+    by_subject: BTreeMap<Watched, (Instant, Duration)>,
+    by_time: BTreeSet<(Instant, Watched)>,
 }
 
 impl Liveness {
-    pub fn on_heard_from(&self, node: &NodeName) {
-        let (heard, now) = (&mut *self.0.lock(), Instant::now());
-        if let Some(before) = heard.by_node.insert(node.clone(), now) {
-            heard.by_time.remove(&(before, node.clone()));
-        }
-        heard.by_time.insert((now, node.clone()));
+    /// Call it before proposing what makes `subject` worth watching. The caller may not be there
+    /// afterwards, and a clock for something that never came to be does no harm.
+    pub fn on_heard_from(&self, subject: Watched, timeout: Duration) {
+        self.0.lock().start(subject, timeout);
     }
 
-    /// Stops watching the nodes that have been silent for `timeout`, and returns them.
-    fn take_silent(&self, timeout: Duration) -> Vec<NodeName> {
-        let heard = &mut *self.0.lock();
+    /// Stops watching those that have been silent for too long, and returns them.
+    fn take_silent(&self) -> Vec<(Watched, Duration)> {
+        let (clocks, now) = (&mut *self.0.lock(), Instant::now());
         let mut silent = Vec::new();
         while silent.len() < LOSSES_PER_COMMAND_MAX
-            && heard.by_time.first().is_some_and(|(at, _)| at.elapsed() >= timeout)
-            && let Some((_, node)) = heard.by_time.pop_first()
+            && clocks.by_time.first().is_some_and(|&(due, _)| due <= now)
+            && let Some((_, subject)) = clocks.by_time.pop_first()
+            && let Some((_, timeout)) = clocks.by_subject.remove(&subject)
         {
-            heard.by_node.remove(&node);
-            silent.push(node);
+            silent.push((subject, timeout));
         }
         silent
     }
 
-    /// Starts the clock of every node that is present and has none.
-    fn watch_all(&self, replica: &Replica) {
-        let present = replica
-            .0
-            .applied
-            .peek(|state| state.node_totals().running + state.node_totals().unhealthy);
-        if (self.0.lock().by_node.len() as u64) < present {
-            for node in replica.read_stale().nodes(..).filter(|node| node.is_present()) {
-                if !self.0.lock().by_node.contains_key(&node.agent.name) {
-                    self.on_heard_from(&node.agent.name);
+    /// For when the leader has been unable to hear for `gap`.
+    fn forgive(&self, gap: Duration) {
+        let clocks = &mut *self.0.lock();
+        let affected = clocks.by_subject.iter().filter(|(_, it)| gap > it.1 / GAPS_PER_TIMEOUT);
+        for (subject, timeout) in
+            Vec::from_iter(affected.map(|(subject, it)| (subject.clone(), it.1)))
+        {
+            clocks.start(subject, timeout);
+        }
+    }
+
+    fn watch_all(&self, state: &State, node_timeout: Duration) {
+        for node in state.nodes(..).filter(|node| node.is_present()) {
+            self.on_heard_from(Watched::Node(node.agent.name.clone()), node_timeout);
+        }
+        for attempt in state.applications(..).filter_map(|it| Some(it.master.as_ref()?.attempt())) {
+            if let Some(ms) = attempt.timeout_ms() {
+                self.on_heard_from(Watched::Master(attempt.id), Duration::from_millis(ms));
+            }
+        }
+    }
+}
+
+impl Clocks {
+    fn start(&mut self, subject: Watched, timeout: Duration) {
+        let due = Instant::now() + timeout;
+        if let Some((before, _)) = self.by_subject.insert(subject.clone(), (due, timeout)) {
+            self.by_time.remove(&(before, subject.clone()));
+        }
+        self.by_time.insert((due, subject));
+    }
+}
+
+pub(super) async fn lose_the_silent(replica: &Replica, reign: &Reign) -> Infallible {
+    let liveness = &reign.liveness;
+    liveness.watch_all(&replica.read_stale(), replica.0.settings.node_timeout);
+    let (mut checked, mut was_cut_off, mut pause) = (Instant::now(), false, CHECK_INTERVAL);
+    loop {
+        sleep(pause).await;
+        pause = CHECK_INTERVAL;
+        if replica.0.leadership.current() != Some(replica.id()) {
+            was_cut_off = true;
+            continue;
+        }
+        // This takes in the last round's commit, in which the quorum may have gone and come back.
+        let gap = std::mem::replace(&mut checked, Instant::now())
+            .elapsed()
+            .saturating_sub(CHECK_INTERVAL);
+        if std::mem::take(&mut was_cut_off) {
+            liveness.forgive(Duration::MAX);
+        } else if gap > CHECK_INTERVAL {
+            liveness.forgive(gap);
+        }
+        let silent = liveness.take_silent();
+        if silent.len() == LOSSES_PER_COMMAND_MAX {
+            pause = Duration::ZERO;
+        }
+        if lose(replica, reign, &silent).await.is_none() {
+            silent
+                .into_iter()
+                .for_each(|(subject, timeout)| liveness.on_heard_from(subject, timeout));
+        }
+    }
+}
+
+async fn lose(replica: &Replica, reign: &Reign, silent: &[(Watched, Duration)]) -> Option<()> {
+    let (mut nodes, mut masters) = (Vec::new(), Vec::new());
+    replica.0.applied.peek(|state| {
+        for (subject, _) in silent {
+            match subject {
+                Watched::Node(name) => {
+                    let present = state.node(name).filter(|node| node.is_present());
+                    nodes.extend(present.map(|node| (name.clone(), node.agent.incarnation)));
+                }
+                Watched::Master(id) => {
+                    masters.extend(state.registered_master_of(*id).ok().map(|_| *id))
                 }
             }
         }
-    }
-}
-
-pub(super) async fn expire_nodes(replica: &Replica, reign: &Reign) -> Infallible {
-    let timeout = replica.0.settings.node_timeout;
-    let mut listening_since = Instant::now();
-    loop {
-        reign.liveness.watch_all(replica);
-        let asleep = Instant::now();
-        sleep(CHECK_INTERVAL).await;
-        let was_frozen = asleep.elapsed() > CHECK_INTERVAL + timeout / 4;
-        if was_frozen || replica.0.leadership.current() != Some(replica.id()) {
-            listening_since = Instant::now();
-        }
-        while listening_since.elapsed() >= timeout {
-            let silent = reign.liveness.take_silent(timeout);
-            if silent.is_empty() {
-                break;
-            }
-            let started = Instant::now();
-            lose(replica, reign, silent).await;
-            // The quorum may have gone and come back while that waited.
-            if started.elapsed() > timeout / 4 {
-                listening_since = Instant::now();
-            }
-        }
-    }
-}
-
-async fn lose(replica: &Replica, reign: &Reign, silent: Vec<NodeName>) {
-    let nodes: Vec<_> = replica.0.applied.peek(|state| {
-        let running = silent.iter().filter_map(|name| state.node(name)).filter(|n| n.is_present());
-        running.map(|node| (node.agent.name.clone(), node.agent.incarnation)).collect()
     });
-    if !nodes.is_empty() && reign.commit(replica, Command::Lose(nodes.clone())).await.is_some() {
+    // Nodes go first: a master that went with its node has not failed.
+    if !nodes.is_empty() {
+        reign.commit(replica, Command::Lose(nodes.clone())).await?;
         nodes.iter().for_each(|(node, _)| tracing::warn!(%node, "node lost"));
     }
+    if !masters.is_empty() {
+        reign.commit(replica, Command::LoseMasters(masters)).await?;
+    }
+    Some(())
 }

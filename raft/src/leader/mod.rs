@@ -6,13 +6,17 @@
 
 mod agents;
 mod liveness;
+mod masters;
 mod planning;
 mod upkeep;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use heddle_api::agent::Measured;
+use heddle_api::{NodeName, Secret};
 use heddle_statemachine::{Command, Reply, State, Time};
 use heddle_storage::consensus::Vote;
 use openraft::async_runtime::WatchReceiver;
@@ -27,6 +31,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 pub(crate) struct Reign {
     pub vote: Vote,
     liveness: Liveness,
+    /// The latest from each node.
+    measured: Mutex<BTreeMap<NodeName, Arc<Measured>>>,
     /// The latest time that is known, and when it was that.
     clock: Mutex<(Time, Instant)>,
 }
@@ -66,17 +72,22 @@ async fn reign(replica: &Replica, vote: Vote) -> Infallible {
     let reign = Arc::new(Reign {
         vote,
         liveness: Liveness::default(),
+        measured: Mutex::default(),
         clock: Mutex::new((0, Instant::now())),
     });
     let Settings { retention, queues, .. } = &replica.0.settings;
     let is_new = replica.0.applied.peek(State::cluster).is_none();
-    let open = Command::Open { retention: *retention, queues: queues.clone().filter(|_| is_new) };
+    let (queues, secret) = match is_new {
+        true => (queues.clone(), Secret(replica.0.host.secret())),
+        false => Default::default(),
+    };
+    let open = Command::Open { retention: *retention, queues, secret };
     while reign.commit(replica, open.clone()).await.is_none() {}
     replica.0.reign.send_replace(Some(reign.clone()));
     tokio::select! {
         never = planning::place_work(replica, &reign) => never,
-        never = liveness::expire_nodes(replica, &reign) => never,
-        never = upkeep::expire_applications(replica, &reign) => never,
+        never = liveness::lose_the_silent(replica, &reign) => never,
+        never = upkeep::meet_deadlines(replica, &reign) => never,
         never = upkeep::empty_outbox(replica, &reign) => never,
     }
 }

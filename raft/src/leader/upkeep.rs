@@ -15,21 +15,21 @@ const SLEEP_MAX_MS: u64 = 1000;
 /// Nothing waits for the outbox, so events are left to gather.
 const PUBLISH_DELAY: Duration = Duration::from_millis(500);
 
-pub(super) async fn expire_applications(replica: &Replica, reign: &Reign) -> Infallible {
+pub(super) async fn meet_deadlines(replica: &Replica, reign: &Reign) -> Infallible {
     let applied = &replica.0.applied;
     let mut commands = applied.watch_any();
     loop {
         let now = reign.now(replica);
-        match applied.peek(|state| state.deadlines().next()) {
+        match applied.peek(|state| state.deadlines().next().map(|&(due, _)| due)) {
             None => drop(commands.changed().await),
-            Some((due, _)) if due > now => {
+            Some(due) if due > now => {
                 let pause = Duration::from_millis((due - now).min(SLEEP_MAX_MS));
                 drop(timeout(pause, commands.changed()).await);
             }
             Some(_) => {
                 let overdue = applied.peek(|state| {
-                    let overdue = state.deadlines().take_while(|&(due, _)| due <= now);
-                    overdue.map(|(_, id)| id).take(EXPIRIES_PER_COMMAND_MAX).collect()
+                    let overdue = state.deadlines().take_while(|(due, _)| *due <= now);
+                    overdue.map(|(_, what)| what.clone()).take(EXPIRIES_PER_COMMAND_MAX).collect()
                 });
                 reign.commit(replica, Command::Expire(overdue)).await;
             }

@@ -252,7 +252,7 @@ async fn watch(printer: &Printer, id: ApplicationId) -> Result<Application> {
             remark = Some(told.clone());
         }
         move || {
-            bar.set_position((tasks.succeeded + tasks.failed).into());
+            bar.set_position(tasks.succeeded + tasks.failed);
             bar.set_message(format!("{} running, {} failed", tasks.running, tasks.failed));
             remark.into_iter().for_each(|remark| bar.suspend(|| output::note(remark)));
         }

@@ -6,46 +6,59 @@ use super::Step;
 use crate::queue::Route;
 use crate::*;
 
-pub(super) struct Applicant<'a> {
-    pub caller: &'a Caller,
-    pub job: &'a JobSpec,
-    /// The leaf that it is in, if it is being moved.
-    pub from: Option<QueueId>,
+impl QueueTree {
+    /// Applies the rounding and the defaults of `leaf`.
+    pub(super) fn adjust(&self, leaf: QueueId, spec: &mut AskSpec) {
+        spec.resources = spec.resources.map(|resource, amount| {
+            self.policy
+                .round_up_to
+                .get(resource)
+                .map_or(amount, |&step| amount.next_multiple_of(step))
+        });
+        if spec.selector.labels.is_empty() {
+            spec.selector.labels.extend(self[leaf].settings.default_label.clone());
+        }
+    }
+
+    pub(super) fn check_ask(&self, leaf: QueueId, spec: &AskSpec) -> Result<(), Rejection> {
+        let Queue { name, settings, .. } = &self[leaf];
+        for (resource, &limit) in &settings.largest_task {
+            let asked = spec.resources.amount(resource.as_str());
+            if asked > limit {
+                let (queue, resource) = (name.clone(), resource.clone());
+                return Err(Rejection::TaskTooLarge { queue, resource, asked, limit });
+            }
+        }
+        match settings.labels.as_ref().and_then(|it| spec.selector.labels.difference(it).next()) {
+            Some(label) => {
+                Err(Rejection::LabelForbidden { queue: name.clone(), label: label.clone() })
+            }
+            None => Ok(()),
+        }
+    }
 }
 
-impl Step<'_> {
+impl State {
+    /// `from` is the leaf that the application is in, if it is being moved.
     pub(super) fn admit(
         &self,
         tree: &QueueTree,
         leaf: QueueId,
-        applicant: Applicant<'_>,
+        caller: &Caller,
+        from: Option<QueueId>,
     ) -> Result<(), Rejection> {
-        let Applicant { caller, job, from } = applicant;
-        let (queue, settings) = (tree[leaf].name.clone(), &tree[leaf].settings);
         if !tree.may_submit(leaf, caller) {
-            return Err(Rejection::SubmitForbidden { user: caller.user.clone(), queue });
+            return Err(Rejection::SubmitForbidden {
+                user: caller.user.clone(),
+                queue: tree[leaf].name.clone(),
+            });
         }
-        if settings.stopped {
-            return Err(Rejection::QueueStopped { queue });
-        }
-        for (resource, &limit) in &settings.largest_task {
-            let asked = job.resources.amount(resource.as_str());
-            if asked > limit {
-                return Err(Rejection::TaskTooLarge {
-                    queue,
-                    resource: resource.clone(),
-                    asked,
-                    limit,
-                });
-            }
-        }
-        let forbidden =
-            settings.labels.as_ref().and_then(|it| job.selector.labels.difference(it).next());
-        if let Some(label) = forbidden {
-            return Err(Rejection::LabelForbidden { queue, label: label.clone() });
+        // The highest, since that is the one to start.
+        if let Some(stopped) = tree.path(leaf).filter(|&id| tree[id].settings.stopped).last() {
+            return Err(Rejection::QueueStopped { queue: tree[stopped].name.clone() });
         }
         for Queue { name, settings, .. } in tree.path_below(leaf, from).map(|id| &tree[id]) {
-            let count = self.state.queue_load(name).applications();
+            let count = self.queue_load(name).applications();
             if let Some(limit) = settings.max_applications.filter(|&limit| count >= limit) {
                 return Err(Rejection::TooManyApplications { queue: name.clone(), limit });
             }
@@ -54,14 +67,14 @@ impl Step<'_> {
     }
 
     /// The application, if `caller` owns it or administers its queue.
-    pub(super) fn changeable(
+    pub fn changeable(
         &self,
         id: ApplicationId,
         caller: &Caller,
     ) -> Result<&Application, Rejection> {
         let application =
-            self.state.application(id).ok_or(Rejection::UnknownApplication { application: id })?;
-        let (tree, owner) = (&self.state.queues, &application.user);
+            self.application(id).ok_or(Rejection::UnknownApplication { application: id })?;
+        let (tree, owner) = (&self.queues, &application.user);
         // The queue of an application that has ended may be gone.
         let queue = tree.get(application.queue.as_str()).unwrap_or(ROOT);
         // Anyone can be anonymous, so what is owned by that name is open to all.
@@ -77,14 +90,16 @@ impl Step<'_> {
             owner: owner.clone(),
         })
     }
+}
 
+impl Step<'_> {
     pub(super) fn on_update(
         &mut self,
         id: ApplicationId,
         caller: &Caller,
         update: Update,
     ) -> Result<(), Rejection> {
-        let application = self.changeable(id, caller)?;
+        let application = self.state.changeable(id, caller)?;
         if !application.is_active() {
             return Err(Rejection::AlreadyEnded { application: id });
         }
@@ -104,12 +119,9 @@ impl Step<'_> {
                     return Err(Rejection::MoveAgainstRules { user: caller.user.clone(), queue });
                 }
             }
-            self.admit(
-                &tree,
-                leaf,
-                Applicant { caller, job: &application.job.spec, from: Some(from) },
-            )?;
-            let used = application.used();
+            self.state.admit(&tree, leaf, caller, Some(from))?;
+            self.state.asks_of(application).try_for_each(|ask| tree.check_ask(leaf, &ask.spec))?;
+            let used = application.load.used.clone();
             if let Some(full) =
                 self.state.queue_over_maximum(leaf, &used, Some(from)).filter(|_| !used.is_zero())
             {
@@ -123,11 +135,12 @@ impl Step<'_> {
             if let Some(priority) = update.priority {
                 application.priority = priority.min(tree.policy.max_priority);
             }
-            if leaf != from {
-                // What was claimed in the name of one queue's guarantee is not another's to keep.
-                (application.queue, application.hold) = (tree[leaf].name.clone(), None);
-            }
+            application.queue = tree[leaf].name.clone();
         });
+        for ask in self.asks_where(id, |_| true) {
+            // What was claimed in the name of one queue's guarantee is not another's to keep.
+            self.change_ask(ask, |ask| drop(ask.hold.take_if(|_| leaf != from)));
+        }
         Ok(())
     }
 }

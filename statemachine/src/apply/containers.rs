@@ -1,15 +1,62 @@
-//! Containers are told to stop, and end.
+//! Containers are signalled, are told to stop, and end.
 
-use heddle_api::{ContainerId, ExitStatus, Incarnation, NodeName};
+use heddle_api::{ContainerId, ExitStatus, Incarnation, NodeName, Signal};
 
 use super::Step;
+use crate::container::Signalled;
 use crate::*;
 
+/// An agent that is away while more than this many are sent misses the oldest.
+const SIGNALS_KEPT_MAX: usize = 16;
+
 impl Step<'_> {
-    pub(super) fn stop_container(&mut self, id: ContainerId, preempted: Option<Preempted>) {
-        let stop = Some(Stop { index: self.index, preempted });
-        let node = self.change_container(id, |container| container.stop = stop).node.clone();
+    pub(super) fn on_signal(
+        &mut self,
+        id: ContainerId,
+        caller: &Caller,
+        signal: Signal,
+        key: Digest,
+    ) -> Result<(), Rejection> {
+        let container =
+            self.state.container(id).ok_or(Rejection::UnknownContainer { container: id })?;
+        self.state.changeable(id.application(), caller)?;
+        let refuse = |why| Err(Rejection::ContainerState { container: id, why });
+        match container {
+            Container { signals, .. } if signals.iter().any(|it| it.key == key) => return Ok(()),
+            Container { end: Some(_), .. } => return refuse("has ended"),
+            Container { launched_index: None, .. } => return refuse("has not been launched"),
+            _ => {}
+        }
+        let index = self.index;
+        self.order(id, |Container { signals, .. }| {
+            signals.drain(..(signals.len() + 1).saturating_sub(SIGNALS_KEPT_MAX));
+            signals.push(Signalled { index, signal, key });
+        });
+        Ok(())
+    }
+
+    /// A change that the container's agent has to hear of.
+    pub(super) fn order(&mut self, id: ContainerId, change: impl FnOnce(&mut Container)) {
+        let node = self.change_container(id, change).node.clone();
         self.changes.insert(Change::Orders(node));
+    }
+
+    /// A second order counts only if it hurries the first along.
+    pub(super) fn stop_container(&mut self, id: ContainerId, cause: StopCause) {
+        let Some(container) = self.state.container(id).filter(|it| it.end.is_none()) else {
+            return;
+        };
+        let (ask, is_launched) = (container.ask(), container.launched_index.is_some());
+        match container.stop.as_ref().map(|stop| &stop.cause) {
+            None => self.change_ask(ask, |ask| ask.leaving += 1),
+            Some(StopCause::Preempted { .. }) => {}
+            Some(_) => return,
+        }
+        let stop = Some(Stop { index: self.index, cause });
+        self.order(id, |container| container.stop = stop);
+        if !is_launched {
+            self.end_container(Ended::new(id, ExitStatus::KILLED, "it was never launched"));
+        }
     }
 
     /// An agent repeats a report until it sees it committed, and may report on containers that
@@ -35,32 +82,47 @@ impl Step<'_> {
     }
 
     pub(super) fn end_container(&mut self, mut ended: Ended) {
-        let id = ended.container;
-        let preempted = self.state.containers[&id].preempted().cloned();
+        let (id, now) = (ended.container, self.now);
+        // No plan says that a container ends.
+        let planned = std::mem::take(&mut self.planned);
         // If it ended by itself before the order came, its own status stands.
-        if let (Some(Preempted { queue, .. }), ExitStatus::KILLED) = (&preempted, ended.status) {
-            ended.status = ExitStatus::PREEMPTED;
-            ended.diagnostics = format!("preempted to give queue {queue} its guarantee");
-            self.state.ledger.tally.containers_preempted += 1;
+        let stop =
+            self.state.containers[&id].stop.as_ref().filter(|_| ended.status == ExitStatus::KILLED);
+        if let Some(verdict) = stop.and_then(|stop| stop.cause.verdict()) {
+            (ended.status, ended.diagnostics) = verdict;
         }
         let event = self.emit(EventKind::ContainerEnded(id));
-        let diagnostics = ended.diagnostics.clone();
-        let end = End { at: self.now, status: ended.status, diagnostics, event };
-        let container = self.change_container(id, |container| container.end = Some(end));
-        let (task, placed_at, node) = (container.task, container.placed_at, container.node.clone());
-        self.changes.insert(Change::Node(node));
-        let now = self.now;
-        self.change_application(id.application(), |application| {
-            if application.ready_tasks() == 0 {
-                application.progress_at = now;
-            }
-            application.preempting -= u32::from(preempted.is_some());
-            if ended.status == ExitStatus::PREEMPTED {
-                application.preempted += 1;
-                application.preempted_ms += now - placed_at;
-            }
-            application.job.on_task_ended(task, &ended);
+        let Ended { status, usage, .. } = ended;
+        let end = End { at: now, status, diagnostics: ended.diagnostics.clone(), usage, event };
+        let container = self.change_container(id, |it| (it.end, it.launch) = (Some(end), None));
+        self.on_room_freed(&container.node);
+
+        let was_last_run = self.change_ask(container.ask(), |ask| {
+            ask.leaving -= u32::from(container.stop.is_some());
+            ask.on_task_ended(container.task, status, now)
         });
+        if was_last_run {
+            self.application_mut(id.application()).results.count(container.task, &ended);
+        }
+        if status == ExitStatus::PREEMPTED {
+            self.count_loss(&container);
+        }
+        match container.role {
+            Role::Task => {}
+            Role::Master => self.on_master_ended(&container, &ended),
+            Role::Worker => self.on_worker_ended(container),
+        }
         self.finish_if_done(id.application());
+        self.planned = planned;
+    }
+
+    fn count_loss(&mut self, container: &Container) {
+        let ran_ms = self.now - container.placed_at;
+        let losses = &mut self.application_mut(container.id.application()).losses;
+        losses.containers += 1;
+        losses.masters += u64::from(container.role == Role::Master);
+        losses.resources += &container.resources;
+        losses.meter = losses.meter.plus(&container.resources, ran_ms);
+        self.state.ledger.tally.containers_preempted += 1;
     }
 }

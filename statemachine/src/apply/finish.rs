@@ -6,6 +6,7 @@ use std::time::Duration;
 use heddle_api::{ApplicationId, ApplicationState, FinalStatus, Wait};
 
 use super::Step;
+use crate::application::attempt_state;
 use crate::*;
 
 impl Step<'_> {
@@ -15,36 +16,68 @@ impl Step<'_> {
         caller: &Caller,
         reason: Option<String>,
     ) -> Result<(), Rejection> {
-        if self.changeable(id, caller)?.is_active() {
+        if self.state.changeable(id, caller)?.is_active() {
             let reason = reason.map_or(".".into(), |reason| format!(": {reason}"));
-            self.abort(id, FinalStatus::Killed, format!("Killed by {}{reason}", caller.user));
+            self.end_early(id, Ending::killed(format!("Killed by {}{reason}", caller.user)));
             self.finish_if_done(id);
         }
         Ok(())
     }
 
-    pub(super) fn on_expire(&mut self, applications: Vec<ApplicationId>) {
-        for id in applications {
-            let Some(application) = self.state.application(id) else { continue };
-            if let Some(deadline) = application.deadline().filter(|&due| due <= self.now) {
-                let timeout = Wait(Duration::from_millis(deadline - application.submitted_at));
-                let reason = format!("Killed at its timeout, {timeout} after submission.");
-                self.abort(id, FinalStatus::Killed, reason);
-                self.finish_if_done(id);
-            }
+    pub(super) fn on_timeout(&mut self, id: ApplicationId) {
+        let Some(application) = self.state.application(id) else { return };
+        if let Some(deadline) = application.deadline().filter(|&due| due <= self.now) {
+            let timeout = Wait(Duration::from_millis(deadline - application.submitted_at));
+            let reason = format!("Killed at its timeout, {timeout} after submission.");
+            self.end_early(id, Ending::killed(reason));
+            self.finish_if_done(id);
         }
     }
 
-    fn abort(&mut self, id: ApplicationId, status: FinalStatus, reason: String) {
+    /// Has an application end as soon as its containers have stopped.
+    pub(super) fn end_early(&mut self, id: ApplicationId, ending: Ending) {
+        let state = ending.state;
+        self.end_attempt(id, attempt_state(state), ending.reason.clone());
+        self.drop_news(id, |_, _| true);
+        self.cancel_asks(id, |_| true);
         self.change_application(id, |application| {
-            application.abort = Some(Abort { status, reason });
-            application.job.cancel();
+            application.ending = Some(ending);
             application.after.clear();
-            application.preempting = 0;
         });
+        self.stop_containers(id, |container| {
+            Some(match (state, container.role) {
+                (ApplicationState::Killed, _) => StopCause::Killed,
+                (ApplicationState::Finished, Role::Master) => StopCause::Finishing,
+                _ => StopCause::AttemptEnded,
+            })
+        });
+    }
+
+    pub(super) fn asks_where(
+        &self,
+        id: ApplicationId,
+        wanted: impl Fn(&Ask) -> bool,
+    ) -> Vec<AskId> {
+        self.state
+            .asks_of(&self.state.applications[&id])
+            .filter(|ask| wanted(ask))
+            .map(|ask| ask.id)
+            .collect()
+    }
+
+    pub(super) fn cancel_asks(&mut self, id: ApplicationId, unwanted: impl Fn(&Ask) -> bool) {
+        self.asks_where(id, unwanted).into_iter().for_each(|ask| self.change_ask(ask, Ask::cancel));
+    }
+
+    pub(super) fn stop_containers(
+        &mut self,
+        id: ApplicationId,
+        cause: impl Fn(&Container) -> Option<StopCause>,
+    ) {
         let running = self.state.running_containers(id.containers());
-        for container in running.map(|container| container.id).collect::<Vec<_>>() {
-            self.stop_container(container, None);
+        for (container, cause) in Vec::from_iter(running.filter_map(|it| Some((it.id, cause(it)?))))
+        {
+            self.stop_container(container, cause);
         }
     }
 
@@ -63,28 +96,39 @@ impl Step<'_> {
     }
 
     pub(super) fn on_prerequisite_ended(&mut self, id: ApplicationId, prerequisite: ApplicationId) {
-        let now = self.now;
         match self.state.applications[&prerequisite].final_status() {
-            FinalStatus::Succeeded => self.change_application(id, |application| {
-                application.after.remove(&prerequisite);
-                (application.ready_at, application.progress_at) = (now, now);
-            }),
+            FinalStatus::Succeeded => {
+                self.change_application(id, |application| application.after.remove(&prerequisite));
+                self.release_if_due(id);
+            }
             status => {
                 let reason =
                     format!("It was to run after {prerequisite}, which ended as {status}.");
-                self.abort(id, FinalStatus::Failed, reason);
+                self.end_early(id, Ending::failed(reason));
             }
+        }
+    }
+
+    /// Lets an application start, unless it still waits for others.
+    pub(super) fn release_if_due(&mut self, id: ApplicationId) {
+        let now = self.now;
+        if self.state.applications[&id].after.is_empty() {
+            self.change_ask(AskId::first_of(id), |ask| {
+                (ask.ready_at, ask.progress_at) = (Some(now), now)
+            });
         }
     }
 
     fn finish(&mut self, id: ApplicationId) -> bool {
         let application = &self.state.applications[&id];
-        let counts = application.job.counts();
-        if application.outcome.is_some() || counts.running + counts.waiting > 0 {
+        let counts = application.counts();
+        // Only a job ends merely by having nothing left to do.
+        let goes_on = application.master.is_some() && application.ending.is_none();
+        if application.outcome.is_some() || goes_on || counts.running + counts.waiting > 0 {
             return false;
         }
         let by_tasks = if counts.failed > 0 { FinalStatus::Failed } else { FinalStatus::Succeeded };
-        let status = application.abort.as_ref().map_or(by_tasks, |abort| abort.status);
+        let status = application.ending.as_ref().map_or(by_tasks, |ending| ending.status);
         let event = self.emit(EventKind::ApplicationFinished(id));
         let outcome = Outcome { at: self.now, status, event };
         let state = self.change_application(id, |application| {
@@ -97,7 +141,7 @@ impl Step<'_> {
             FinalStatus::Killed => &mut tally.killed,
             _ => &mut tally.failed,
         } += 1;
-        tally.never_run += u64::from(state == ApplicationState::Failed);
+        tally.unfinished += u64::from(state == ApplicationState::Failed);
         true
     }
 }

@@ -4,9 +4,11 @@
 //! that a command says is checked and then rejected or skipped, and only our own mistakes assert.
 
 mod admission;
+mod attempts;
 mod configure;
 mod containers;
 mod finish;
+mod masters;
 mod nodes;
 mod plan;
 mod publish;
@@ -14,9 +16,9 @@ mod submit;
 
 use std::sync::Arc;
 
-use heddle_api::{ApplicationId, ClusterId, ContainerId, NodeState};
+use heddle_api::{ApplicationId, ClusterId, ContainerId, NodeState, Secret};
 
-use crate::indexes::Sign;
+use crate::load::Sign;
 use crate::*;
 
 impl State {
@@ -29,17 +31,26 @@ impl State {
     ) -> Result<Reply, Rejection> {
         self.ledger.index = index;
         self.ledger.now = self.ledger.now.max(at);
-        let mut step =
-            Step { index, now: self.ledger.now, state: self, changes, tell: Change::Application };
+        let mut step = Step {
+            index,
+            now: self.ledger.now,
+            state: self,
+            changes,
+            planned: false,
+            overwhelmed: Vec::new(),
+        };
+        let mut reply = Reply::Done;
         match command {
-            Command::Open { retention, queues } => step.on_open(retention, queues)?,
+            Command::Open { retention, queues, secret } => {
+                step.on_open(retention, queues, secret)?
+            }
             _ if step.state.cluster().is_none() => return Err(Rejection::NotFounded),
-            Command::Submit(submission) => return step.on_submit(*submission),
+            Command::Submit(submission) => reply = step.on_submit(*submission)?,
             Command::Kill { application, caller, reason } => {
                 step.on_kill(application, &caller, reason)?;
             }
-            Command::Expire(applications) => step.on_expire(applications),
-            Command::Plan(plan) => return Ok(step.on_plan(plan)),
+            Command::Expire(due) => due.into_iter().for_each(|due| step.on_due(due)),
+            Command::Plan(plan) => reply = step.on_plan(plan),
             Command::Register(agent) => step.on_register(agent)?,
             Command::Report { node, incarnation, exits } => {
                 step.on_report(&node, incarnation, exits);
@@ -63,8 +74,22 @@ impl State {
             }
             Command::Label { caller, change } => step.on_label(&caller, change)?,
             Command::Publish { before } => step.on_publish(before),
+            Command::IssueId => reply = Reply::Issued(step.issue_id()),
+            Command::Master { attempt, says } => step.on_master(attempt, *says)?,
+            Command::LoseMasters(attempts) => {
+                attempts.into_iter().for_each(|it| step.on_silent(it))
+            }
+            Command::Signal { container, caller, signal, key } => {
+                step.on_signal(container, &caller, signal, key)?
+            }
+            Command::Drain { node, caller, deadline_ms, decommission } => {
+                let deadline = deadline_ms.map(|ms| step.now.saturating_add(ms));
+                step.on_drain(node, &caller, Some(Drain { deadline, decommission }))?
+            }
+            Command::Undrain { node, caller } => step.on_drain(node, &caller, None)?,
         }
-        Ok(Reply::Done)
+        step.fail_overwhelmed();
+        Ok(reply)
     }
 }
 
@@ -74,43 +99,97 @@ struct Step<'a> {
     changes: &'a mut Changes,
     index: u64,
     now: Time,
-    /// How to tell of a change to an application.
-    tell: fn(ApplicationId) -> Change,
+    /// What changes now is as a plan said, and so no news to the scheduler.
+    planned: bool,
+    /// Applications whose masters have fallen too far behind with their news.
+    overwhelmed: Vec<ApplicationId>,
 }
 
 impl Step<'_> {
-    fn on_open(&mut self, retention: Retention, queues: Option<Config>) -> Result<(), Rejection> {
+    fn on_open(
+        &mut self,
+        retention: Retention,
+        queues: Option<Config>,
+        secret: Secret,
+    ) -> Result<(), Rejection> {
         if self.state.cluster().is_none() {
             let tree = self.state.check_configuration(queues.unwrap_or_else(Config::standard))?;
             self.put_queues(Arc::new(tree));
             self.state.ledger.cluster = Some(ClusterId(self.now));
+            self.state.ledger.secret = secret;
         }
         self.state.ledger.retention = retention;
         Ok(())
+    }
+
+    fn on_due(&mut self, due: Due) {
+        match due {
+            Due::Timeout(application) => self.on_timeout(application),
+            Due::Drain(node) => self.on_drain_deadline(&node),
+        }
     }
 
     fn emit(&mut self, kind: EventKind) -> u64 {
         self.state.outbox.push(self.now, kind)
     }
 
-    /// The only way in which an application changes, so that its indexes and its meter follow.
+    /// For a change that may concern the indexes or the scheduler.
     fn change_application<T>(
         &mut self,
         id: ApplicationId,
         change: impl FnOnce(&mut Application) -> T,
     ) -> T {
         let State { applications, indexes, .. } = &mut *self.state;
-        let application = Arc::make_mut(applications.get_mut(&id).expect("the application exists"));
+        let application = revise(applications, id, self.index, self.now);
         indexes.application(Sign::Withdraw, application);
-        application.meter = application.meter_at(self.now);
-        application.revision = self.index;
         let result = change(application);
-        if application.ready_tasks() == 0 {
-            application.hold = None;
-        }
         indexes.application(Sign::Enter, application);
-        self.changes.insert((self.tell)(id));
+        self.tell(AskId::first_of(id));
         result
+    }
+
+    /// For a change to its counts or its master, which concern neither.
+    fn application_mut(&mut self, id: ApplicationId) -> &mut Application {
+        self.changes.insert(Change::Application(id));
+        revise(&mut self.state.applications, id, self.index, self.now)
+    }
+
+    fn master_mut(&mut self, id: ApplicationId) -> &mut Master {
+        self.application_mut(id).master.as_mut().expect("it has a master")
+    }
+
+    /// The only way in which an ask changes, so that the loads that it counts in follow.
+    fn change_ask<T>(&mut self, id: AskId, change: impl FnOnce(&mut Ask) -> T) -> T {
+        let State { applications, asks, indexes, .. } = &mut *self.state;
+        let application = revise(applications, id.application, self.index, self.now);
+        let ask = match id.is_first() {
+            true => &mut application.ask,
+            false => Arc::make_mut(asks.get_mut(&id).expect("the ask exists")),
+        };
+        let (before, held) = (Load::of(ask), ask.hold.is_some());
+        let result = change(ask);
+        let (after, is_spent) = (Load::of(ask), ask.waiting() + ask.running() == 0);
+        if ask.ready() == 0 {
+            ask.hold = None;
+        }
+        if ask.hold.is_some() != held {
+            if held { Sign::Withdraw } else { Sign::Enter }.list(&mut indexes.holders, id);
+        }
+        if before != after {
+            application.load.shift(&before, &after);
+            indexes.change_loads(application, |total| total.shift(&before, &after));
+        }
+        if let Some(master) = application.master.as_mut().filter(|_| is_spent && !id.is_first()) {
+            asks.remove(&id);
+            master.asks_open -= 1;
+        }
+        self.tell(id);
+        result
+    }
+
+    fn tell(&mut self, id: AskId) {
+        self.changes.insert(Change::Application(id.application));
+        self.changes.extend((!self.planned).then_some(Change::Ask(id)));
     }
 
     /// The only way in which a container changes.
@@ -118,12 +197,25 @@ impl Step<'_> {
         &mut self,
         id: ContainerId,
         change: impl FnOnce(&mut Container),
-    ) -> &Container {
+    ) -> Arc<Container> {
         let State { containers, indexes, .. } = &mut *self.state;
-        let container = Arc::make_mut(containers.get_mut(&id).expect("the container exists"));
+        let container = containers.get_mut(&id).expect("the container exists");
         indexes.container(Sign::Withdraw, container);
-        change(container);
+        change(Arc::make_mut(container));
         indexes.container(Sign::Enter, container);
-        container
+        container.clone()
     }
+}
+
+/// Reads the application's meter, since what it uses may be about to change.
+fn revise(
+    applications: &mut imbl::OrdMap<ApplicationId, Arc<Application>>,
+    id: ApplicationId,
+    index: u64,
+    now: Time,
+) -> &mut Application {
+    let application = Arc::make_mut(applications.get_mut(&id).expect("the application exists"));
+    (application.meter, application.metered_at) = (application.meter_at(now), now);
+    application.revision = index;
+    application
 }

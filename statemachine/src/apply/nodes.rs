@@ -1,11 +1,11 @@
-//! Nodes come, fail, go and come back.
+//! Nodes come, fail, are drained, go and come back.
 
 use std::sync::Arc;
 
 use heddle_api::{ExitStatus, Incarnation, NodeName, NodeState};
 
 use super::Step;
-use crate::indexes::Sign;
+use crate::load::Sign;
 use crate::*;
 
 const NODES_MAX: usize = 100_000;
@@ -35,20 +35,24 @@ impl State {
 impl Step<'_> {
     pub(super) fn on_register(&mut self, agent: Registration) -> Result<(), Rejection> {
         self.state.check_registration(&agent)?;
-        let (state, trouble) = (NodeState::Running, None);
         let node = match self.present_node(&agent.name, agent.incarnation).cloned() {
-            Some(node) if node.is_running() => Node { agent, ..node },
-            Some(node) => Node { agent, state, trouble, since: self.now, ..node },
+            Some(mut node) => {
+                let is_rested = node.rest.is_over(self.now);
+                node.rest.reason.take_if(|_| is_rested);
+                Node { agent, ..node }
+            }
             None => {
                 self.give_up_containers(&agent.name, "came back with an empty data directory");
                 let old = self.state.node(&agent.name);
                 Node {
                     assigned_labels: old.and_then(|old| old.assigned_labels.clone()),
+                    drain: old.and_then(|old| old.drain),
                     displaced: old.map(|old| old.agent.incarnation),
                     agent,
-                    state,
-                    trouble,
+                    state: NodeState::New,
                     since: self.now,
+                    absence: None,
+                    rest: Default::default(),
                     reset_index: self.index,
                 }
             }
@@ -61,20 +65,52 @@ impl Step<'_> {
         let Some(node) = self.present_node(name, incarnation).cloned() else { return };
         let lost = state == NodeState::Lost;
         self.give_up_containers(name, if lost { "was silent for too long" } else { "shut down" });
-        self.put_node(Node {
-            state,
-            since: self.now,
-            trouble: None,
-            reset_index: self.index,
-            ..node
-        });
+        self.put_node(Node { absence: Some(state), reset_index: self.index, ..node });
     }
 
-    /// A node that cannot start containers would otherwise attract them, being always empty.
-    pub(super) fn on_launch_failed(&mut self, name: &NodeName, trouble: String) {
-        if let Some(node) = self.state.node(name).filter(|node| node.is_running()).cloned() {
-            let (state, trouble) = (NodeState::Unhealthy, Some(trouble));
-            self.put_node(Node { state, trouble, since: self.now, ..node });
+    pub(super) fn on_launch_failed(&mut self, name: &NodeName, reason: String) {
+        if let Some(node) = self.state.node(name).filter(|node| node.rest.reason.is_none()).cloned()
+        {
+            self.put_node(Node { rest: node.rest.renewed(reason, self.now), ..node });
+        }
+    }
+
+    /// Either way the node is forgiven its failed launches, since someone is looking after it.
+    pub(super) fn on_drain(
+        &mut self,
+        name: NodeName,
+        caller: &Caller,
+        drain: Option<Drain>,
+    ) -> Result<(), Rejection> {
+        caller.require_admin()?;
+        let node = self.state.node(&name).ok_or(Rejection::UnknownNode { node: name })?.clone();
+        self.put_node(Node { drain, rest: Default::default(), ..node });
+        Ok(())
+    }
+
+    pub(super) fn on_drain_deadline(&mut self, name: &NodeName) {
+        let Some(mut node) = self.state.node(name).cloned() else { return };
+        if node
+            .drain
+            .as_mut()
+            .and_then(|drain| drain.deadline.take_if(|at| *at <= self.now))
+            .is_some()
+        {
+            self.put_node(node);
+            for container in Vec::from_iter(self.state.containers_on(name).map(|it| it.id)) {
+                self.stop_container(container, StopCause::Drained);
+            }
+        }
+    }
+
+    pub(super) fn on_room_freed(&mut self, name: &NodeName) {
+        self.changes.insert(Change::Node(name.clone()));
+        let is_any_due = self.state.node_totals().count(NodeState::Decommissioning) > 0;
+        if is_any_due
+            && self.state.nodes[name].state == NodeState::Decommissioning
+            && self.state.container_count_on(name) == 0
+        {
+            self.put_node(Node::clone(&self.state.nodes[name]));
         }
     }
 
@@ -86,17 +122,29 @@ impl Step<'_> {
     fn give_up_containers(&mut self, node: &NodeName, what_happened: &str) {
         let tenants = self.state.indexes.tenants.get(node).cloned().unwrap_or_default();
         for (_, container) in tenants.containers {
-            let diagnostics = format!("node {node} {what_happened}");
-            self.end_container(Ended { container, status: ExitStatus::LOST, diagnostics });
+            // The end of a master takes with it the containers that it had not launched.
+            if self.state.containers[&container].end.is_none() {
+                self.end_container(Ended::new(
+                    container,
+                    ExitStatus::LOST,
+                    format!("node {node} {what_happened}"),
+                ));
+            }
         }
     }
 
-    pub(super) fn put_node(&mut self, node: Node) {
+    /// Works out its state, which callers leave as it was.
+    pub(super) fn put_node(&mut self, mut node: Node) {
         let name = node.agent.name.clone();
-        self.state.indexes.node(Sign::Enter, &node);
-        if let Some(old) = self.state.nodes.insert(name.clone(), Arc::new(node)) {
-            self.state.indexes.node(Sign::Withdraw, &old);
+        let state = node.due_state(self.state.container_count_on(&name) == 0);
+        if state != node.state {
+            (node.state, node.since) = (state, self.now);
         }
+        if let Some(old) = self.state.nodes.get(&name) {
+            self.state.indexes.node(Sign::Withdraw, old);
+        }
+        self.state.indexes.node(Sign::Enter, &node);
+        self.state.nodes.insert(name.clone(), Arc::new(node));
         self.changes.extend([Change::Node(name.clone()), Change::Orders(name)]);
     }
 }

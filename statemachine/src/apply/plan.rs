@@ -6,20 +6,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use heddle_api::ApplicationId;
+
 use super::Step;
-use crate::indexes::Sign;
+use crate::load::Sign;
 use crate::*;
 
 impl Step<'_> {
     pub(super) fn on_plan(&mut self, Plan { placements, holds, preemptions }: Plan) -> Reply {
-        self.tell = Change::Planned;
+        self.planned = true;
         let (mut placed, mut rest) = (0, &placements[..]);
         while let Some(first) = rest.first() {
-            let batch = self.state.application(first.application).map_or(1, |it| it.job.batch());
-            let together = rest
-                .iter()
-                .take(batch as usize)
-                .take_while(|it| it.application == first.application);
+            let batch = self.state.ask(first.ask).map_or(1, Ask::batch);
+            let together = rest.iter().take(batch as usize).take_while(|it| it.ask == first.ask);
             let (together, later) = rest.split_at(together.count());
             if together.len() == batch as usize && self.still_holds(together) {
                 together.iter().for_each(|placement| self.start_container(placement.clone()));
@@ -28,14 +27,7 @@ impl Step<'_> {
             rest = later;
         }
         let mut fulfilled = placed == placements.len();
-        for (id, hold) in holds {
-            match self.state.application(id) {
-                Some(it) if it.ready_tasks() > 0 => {
-                    self.change_application(id, |it| it.hold = hold)
-                }
-                _ => fulfilled &= hold.is_none(),
-            }
-        }
+        holds.into_iter().for_each(|hold| fulfilled &= self.set_hold(hold));
         preemptions.into_iter().for_each(|preemption| fulfilled &= self.preempt(preemption));
         self.changes.extend(fulfilled.then_some(Change::PlanFulfilled));
         Reply::Placed(placed)
@@ -43,10 +35,8 @@ impl Step<'_> {
 
     /// For the placements of one task, or of a whole gang.
     fn still_holds(&self, placements: &[Placement]) -> bool {
-        let Some(application) = self.state.application(placements[0].application) else {
-            return false;
-        };
-        let spec = &application.job.spec;
+        let Some(ask) = self.state.ask(placements[0].ask) else { return false };
+        let (application, spec) = (self.state.owner_of(ask), &ask.spec);
         let mut counts = BTreeMap::new();
         placements
             .iter()
@@ -59,48 +49,78 @@ impl Step<'_> {
             })
         };
         let all = spec.resources.times(placements.len() as u64);
-        application.ready_tasks() as usize >= placements.len()
+        ask.ready() as usize >= placements.len()
             && counts.into_iter().all(fits)
             && self.state.queue_over_maximum(self.state.leaf_of(application), &all, None).is_none()
     }
 
-    fn start_container(&mut self, Placement { application, node, incarnation }: Placement) {
-        if self.state.applications[&application].started_at.is_none() {
-            self.emit(EventKind::ApplicationStarted(application));
-        }
-        let (now, index) = (self.now, self.index);
-        let container = self.change_application(application, |application| {
-            application.started_at.get_or_insert(now);
-            application.containers += 1;
-            application.progress_at = now;
-            Container {
-                id: application.attempt().container(application.containers),
-                node: node.clone(),
-                incarnation,
-                resources: application.job.spec.resources.clone(),
-                task: application.job.start_task(),
-                placed_at: now,
-                placed_index: index,
-                stop: None,
-                end: None,
-            }
+    fn start_container(&mut self, Placement { ask, node, incarnation }: Placement) {
+        let (application, now, index) = (ask.application, self.now, self.index);
+        self.mark_started(application);
+        let (task, spec) = self.change_ask(ask, |ask| (ask.start_task(now), ask.spec.clone()));
+        let id = self.application_mut(application).next_container();
+        let container = Arc::new(Container {
+            id,
+            ask_number: ask.number,
+            role: spec.role,
+            ask_name: spec.name.clone(),
+            node: node.clone(),
+            incarnation,
+            resources: spec.resources.clone(),
+            task,
+            placed_at: now,
+            placed_index: index,
+            launched_index: spec.launch.as_ref().map(|_| index),
+            launch: None,
+            signals: Vec::new(),
+            stop: None,
+            end: None,
         });
-        self.emit(EventKind::ContainerStarted(container.id));
+        self.emit(EventKind::ContainerStarted(id));
         self.state.ledger.tally.containers_started += 1;
         self.state.indexes.container(Sign::Enter, &container);
-        self.state.containers.insert(container.id, Arc::new(container));
-        self.changes.insert(Change::Orders(node));
+        self.state.containers.insert(id, container.clone());
+        self.changes.extend(spec.launch.as_ref().map(|_| Change::Orders(node)));
+        match spec.role {
+            Role::Task => {}
+            Role::Master => self.master_mut(application).attempt_mut().container = Some(id),
+            Role::Worker => self.add_news(application, News::Allocated(container)),
+        }
+    }
+
+    pub(super) fn mark_started(&mut self, id: ApplicationId) {
+        let now = self.now;
+        if self.state.applications[&id].started_at.is_none() {
+            self.emit(EventKind::ApplicationStarted(id));
+            self.change_application(id, |application| application.started_at = Some(now));
+        }
+    }
+
+    /// Says whether the ask's hold is now as the plan has it.
+    fn set_hold(&mut self, NewHold { ask: id, queue, hold }: NewHold) -> bool {
+        match self.state.ask(id) {
+            Some(ask) if ask.ready() > 0 && self.state.owner_of(ask).queue == queue => {
+                self.change_ask(id, |ask| ask.hold = hold);
+                true
+            }
+            _ => hold.is_none(),
+        }
     }
 
     fn preempt(&mut self, Preemption { container, claimant }: Preemption) -> bool {
-        let undisturbed =
-            self.state.container(container).is_some_and(|it| it.end.is_none() && it.stop.is_none());
-        let claimant =
-            self.state.application(claimant).filter(|it| undisturbed && it.hold.is_some());
-        let Some(queue) = claimant.map(|claimant| claimant.queue.clone()) else { return false };
+        let victim =
+            self.state.container(container).filter(|it| it.end.is_none() && it.stop.is_none());
+        let claimant = self.state.ask(claimant).filter(|it| it.hold.is_some());
+        let Some((victim, claimant)) = victim.zip(claimant) else { return false };
+        let queue = self.state.owner_of(claimant).queue.clone();
         let grace_ms = self.state.queues.policy.preemption_grace_ms;
-        self.stop_container(container, Some(Preempted { queue, grace_ms }));
-        self.change_application(container.application(), |it| it.preempting += 1);
+        if victim.role == Role::Worker && victim.launched_index.is_some() {
+            self.add_news(
+                container.application(),
+                News::Warned { container, deadline: self.now + grace_ms },
+            );
+        }
+        self.stop_container(container, StopCause::Preempted { queue, grace_ms });
         true
     }
 }

@@ -4,7 +4,7 @@ use heddle_api::{ApplicationId, ContainerId};
 use imbl::OrdSet;
 
 use super::Step;
-use crate::indexes::Sign;
+use crate::load::Sign;
 
 impl Step<'_> {
     pub(super) fn on_publish(&mut self, before: u64) {

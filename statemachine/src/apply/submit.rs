@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use heddle_api::ApplicationId;
+use heddle_api::{ApplicationId, FinalStatus};
 
 use super::Step;
-use super::admission::Applicant;
-use crate::indexes::Sign;
+
+use crate::load::Sign;
 use crate::queue::Route;
 use crate::*;
 
@@ -18,16 +18,23 @@ impl Step<'_> {
         let Submission {
             caller,
             idempotency,
+            id,
             name,
             queue,
             priority,
             tags,
             timeout_ms,
-            after,
-            mut job,
+            mut after,
+            ask: mut spec,
+            master,
         } = submission;
         if let Some(earlier) = self.state.receipts.find(&idempotency, self.now)? {
             return Ok(Reply::Submitted(earlier));
+        }
+        if let Some(id) = id
+            && self.is_repeat(id, &caller)?
+        {
+            return Ok(Reply::Submitted(id));
         }
         if self.state.load().applications() >= APPLICATIONS_MAX {
             return Err(Rejection::TooManyApplications {
@@ -40,20 +47,17 @@ impl Step<'_> {
         }
         let (tree, leaf) = self.route(&caller, &name, queue)?;
         let settings = &tree[leaf].settings;
-        job.resources = job.resources.map(|resource, amount| {
-            tree.policy
-                .round_up_to
-                .get(resource)
-                .map_or(amount, |&step| amount.next_multiple_of(step))
-        });
-        if job.selector.labels.is_empty() {
-            job.selector.labels.extend(settings.default_label.clone());
-        }
-        self.admit(&tree, leaf, Applicant { caller: &caller, job: &job, from: None })?;
+        tree.adjust(leaf, &mut spec);
+        self.state.admit(&tree, leaf, &caller, None)?;
+        tree.check_ask(leaf, &spec)?;
 
-        let cluster = self.state.cluster().ok_or(Rejection::NotFounded)?;
-        self.state.ledger.tally.submitted += 1;
-        let id = ApplicationId { cluster, sequence: self.state.ledger.tally.submitted };
+        let (id, now) = (id.unwrap_or_else(|| self.issue_id()), self.now);
+        let status_of = |id: &ApplicationId| self.state.applications[id].final_status();
+        after.retain(|id| status_of(id) != FinalStatus::Succeeded);
+        let failed = after.iter().copied().find(|id| status_of(id) != FinalStatus::Undefined);
+        if master.as_ref().is_some_and(|master| master.unmanaged) {
+            spec.tasks = 0;
+        }
         let application = Application {
             id,
             user: caller.user,
@@ -61,37 +65,55 @@ impl Step<'_> {
             queue: tree[leaf].name.clone(),
             priority: priority.unwrap_or(settings.default_priority).min(tree.policy.max_priority),
             tags,
-            job: Job::new(job),
-            after: after.clone(),
-            submitted_at: self.now,
-            ready_at: self.now,
-            progress_at: self.now,
+            ask: Ask::new(AskId::first_of(id), spec, now),
+            master: master.map(|spec| Box::new(Master::new(spec, id.attempt(1), now))),
+            after,
+            submitted_at: now,
             started_at: None,
-            expires_at: settings.expiry(self.now, timeout_ms.or(settings.default_lifetime_ms)),
-            hold: None,
-            abort: None,
+            expires_at: settings.expiry(now, timeout_ms.or(settings.default_lifetime_ms)),
+            ending: None,
             outcome: None,
+            load: Load::default(),
             containers: 0,
-            preempting: 0,
-            preempted: 0,
-            preempted_ms: 0,
+            results: Results::default(),
+            losses: Losses::default(),
             revision: self.index,
-            meter: Default::default(),
+            meter: Meter::default(),
+            metered_at: now,
         };
         self.put_queues(tree);
+        self.state.ledger.tally.submitted += 1;
         self.state.indexes.application(Sign::Enter, &application);
         self.state.applications.insert(id, Arc::new(application));
-        self.state.receipts.remember(idempotency, id, self.now);
+        self.state.receipts.remember(idempotency, id, now);
         self.emit(EventKind::ApplicationSubmitted(id));
-        self.changes.insert(Change::Application(id));
-        for prerequisite in after {
-            let [this, that] = [id, prerequisite].map(|id| &self.state.applications[&id]);
-            if this.is_active() && that.outcome.is_some() {
-                self.on_prerequisite_ended(id, prerequisite);
-            }
+        self.tell(AskId::first_of(id));
+        match failed {
+            Some(prerequisite) => self.on_prerequisite_ended(id, prerequisite),
+            None => self.release_if_due(id),
         }
         self.finish_if_done(id);
         Ok(Reply::Submitted(id))
+    }
+
+    pub(super) fn issue_id(&mut self) -> ApplicationId {
+        let ledger = &mut self.state.ledger;
+        ledger.issued += 1;
+        ApplicationId { cluster: ledger.cluster.expect("it is founded"), sequence: ledger.issued }
+    }
+
+    /// For a submission that brings its id.
+    fn is_repeat(&self, application: ApplicationId, caller: &Caller) -> Result<bool, Rejection> {
+        let ApplicationId { cluster, sequence } = application;
+        if self.state.cluster() != Some(cluster)
+            || !(1..=self.state.ledger.issued).contains(&sequence)
+        {
+            return Err(Rejection::IdNotIssued { application });
+        }
+        match self.state.application(application) {
+            Some(earlier) if earlier.user != caller.user => Err(Rejection::IdTaken { application }),
+            earlier => Ok(earlier.is_some()),
+        }
     }
 
     /// The leaf, in a tree that is not the state's yet if the leaf is new.

@@ -4,11 +4,11 @@ use heddle_api::{Obstacle, Reason, Resources};
 
 use super::{Explainer, first_of, need, obstacle};
 use crate::queue::UserStanding;
-use crate::{Application, Queue, QueueId};
+use crate::{Ask, Queue, QueueId, Role};
 
 impl Explainer<'_> {
-    pub(super) fn preempting(&self, application: &Application) -> Option<Obstacle> {
-        let hold = application.hold.as_ref().filter(|hold| hold.preempts)?;
+    pub(super) fn preempting(&self, ask: &Ask) -> Option<Obstacle> {
+        let hold = ask.hold.as_ref().filter(|hold| hold.preempts)?;
         let nodes = first_of(hold.nodes.keys().next()?, hold.nodes.len());
         let detail =
             format!("containers are being preempted on {nodes} to make room for {}", hold.tasks());
@@ -16,35 +16,60 @@ impl Explainer<'_> {
         obstacle(Reason::Preempting, detail, format!("Those have up to {grace} s to stop."))
     }
 
-    pub(super) fn limit(&self, application: &Application) -> Option<Obstacle> {
-        let leaf = self.state.leaf_of(application);
-        let more = application.job.spec.resources.times(application.job.batch().into());
-        self.running_applications(application, leaf)
-            .or_else(|| self.maximum(application, leaf, &more))
-            .or_else(|| self.user_limit(application, leaf))
+    pub(super) fn limit(&self, ask: &Ask) -> Option<Obstacle> {
+        let leaf = self.state.leaf_of(self.state.owner_of(ask));
+        let more = ask.spec.resources.times(ask.batch().into());
+        self.running_applications(ask, leaf)
+            .or_else(|| self.master_share(ask, leaf))
+            .or_else(|| self.maximum(ask, leaf, &more))
+            .or_else(|| self.user_limit(ask, leaf))
     }
 
     /// Those under `queue` that containers are being preempted for. They count as running.
-    fn claimants(&self, queue: QueueId) -> impl Iterator<Item = (&Application, Resources)> {
-        self.state.holders().filter_map(move |it| {
-            let hold = it.hold.as_ref().filter(|hold| hold.preempts)?;
-            let is_under = self.state.queues().path(self.state.leaf_of(it)).any(|id| id == queue);
-            is_under.then(|| (it, it.job.spec.resources.times(hold.tasks().into())))
-        })
+    fn claimants(&self, queue: QueueId) -> impl Iterator<Item = &Ask> {
+        self.state
+            .holders_under(queue)
+            .filter(|it| it.hold.as_ref().is_some_and(|hold| hold.preempts))
     }
 
-    fn used(&self, queue: QueueId) -> Resources {
+    pub(super) fn used(&self, queue: QueueId) -> Resources {
         let running = self.state.queue_load(&self.state.queues()[queue].name).used;
-        self.claimants(queue).fold(running, |sum, (_, claimed)| sum.plus(&claimed))
+        self.claimants(queue).fold(running, |sum, it| sum.plus(&it.held()))
     }
 
-    fn running_applications(&self, application: &Application, leaf: QueueId) -> Option<Obstacle> {
+    fn master_share(&self, ask: &Ask, leaf: QueueId) -> Option<Obstacle> {
+        let Queue { name, settings, .. } = &self.state.queues()[leaf];
+        let percent = settings.master_share.filter(|_| ask.spec.role == Role::Master)? * 100.0;
+        let claimed = self.claimants(leaf).filter(|it| it.spec.role == Role::Master);
+        let masters =
+            claimed.fold(self.state.queue_load(name).masters, |sum, it| sum.plus(&it.held()));
+        let maximum = &self.shares().maximum[leaf];
+        if settings.admits_master(maximum, &masters, &ask.spec.resources) {
+            return None;
+        }
+        let detail = format!(
+            "{}, and the masters in queue {name} use {masters}, where they may have {percent:.0}% of {}",
+            need(ask),
+            maximum.rounded_down()
+        );
+        obstacle(
+            Reason::MasterShare,
+            detail,
+            "It starts when others end, or the queue's master_share is raised.",
+        )
+    }
+
+    fn running_applications(&self, ask: &Ask, leaf: QueueId) -> Option<Obstacle> {
+        let application = self.state.owner_of(ask);
         if application.started_at.is_some() {
             return None;
         }
         let (tree, user) = (self.state.queues(), &application.user);
-        let starting =
-            |queue| self.claimants(queue).map(|(it, _)| it).filter(|it| it.started_at.is_none());
+        let starting = |queue| {
+            self.claimants(queue)
+                .map(|it| self.state.owner_of(it))
+                .filter(|it| it.started_at.is_none())
+        };
         let of_queue = |id: QueueId| {
             let limit = tree[id].settings.max_running_applications?;
             let running = self.state.queue_load(&tree[id].name).applications_running
@@ -63,12 +88,7 @@ impl Explainer<'_> {
         obstacle(Reason::RunningApplications, detail, "It starts when enough of those have ended.")
     }
 
-    fn maximum(
-        &self,
-        application: &Application,
-        leaf: QueueId,
-        more: &Resources,
-    ) -> Option<Obstacle> {
+    fn maximum(&self, ask: &Ask, leaf: QueueId, more: &Resources) -> Option<Obstacle> {
         let tree = self.state.queues();
         tree.path(leaf).filter(|&id| tree[id].settings.maximum.is_some()).find_map(|id| {
             let (maximum, used) =
@@ -79,41 +99,40 @@ impl Explainer<'_> {
                 false => "Ask for less, move it to another queue, or raise the maximum.",
             };
             let (name, maximum) = (&tree[id].name, maximum.rounded_down());
-            let detail = format!(
-                "{}, and queue {name} uses {used} of its maximum of {maximum}",
-                need(application)
-            );
+            let detail =
+                format!("{}, and queue {name} uses {used} of its maximum of {maximum}", need(ask));
             obstacle(Reason::QueueMaximum, detail, remedy)
         })
     }
 
-    fn user_limit(&self, application: &Application, leaf: QueueId) -> Option<Obstacle> {
-        let (Queue { name, settings, .. }, user) = (&self.state.queues()[leaf], &application.user);
+    fn user_limit(&self, ask: &Ask, leaf: QueueId) -> Option<Obstacle> {
+        let (Queue { name, settings, .. }, user) =
+            (&self.state.queues()[leaf], &self.state.owner_of(ask).user);
         if !settings.limits_users() {
             return None;
         }
-        let own = self.claimants(leaf).filter(|(it, _)| it.user == *user);
+        let own = self.claimants(leaf).filter(|it| self.state.owner_of(it).user == *user);
         let running = self.state.indexes.user_loads[name][user].used.clone();
         let standing = UserStanding {
             cluster: &self.shares().cluster,
             guarantee: &self.shares().guarantee[leaf],
             queue_used: &self.used(leaf),
-            user_used: &own.fold(running, |sum, (_, claimed)| sum.plus(&claimed)),
+            user_used: &own.fold(running, |sum, it| sum.plus(&it.held())),
             active_users: self
                 .state
                 .user_loads(name)
                 .filter(|(_, load)| load.containers_waiting > 0)
                 .count(),
-            task: &application.job.spec.resources,
-            batch: application.job.batch(),
+            task: &ask.spec.resources,
+            batch: ask.batch(),
         };
         let percent = standing.reached_limit(settings)? * 100.0;
         let UserStanding { user_used, active_users, .. } = standing;
         let detail = format!(
             "user {user} uses {user_used} in queue {name}, where the limit is {percent:.1}% of the cluster for each of {active_users} waiting users"
         );
-        let is_gang = application.job.batch() > 1;
-        let detail = if is_gang { format!("{}, and {detail}", need(application)) } else { detail };
+        let is_gang = ask.batch() > 1;
+        let detail = if is_gang { format!("{}, and {detail}", need(ask)) } else { detail };
         let remedy =
             "It starts when that user's other tasks end, or the queue's user limits are raised.";
         obstacle(Reason::UserLimit, detail, remedy)

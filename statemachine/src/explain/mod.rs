@@ -3,16 +3,17 @@
 //! It reads only the replicated state, so any replica can answer, and tests can use it as a second
 //! opinion on the scheduler.
 
+mod headroom;
 mod limits;
 mod nodes;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 
-use heddle_api::{NodeName, Obstacle, Reason, Resources};
+use heddle_api::{ApplicationState, NodeName, Obstacle, Reason, Resources, quoted};
 
 use self::nodes::Survey;
-use crate::{Application, Quota, Selector, Shares, State, Time};
+use crate::{Application, Ask, Quota, Role, Selector, Shares, State, Time};
 
 /// Remembers what it has worked out, so that a long list costs little more than one application.
 pub struct Explainer<'a> {
@@ -21,7 +22,7 @@ pub struct Explainer<'a> {
     shares: OnceCell<Shares>,
     fair_shares: OnceCell<Option<Vec<Quota>>>,
     /// The room that is being kept on each node, and for whom.
-    held: OnceCell<BTreeMap<&'a NodeName, Vec<(&'a Application, u32)>>>,
+    held: OnceCell<BTreeMap<&'a NodeName, Vec<(&'a Ask, u32)>>>,
     surveys: RefCell<BTreeMap<(&'a Selector, &'a Resources), Survey<'a>>>,
 }
 
@@ -47,37 +48,58 @@ impl<'a> Explainer<'a> {
 
     /// The reason for an early end, the first failure and the reason for a wait, as they apply.
     pub fn diagnostics(&self, application: &'a Application) -> String {
-        let waiting = self.obstacle(application).map(|Obstacle { detail, remedy, .. }| {
-            let (waiting, total) = (application.job.waiting(), application.job.spec.tasks);
-            format!("{waiting} of {total} tasks waiting: {detail}. {remedy}")
-        });
-        let abort = application.abort.as_ref().map(|abort| abort.reason.clone());
-        [abort, application.job.failure(), waiting]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(" ")
+        let waiting =
+            self.first_obstacle(application).map(|(ask, Obstacle { detail, remedy, .. })| {
+                let (waiting, total) = (ask.waiting(), ask.spec.tasks);
+                let who = match (ask.spec.role, ask.spec.name.as_deref().unwrap_or_default()) {
+                    (Role::Master, _) => "Its master is".into(),
+                    (_, "") => format!("{waiting} of {total} tasks"),
+                    (_, name) => format!("{waiting} of {total} tasks of ask {}", quoted(name)),
+                };
+                format!("{who} waiting: {detail}. {remedy}")
+            });
+        let ending = application.ending.as_ref().map(|ending| ending.reason.clone());
+        let failure = match &application.master {
+            None => application.results.failure(application.ask.spec.tasks),
+            Some(_) if ending.is_some() => None,
+            Some(master) => master
+                .attempts
+                .iter()
+                .rev()
+                .find_map(|it| Some(it.end.as_ref()?.diagnostics.clone())),
+        };
+        let is_awaited =
+            application.state() == ApplicationState::Accepted && application.ask.spec.tasks == 0;
+        let awaited = is_awaited.then(|| "Its master is unmanaged, and has not registered.".into());
+        [ending, failure, waiting, awaited].into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
-    /// What keeps its next task from starting. Of several things, the one that will last longest.
+    /// What keeps its next task from starting.
     pub fn obstacle(&self, application: &'a Application) -> Option<Obstacle> {
-        if application.job.waiting() == 0 {
-            return None;
-        }
-        own_obstacle(application)
-            .or_else(|| self.no_fitting_node(application))
-            .or_else(|| self.preempting(application))
-            .or_else(|| self.limit(application))
-            .or_else(|| self.no_free_node(application))
+        self.first_obstacle(application).map(|(_, obstacle)| obstacle)
+    }
+
+    fn first_obstacle(&self, application: &'a Application) -> Option<(&'a Ask, Obstacle)> {
+        let ask = self.state.asks_of(application).find(|ask| ask.waiting() > 0)?;
+        Some((ask, self.obstacle_to(ask)?))
+    }
+
+    /// For an ask with tasks that wait. Of several things, the one that will last longest.
+    pub fn obstacle_to(&self, ask: &'a Ask) -> Option<Obstacle> {
+        own_obstacle(self.state.owner_of(ask), ask)
+            .or_else(|| self.no_fitting_node(ask))
+            .or_else(|| self.preempting(ask))
+            .or_else(|| self.limit(ask))
+            .or_else(|| self.no_free_node(ask))
     }
 }
 
-fn own_obstacle(application: &Application) -> Option<Obstacle> {
+fn own_obstacle(application: &Application, ask: &Ask) -> Option<Obstacle> {
     if let Some(first) = application.after.first() {
         let detail = format!("it runs after {}", first_of(first, application.after.len()));
         return obstacle(Reason::After, detail, "It starts when they have all succeeded.");
     }
-    let most = application.job.spec.max_parallel.filter(|_| application.ready_tasks() == 0)?;
+    let most = ask.spec.max_parallel.filter(|_| ask.ready() == 0)?;
     let detail = format!("it is running its max_parallel of {most}");
     obstacle(Reason::MaxParallel, detail, "The next task starts when one of those ends.")
 }
@@ -91,9 +113,10 @@ fn first_of(first: impl std::fmt::Display, count: usize) -> String {
 }
 
 /// What has to fit at once.
-fn need(application: &Application) -> String {
-    let task = &application.job.spec.resources;
-    match application.job.batch() {
+fn need(ask: &Ask) -> String {
+    let task = &ask.spec.resources;
+    match ask.batch() {
+        _ if ask.spec.role == Role::Master => format!("it needs {task}"),
         1 => format!("a task needs {task}"),
         count => format!("the gang needs {count} times {task} at once"),
     }

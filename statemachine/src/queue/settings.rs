@@ -94,6 +94,8 @@ pub struct QueueSettings {
     pub max_applications: Option<u64>,
     pub max_running_applications: Option<u64>,
     pub largest_task: Amounts,
+    /// The fraction of its maximum that masters may run in.
+    pub master_share: Option<f64>,
     pub default_priority: i32,
     pub default_lifetime_ms: Option<u64>,
     pub max_lifetime_ms: Option<u64>,
@@ -144,7 +146,8 @@ impl QueueSettings {
         let lifetime = |own: Option<u64>, above| own.map_or(above, |ms| (ms > 0).then_some(ms));
         let labels =
             |text: &str| (text != "*").then(|| items(text).map(str::parse).collect()).transpose();
-        let factor = |text: &str| (text != "none").then(|| number(text, 0.0..=1e6)).transpose();
+        let fraction =
+            |text: &str, most: f64| (text != "none").then(|| number(text, 0.0..=most)).transpose();
         let mut largest_task = above.largest_task.clone();
         largest_task.extend(
             reader.with("largest_task", |it| amounts(it, AMOUNT_MAX))?.into_iter().flatten(),
@@ -162,10 +165,13 @@ impl QueueSettings {
                 .number("user_limit_percent", 0.0..=100.0)?
                 .unwrap_or(above.user_limit_percent),
             user_limit_factor: it
-                .with("user_limit_factor", factor)?
+                .with("user_limit_factor", |text| fraction(text, 1e6))?
                 .unwrap_or(above.user_limit_factor),
             max_applications: it.number("max_applications", COUNT)?,
             max_running_applications: it.number("max_running_applications", COUNT)?,
+            master_share: it
+                .with("master_share", |text| fraction(text, 1.0))?
+                .unwrap_or(above.master_share),
             largest_task,
             default_priority: it
                 .number("default_priority", PRIORITY)?

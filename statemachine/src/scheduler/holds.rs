@@ -20,7 +20,7 @@ impl Scheduler {
         let mut ripe = std::mem::take(&mut self.ripe);
         ripe.extend(&self.claimants);
         for id in ripe {
-            let Some(&work) = self.by_id.get(&id) else { continue };
+            let Some(work) = self.by_id.get(&id) else { continue };
             if self.holds_in_vain(work) {
                 self.change_hold(work, None, round);
                 self.wake_lane_of(work);
@@ -81,7 +81,7 @@ impl Scheduler {
         pool: PoolId,
         round: &mut Round<'_>,
     ) -> Option<BTreeMap<heddle_api::NodeName, u32>> {
-        let (work, mut neighbourhood) = (&self.work[id], self.neighbourhood(id, round));
+        let (work, neighbourhood) = (&self.work[id], self.neighbourhood(id, round));
         // Where the last hold came to nothing, something may be running for good.
         let let_down = work.lapse.as_ref().map(|(_, name)| self.nodes.id(name));
         let others = self
@@ -92,22 +92,15 @@ impl Scheduler {
         let candidates =
             others.chain(let_down.filter(|&node| self.nodes[node].pools.contains(&pool)));
 
-        let (mut chosen, mut missing) = (BTreeMap::new(), work.tasks.batch);
-        for node in candidates.filter(|&node| self.nodes[node].holders.is_empty()) {
-            let record = self.record(node, round);
-            for _ in 0..work.spec.resources.count_in(&record.agent.capacity).min(missing.into()) {
-                if !neighbourhood.allows(record) {
-                    break;
-                }
-                neighbourhood.add_own(record);
-                *chosen.entry(record.agent.name.clone()).or_default() += 1;
-                missing -= 1;
-            }
-            if missing == 0 {
-                return Some(chosen);
-            }
+        let unheld = candidates.filter(|&node| self.nodes[node].holders.is_empty());
+        let rooms = unheld
+            .map(|node| self.record(node, round))
+            .map(|node| (node, work.spec.resources.count_in(&node.agent.capacity)));
+        let mut chosen = BTreeMap::new();
+        for node in neighbourhood.arrange(rooms, work.tasks.batch).ok()? {
+            *chosen.entry(node.agent.name.clone()).or_default() += 1;
         }
-        None
+        Some(chosen)
     }
 
     pub(super) fn let_hold_lapse(&mut self, id: WorkId, round: &mut Round<'_>) {
@@ -138,7 +131,7 @@ impl Scheduler {
     pub(super) fn set_hold(&mut self, id: WorkId, new: Option<Hold>) {
         let work = &mut self.work[id];
         let old = std::mem::replace(&mut work.hold, new.clone());
-        let (application, leaf, spec, tasks) = (work.id, work.leaf, work.spec.clone(), work.tasks);
+        let (ask, leaf, spec, tasks) = (work.id, work.leaf, work.spec.clone(), work.tasks);
         let none = BTreeMap::new();
         let [before, after] =
             [&old, &new].map(|hold| hold.as_ref().map_or(&none, |hold| &hold.nodes));
@@ -151,8 +144,8 @@ impl Scheduler {
                     .plus(&spec.resources.times(after.into()))
                     .saturating_sub(&spec.resources.times(before.into()));
                 match after {
-                    0 => node.holders.remove(&application),
-                    _ => node.holders.insert(application),
+                    0 => node.holders.remove(&ask),
+                    _ => node.holders.insert(ask),
                 };
             });
             if offers_more {
@@ -161,17 +154,17 @@ impl Scheduler {
         }
 
         if let Some(old) = &old {
-            self.alarms.remove(&(old.until, application));
-            self.claimants.remove(&application);
+            self.alarms.remove(&(old.until, ask));
+            self.claimants.remove(&ask);
             self.queues[leaf].holder.take_if(|holder| *holder == id);
             self.wake_all(Cause::HoldIn(leaf));
             self.wake_all(Cause::AnyHold);
         }
         if let Some(new) = &new {
-            self.alarms.insert((new.until, application));
-            self.ripe.insert(application);
+            self.alarms.insert((new.until, ask));
+            self.ripe.insert(ask);
             match new.preempts {
-                true => drop(self.claimants.insert(application)),
+                true => drop(self.claimants.insert(ask)),
                 false => self.queues[leaf].holder = Some(id),
             }
         }

@@ -1,16 +1,16 @@
-//! Lanes: applications that are alike in all that can stop a task from starting. When the first
+//! Lanes: asks that are alike in all that can stop a task from starting. When the first
 //! one's task cannot start, none can, so a lane is tried, parked and woken as one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use heddle_api::{ApplicationId, Resources, UserName};
+use heddle_api::{Resources, UserName};
 use slab::Slab;
 
 use super::Scheduler;
 use super::nodes::{Multiset, NodeId, PoolId};
 use super::order::Rank;
 use super::work::{Work, WorkId};
-use crate::{Preference, QueueId, State};
+use crate::{AskId, Preference, QueueId, Role, State};
 
 pub type LaneId = usize;
 
@@ -40,8 +40,9 @@ pub struct Key {
     user: Option<UserName>,
     /// Only where the number of running applications is limited.
     starting: bool,
+    is_master: bool,
     /// What it may use depends on its own age or tasks, so it has the lane to itself.
-    alone: Option<ApplicationId>,
+    alone: Option<AskId>,
 }
 
 pub struct Lane {
@@ -92,7 +93,7 @@ impl Lanes {
 }
 
 impl Scheduler {
-    /// Moves an application to its place in the lane that it now belongs to, if to any.
+    /// Moves an ask to its place in the lane that it now belongs to, if to any.
     ///
     /// One that has no lane yet gets it from [`Self::seat`], which has the state to make a pool.
     pub(super) fn reseat(&mut self, id: WorkId) {
@@ -139,6 +140,7 @@ impl Scheduler {
             pool: self.nodes.pool_for(spec, &Preference::default(), state),
             preferred: prefers.then(|| self.nodes.pool_for(spec, &spec.preference, state)),
             user: limited.then(|| work.user.clone()),
+            is_master: spec.role == Role::Master,
             starting: self.is_starting(work),
             alone: (prefers || !spec.affinities.is_empty()).then_some(work.id),
         };

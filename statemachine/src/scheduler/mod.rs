@@ -1,7 +1,7 @@
 //! Decides which waiting task starts next, and where. One engine serves all three schedulers.
 //!
 //! It lives on the leader and keeps a view of its own, which it refreshes only where the state has
-//! changed. Applications whose tasks fit in the same places share a *lane* (`lanes`). Each queue
+//! changed. Asks whose tasks fit in the same places share a *lane* (`lanes`). Each queue
 //! keeps its lanes, or its children, in the order in which they are to be served (`order`), so the
 //! next task is found by walking down from the root. A lane whose task cannot start is *parked* on
 //! whatever stopped it, and costs nothing until that changes.
@@ -11,6 +11,7 @@
 
 mod holds;
 mod lanes;
+mod lookup;
 mod nodes;
 mod order;
 mod placing;
@@ -26,10 +27,13 @@ use heddle_api::{ApplicationId, ContainerId, Resources, UserName};
 use slab::Slab;
 
 use self::lanes::Lanes;
+use self::lookup::Lookup;
 use self::nodes::{NodeId, Nodes};
 use self::order::QueueView;
-use self::work::{Work, WorkId};
-use crate::{Change, Changes, Neighbourhood, Plan, QueueId, QueueTree, Shares, State, Time};
+use self::work::{Family, Work, WorkId};
+use crate::{
+    AskId, Change, Changes, Neighbourhood, NewHold, Plan, QueueId, QueueTree, Shares, State, Time,
+};
 
 /// Keeps one log entry, and the time that it takes to apply, small. A gang is never split.
 const PLACEMENTS_PER_PLAN_MAX: usize = 2048;
@@ -45,17 +49,18 @@ pub struct Scheduler {
     nodes: Nodes,
     lanes: Lanes,
     work: Slab<Work>,
-    by_id: BTreeMap<ApplicationId, WorkId>,
+    by_id: Lookup<AskId>,
+    families: BTreeMap<ApplicationId, Family>,
     /// Only for users whose running applications are limited.
     running_by_user: BTreeMap<UserName, u64>,
 
     now: Time,
-    /// When to look at an application again, though nothing has changed.
-    alarms: BTreeSet<(Time, ApplicationId)>,
+    /// When to look at an ask again, though nothing has changed.
+    alarms: BTreeSet<(Time, AskId)>,
     /// Holders whose room may have come free.
-    ripe: BTreeSet<ApplicationId>,
+    ripe: BTreeSet<AskId>,
     /// Those that have had containers preempted for them.
-    claimants: BTreeSet<ApplicationId>,
+    claimants: BTreeSet<AskId>,
     preemption: preemption::Pace,
     /// What the last plan touched. It is read again from the state unless the plan was fulfilled.
     planned_work: Vec<WorkId>,
@@ -84,7 +89,9 @@ impl Scheduler {
             scheduler.refresh_node(&node.agent.name, state);
         }
         let unfinished = state.applications(..).filter(|application| application.outcome.is_none());
-        unfinished.for_each(|application| scheduler.refresh_application(application.id, state));
+        for ask in unfinished.flat_map(|application| state.asks_of(application)) {
+            scheduler.refresh_ask(ask.id, state);
+        }
         scheduler.preemption.on_change(scheduler.now);
         scheduler
     }
@@ -127,7 +134,7 @@ impl Scheduler {
     fn ring_alarms(&mut self, round: &mut Round<'_>) {
         while let Some(&(_, id)) = self.alarms.first().filter(|&&(at, _)| at <= self.now) {
             self.alarms.pop_first();
-            let Some(&work) = self.by_id.get(&id) else { continue };
+            let Some(work) = self.by_id.get(&id) else { continue };
             self.let_hold_lapse(work, round);
             self.wake_lane_of(work);
             self.preemption.on_change(self.now);
@@ -143,14 +150,14 @@ impl Scheduler {
             self.planned_nodes.push(node);
         }
         for work in holds_changed {
-            let Work { id, hold, .. } = &self.work[work];
+            let Work { id, hold, leaf, .. } = &self.work[work];
             self.planned_work.push(work);
-            if *hold != state.applications[id].hold {
-                plan.holds.push((*id, hold.clone()));
+            if state.ask(*id).is_some_and(|ask| ask.hold != *hold) {
+                let queue = self.tree[*leaf].name.clone();
+                plan.holds.push(NewHold { ask: *id, queue, hold: hold.clone() });
             }
         }
-        self.planned_work
-            .extend(victims.iter().map(|container| self.by_id[&container.application()]));
+        self.planned_work.extend(victims.iter().map(|id| self.by_id[&state.containers[id].ask()]));
         plan
     }
 }

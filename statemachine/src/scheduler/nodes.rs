@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
-use heddle_api::{ApplicationId, Incarnation, NodeName, ResourceName, Resources, Strategy};
+use heddle_api::{Incarnation, NodeName, ResourceName, Resources, Strategy};
 use slab::Slab;
 
-use crate::{JobSpec, Node, Preference, Selector, State};
+use super::lookup::Lookup;
+use crate::{AskId, AskSpec, Node, Preference, Selector, State};
 
 /// Making a pool looks at every node, so a few are kept after their last use.
 const IDLE_POOLS_MAX: usize = 16;
@@ -22,7 +23,7 @@ type Room = (u64, u64, std::cmp::Reverse<NodeId>);
 #[derive(Default)]
 pub struct Nodes {
     all: Vec<NodeView>,
-    by_name: BTreeMap<NodeName, NodeId>,
+    by_name: Lookup<NodeName>,
     /// Every node that offers anything, whatever pools it is in.
     rooms: BTreeSet<Room>,
     pools: Slab<Pool>,
@@ -38,7 +39,7 @@ pub struct NodeView {
     pub free: Resources,
     /// Kept for the `holders`, whether it is free yet or not.
     pub held: Resources,
-    pub holders: BTreeSet<ApplicationId>,
+    pub holders: BTreeSet<AskId>,
     /// What is free and not held.
     pub offered: Resources,
     pub pools: Vec<PoolId>,
@@ -81,8 +82,8 @@ impl Nodes {
     /// Takes in a node's record, and says whether that is a new one.
     pub fn set_record(&mut self, record: &Arc<Node>, state: &State) -> (NodeId, bool) {
         let id = match self.by_name.get(&record.agent.name) {
-            Some(&id) if Arc::ptr_eq(&self.all[id].record, record) => return (id, false),
-            Some(&id) => id,
+            Some(id) if Arc::ptr_eq(&self.all[id].record, record) => return (id, false),
+            Some(id) => id,
             None => {
                 let [free, held, offered] = Default::default();
                 let (record, holders) = (record.clone(), BTreeSet::new());
@@ -150,7 +151,7 @@ impl Nodes {
     }
 
     /// The pool of the nodes that may run `spec`'s tasks, and are within `preference`.
-    pub fn pool_for(&mut self, spec: &JobSpec, preference: &Preference, state: &State) -> PoolId {
+    pub fn pool_for(&mut self, spec: &AskSpec, preference: &Preference, state: &State) -> PoolId {
         let named = spec.resources.named.keys().cloned().collect();
         let definition =
             Definition { selector: spec.selector.clone(), preference: preference.clone(), named };
@@ -163,7 +164,7 @@ impl Nodes {
         };
         let candidates: Vec<_> = match names.is_empty() {
             true => (0..self.all.len()).collect(),
-            false => names.iter().filter_map(|name| self.by_name.get(name).copied()).collect(),
+            false => names.iter().filter_map(|name| self.by_name.get(name)).collect(),
         };
         let definition = Arc::new(definition);
         let (members, rooms, capacities) = Default::default();

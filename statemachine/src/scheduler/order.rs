@@ -20,6 +20,8 @@ pub struct Rank {
     /// The bits of a number that is not negative, which order as the number does.
     usage: u64,
     age: u64,
+    /// A master's asks are served in the order in which it made them.
+    ask: u64,
 }
 
 #[derive(Default)]
@@ -28,8 +30,11 @@ pub struct QueueView {
     pub used: Resources,
     pub leaving: Resources,
     pub claimed: Resources,
+    /// The part of a leaf's `used` that masters run in.
+    pub masters: Resources,
     pub running_applications: u64,
-    pub busy_applications: u64,
+    /// Asks with tasks that are ready or run.
+    pub busy_asks: u64,
     /// Only in a leaf that limits its users.
     pub users: BTreeMap<UserName, UserLoad>,
     pub active_users: usize,
@@ -41,14 +46,14 @@ pub struct QueueView {
     unsettled: bool,
     /// A leaf's lanes, parked or not.
     pub lanes: BTreeSet<LaneId>,
-    /// The one application of a leaf that has room kept for it without preempting.
+    /// The one ask of a leaf that has room kept for it without preempting.
     pub holder: Option<WorkId>,
 }
 
 #[derive(Default)]
 pub struct UserLoad {
     pub used: Resources,
-    /// Applications with tasks that are ready.
+    /// Asks with tasks that are ready.
     pub waiting: u64,
 }
 
@@ -71,7 +76,10 @@ impl Scheduler {
     }
 
     pub(super) fn rank_of_work(&self, work: &Work) -> Rank {
-        let used = || work.spec.resources.times(work.tasks.running.into());
+        let used = || match self.families.get(&work.id.application) {
+            Some(family) => family.ranked_by.clone(),
+            None => work.spec.resources.times(work.tasks.running.into()),
+        };
         let usage = match self.tree[work.leaf].settings.order {
             Order::Fifo => 0.0,
             order => self.usage(order, &used()),
@@ -79,7 +87,8 @@ impl Scheduler {
         Rank {
             priority: Reverse(work.priority),
             usage: usage.to_bits(),
-            age: work.id.sequence,
+            age: work.id.application.sequence,
+            ask: work.id.number,
             ..Rank::default()
         }
     }
@@ -110,6 +119,7 @@ impl Scheduler {
             priority: Reverse(0),
             usage: usage.to_bits(),
             age: first.age,
+            ask: 0,
         }
     }
 

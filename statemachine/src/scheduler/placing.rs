@@ -1,13 +1,15 @@
-//! Tries to start one application's next task, or its whole gang.
+//! Tries to start one ask's next task, or its whole gang.
 
-use heddle_api::{Resources, Strategy};
+use std::collections::BTreeSet;
+
+use heddle_api::Resources;
 
 use super::lanes::{Cause, LaneId};
 use super::nodes::{NodeId, PoolId};
 use super::work::{Tasks, Work, WorkId};
 use super::{Round, Scheduler};
 use crate::queue::UserStanding;
-use crate::{Neighbourhood, Placement, QueueId, Time};
+use crate::{Neighbourhood, Placement, QueueId, Role, Time};
 
 impl Scheduler {
     /// Starts the next task of the lane's first application, or parks the lane.
@@ -47,7 +49,7 @@ impl Scheduler {
         Ok(())
     }
 
-    /// The limits on running applications, and on the user.
+    /// The limits on running applications, on masters, and on the user.
     pub(super) fn check_entry(&self, id: WorkId) -> Result<(), Cause> {
         let work @ Work { leaf, user, .. } = &self.work[id];
         if !work.tasks.is_underway() {
@@ -64,6 +66,15 @@ impl Scheduler {
             }
         }
         let (settings, view) = (&self.tree[*leaf].settings, &self.queues[*leaf]);
+        if work.spec.role == Role::Master
+            && !settings.admits_master(
+                &self.shares.maximum[*leaf],
+                &view.masters,
+                &work.spec.resources,
+            )
+        {
+            return Err(Cause::Queue(*leaf));
+        }
         let reached = view.users.get(user).and_then(|load| {
             let standing = UserStanding {
                 cluster: &self.shares.cluster,
@@ -128,28 +139,28 @@ impl Scheduler {
         {
             return Err(Cause::Room(pool));
         }
-        // A gang that must stay together has the best chance where there is the most room.
-        let together = count > 1 && spec.affinities.iter().any(|affinity| affinity.together);
-        let strategy = if together {
-            Strategy::Spread
-        } else {
-            spec.strategy.unwrap_or(self.tree.policy.strategy)
-        };
+        let strategy = spec.strategy.unwrap_or(self.tree.policy.strategy);
         let (task, mut neighbourhood) = (&spec.resources, self.neighbourhood(id, round));
 
         // Its own hold must not hide room from it.
         let own: Vec<_> =
             held.iter().map(|&(node, tasks)| (node, task.times(tasks.into()))).collect();
         own.iter().for_each(|(node, room)| _ = self.nodes.change(*node, |it| it.held -= room));
-        let mut taken = Vec::with_capacity(count);
-        while taken.len() < count {
+        // Where the first task of a gang that must stay together goes decides the rest.
+        let is_bound = count > 1 && neighbourhood.binding_scope().is_some();
+        if is_bound {
+            held = self.arrange(id, &held, &neighbourhood, round);
+        }
+        let (mut taken, mut spent) = (Vec::with_capacity(count), 0);
+        while taken.len() < count && !(is_bound && held.is_empty()) {
+            spent += held[spent..].iter().take_while(|(_, tasks)| *tasks == 0).count();
             let nodes = &self.nodes;
             let is_ready = |(node, tasks): &&mut (NodeId, u32)| {
                 *tasks > 0
                     && task.fits_in(&nodes[*node].free)
                     && neighbourhood.allows(&nodes[*node].record)
             };
-            let kept = held.iter_mut().find(is_ready).map(|(node, tasks)| {
+            let kept = held.iter_mut().skip(spent).find(is_ready).map(|(node, tasks)| {
                 *tasks -= 1;
                 *node
             });
@@ -172,6 +183,37 @@ impl Scheduler {
         Ok(taken)
     }
 
+    /// Nodes for all of a gang, or none, with how many tasks each takes. Those that it `holds` are tried first, and then the emptiest.
+    fn arrange<'a>(
+        &self,
+        id: WorkId,
+        holds: &[(NodeId, u32)],
+        neighbourhood: &Neighbourhood<'a>,
+        round: &Round<'a>,
+    ) -> Vec<(NodeId, u32)> {
+        let (work, (preferred, pool)) = (&self.work[id], self.pools(id));
+        let task = &work.spec.resources;
+        let held = holds.iter().map(|&(node, tasks)| {
+            (
+                node,
+                task.count_in(&self.nodes[node].free)
+                    .min(tasks.into())
+                    .max(task.count_in(&self.nodes[node].offered)),
+            )
+        });
+        let pools = preferred.into_iter().chain([pool]);
+        let offered = pools
+            .flat_map(|pool| self.nodes.pool(pool).emptiest_first(&self.nodes))
+            .map(|node| (node, task.count_in(&self.nodes[node].offered)));
+        let mut seen = BTreeSet::new();
+        let rooms = held.chain(offered).filter(|&(node, tasks)| tasks > 0 && seen.insert(node));
+        let chosen = neighbourhood
+            .arrange(rooms.map(|(node, tasks)| (self.record(node, round), tasks)), work.tasks.batch)
+            .unwrap_or_default();
+        let runs = chosen.chunk_by(|one, other| one.agent.name == other.agent.name);
+        runs.map(|run| (self.nodes.id(&run[0].agent.name), run.len() as u32)).collect()
+    }
+
     fn start(&mut self, id: WorkId, nodes: Vec<NodeId>, round: &mut Round<'_>) {
         if self.work[id].hold.is_some() {
             self.use_hold(id, &nodes, round);
@@ -180,7 +222,7 @@ impl Scheduler {
         work.progress_at = self.now;
         for &node in &nodes {
             let (name, incarnation) = (self.nodes[node].name.clone(), self.nodes[node].incarnation);
-            round.plan.placements.push(Placement { application: work.id, node: name, incarnation });
+            round.plan.placements.push(Placement { ask: work.id, node: name, incarnation });
             round.placed.push((id, node));
         }
         let (tasks, count) = (work.tasks, nodes.len() as u32);
@@ -194,7 +236,8 @@ impl Scheduler {
             return Neighbourhood::default();
         }
         let state = round.state;
-        let fresh = || (Neighbourhood::of(&state.applications[&self.work[id].id], state), 0);
+        let fresh =
+            || (Neighbourhood::of(state.ask(self.work[id].id).expect("it waits"), state), 0);
         let (mut neighbourhood, seen) = round.neighbourhoods.remove(&id).unwrap_or_else(fresh);
         for &(other, node) in &round.placed[seen..] {
             match other == id {

@@ -50,9 +50,9 @@ impl Scheduler {
             return;
         }
         let protected = match self.tree.policy.kind {
-            Kind::Fair => self.tree.fair_shares(&self.capacity, &self.shares, |id| {
-                self.queues[id].busy_applications > 0
-            }),
+            Kind::Fair => self
+                .tree
+                .fair_shares(&self.capacity, &self.shares, |id| self.queues[id].busy_asks > 0),
             Kind::Capacity | Kind::Fifo => self.shares.guarantee.clone(),
         };
         let mut pass = Pass { protected, examined: 0, claims: 0 };
@@ -152,7 +152,7 @@ impl Scheduler {
                 }
             }
             for victim in victims {
-                let owner = self.by_id[&victim.id.application()];
+                let owner = self.by_id[&victim.ask()];
                 let tasks = self.work[owner].tasks;
                 self.set_tasks(owner, super::work::Tasks { leaving: tasks.leaving + 1, ..tasks });
                 round.victims.insert(victim.id);

@@ -1,12 +1,14 @@
 //! Brings the scheduler's view up to date, and wakes what each change may have unblocked.
 
-use heddle_api::{ApplicationId, NodeName};
+use std::sync::Arc;
+
+use heddle_api::NodeName;
 
 use super::Scheduler;
 use super::lanes::Cause;
 
 use super::work::{Tasks, Work, WorkId};
-use crate::{Application, Change, Changes, Order, State};
+use crate::{Application, Ask, AskId, Change, Changes, Order, Role, State};
 
 impl Scheduler {
     pub(super) fn refresh(&mut self, state: &State, changes: Changes) {
@@ -18,24 +20,23 @@ impl Scheduler {
         if self.capacity != state.node_totals().capacity {
             self.resize(state);
         }
-        let (mut stale_applications, mut stale_nodes) = (Vec::new(), Vec::new());
+        let (mut stale_asks, mut stale_nodes) = (Vec::new(), Vec::new());
         if changes.contains(&Change::PlanFulfilled) {
             work.into_iter().for_each(|work| self.wake_dependents(work, false));
         } else {
-            stale_applications.extend(work.into_iter().map(|work| self.work[work].id));
+            stale_asks.extend(work.into_iter().map(|work| self.work[work].id));
             stale_nodes.extend(nodes.into_iter().map(|node| self.nodes[node].name.clone()));
         }
         for change in changes {
             match change {
-                Change::Application(id) => stale_applications.push(id),
+                Change::Ask(id) => stale_asks.push(id),
                 Change::Node(name) => stale_nodes.push(name),
-                Change::Policy | Change::Planned(_) | Change::PlanFulfilled | Change::Orders(_) => {
-                }
+                _ => {}
             }
         }
         // Nodes go first, since holds name them.
         stale_nodes.iter().for_each(|name| self.refresh_node(name, state));
-        stale_applications.into_iter().for_each(|id| self.refresh_application(id, state));
+        stale_asks.into_iter().for_each(|id| self.refresh_ask(id, state));
         self.preemption.on_change(self.now);
     }
 
@@ -51,7 +52,7 @@ impl Scheduler {
         let lanes = by_share.flat_map(|(id, _)| &self.queues[id].lanes);
         let members = lanes.flat_map(|&lane| &self.lanes[lane].members).map(|&(_, work)| work);
         let ranked_by_share: Vec<_> =
-            members.filter(|&work| self.work[work].tasks.running > 0).collect();
+            members.filter(|&work| self.work[work].tasks.started).collect();
         ranked_by_share.into_iter().for_each(|work| self.reseat(work));
     }
 
@@ -71,55 +72,73 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn refresh_application(&mut self, id: ApplicationId, state: &State) {
-        let application = state.application(id).filter(|application| application.outcome.is_none());
-        let mut known = self.by_id.get(&id).copied();
-        let is_in =
-            |work: WorkId, it: &Application| self.tree[self.work[work].leaf].name == it.queue;
-        if let Some(work) = known.take_if(|work| application.is_none_or(|it| !is_in(*work, it))) {
-            self.set_hold(work, None);
-            self.revise(work, Tasks::default());
-            self.work.remove(work);
-            self.by_id.remove(&id);
+    pub(super) fn refresh_ask(&mut self, id: AskId, state: &State) {
+        let application = state.application(id.application).filter(|it| it.outcome.is_none());
+        let current = application
+            .and_then(|it| Some((it, if id.is_first() { &it.ask } else { state.ask(id)? })));
+        let mut known = self.by_id.get(&id);
+        let is_same = |work: &Work, (application, ask): (&Application, &Ask)| {
+            self.tree[work.leaf].name == application.queue && Arc::ptr_eq(&work.spec, &ask.spec)
+        };
+        if let Some(work) =
+            known.take_if(|work| current.is_none_or(|it| !is_same(&self.work[*work], it)))
+        {
+            self.let_go(work);
         }
-        let Some(application) = application else { return };
-        let work = known.unwrap_or_else(|| self.take_on(application, state));
+        let Some((application, ask)) = current else { return };
+        let work = known.unwrap_or_else(|| self.take_on(application, ask, state));
+
         let view = &mut self.work[work];
         (view.priority, view.ready_at, view.progress_at) =
-            (application.priority, application.ready_at, application.progress_at);
-        if view.hold != application.hold {
-            self.set_hold(work, application.hold.clone());
+            (application.priority, ask.ready_at.unwrap_or_default(), ask.progress_at);
+        if view.hold != ask.hold {
+            self.set_hold(work, ask.hold.clone());
         }
-        let running = application.job.running();
         let tasks = Tasks {
-            running,
-            leaving: if application.abort.is_some() { running } else { application.preempting },
-            ready: application.ready_tasks(),
+            running: ask.running(),
+            leaving: ask.leaving,
+            ready: ask.ready(),
             claimed: self.work[work].tasks.claimed,
-            batch: application.job.batch(),
+            batch: ask.batch(),
             started: application.started_at.is_some(),
         };
         self.revise(work, tasks);
         self.seat(work, state);
     }
 
-    fn take_on(&mut self, application: &Application, state: &State) -> WorkId {
+    fn take_on(&mut self, application: &Application, ask: &Ask, state: &State) -> WorkId {
         let work = self.work.insert(Work {
-            id: application.id,
+            id: ask.id,
             user: application.user.clone(),
-            spec: application.job.spec.clone(),
+            spec: ask.spec.clone(),
             tags: application.tags.clone(),
             leaf: state.leaf_of(application),
             priority: application.priority,
-            ready_at: application.ready_at,
-            progress_at: application.progress_at,
+            ready_at: 0,
+            progress_at: 0,
             tasks: Tasks::default(),
             hold: None,
             lapse: None,
             seat: None,
         });
-        self.by_id.insert(application.id, work);
+        self.by_id.insert(ask.id, work);
+        if ask.spec.role != Role::Task {
+            self.families.entry(application.id).or_default().members.insert(work);
+        }
         work
+    }
+
+    fn let_go(&mut self, work: WorkId) {
+        self.set_hold(work, None);
+        self.revise(work, Tasks::default());
+        let id = self.work.remove(work).id;
+        self.by_id.remove(&id);
+        if let Some(family) = self.families.get_mut(&id.application) {
+            family.members.remove(&work);
+            if family.members.is_empty() {
+                self.families.remove(&id.application);
+            }
+        }
     }
 
     fn revise(&mut self, work: WorkId, tasks: Tasks) {

@@ -2,7 +2,7 @@
 //! those the newest.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use heddle_api::{ContainerId, Resources};
 
@@ -10,7 +10,7 @@ use super::nodes::NodeId;
 use super::preemption::Pass;
 use super::work::WorkId;
 use super::{Round, Scheduler};
-use crate::{Container, Neighbourhood, QueueId};
+use crate::{Container, Neighbourhood, QueueId, Role};
 
 /// In a larger cluster, the best of this many nodes is good enough.
 const NODES_COMPARED_MAX: usize = 1024;
@@ -24,11 +24,11 @@ pub(super) struct Clearance<'a> {
     pub victims: Vec<&'a Container>,
 }
 
-/// The least is best: no gang broken, few victims, and the oldest of them new.
-type Cost = (bool, usize, Reverse<Option<Age>>);
+/// The least is best: no master taken, no gang broken, few victims, and the oldest of them new.
+type Cost = (bool, bool, usize, Reverse<Option<Age>>);
 type Age = (u64, ContainerId);
 
-/// The nodes on which room could be made for one application's tasks, the cheapest first.
+/// The nodes on which room could be made for one ask's tasks, the cheapest first.
 #[derive(Clone)]
 pub(super) struct Search<'a> {
     claimant: WorkId,
@@ -37,7 +37,20 @@ pub(super) struct Search<'a> {
 }
 
 /// What a gang's earlier tasks have cleared. None of it happens unless all find room.
-type Tentative<'a> = [Clearance<'a>];
+#[derive(Default)]
+struct Tentative {
+    tasks: u64,
+    victims: BTreeSet<ContainerId>,
+    /// How many tasks go there, and what their victims free.
+    by_node: BTreeMap<NodeId, (u64, Resources)>,
+    by_queue: BTreeMap<QueueId, Resources>,
+}
+
+/// The victims so far: those of a gang's earlier tasks, and those for the task in hand.
+struct Taken<'t, 'a> {
+    earlier: &'t Tentative,
+    victims: Vec<&'a Container>,
+}
 
 impl Scheduler {
     pub(super) fn start_search<'a>(
@@ -55,7 +68,10 @@ impl Scheduler {
         claimed.for_each(|name| neighbourhood.add_own(&round.state.nodes[name]));
         let members = self.nodes.pool(self.pools(claimant).1).members.iter();
         let costs = members.filter_map(|&node| {
-            Some(Reverse((self.cost(&self.clear(claimant, node, &[], pass, round)?), node)))
+            Some(Reverse((
+                self.cost(&self.clear(claimant, node, &Tentative::default(), pass, round)?),
+                node,
+            )))
         });
         Search { claimant, nodes: costs.take(NODES_COMPARED_MAX).collect(), neighbourhood }
     }
@@ -85,13 +101,13 @@ impl Scheduler {
         pass: &mut Pass,
         round: &Round<'a>,
     ) -> Option<Vec<Clearance<'a>>> {
-        let mut clearances = Vec::new();
+        let (mut clearances, mut tentative) = (Vec::new(), Tentative::default());
         while clearances.len() < self.work[search.claimant].tasks.batch as usize {
             let Reverse((listed, node)) = search.nodes.pop()?;
             let record = self.record(node, round);
             let allowed = search.neighbourhood.allows(record);
             let Some(clearance) = allowed
-                .then(|| self.clear(search.claimant, node, &clearances, pass, round))
+                .then(|| self.clear(search.claimant, node, &tentative, pass, round))
                 .flatten()
             else {
                 continue;
@@ -101,33 +117,52 @@ impl Scheduler {
             search.nodes.push(Reverse((cost, node)));
             if cost <= listed {
                 search.neighbourhood.add_own(record);
+                self.note(&mut tentative, &clearance);
                 clearances.push(clearance);
             }
         }
         Some(clearances)
     }
 
+    fn note(&self, tentative: &mut Tentative, Clearance { node, victims }: &Clearance<'_>) {
+        let (tasks, freed) = tentative.by_node.entry(*node).or_default();
+        (tentative.tasks, *tasks) = (tentative.tasks + 1, *tasks + 1);
+        for victim in victims {
+            *freed += &victim.resources;
+            tentative.victims.insert(victim.id);
+            for queue in self.tree.path(self.leaf_of(victim)) {
+                *tentative.by_queue.entry(queue).or_default() += &victim.resources;
+            }
+        }
+    }
+
     fn cost(&self, Clearance { victims, .. }: &Clearance<'_>) -> Cost {
         let oldest = victims.iter().map(|victim| age(victim)).min();
-        (victims.iter().any(|victim| self.is_of_gang(victim)), victims.len(), Reverse(oldest))
+        let has_master = victims.iter().any(|victim| victim.role == Role::Master);
+        (
+            has_master,
+            victims.iter().any(|victim| self.is_of_gang(victim)),
+            victims.len(),
+            Reverse(oldest),
+        )
     }
 
     fn clear<'a>(
         &self,
         claimant: WorkId,
         node: NodeId,
-        tentative: &Tentative<'a>,
+        earlier: &Tentative,
         pass: &mut Pass,
         round: &Round<'a>,
     ) -> Option<Clearance<'a>> {
         let (work, view) = (&self.work[claimant], &self.nodes[node]);
         let task = &work.spec.resources;
-        let mut taken: Vec<_> = tentative.iter().flat_map(|it| &it.victims).copied().collect();
-        let earlier = taken.len();
+        let mut taken = Taken { earlier, victims: Vec::new() };
+        let (tasks_here, freed_here) = earlier.by_node.get(&node).cloned().unwrap_or_default();
         let is_leaving = |it: &&Container| it.stop.is_some() || round.victims.contains(&it.id);
         let (leaving, mut candidates): (Vec<_>, Vec<_>) =
             round.state.containers_on(&view.name).partition(is_leaving);
-        pass.examined += (1 + candidates.len() + earlier) as u64;
+        pass.examined += 1 + candidates.len() as u64;
         // Without the company that it asks for, the claimant could not use the room.
         let is_company = |it: &Container| {
             let sought = work.spec.affinities.iter().filter(|it| it.together);
@@ -135,13 +170,10 @@ impl Scheduler {
             tags.any(|tag| round.state.applications[&it.id.application()].tags.contains(tag))
         };
         candidates.retain(|it| {
-            self.leaf_of(it) != work.leaf
-                && !is_company(it)
-                && taken.iter().all(|taken| taken.id != it.id)
+            self.leaf_of(it) != work.leaf && !is_company(it) && !earlier.victims.contains(&it.id)
         });
 
-        let mut wanted =
-            task.times(1 + tentative.iter().filter(|it| it.node == node).count() as u64);
+        let mut wanted = task.times(1 + tasks_here);
         for holder in view.holders.iter().filter(|holder| self.claimants.contains(holder)) {
             let holder = &self.work[self.by_id[holder]];
             let tasks = holder.hold.as_ref().map_or(0, |hold| hold.nodes[&view.name]);
@@ -150,14 +182,14 @@ impl Scheduler {
         if !wanted.fits_in(&view.record.agent.capacity) {
             return None;
         }
-        let coming = total(leaving.iter().copied()).plus(&view.free);
+        let coming = total(leaving.iter().copied()).plus(&view.free).plus(&freed_here);
         loop {
-            let here = taken.iter().copied().filter(|it| it.node == view.name);
+            let here = taken.victims.iter().copied();
             let short_here = wanted.saturating_sub(&coming.plus(&total(here)));
-            let (within, short) = match self.over_maximum(claimant, tentative.len() + 1, &taken) {
+            let (within, short) = match self.over_maximum(claimant, &taken) {
                 Some((queue, excess)) => (Some(queue), excess),
                 None if short_here.is_zero() => {
-                    return Some(Clearance { node, victims: taken.split_off(earlier) });
+                    return Some(Clearance { node, victims: taken.victims });
                 }
                 None => (None, short_here),
             };
@@ -173,9 +205,10 @@ impl Scheduler {
             let useful = eligible
                 .map(|(index, it)| (coverage(&it.resources, &short), index, it))
                 .filter(|it| it.0 > 0);
-            let (_, best, _) = useful
-                .max_by_key(|&(coverage, _, it)| (!self.is_of_gang(it), coverage, age(it)))?;
-            taken.push(candidates.swap_remove(best));
+            let (_, best, _) = useful.max_by_key(|&(coverage, _, it)| {
+                (it.role != Role::Master, !self.is_of_gang(it), coverage, age(it))
+            })?;
+            taken.victims.push(candidates.swap_remove(best));
         }
     }
 
@@ -183,8 +216,8 @@ impl Scheduler {
     fn over_maximum(
         &self,
         claimant: WorkId,
-        tasks: usize,
-        taken: &[&Container],
+
+        taken: &Taken<'_, '_>,
     ) -> Option<(QueueId, Resources)> {
         let work = &self.work[claimant];
         self.tree.path(work.leaf).filter(|&id| self.tree[id].settings.maximum.is_some()).find_map(
@@ -192,7 +225,7 @@ impl Scheduler {
                 let (view, maximum) = (&self.queues[id], &self.shares.maximum[id]);
                 let used =
                     view.used.saturating_sub(&view.leaving.plus(&self.taken_from(id, taken)));
-                let used = used.plus(&work.spec.resources.times(tasks as u64));
+                let used = used.plus(&work.spec.resources.times(taken.earlier.tasks + 1));
                 (!maximum.covers(&used)).then(|| (id, used.saturating_sub(&maximum.rounded_down())))
             },
         )
@@ -204,7 +237,7 @@ impl Scheduler {
         &self,
         victim: &Container,
         claimant: QueueId,
-        taken: &[&Container],
+        taken: &Taken<'_, '_>,
         pass: &Pass,
     ) -> bool {
         self.tree.path_below(self.leaf_of(victim), Some(claimant)).all(|id| {
@@ -221,7 +254,7 @@ impl Scheduler {
         self.tree[queue].is_leaf() && !self.tree[queue].settings.preemptable
     }
 
-    fn is_last_of_its_queue(&self, container: &Container, taken: &[&Container]) -> bool {
+    fn is_last_of_its_queue(&self, container: &Container, taken: &Taken<'_, '_>) -> bool {
         let leaf = self.leaf_of(container);
         self.tree[leaf].settings.at_least_one_container
             && self.settled_use(leaf).saturating_sub(&self.taken_from(leaf, taken))
@@ -234,8 +267,9 @@ impl Scheduler {
         view.used.saturating_sub(&view.leaving.plus(&view.claimed))
     }
 
-    fn taken_from(&self, queue: QueueId, taken: &[&Container]) -> Resources {
-        total(taken.iter().copied().filter(|it| self.is_under(it, queue)))
+    fn taken_from(&self, queue: QueueId, taken: &Taken<'_, '_>) -> Resources {
+        let own = total(taken.victims.iter().copied().filter(|it| self.is_under(it, queue)));
+        taken.earlier.by_queue.get(&queue).map_or(own.clone(), |earlier| own.plus(earlier))
     }
 
     fn is_under(&self, container: &Container, queue: QueueId) -> bool {
@@ -243,11 +277,11 @@ impl Scheduler {
     }
 
     fn leaf_of(&self, container: &Container) -> QueueId {
-        self.work[self.by_id[&container.id.application()]].leaf
+        self.work[self.by_id[&container.ask()]].leaf
     }
 
     fn is_of_gang(&self, container: &Container) -> bool {
-        self.work[self.by_id[&container.id.application()]].spec.gang
+        self.work[self.by_id[&container.ask()]].spec.gang
     }
 }
 

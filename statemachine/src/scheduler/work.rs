@@ -1,20 +1,24 @@
-//! The scheduler's view of one application, and the accounts that it is entered in.
+//! The scheduler's view of one ask, and the accounts that it is entered in.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use heddle_api::{ApplicationId, NodeName, Resources, UserName};
+use heddle_api::{NodeName, Resources, UserName};
 
 use super::Scheduler;
 use super::lanes::LaneId;
 use super::order::Rank;
-use crate::{Hold, JobSpec, QueueId, Time};
+use crate::{AskId, AskSpec, Hold, Order, QueueId, Role, Time};
+
+/// The most asks that are put back in line, on average, for one change in what their application uses.
+const RANKINGS_PER_CHANGE_MAX: usize = 16;
 
 pub type WorkId = usize;
 
 pub struct Work {
-    pub id: ApplicationId,
+    pub id: AskId,
     pub user: UserName,
-    pub spec: Arc<JobSpec>,
+    pub spec: Arc<AskSpec>,
     pub tags: Vec<String>,
     pub leaf: QueueId,
     pub priority: i32,
@@ -42,6 +46,16 @@ pub struct Tasks {
     pub started: bool,
 }
 
+/// The asks of an application with a master. A fair order goes by what they use together.
+#[derive(Default)]
+pub struct Family {
+    pub members: BTreeSet<WorkId>,
+    used: Resources,
+    /// With very many members this lags `used`, by up to one container for every sixteen of them.
+    pub ranked_by: Resources,
+    changes: usize,
+}
+
 impl Tasks {
     fn charged(self) -> u32 {
         self.running + self.claimed
@@ -60,14 +74,14 @@ impl Work {
 }
 
 impl Scheduler {
-    /// Changes an application's counts, and with them its queues' and its place in line.
+    /// Changes an ask's counts, and with them its queues' and its place in line.
     pub(super) fn set_tasks(&mut self, id: WorkId, new: Tasks) {
         let old = std::mem::replace(&mut self.work[id].tasks, new);
-        let Work { leaf, user, spec, .. } = &self.work[id];
+        let Work { id: ask, leaf, user, spec, .. } = &self.work[id];
         let (leaf, task) = (*leaf, &spec.resources);
-        let underway = |count: &mut u64| {
-            *count = *count + u64::from(new.is_underway()) - u64::from(old.is_underway())
-        };
+        // An application is counted by its first ask.
+        let counts = |tasks: Tasks| u64::from(ask.is_first() && tasks.is_underway());
+        let underway = |count: &mut u64| *count = *count + counts(new) - counts(old);
         let is_busy = |tasks: Tasks| u64::from(tasks.ready + tasks.running > 0);
         for queue in self.tree.path(leaf) {
             let view = &mut self.queues[queue];
@@ -75,7 +89,7 @@ impl Scheduler {
             shift(&mut view.leaving, task, old.leaving, new.leaving);
             shift(&mut view.claimed, task, old.claimed, new.claimed);
             underway(&mut view.running_applications);
-            view.busy_applications = view.busy_applications + is_busy(new) - is_busy(old);
+            view.busy_asks = view.busy_asks + is_busy(new) - is_busy(old);
         }
         if self.tree.policy.max_running_applications(user).is_some() {
             underway(self.running_by_user.entry(user.clone()).or_default());
@@ -91,8 +105,28 @@ impl Scheduler {
                 view.users.remove(user);
             }
         }
+        if spec.role == Role::Master {
+            shift(&mut self.queues[leaf].masters, task, old.charged(), new.charged());
+        }
+        if spec.role != Role::Task && old.running != new.running {
+            self.charge_family(id, old.running);
+        }
         self.reseat(id);
         self.unsettle(leaf);
+    }
+
+    fn charge_family(&mut self, id: WorkId, was_running: u32) {
+        let work = &self.work[id];
+        let family = self.families.get_mut(&work.id.application).expect("it is a member");
+        shift(&mut family.used, &work.spec.resources, was_running, work.tasks.running);
+        family.changes += 1;
+        let is_fair = self.tree[work.leaf].settings.order != Order::Fifo;
+        if is_fair && family.changes * RANKINGS_PER_CHANGE_MAX >= family.members.len() {
+            (family.ranked_by, family.changes) = (family.used.clone(), 0);
+            for member in family.members.clone() {
+                self.reseat(member);
+            }
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use goldenscript::ArgumentConsumer;
 use heddle_api::{Resources, parse_duration};
-use heddle_statemachine::{Caller, Settings};
+use heddle_statemachine::{Affinity, AskSpec, Caller, Settings};
 
 use crate::simulation::caller;
 
@@ -50,6 +50,30 @@ impl<'a> Arguments<'a> {
     pub fn milliseconds(&mut self, key: &str) -> Outcome<Option<u64>> {
         let duration = self.0.take_key(key).map(parse_duration).transpose()?;
         Ok(duration.map(|duration| duration.as_millis() as u64))
+    }
+
+    /// How many tasks, how large, and where.
+    pub fn shape(&mut self, ask: &mut AskSpec) -> Outcome {
+        ask.tasks = self.or("tasks", 1)?;
+        ask.retries = self.or("retries", 0)?;
+        ask.resources = self.resources(1024, 1)?;
+        ask.selector.nodes = self.list("nodes")?;
+        ask.selector.racks = self.list("racks")?;
+        ask.selector.labels = self.list("labels")?;
+        ask.selector
+            .attributes
+            .extend(self.optional("arch")?.map(|it| ("arch".parse().unwrap(), it)));
+        ask.preference.nodes = self.list("prefer")?;
+        ask.strategy = self.optional("strategy")?;
+        ask.gang = self.or("gang", false)?;
+        ask.max_parallel = self.optional("max_parallel")?;
+        for (key, together) in [("with", true), ("apart", false)] {
+            let Some(rule) = self.0.take_key(key) else { continue };
+            let (scope, tag) =
+                rule.split_once('.').map_or((rule, None), |(scope, tag)| (scope, Some(tag.into())));
+            ask.affinities.push(Affinity { together, tag, scope: scope.parse()? });
+        }
+        Ok(())
     }
 
     pub fn resources(&mut self, memory_mb: u64, vcores: u64) -> Outcome<Resources> {

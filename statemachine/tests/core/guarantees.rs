@@ -52,8 +52,8 @@ impl Contest {
             for _ in 0..applications {
                 let mut submission = simulation.submission("ana");
                 submission.queue = format!("q{index}").parse().ok();
-                submission.job.tasks = tasks;
-                submission.job.resources = Resources::new(team.task_size * 1024, team.task_size);
+                submission.ask.tasks = tasks;
+                submission.ask.resources = Resources::new(team.task_size * 1024, team.task_size);
                 simulation.apply(Command::Submit(Box::new(submission))).unwrap();
             }
             if index == 0 {

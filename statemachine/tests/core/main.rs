@@ -2,6 +2,7 @@
 
 mod arguments;
 mod guarantees;
+mod master_commands;
 mod properties;
 mod simulation;
 mod transcripts;

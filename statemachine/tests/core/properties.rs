@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::{ExitStatus, Incarnation, Reason, Resources, Scope};
+use heddle_api::{ExitStatus, FinalStatus, Incarnation, LaunchSpec, Reason, Resources, Scope};
 use heddle_statemachine::*;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-use crate::simulation::{Simulation, caller, config, registration};
+use crate::simulation::{Simulation, caller, config, registering, registration, with_master};
 
 const QUEUES: [&str; 4] = ["default", "SYSTEM", "team.a", "team.b"];
 const CONFIGS: [&str; 5] = [
 "default \n SYSTEM \n team.a \n team.b",
 "policy scheduler=fifo strategy=pack \n default \n SYSTEM \n team maximum=60% \n team.a \n team.b",
-"root preempt=true \n default guarantee=40% \n SYSTEM guarantee=10% maximum=50%
+"root preempt=true master_share=0.3 \n default guarantee=40% \n SYSTEM guarantee=10% maximum=50%
  team guarantee=50% maximum=70% \n team.a weight=3 \n team.b weight=1 maximum=vcores=3",
 "policy user_max_running_applications=4 reserve_after=0s \n root preempt=true \n SYSTEM
  default user_limit_percent=30 user_limit_factor=2 \n team max_running_applications=3 \n team.a \n team.b",
@@ -64,6 +64,19 @@ enum Action {
         queue: usize,
         priority: i32,
     },
+    /// The latest attempt of an application does one of the things that masters do.
+    Master {
+        application: Index,
+        deed: u8,
+        container: Index,
+        tasks: u32,
+        memory: u64,
+        kind: u8,
+    },
+    Drain {
+        node: u8,
+        how: u8,
+    },
     Schedule,
     /// A plan that something else gets in front of.
     LatePlan(Box<Action>),
@@ -80,7 +93,7 @@ fn action() -> impl Strategy<Value = Action> {
         0..3u32,
         prop::option::weighted(0.2, 0..5u8),
         any::<u8>(),
-        0..16u8,
+        0..20u8,
         0..QUEUES.len(),
     );
     let plain = prop_oneof![
@@ -91,6 +104,12 @@ fn action() -> impl Strategy<Value = Action> {
             Action::Submit { tasks, memory, vcores, retries, pinned, variety, kind, queue }
         }),
         10 => (any::<Index>(), statuses).prop_map(|(container, status)| Action::Exit { container, status }),
+        8 => (any::<Index>(), 0..16u8, any::<Index>(), 1..4u32, 1..4u64, 0..16u8).prop_map(
+            |(application, deed, container, tasks, memory, kind)| {
+                Action::Master { application, deed, container, tasks, memory, kind }
+            }
+        ),
+        1 => (0..4u8, 0..6u8).prop_map(|(node, how)| Action::Drain { node, how }),
         1 => (0..30u64).prop_map(|application| Action::Kill { application }),
         1 => (0..4000u64).prop_map(|milliseconds| Action::Wait { milliseconds }),
         1 => (0..30u64, 0..QUEUES.len(), 0..3).prop_map(|(application, queue, priority)| Action::Move { application, queue, priority }),
@@ -122,9 +141,9 @@ fn perform(simulation: &mut Simulation, action: Action) {
         }
         Action::Submit { tasks, memory, vcores, retries, pinned, variety, kind, queue } => {
             let mut it = simulation.submission(["ana", "admin"][usize::from(variety % 2)]);
-            (it.job.tasks, it.job.retries) = (tasks, retries);
-            it.job.resources = Resources::new(memory * 512, vcores);
-            it.job.selector.nodes =
+            (it.ask.tasks, it.ask.retries) = (tasks, retries);
+            it.ask.resources = Resources::new(memory * 512, vcores);
+            it.ask.selector.nodes =
                 pinned.iter().map(|&node| name(node).parse().unwrap()).collect();
             it.priority = Some((variety % 3).into());
             it.timeout_ms = (variety % 5 == 0).then_some(3000);
@@ -135,7 +154,11 @@ fn perform(simulation: &mut Simulation, action: Action) {
             };
             it.queue = QUEUES[queue].parse().ok();
             constrain(&mut it, kind, simulation.application(state.tally().submitted));
-            Command::Submit(Box::new(it))
+            Command::Submit(Box::new(if kind >= 14 {
+                with_master(it, 1 + retries, kind % 2 == 0)
+            } else {
+                it
+            }))
         }
         Action::Exit { container, status } => {
             // Mostly one that runs, but a report may also come twice.
@@ -152,7 +175,13 @@ fn perform(simulation: &mut Simulation, action: Action) {
         }
         Action::Wait { milliseconds } => {
             simulation.now += milliseconds;
-            Command::Expire(state.applications(..).map(|application| application.id).collect())
+            Command::Expire(
+                state
+                    .applications(..)
+                    .map(|it| Due::Timeout(it.id))
+                    .chain(state.nodes(..).map(|it| Due::Drain(it.agent.name.clone())))
+                    .collect(),
+            )
         }
         Action::Publish { lag } => {
             Command::Publish { before: (state.unpublished().end + 1).saturating_sub(lag) }
@@ -172,6 +201,33 @@ fn perform(simulation: &mut Simulation, action: Action) {
                 application: simulation.application(application),
                 caller: caller("admin"),
                 update,
+            }
+        }
+        Action::Master { application, deed, container, tasks, memory, kind } => {
+            let live = Vec::from_iter(
+                state.applications(..).filter(|it| it.master.is_some() && it.ask.running() > 0),
+            );
+            if live.is_empty() {
+                return;
+            }
+            let mut asked = simulation.submission("ana");
+            (asked.ask.role, asked.ask.tasks, asked.ask.resources) =
+                (Role::Worker, tasks, Resources::new(memory * 512, 1));
+            asked.ask.name = Some(kind.to_string().into());
+            asked.ask.launch.take_if(|_| kind % 3 == 0);
+            constrain(&mut asked, if kind == 2 { 12 } else { kind }, simulation.application(0));
+            deed_of_master(&state, live[application.index(live.len())], deed, container, asked.ask)
+        }
+        Action::Drain { node, how } => {
+            let (node, caller) = (name(node).parse().unwrap(), caller("admin"));
+            match how {
+                0..3 => Command::Drain {
+                    node,
+                    caller,
+                    deadline_ms: (how > 0).then_some(500),
+                    decommission: how == 2,
+                },
+                _ => Command::Undrain { node, caller },
             }
         }
         Action::Schedule => {
@@ -194,11 +250,46 @@ fn perform(simulation: &mut Simulation, action: Action) {
     check_step(&before, &simulation.state);
 }
 
+fn deed_of_master(
+    state: &State,
+    application: &Application,
+    deed: u8,
+    which: Index,
+    ask: AskSpec,
+) -> Command {
+    let master = application.master.as_ref().unwrap();
+    let container = which.get(&Vec::from_iter(state.containers(application.id.containers()))).id;
+    let call = Call { sequence: master.attempt().call.sequence + 1, digest: [0; 16] };
+    let wishing = |wishes| Says::Allocate {
+        cursor: master.news.end,
+        progress: None,
+        wishes: Some(Wishes { call, ..wishes }),
+    };
+    let says = match deed {
+        _ if master.attempt().contact.is_none() => registering(),
+        0 => return Command::LoseMasters(vec![application.attempt()]),
+        1 => Says::Finish { status: FinalStatus::Succeeded, diagnostics: String::new() },
+        2 => Says::Stop(container),
+        3 | 4 => Says::Launch { container, spec: LaunchSpec::new(["true"]).into() },
+        5 => wishing(Wishes { releases: [container].into(), ..Wishes::default() }),
+        6 => wishing(Wishes {
+            cancel: ask.name.iter().map(ToString::to_string).collect(),
+            ..Wishes::default()
+        }),
+        7 => wishing(Wishes {
+            blacklist: Some([format!("n{}", ask.tasks).parse().unwrap()].into()),
+            ..Wishes::default()
+        }),
+        _ => wishing(Wishes { asks: vec![ask], ..Wishes::default() }),
+    };
+    Command::Master { attempt: application.attempt(), says: Box::new(says) }
+}
+
 fn constrain(submission: &mut Submission, kind: u8, latest: heddle_api::ApplicationId) {
     let affinity = |together, tag: Option<&str>, scope| {
         vec![Affinity { together, tag: tag.map(Into::into), scope }]
     };
-    let job = &mut submission.job;
+    let job = &mut submission.ask;
     match kind {
         0 | 1 => job.gang = true,
         2 => job.max_parallel = Some(2),
@@ -210,6 +301,7 @@ fn constrain(submission: &mut Submission, kind: u8, latest: heddle_api::Applicat
         8 => job.affinities = affinity(false, Some("db"), Scope::Node),
         9 | 10 => submission.tags = vec!["db".into()],
         11 => submission.after.extend([latest]),
+        13 => (job.gang, job.affinities) = (true, affinity(true, None, Scope::Rack)),
         _ => {}
     }
 }
@@ -227,13 +319,10 @@ fn check_step(before: &State, after: &State) {
                 .fits_in(&node.agent.capacity)
         );
         let application = after.application(container.id.application()).unwrap();
-        assert!(
-            application.job.spec.selector.labels.is_subset(node.labels())
-                && application.after.is_empty()
-        );
-        assert!(
-            application.job.spec.max_parallel.is_none_or(|most| application.job.running() <= most)
-        );
+        let ask = after.ask(container.ask()).unwrap();
+        assert!(ask.spec.selector.labels.is_subset(node.labels()) && application.after.is_empty());
+        assert!(node.is_running() && !ask.spec.selector.blacklist.contains(&container.node));
+        assert!(ask.spec.max_parallel.is_none_or(|most| ask.running() <= most));
         let tree = after.queues();
         for queue in
             tree.path(after.leaf_of(application)).filter(|&id| tree[id].settings.maximum.is_some())
@@ -246,9 +335,9 @@ fn check_step(before: &State, after: &State) {
             );
         }
     }
-    for gang in after.applications(..).filter(|it| it.job.spec.gang) {
+    for gang in after.applications(..).filter(|it| it.ask.spec.gang) {
         assert!(
-            gang.containers == 0 || gang.containers >= gang.job.spec.tasks.into(),
+            gang.containers == 0 || gang.containers >= gang.ask.spec.tasks.into(),
             "half a gang"
         );
     }
@@ -256,26 +345,25 @@ fn check_step(before: &State, after: &State) {
 
 /// The explainer finds its reasons in the state, with none of the scheduler's indexes.
 fn check_nothing_waits_that_could_run(state: &State, now: Time) {
-    for application in state.applications(..).filter(|it| it.job.waiting() > 0) {
-        let obstacle = Explainer::new(state, now).obstacle(application);
-        let reason = obstacle
-            .unwrap_or_else(|| panic!("{} could run: {application:?}", application.id))
-            .reason;
-        let spec = &application.job.spec;
+    for ask in state.applications(..).flat_map(|it| state.asks_of(it)).filter(|it| it.waiting() > 0)
+    {
+        let obstacle = Explainer::new(state, now).obstacle_to(ask);
+        let reason = obstacle.unwrap_or_else(|| panic!("it could run: {ask:?}")).reason;
+        let spec = &ask.spec;
         let nodes = state.nodes(..).filter(|node| spec.selector.admits(node, state));
         let room: u64 = nodes.map(|node| spec.resources.count_in(&state.room_on(node))).sum();
         if matches!(
             reason,
             Reason::NoRoom | Reason::TooLarge | Reason::NoMatchingNode | Reason::NoNodes
         ) {
-            assert!(room < application.job.batch().into(), "{} has room", application.id);
+            assert!(room < ask.batch().into(), "{:?} has room", ask.id);
         }
     }
 }
 
 /// Counts from the containers, which the job's own counters never look at.
 fn check_tasks(state: &State) {
-    for application in state.applications(..) {
+    for application in state.applications(..).filter(|it| it.master.is_none()) {
         let mut runs: BTreeMap<u32, Vec<_>> = BTreeMap::new();
         for container in state.containers(application.id.containers()) {
             runs.entry(container.task.index)
@@ -287,11 +375,11 @@ fn check_tasks(state: &State) {
         for statuses in runs.values() {
             let failures = statuses.iter().filter(is_failure).count() as u32;
             let successes = statuses.iter().filter(|it| **it == Some(ExitStatus::SUCCESS)).count();
-            assert!(successes <= 1 && failures <= application.job.spec.retries + 1);
-            succeeded += successes as u32;
-            failed += u32::from(failures > application.job.spec.retries);
+            assert!(successes <= 1 && failures <= application.ask.spec.retries + 1);
+            succeeded += successes as u64;
+            failed += u64::from(failures > application.ask.spec.retries);
         }
-        let counts = application.job.counts();
+        let counts = application.counts();
         assert_eq!((counts.succeeded, counts.failed), (succeeded, failed));
     }
 }

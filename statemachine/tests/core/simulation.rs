@@ -16,7 +16,9 @@ impl Simulation {
         let (state, unplanned) = (State::default(), Changes::new());
         let scheduler = Scheduler::new(&state);
         let mut simulation = Self { state, now: 1000, index: 0, scheduler, unplanned };
-        simulation.apply(Command::Open { retention, queues: None }).unwrap();
+        simulation
+            .apply(Command::Open { secret: Default::default(), retention, queues: None })
+            .unwrap();
         simulation
     }
 
@@ -72,7 +74,7 @@ impl Simulation {
     /// What the container's own agent would report.
     pub fn exit(&self, id: ContainerId, status: i32) -> Command {
         let container = self.state.container(id).expect("no such container");
-        let ended = Ended { container: id, status: ExitStatus(status), diagnostics: String::new() };
+        let ended = Ended::new(id, ExitStatus(status), "");
         let (node, incarnation) = (container.node.clone(), container.incarnation);
         Command::Report { node, incarnation, exits: vec![ended] }
     }
@@ -89,9 +91,32 @@ impl Simulation {
             after: [].into(),
             tags: vec![],
             timeout_ms: None,
-            job: JobSpec::new(vec!["true".into()], Resources::new(1024, 1)),
+            id: None,
+            master: None,
+            ask: AskSpec::task(vec!["true".into()], Resources::new(1024, 1)),
         }
     }
+}
+
+/// Makes a submission's one task a master.
+pub fn with_master(
+    mut submission: Submission,
+    max_attempts: u32,
+    keep_containers: bool,
+) -> Submission {
+    (submission.ask.role, submission.ask.tasks, submission.ask.retries) = (Role::Master, 1, 0);
+    let master = MasterSpec {
+        kind: "YARN".into(),
+        max_attempts,
+        failure_window_ms: None,
+        keep_containers,
+        unmanaged: false,
+    };
+    Submission { master: Some(master), ..submission }
+}
+
+pub fn registering() -> Says {
+    Says::Register(Contact { host: None, port: None, tracking_url: None, timeout_ms: 60_000 })
 }
 
 pub fn caller(user: &str) -> Caller {
@@ -107,6 +132,8 @@ pub fn registration(name: &str, incarnation: u64, capacity: Resources) -> Regist
         rack: "r0".parse().unwrap(),
         labels: [].into(),
         attributes: [].into(),
+        isolation: heddle_api::Isolation::None,
+        trouble: None,
         version: "test".into(),
     }
 }

@@ -1,7 +1,8 @@
 //! Runs the scripts in `tests/transcripts`. After each command it prints every event, so a script
 //! also shows that nothing else happened. `UPDATE_GOLDENFILES=1` rewrites their output.
 //!
-//! Applications are `a1`, `a2`, and their containers `a1.1`, `a1.2`.
+//! Applications are `a1`, `a2`, and their containers `a1.1`, `a1.2`. Those of a second attempt
+//! are `a1.2.1`, `a1.2.2`.
 
 use std::fmt::Write;
 
@@ -11,7 +12,7 @@ use heddle_api::{ApplicationId, ContainerId, parse_duration};
 use heddle_statemachine::*;
 
 use crate::arguments::{Arguments, Outcome};
-use crate::simulation::{Simulation, caller, registration};
+use crate::simulation::{Simulation, caller, registration, with_master};
 
 macro_rules! transcripts {
     ($($name:ident),+ $(,)?) => {$(
@@ -30,14 +31,20 @@ transcripts!(
     after,
     capacity,
     configuration,
+    drain,
     fair,
     fifo,
     gang_limits,
+    gang_together,
     gangs,
     idempotency,
     jobs,
     kill,
+    late_plans,
     limits,
+    master_attempts,
+    master_calls,
+    master_queues,
     moving,
     nodes,
     on_demand,
@@ -53,12 +60,13 @@ transcripts!(
     starvation,
 );
 
-struct Runner {
-    simulation: Simulation,
+pub struct Runner {
+    pub simulation: Simulation,
     /// The configuration that `queue`, `policy` and `rule` build, until `apply` proposes it.
     draft: Config,
+    late: Option<Plan>,
     events_shown: u64,
-    output: String,
+    pub output: String,
 }
 
 impl goldenscript::Runner for Runner {
@@ -82,6 +90,7 @@ impl goldenscript::Runner for Runner {
                         queue.map(|it| format!(" in {it}")).unwrap_or_default()
                     )?;
                 }
+                Ok(Reply::Issued(id)) => writeln!(self.output, "→ {}", short(id))?,
                 Ok(_) => {}
                 Err(rejection) => writeln!(self.output, "refused: {rejection}")?,
             }
@@ -96,7 +105,13 @@ impl goldenscript::Runner for Runner {
 impl Runner {
     fn new() -> Self {
         let simulation = Simulation::new(Retention::default());
-        Self { simulation, draft: Config::default(), events_shown: 0, output: String::new() }
+        Self {
+            simulation,
+            draft: Config::default(),
+            late: None,
+            events_shown: 0,
+            output: String::new(),
+        }
     }
 
     /// Does what `name` says, or returns the command that will.
@@ -112,6 +127,7 @@ impl Runner {
                 agent
                     .attributes
                     .extend(arguments.optional("arch")?.map(|it| ("arch".parse().unwrap(), it)));
+                agent.trouble = arguments.optional("trouble")?;
                 Command::Register(agent)
             }
             "lose" => {
@@ -129,14 +145,18 @@ impl Runner {
                 reason: arguments.optional("reason")?,
             },
             "wait" => {
-                let due = state.deadlines().map(|(_, id)| id).collect();
+                let due = state.deadlines().map(|(_, due)| due.clone()).collect();
                 self.simulation.now += parse_duration(arguments.next()?)?.as_millis() as u64;
                 Command::Expire(due)
             }
             "keep" => {
                 let applications = arguments.or("applications", usize::MAX)?;
                 let containers = arguments.or("containers", usize::MAX)?;
-                Command::Open { retention: Retention { applications, containers }, queues: None }
+                Command::Open {
+                    secret: Default::default(),
+                    retention: Retention { applications, containers },
+                    queues: None,
+                }
             }
             "apply" => Command::Configure {
                 caller: caller("admin"),
@@ -161,6 +181,29 @@ impl Runner {
                 caller: caller("admin"),
                 change: Labelling::Declare(vec![(arguments.next()?.parse()?, true)]),
             },
+            "drain" | "decommission" => Command::Drain {
+                node: arguments.next()?.parse()?,
+                caller: caller(arguments.or("user", "admin".to_owned())?.as_str()),
+                deadline_ms: arguments.milliseconds("deadline")?,
+                decommission: name == "decommission",
+            },
+            "undrain" => {
+                Command::Undrain { node: arguments.next()?.parse()?, caller: caller("admin") }
+            }
+            "issue" => Command::IssueId,
+            "master" => return self.master_command(arguments),
+            "signal" => Command::Signal {
+                container: self.container(arguments.next()?)?,
+                signal: arguments.next()?.parse()?,
+                key: [arguments.or("key", 0)?; 16],
+                caller: arguments.caller()?,
+            },
+            "late" => {
+                // A plan that the next command gets in front of.
+                self.late = Some(self.simulation.plan());
+                return Ok(None);
+            }
+            "land" => Command::Plan(self.late.take().ok_or("no plan is late")?),
             "publish" => Command::Publish { before: state.unpublished().end },
             _ => return self.look(name, arguments).map(|()| None),
         }))
@@ -184,6 +227,21 @@ impl Runner {
             "rule" => self.draft.rules.push(arguments.settings()),
             "running" => self.expect_running(arguments)?,
             "queues" => self.show_queues()?,
+            "nodes" => {
+                for node in self.simulation.state.nodes(..) {
+                    writeln!(
+                        self.output,
+                        "{}",
+                        format!(
+                            "{} {} {}",
+                            node.agent.name,
+                            node.state,
+                            node.trouble().unwrap_or_default()
+                        )
+                        .trim_end()
+                    )?;
+                }
+            }
             "failover" => self.simulation.fail_over(),
             "status" => self.show_status(self.application(arguments.next()?)?)?,
             "orders" => self.show_orders(arguments)?,
@@ -211,46 +269,35 @@ impl Runner {
             .map(|it| self.application(it))
             .collect::<Outcome<_>>()?;
         it.timeout_ms = arguments.milliseconds("timeout")?;
-        it.job.tasks = arguments.or("tasks", 1)?;
-        it.job.retries = arguments.or("retries", 0)?;
-        it.job.resources = arguments.resources(1024, 1)?;
-        it.job.selector.nodes = arguments.list("nodes")?;
-        it.job.selector.racks = arguments.list("racks")?;
-        it.job.selector.labels = arguments.list("labels")?;
-        it.job
-            .selector
-            .attributes
-            .extend(arguments.optional("arch")?.map(|it| ("arch".parse().unwrap(), it)));
-        it.job.preference.nodes = arguments.list("prefer")?;
-        it.job.strategy = arguments.optional("strategy")?;
-        it.job.gang = arguments.or("gang", false)?;
-        it.job.max_parallel = arguments.optional("max_parallel")?;
-        for (key, together) in [("with", true), ("apart", false)] {
-            let Some(rule) = arguments.0.take_key(key) else { continue };
-            let (scope, tag) =
-                rule.split_once('.').map_or((rule, None), |(scope, tag)| (scope, Some(tag.into())));
-            it.job.affinities.push(Affinity { together, tag, scope: scope.parse()? });
+        it.id = arguments.0.take_key("id").map(|name| self.application(name)).transpose()?;
+        arguments.shape(&mut it.ask)?;
+        if let Some(attempts) = arguments.optional("attempts")? {
+            it = with_master(it, attempts, arguments.or("keep", false)?);
+            let master = it.master.as_mut().unwrap();
+            (master.failure_window_ms, master.unmanaged) =
+                (arguments.milliseconds("window")?, arguments.or("unmanaged", false)?);
         }
         if let Some(key) = arguments.optional("key")? {
             it.idempotency.key = [key; 16];
-            it.idempotency.request = [it.job.tasks as u8; 16];
+            it.idempotency.request = [it.ask.tasks as u8; 16];
         }
         Ok(it)
     }
 
-    fn application(&self, name: &str) -> Outcome<ApplicationId> {
+    pub fn application(&self, name: &str) -> Outcome<ApplicationId> {
         Ok(self.simulation.application(name.trim_start_matches('a').parse()?))
     }
 
-    fn container(&self, name: &str) -> Outcome<ContainerId> {
-        let (application, number) = name.split_once('.').ok_or("a container is like a1.2")?;
-        Ok(self.application(application)?.attempt(1).container(number.parse()?))
+    pub fn container(&self, name: &str) -> Outcome<ContainerId> {
+        let (rest, number) = name.rsplit_once('.').ok_or("a container is like a1.2")?;
+        let (application, attempt) = rest.split_once('.').unwrap_or((rest, "1"));
+        Ok(self.application(application)?.attempt(attempt.parse()?).container(number.parse()?))
     }
 
     fn show_status(&mut self, id: ApplicationId) -> Outcome {
         let state = &self.simulation.state;
         let application = state.application(id).ok_or("no such application")?;
-        let tasks = application.job.counts();
+        let tasks = application.counts();
         write!(self.output, "{} {}", short(id), application.state())?;
         let counts = [tasks.waiting, tasks.running, tasks.succeeded, tasks.failed, tasks.cancelled];
         let names = ["waiting", "running", "succeeded", "failed", "cancelled"];
@@ -297,7 +344,10 @@ impl Runner {
             orders.programs.len()
         )?;
         for assignment in orders.containers {
-            let stop = if assignment.stop.is_some() { "(stop)" } else { "" };
+            let stop =
+                assignment.stop.map_or("", |it| if it.quiet { "(kill later)" } else { "(stop)" });
+            let signals = assignment.signals.iter().map(|(_, signal)| format!("({signal})"));
+            let stop = signals.collect::<String>() + stop;
             write!(self.output, " {}{stop}", short_container(assignment.id))?;
         }
         Ok(writeln!(self.output)?)
@@ -311,7 +361,7 @@ impl Runner {
                 .state
                 .application(self.application(&name)?)
                 .ok_or("no such application")?;
-            assert_eq!(application.job.running().to_string(), count, "running tasks of {name}");
+            assert_eq!(application.counts().running.to_string(), count, "running tasks of {name}");
         }
         Ok(())
     }
@@ -329,7 +379,7 @@ impl Runner {
     }
 
     fn show_plan(&mut self, plan: Plan) -> Outcome {
-        for (id, hold) in plan.holds {
+        for NewHold { ask: AskId { application: id, .. }, hold, .. } in plan.holds {
             let Some(Hold { nodes, preempts, .. }) = hold else { continue };
             let nodes: Vec<_> =
                 nodes.iter().map(|(node, tasks)| format!("{tasks} on {node}")).collect();
@@ -346,7 +396,7 @@ impl Runner {
                 self.output,
                 "{} is warned, for {}",
                 short_container(container),
-                short(claimant)
+                short(claimant.application)
             )?;
         }
         Ok(())
@@ -363,18 +413,19 @@ impl Runner {
                     writeln!(self.output, "{} {status}", short(id))?;
                 }
                 EventKind::ContainerStarted(id) => {
-                    let Container { node, task, .. } = state.container(id).unwrap();
+                    let Container { node, task, role, ask_name, .. } = state.container(id).unwrap();
                     let run = if task.attempt > 1 {
                         format!(" (run {})", task.attempt)
                     } else {
                         "".into()
                     };
-                    writeln!(
-                        self.output,
-                        "{} on {node}: task {}{run}",
-                        short_container(id),
-                        task.index
-                    )?;
+                    let what = match role {
+                        Role::Master => "master".into(),
+                        _ => {
+                            format!("{} {}{run}", ask_name.as_deref().unwrap_or("task"), task.index)
+                        }
+                    };
+                    writeln!(self.output, "{} on {node}: {what}", short_container(id))?;
                 }
                 EventKind::ContainerEnded(id) => {
                     let End { status, diagnostics, .. } =
@@ -393,6 +444,9 @@ fn short(id: ApplicationId) -> String {
     format!("a{}", id.sequence)
 }
 
-fn short_container(id: ContainerId) -> String {
-    format!("{}.{}", short(id.application()), id.number)
+pub fn short_container(id: ContainerId) -> String {
+    match id.attempt.number {
+        1 => format!("{}.{}", short(id.application()), id.number),
+        attempt => format!("{}.{attempt}.{}", short(id.application()), id.number),
+    }
 }

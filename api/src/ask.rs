@@ -1,0 +1,69 @@
+//! Asking for containers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::limits::*;
+use crate::*;
+
+/// Containers of one size that may go to the same places. The fields that it shares with a
+/// [`JobRequest`] mean the same.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AskRequest {
+    /// Its containers bear this, so that a master can tell what each is for.
+    pub name: String,
+    pub count: u32,
+    pub memory_mb: u64,
+    pub vcores: u64,
+    pub resources: BTreeMap<ResourceName, u64>,
+    /// With it, each container starts as soon as it has a node. Without, it waits to be launched.
+    pub launch: Option<LaunchSpec>,
+    pub nodes: BTreeSet<NodeName>,
+    pub racks: BTreeSet<RackName>,
+    pub labels: BTreeSet<LabelName>,
+    pub attributes: BTreeMap<LabelName, String>,
+    pub prefer_nodes: BTreeSet<NodeName>,
+    pub prefer_racks: BTreeSet<RackName>,
+    pub affinity: Vec<Neighbours>,
+    pub anti_affinity: Vec<Neighbours>,
+    pub strategy: Option<Strategy>,
+    pub gang: bool,
+}
+
+impl Default for AskRequest {
+    fn default() -> Self {
+        let like_a_job = JobRequest::new([""]).ask();
+        Self { launch: None, ..like_a_job }
+    }
+}
+
+impl AskRequest {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        within("the length of name", self.name.len(), 0..=NAME_BYTES_MAX)?;
+        Invalid::unless(!self.name.contains('\0'), || "name has a NUL character".into())?;
+        within("count", self.count, 1..=TASKS_MAX)?;
+        if self.gang {
+            within("the tasks of a gang", self.count, 1..=GANG_TASKS_MAX)?;
+        }
+        within("memory_mb", self.memory_mb, 1..=CONTAINER_MEMORY_MB_MAX)?;
+        within("vcores", self.vcores, 1..=CONTAINER_VCORES_MAX)?;
+        validate_named(&self.resources, 0)?;
+        self.validate_placement()?;
+        self.launch.iter().try_for_each(LaunchSpec::validate)
+    }
+
+    fn validate_placement(&self) -> Result<(), Invalid> {
+        validate_marks(&self.labels, &self.attributes)?;
+        let places =
+            [self.nodes.len(), self.racks.len(), self.prefer_nodes.len(), self.prefer_racks.len()];
+        within("the number of nodes and racks", places.iter().sum(), 0..=JOB_NODES_MAX)?;
+        let affinities = self.affinity.len() + self.anti_affinity.len();
+        within("the number of affinities", affinities, 0..=CONSTRAINTS_MAX)?;
+        let mut tags = self.affinity.iter().chain(&self.anti_affinity).flat_map(|it| &it.tag);
+        tags.try_for_each(|tag| {
+            within("the length of an affinity's tag", tag.len(), 1..=NAME_BYTES_MAX)
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! The calls of an application's master.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request};
+use serde::Serialize;
+
+use super::{Client, Error, json_request};
+use crate::*;
+
+/// A master that has registered. It numbers its calls and keeps its place in the news.
+pub struct Session {
+    client: Client,
+    token: Token,
+    sequence: u64,
+    cursor: u64,
+}
+
+impl Client {
+    /// `token` is the master's `HEDDLE_TOKEN`, or from [`Client::master_token`].
+    pub async fn register(
+        &self,
+        token: Token,
+        request: &RegisterRequest,
+    ) -> Result<(Session, Registered), Error> {
+        let session = Session { client: self.clone(), token, sequence: 0, cursor: 0 };
+        let reply: Registered = self.call(session.post("/v1/master/register", request)).await?;
+        Ok((Session { sequence: reply.sequence, cursor: reply.cursor, ..session }, reply))
+    }
+
+    /// For the owner of an application whose master is unmanaged.
+    pub async fn master_token(&self, id: ApplicationId) -> Result<Token, Error> {
+        let target = self.target(&format!("/v1/applications/{id}/master-token"), &());
+        let request = super::request(Method::POST, &target, Bytes::new());
+        self.call::<MasterToken>(request).await.map(|reply| reply.token)
+    }
+}
+
+impl Session {
+    /// Fills in the request's `sequence` and `cursor`, and waits up to `wait` for news.
+    pub async fn allocate(
+        &mut self,
+        request: AllocateRequest,
+        wait: Duration,
+    ) -> Result<Allocation, Error> {
+        self.sequence += 1;
+        let request = AllocateRequest { sequence: self.sequence, cursor: self.cursor, ..request };
+        let target =
+            self.client.target("/v1/master/allocate", &AllocateQuery { wait: Some(Wait(wait)) });
+        let allocation: Allocation = self.client.call(self.post(&target, &request)).await?;
+        self.cursor = allocation.cursor;
+        Ok(allocation)
+    }
+
+    /// For a container whose ask had no `launch`.
+    pub async fn launch(&self, id: ContainerId, spec: &LaunchSpec) -> Result<Container, Error> {
+        self.client.call(self.post(&format!("/v1/containers/{id}/launch"), spec)).await
+    }
+
+    pub async fn signal(&self, id: ContainerId, signal: Signal) -> Result<Container, Error> {
+        let mut request =
+            self.post(&format!("/v1/containers/{id}/signal"), &SignalRequest { signal });
+        let key = HeaderValue::try_from(self.client.host.unique_name()).expect("it is hexadecimal");
+        request.headers_mut().insert(header::IDEMPOTENCY_KEY, key);
+        self.client.call(request).await
+    }
+
+    pub async fn stop(&self, id: ContainerId) -> Result<Container, Error> {
+        self.client
+            .call(self.post(&format!("/v1/containers/{id}/stop"), &serde_json::json!({})))
+            .await
+    }
+
+    /// Ends the application. The master should exit next.
+    pub async fn finish(self, request: &FinishRequest) -> Result<Application, Error> {
+        self.client.call(self.post("/v1/master/finish", request)).await
+    }
+
+    fn post(&self, target: &str, body: &impl Serialize) -> Request<Bytes> {
+        let mut request = json_request(Method::POST, target, body);
+        let bearer = HeaderValue::try_from(format!("Bearer {}", self.token));
+        request.headers_mut().insert(http::header::AUTHORIZATION, bearer.expect("it is ASCII"));
+        request
+    }
+}

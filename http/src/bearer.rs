@@ -1,0 +1,90 @@
+//! Callers that are containers, and show a token.
+
+use axum::extract::{FromRequestParts, RawPathParams};
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use heddle_api::{ApplicationId, AttemptId, Code, ContainerId, Token};
+use heddle_statemachine::{Caller, Role, State};
+
+use crate::failure::{Answer, Failure};
+use crate::server::Server;
+
+/// An unmanaged master has no container, so its token names one that there can never be.
+pub(crate) const UNMANAGED: u64 = 0;
+
+/// The attempt whose master is calling. Whether that is still the current one is for `apply` to say.
+pub(crate) struct OfMaster(pub AttemptId);
+
+impl FromRequestParts<Server> for OfMaster {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Server) -> Answer<Self> {
+        let missing = || {
+            Failure::new(
+                Code::InvalidToken,
+                "only a master may do this, and the request has no token",
+            )
+        };
+        let token = shown_in(parts)?.ok_or_else(missing)?;
+        let (state, id) = (server.replica.read().await?, token.container);
+        verify(&state, &token)?;
+        if id.number != UNMANAGED && state.container(id).is_none_or(|it| it.role != Role::Master) {
+            return Err(Failure::new(
+                Code::Forbidden,
+                format!("only a master may do this, and {id} is not one"),
+            ));
+        }
+        Ok(Self(id.attempt))
+    }
+}
+
+/// The owner of the token's application, if the request has a token and is about that application.
+pub(crate) async fn owner_by_token(parts: &mut Parts, server: &Server) -> Answer<Option<Caller>> {
+    let Some(token) = shown_in(parts)? else { return Ok(None) };
+    let (state, id) = (server.replica.read().await?, token.container);
+    verify(&state, &token)?;
+    match state.container(id) {
+        Some(container) if container.role == Role::Master => drop(state.master_of(id.attempt)?),
+        None if id.number == UNMANAGED => drop(state.master_of(id.attempt)?),
+        Some(container) if container.end.is_none() => {}
+        _ => {
+            return Err(Failure::new(
+                Code::InvalidToken,
+                format!("{id} has ended, and its token with it"),
+            ));
+        }
+    }
+    let own = id.application();
+    let application = state.application(own).expect("it has a container or a master");
+    if subject(parts).await != Some(own) {
+        return Err(Failure::new(
+            Code::Forbidden,
+            format!("the token of {id} speaks only for {own}"),
+        ));
+    }
+    Ok(Some(Caller { user: application.user.clone(), groups: Vec::new(), admin: false }))
+}
+
+/// A gateway may pass on credentials of its own, which are not ours to refuse.
+pub(crate) fn shown_in(parts: &Parts) -> Answer<Option<Token>> {
+    let words = parts.headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
+    let ours = words.filter(|(scheme, text)| {
+        scheme.eq_ignore_ascii_case("bearer") && text.trim().starts_with("container_")
+    });
+    ours.map(|(_, text)| text.parse().map_err(|why| Failure::new(Code::InvalidToken, why)))
+        .transpose()
+}
+
+fn verify(state: &State, token: &Token) -> Answer<()> {
+    match state.secret_of(token.container.application()).vouches_for(token) {
+        true => Ok(()),
+        false => Err(Failure::new(Code::InvalidToken, "this cluster did not make that token")),
+    }
+}
+
+/// The application that the path names, itself or by one of its containers.
+async fn subject(parts: &mut Parts) -> Option<ApplicationId> {
+    let ids = RawPathParams::from_request_parts(parts, &()).await.ok()?;
+    let (_, id) = ids.iter().find(|&(name, _)| name == "id")?;
+    id.parse().or(id.parse().map(ContainerId::application)).ok()
+}

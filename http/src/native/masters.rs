@@ -1,0 +1,176 @@
+//! `/v1/master`, and what only a master may do to its containers.
+
+use axum::http::request::Parts;
+use axum::{Json, extract};
+use heddle_api::limits::NEWS_PER_REPLY_MAX;
+use heddle_api::{
+    self as api, AllocateQuery, AllocateRequest, Allocation, ApplicationId, Code, ContainerId,
+    FinishRequest, LaunchSpec, MasterToken, PreemptionWarning, RegisterRequest, Registered,
+};
+use heddle_statemachine::{AskSpec, Call, Contact, Explainer, Master, News, Role, Says, Wishes};
+
+use super::applications::show_by_id;
+use super::containers::{show, show_by_id as show_container};
+use super::find_application;
+use super::jobs::digest_of_json;
+use crate::bearer::{self, OfMaster, UNMANAGED};
+use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
+use crate::failure::{Answer, Failure};
+use crate::server::Server;
+
+pub async fn register(
+    extract::State(server): extract::State<Server>,
+    OfMaster(attempt): OfMaster,
+    _: Parameters<Nothing>,
+    JsonBody(request): JsonBody<RegisterRequest>,
+) -> Answer<Json<Registered>> {
+    request.validate()?;
+    let RegisterRequest { host, port, tracking_url, timeout_seconds } = request;
+    let contact = Contact { host, port, tracking_url, timeout_ms: timeout_seconds * 1000 };
+    let state = server.replica.on_register(attempt, contact).await?;
+    let (id, master) = (attempt.application, state.master_of(attempt)?);
+    let kept = state
+        .running_containers(*id.containers().start()..attempt.container(0))
+        .filter(|it| it.stop.is_none());
+    Ok(Json(Registered {
+        attempt,
+        queue: find_application(&state, id)?.queue.clone(),
+        sequence: master.attempt().call.sequence,
+        cursor: master.news.start,
+        containers: kept.map(|container| show(&server, &state, container)).collect(),
+    }))
+}
+
+pub async fn allocate(
+    extract::State(server): extract::State<Server>,
+    OfMaster(attempt): OfMaster,
+    Parameters(AllocateQuery { wait }): Parameters<AllocateQuery>,
+    JsonBody(request): JsonBody<AllocateRequest>,
+) -> Answer<Json<Allocation>> {
+    request.validate()?;
+    let (id, AllocateRequest { cursor, progress, .. }) = (attempt.application, &request);
+    let (cursor, progress, wait) = (*cursor, *progress, wait.unwrap_or_default().0);
+    let state =
+        server.replica.on_allocate(attempt, cursor, progress, wishes(request), wait).await?;
+    let latest = state.master_of(attempt)?.news.end;
+
+    let headroom = Explainer::new(&state, state.now()).headroom(find_application(&state, id)?);
+    let (allocated, completed, preemptions) = Default::default();
+    let mut reply = Allocation { cursor: latest, allocated, completed, preemptions, headroom };
+    for (count, (next, news)) in state.news(id, cursor).enumerate() {
+        match news {
+            _ if count == NEWS_PER_REPLY_MAX => {
+                reply.cursor = next - 1;
+                break;
+            }
+            News::Allocated(container) => reply.allocated.push(show(&server, &state, container)),
+            News::Completed(container) => reply.completed.push(show(&server, &state, container)),
+            &News::Warned { container, deadline } => {
+                reply.preemptions.push(PreemptionWarning { container, deadline })
+            }
+        }
+    }
+    Ok(Json(reply))
+}
+
+fn wishes(request: AllocateRequest) -> Option<Wishes> {
+    request.needs_sequence().then(|| {
+        let AllocateRequest { sequence, cancel, asks, releases, blacklist, .. } = request;
+        let call =
+            Call { sequence, digest: digest_of_json(&(&cancel, &asks, &releases, &blacklist)) };
+        let asks = asks.into_iter().map(|ask| AskSpec::new(Role::Worker, ask)).collect();
+        Wishes { call, cancel, asks, releases, blacklist }
+    })
+}
+
+pub async fn launch(
+    extract::State(server): extract::State<Server>,
+    OfMaster(attempt): OfMaster,
+    Ids(container): Ids<ContainerId>,
+    _: Parameters<Nothing>,
+    JsonBody(spec): JsonBody<LaunchSpec>,
+) -> Answer<Json<api::Container>> {
+    spec.validate()?;
+    let state =
+        server.replica.on_master(attempt, Says::Launch { container, spec: spec.into() }).await?;
+    show_container(&server, &state, container).map(Json)
+}
+
+pub async fn stop(
+    extract::State(server): extract::State<Server>,
+    OfMaster(attempt): OfMaster,
+    Ids(container): Ids<ContainerId>,
+    _: Parameters<Nothing>,
+    _: JsonBody<Nothing>,
+) -> Answer<Json<api::Container>> {
+    let state = server.replica.on_master(attempt, Says::Stop(container)).await?;
+    show_container(&server, &state, container).map(Json)
+}
+
+pub async fn finish(
+    extract::State(server): extract::State<Server>,
+    OfMaster(attempt): OfMaster,
+    _: Parameters<Nothing>,
+    JsonBody(request): JsonBody<FinishRequest>,
+) -> Answer<Json<api::Application>> {
+    request.validate()?;
+    let FinishRequest { status, diagnostics } = request;
+    let state = server.replica.on_master(attempt, Says::Finish { status, diagnostics }).await?;
+    show_by_id(&server, &state, attempt.application).map(Json)
+}
+
+/// A master in a container is handed its token. One outside has its owner fetch it.
+pub async fn token(
+    Acting(caller): Acting,
+    Ids(id): Ids<ApplicationId>,
+    _: Parameters<Nothing>,
+    Current(state): Current,
+    parts: Parts,
+) -> Answer<Json<MasterToken>> {
+    let application = state.changeable(id, &caller)?;
+    if bearer::shown_in(&parts)?.is_some() {
+        return Err(Failure::new(Code::Forbidden, "a container may not take its master's place"));
+    }
+    if application.master.as_ref().is_none_or(|master| !master.spec.unmanaged) {
+        return Err(Failure::invalid(format!("{id} has no unmanaged master")));
+    }
+    Ok(Json(MasterToken {
+        token: state.secret_of(id).token(application.attempt().container(UNMANAGED)),
+    }))
+}
+
+pub fn show_master(master: &Master) -> api::Master {
+    let heddle_statemachine::MasterSpec {
+        kind,
+        max_attempts,
+        failure_window_ms,
+        keep_containers,
+        unmanaged,
+    } = master.spec.clone();
+    let failure_window_seconds = failure_window_ms.map(|ms| ms / 1000);
+    let attempts = master.attempts.iter().map(|attempt| {
+        let (contact, end) = (attempt.contact.as_ref(), attempt.end.as_ref());
+        api::Attempt {
+            id: attempt.id,
+            state: attempt.state(),
+            container: attempt.container,
+            host: contact.and_then(|it| it.host.clone()),
+            port: contact.and_then(|it| it.port),
+            tracking_url: contact.and_then(|it| it.tracking_url.clone()),
+            started_at: attempt.started_at,
+            finished_at: end.map(|end| end.at),
+            diagnostics: end.map(|end| end.diagnostics.clone()).unwrap_or_default(),
+        }
+    });
+    api::Master {
+        options: api::MasterOptions {
+            kind,
+            max_attempts,
+            failure_window_seconds,
+            keep_containers,
+            unmanaged,
+        },
+        progress: master.progress,
+        attempts: attempts.collect(),
+    }
+}

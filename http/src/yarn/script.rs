@@ -1,0 +1,107 @@
+//! YARN's commands and variables are text for a shell, with a few marks of YARN's own.
+
+use std::collections::BTreeMap;
+
+/// `<LOG_DIR>` is replaced as text, inside quotes too, and only the node knows by what.
+const LAUNCHER: &str = r#"eval "set --; ${1//<LOG_DIR>/"$LOG_DIRS"}""#;
+
+/// The command that runs `line`, and those of the variables that need no shell.
+pub fn for_shell(
+    line: &str,
+    variables: impl Iterator<Item = (String, String)>,
+) -> ([String; 5], BTreeMap<String, String>) {
+    let (mut exports, mut plain) = (Vec::new(), BTreeMap::new());
+    for (name, value) in variables.map(|(name, value)| (name, expand_marks(&value))) {
+        if is_identifier(&name) && (value.contains('$') || value.contains("<LOG_DIR>")) {
+            exports.push((name, value));
+        } else {
+            plain.insert(name, value);
+        }
+    }
+    let mut script = String::new();
+    while !exports.is_empty() {
+        // A variable comes after those that it mentions, unless they mention each other.
+        let waits = |(own, value): &(String, String)| {
+            exports.iter().any(|(other, _)| other != own && mentions(value, other))
+        };
+        let (name, value) = exports.remove(exports.iter().position(|it| !waits(it)).unwrap_or(0));
+        script += &format!("export {name}=\"{}\"\n", escape_quotes(&value));
+    }
+    script += &expand_marks(line);
+    (["/bin/bash".into(), "-c".into(), LAUNCHER.into(), "bash".into(), script], plain)
+}
+
+/// `<CPS>` is `:`, and `{{NAME}}` is `${NAME}`.
+fn expand_marks(text: &str) -> String {
+    let text = text.replace("<CPS>", ":");
+    let mut pieces = text.split("{{");
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |done, piece| {
+        match piece.split_once("}}").filter(|(name, _)| is_identifier(name)) {
+            Some((name, rest)) => done + "${" + name + "}" + rest,
+            None => done + "{{" + piece,
+        }
+    })
+}
+
+fn is_identifier(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit()) && name.chars().all(is_in_identifier)
+}
+
+fn is_in_identifier(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
+fn mentions(value: &str, name: &str) -> bool {
+    let rests =
+        value.split('$').skip(1).filter_map(|it| it.trim_start_matches('{').strip_prefix(name));
+    rests.into_iter().any(|rest| !rest.starts_with(is_in_identifier))
+}
+
+/// Clients written for YARN escape their quotes. Others' must not end the value early.
+fn escape_quotes(value: &str) -> String {
+    let (mut escaped, mut after_backslash) = (String::new(), false);
+    for character in value.chars() {
+        if character == '"' && !after_backslash {
+            escaped.push('\\');
+        }
+        after_backslash = character == '\\' && !after_backslash;
+        escaped.push(character);
+    }
+    if after_backslash {
+        escaped.push('\\');
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(line: &str, variables: &[(&str, &str)]) -> String {
+        let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+        let ([shell, arguments @ ..], plain) = for_shell(line, variables);
+        let mut command = std::process::Command::new(shell);
+        command.args(arguments).envs(plain).env("LOG_DIRS", "/l&s").env("HOME", "/h");
+        String::from_utf8(command.output().unwrap().stdout).unwrap()
+    }
+
+    #[test]
+    fn marks_are_replaced_wherever_they_stand() {
+        assert_eq!(
+            run("echo '<LOG_DIR>/a' {{HOME}}x<CPS>b '{{a b}}' $#", &[]),
+            "/l&s/a /hx:b {{a b}} 0\n"
+        );
+    }
+
+    #[test]
+    fn a_variable_may_use_others_in_any_order() {
+        let variables = [
+            ("A", "$B<CPS>{{C}}"),
+            ("B", "$HOME/b"),
+            ("C", r#"say "c""#),
+            ("D", r#"$A "d" \"e\" \"#),
+        ];
+        assert_eq!(run("printenv D", &variables), "/h/b:say \"c\" \"d\" \"e\" \\\n");
+    }
+}

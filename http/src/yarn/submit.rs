@@ -1,0 +1,142 @@
+//! `new-application`, and the submission that follows it.
+
+use axum::http::header::LOCATION;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use axum::{Json, extract};
+use heddle_api::limits::{ATTEMPTS_MAX, CONTAINER_MEMORY_MB_MAX, CONTAINER_VCORES_MAX};
+use heddle_api::{ApplicationId, JobRequest, LocalFile, MasterOptions, Resources, quoted};
+use heddle_statemachine::{Command, Idempotency, ROOT, Reply, State};
+use serde_json::{Value, json};
+
+use super::failure::as_yarn_would;
+use super::input::{field, list, map, optional, parse, text};
+use super::script;
+use super::shapes::{base_url, resource};
+use crate::extract::{Acting, JsonBody};
+use crate::failure::{Answer, Failure};
+use crate::native::{digest, submit_job};
+use crate::server::Server;
+
+/// An id that is submitted again changes nothing for this long, and for as long as it is remembered.
+const ID_LIFETIME_MS: u64 = 24 * 3600 * 1000;
+
+pub async fn new_application(
+    extract::State(server): extract::State<Server>,
+    _: Acting,
+) -> Answer<Json<Value>> {
+    let Reply::Issued(id) = server.replica.propose(Command::IssueId).await? else {
+        unreachable!("it is answered with an id");
+    };
+    let largest = largest_container(&server.replica.read_stale());
+    Ok(Json(json!({ "application-id": id, "maximum-resource-capability": resource(&largest) })))
+}
+
+/// Clients cut their requests down to this, so it is what a node really has, if there is any.
+fn largest_container(state: &State) -> Resources {
+    let limits = &state.queues()[ROOT].settings.largest_task;
+    Resources::new(CONTAINER_MEMORY_MB_MAX, CONTAINER_VCORES_MAX).map(|name, most| {
+        let sizes =
+            state.nodes(..).filter(|it| it.is_running()).map(|it| it.agent.capacity.amount(name));
+        sizes.max().into_iter().chain(limits.get(name).copied()).fold(most, u64::min)
+    })
+}
+
+pub async fn submit(
+    extract::State(server): extract::State<Server>,
+    Acting(caller): Acting,
+    headers: HeaderMap,
+    JsonBody(body): JsonBody<Value>,
+) -> Answer<impl IntoResponse> {
+    let id: ApplicationId = field(&body, "application-id")?;
+    // No user's name has a space, so this is no key that a client could send.
+    let key = digest(format!("{id} {}", caller.user).as_bytes());
+    let idempotency = Idempotency { key, request: key, lifetime_ms: ID_LIFETIME_MS };
+    let submitted =
+        submit_job(&server, caller.clone(), idempotency, Some(id), request(&body)?).await;
+    submitted.map_err(|failure| as_yarn_would(failure, &caller))?;
+    let location = format!("{}/ws/v1/cluster/apps/{id}", base_url(&headers));
+    Ok((StatusCode::ACCEPTED, [(LOCATION, location)]))
+}
+
+fn request(body: &Value) -> Answer<JobRequest> {
+    let master = options(body)?;
+    let mut job = match master.unmanaged {
+        true => JobRequest::new([""; 0]),
+        false => container(body)?,
+    };
+    job.name = optional(body, "application-name")?.or(Some("N/A".into()));
+    job.queue = optional(body, "queue")?;
+    job.priority = optional(body, "priority")?;
+    job.tags = items(&body["application-tags"], "tag").map(|tag| tag.to_lowercase()).collect();
+    job.master = Some(master);
+    Ok(job)
+}
+
+/// Java clients send 0 or -1 for a number that they leave to the server.
+fn options(body: &Value) -> Answer<MasterOptions> {
+    let positive = |name| -> Answer<Option<u64>> {
+        Ok(optional::<i64>(body, name)?.filter(|&number| number > 0).map(i64::unsigned_abs))
+    };
+    let defaults = MasterOptions::default();
+    Ok(MasterOptions {
+        kind: optional(body, "application-type")?.unwrap_or(defaults.kind),
+        max_attempts: positive("max-app-attempts")?
+            .map_or(defaults.max_attempts, |it| it.min(ATTEMPTS_MAX.into()) as u32),
+        failure_window_seconds: positive("attempt-failures-validity-interval")?
+            .map(|ms| ms.div_ceil(1000)),
+        keep_containers: optional(body, "keep-containers-across-application-attempts")?
+            .unwrap_or(false),
+        unmanaged: optional(body, "unmanaged-AM")?.unwrap_or(false),
+    })
+}
+
+/// The master's.
+fn container(body: &Value) -> Answer<JobRequest> {
+    let (spec, size) = (&body["am-container-spec"], &body["resource"]);
+    let line = Vec::from_iter(items(&spec["commands"], "command")).join(" ");
+    if line.trim().is_empty() {
+        return Err(Failure::invalid("am-container-spec has no command"));
+    }
+    let variables = map(&spec["environment"]).into_iter().map(|(name, value)| (name, text(value)));
+    let (command, env) = script::for_shell(&line, variables);
+    let data = map(&spec["service-data"]).into_iter();
+    let data =
+        data.map(|(name, data)| Ok((parse("service-data", &name)?, parse(&name, &text(data))?)));
+    let files = map(&spec["local-resources"]).into_iter().map(|(name, it)| local_file(name, it));
+    let label = optional(body, "am-container-node-label-expression")?
+        .or(optional(body, "app-node-label-expression")?);
+    Ok(JobRequest {
+        env,
+        files: files.collect::<Answer<_>>()?,
+        service_data: data.collect::<Answer<_>>()?,
+        memory_mb: optional(size, "memory")?
+            .or(optional(size, "memorySize")?)
+            .ok_or_else(|| Failure::invalid("the body has no resource with a memory"))?,
+        vcores: optional(size, "vCores")?.unwrap_or(1).max(1),
+        labels: label.into_iter().collect(),
+        ..JobRequest::new(command)
+    })
+}
+
+fn local_file(name: String, resource: &Value) -> Answer<LocalFile> {
+    let archive = match optional::<String>(resource, "type")?.map(|it| it.to_uppercase()).as_deref()
+    {
+        Some("FILE") | None => false,
+        Some("ARCHIVE" | "PATTERN") => true,
+        Some(other) => {
+            return Err(Failure::invalid(format!(
+                "type={}: use FILE, ARCHIVE or PATTERN",
+                quoted(other)
+            )));
+        }
+    };
+    // YARN makes every file executable, and checks no size.
+    let (url, visibility) = (Some(field(resource, "resource")?), optional(resource, "visibility")?);
+    Ok(LocalFile { name, url, archive, executable: !archive, visibility, ..LocalFile::default() })
+}
+
+/// `{"tag":[…]}`, or only what would be inside it.
+fn items<'a>(wrapper: &'a Value, name: &str) -> impl Iterator<Item = String> + use<'a> {
+    list(if wrapper.is_object() { &wrapper[name] } else { wrapper }).iter().map(text)
+}

@@ -1,0 +1,57 @@
+//! The leader's side of the conversation with applications' masters.
+
+use std::time::Duration;
+
+use heddle_api::AttemptId;
+use heddle_statemachine::{Change, Command, Contact, Says, State, Wishes};
+
+use super::liveness::Watched;
+use crate::{Error, Replica};
+
+impl Replica {
+    /// Returns the state after it has been heard.
+    pub async fn on_master(&self, attempt: AttemptId, says: Says) -> Result<State, Error> {
+        self.propose(Command::Master { attempt, says: Box::new(says) }).await?;
+        Ok(self.read_stale())
+    }
+
+    pub async fn on_register(&self, attempt: AttemptId, contact: Contact) -> Result<State, Error> {
+        let timeout = Duration::from_millis(contact.timeout_ms);
+        self.reign()?.liveness.on_heard_from(Watched::Master(attempt), timeout);
+        self.on_master(attempt, Says::Register(contact)).await
+    }
+
+    /// Returns the state as soon as it has news from `cursor` on, or else after `wait`.
+    pub async fn on_allocate(
+        &self,
+        attempt: AttemptId,
+        cursor: u64,
+        progress: Option<f32>,
+        wishes: Option<Wishes>,
+        wait: Duration,
+    ) -> Result<State, Error> {
+        let (id, reign) = (attempt.application, self.reign()?);
+        let (timeout_ms, changes) = self
+            .0
+            .applied
+            .peek(|state| {
+                let master = state.registered_master_of(attempt)?;
+                let changes = master.is_changed_by(cursor, progress, wishes.as_ref())?;
+                Ok((master.attempt().timeout_ms().unwrap_or_default(), changes))
+            })
+            .map_err(Error::Rejected)?;
+        let timeout = Duration::from_millis(timeout_ms);
+        reign.liveness.on_heard_from(Watched::Master(attempt), timeout);
+        if changes {
+            self.on_master(attempt, Says::Allocate { cursor, progress, wishes }).await?;
+        }
+
+        let has_news = |state: &State| {
+            state.news(id, cursor).next().is_some() || state.master_of(attempt).is_err()
+        };
+        // Its clock starts again with the answer. It may have frozen, so that must not be long.
+        let state = self.subscribe(Change::News(id)).until(wait.min(timeout / 3), has_news).await;
+        reign.liveness.on_heard_from(Watched::Master(attempt), timeout);
+        Ok(state)
+    }
+}

@@ -1,0 +1,219 @@
+//! What a master says. Each call is safe to repeat, and is carried out whole or not at all.
+
+use std::sync::Arc;
+
+use heddle_api::limits::ASKS_MAX;
+use heddle_api::{
+    ApplicationId, ApplicationState, AttemptId, ContainerId, FinalStatus, LaunchSpec,
+};
+
+use super::Step;
+use crate::*;
+
+impl State {
+    /// The master, unless `attempt` is over. This is the fence.
+    pub fn master_of(&self, attempt: AttemptId) -> Result<&Master, Rejection> {
+        let application = attempt.application;
+        let master = self.application(application).and_then(|it| it.master.as_deref());
+        let master = master.ok_or(Rejection::UnknownApplication { application })?;
+        match master.attempts.iter().rev().find(|it| it.id == attempt).map(|it| &it.end) {
+            Some(None) => Ok(master),
+            end => {
+                let reason = end
+                    .and_then(Option::as_ref)
+                    .map(|end| end.diagnostics.trim_end_matches('.').into());
+                Err(Rejection::AttemptOver { attempt, reason: reason.unwrap_or_default() })
+            }
+        }
+    }
+
+    pub fn registered_master_of(&self, attempt: AttemptId) -> Result<&Master, Rejection> {
+        let master = self.master_of(attempt)?;
+        master
+            .attempt()
+            .contact
+            .as_ref()
+            .map(|_| master)
+            .ok_or(Rejection::NotRegistered { attempt })
+    }
+}
+
+impl Master {
+    /// Whether an `allocate` would change anything. One that would not is kept out of the log.
+    pub fn is_changed_by(
+        &self,
+        cursor: u64,
+        progress: Option<f32>,
+        wishes: Option<&Wishes>,
+    ) -> Result<bool, Rejection> {
+        if cursor > self.news.end {
+            return Err(Rejection::CursorAhead { cursor, latest: self.news.end });
+        }
+        let last = self.attempt().call;
+        match wishes.map(|wishes| wishes.call).filter(|&call| call != last) {
+            Some(Call { sequence, .. }) if sequence <= last.sequence => {
+                Err(Rejection::OutOfSequence { sequence, last: last.sequence })
+            }
+            Some(_) => Ok(true),
+            None => Ok(cursor > self.news.start || progress.is_some_and(|it| it != self.progress)),
+        }
+    }
+}
+
+impl Step<'_> {
+    pub(super) fn on_master(&mut self, attempt: AttemptId, says: Says) -> Result<(), Rejection> {
+        let id = attempt.application;
+        match says {
+            Says::Register(_) => self.state.master_of(attempt)?,
+            Says::Finish { status, .. } if self.has_finished(attempt, status) => return Ok(()),
+            _ => self.state.registered_master_of(attempt)?,
+        };
+        match says {
+            Says::Register(contact) => {
+                self.mark_started(id);
+                self.master_mut(id).attempt_mut().contact = Some(contact);
+            }
+            Says::Allocate { cursor, progress, wishes } => {
+                self.on_allocate(attempt, cursor, progress, wishes)?
+            }
+            Says::Launch { container, spec } => self.on_launch(id, container, spec)?,
+            Says::Stop(container) => {
+                self.worker(id, container)?;
+                self.stop_container(container, StopCause::ByMaster);
+            }
+            Says::Finish { status, diagnostics: reason } => {
+                self.end_early(id, Ending { state: ApplicationState::Finished, status, reason });
+                self.finish_if_done(id);
+            }
+        }
+        Ok(())
+    }
+
+    fn has_finished(&self, attempt: AttemptId, status: FinalStatus) -> bool {
+        let application =
+            self.state.application(attempt.application).filter(|it| it.attempt() == attempt);
+        let ending = application.and_then(|it| it.ending.as_ref());
+        ending.is_some_and(|it| (it.state, it.status) == (ApplicationState::Finished, status))
+    }
+
+    fn on_allocate(
+        &mut self,
+        attempt: AttemptId,
+        cursor: u64,
+        progress: Option<f32>,
+        wishes: Option<Wishes>,
+    ) -> Result<(), Rejection> {
+        let (id, master) = (attempt.application, self.state.master_of(attempt)?);
+        master.is_changed_by(cursor, progress, wishes.as_ref())?;
+        let read = master.news.start..cursor.max(master.news.start);
+        if let Some(mut wishes) = wishes.filter(|it| it.call != master.attempt().call) {
+            self.check_wishes(id, master, &mut wishes)?;
+            self.grant(id, wishes);
+        }
+        let master = self.master_mut(id);
+        (master.news.start, master.progress) = (read.end, progress.unwrap_or(master.progress));
+        read.for_each(|number| drop(self.state.news.remove(&(id, number))));
+        Ok(())
+    }
+
+    fn check_wishes(
+        &self,
+        id: ApplicationId,
+        master: &Master,
+        wishes: &mut Wishes,
+    ) -> Result<(), Rejection> {
+        if master.asks_open + wishes.asks.len() > ASKS_MAX {
+            return Err(Rejection::TooManyAsks { limit: ASKS_MAX });
+        }
+        for &container in &wishes.releases {
+            match self.worker(id, container) {
+                // It ended long ago.
+                Err(Rejection::UnknownContainer { .. }) => {}
+                other => drop(other?),
+            }
+        }
+        let (tree, leaf) = (self.state.queues(), self.state.leaf_of(&self.state.applications[&id]));
+        wishes.asks.iter_mut().try_for_each(|spec| {
+            tree.adjust(leaf, spec);
+            tree.check_ask(leaf, spec)
+        })
+    }
+
+    fn grant(
+        &mut self,
+        id: ApplicationId,
+        Wishes { call, cancel, asks, releases, blacklist }: Wishes,
+    ) {
+        let attempt = self.master_mut(id).attempt_mut();
+        attempt.call = call;
+        let changed = blacklist.filter(|new| *new != *attempt.blacklist);
+        let is_new_blacklist = changed.map(|new| attempt.blacklist = Arc::new(new)).is_some();
+        let blacklist = attempt.blacklist.clone();
+        if !cancel.is_empty() {
+            self.cancel_asks(id, |ask| {
+                ask.spec.name.as_deref().is_some_and(|it| cancel.contains(it))
+            });
+        }
+        if is_new_blacklist {
+            for ask in self.asks_where(id, |ask| !ask.id.is_first() && ask.waiting() > 0) {
+                self.change_ask(ask, |ask| {
+                    Arc::make_mut(&mut ask.spec).selector.blacklist = blacklist.clone();
+                    ask.hold = None;
+                });
+            }
+        }
+        for mut spec in asks {
+            spec.selector.blacklist = blacklist.clone();
+            self.add_ask(id, spec);
+        }
+        releases
+            .into_iter()
+            .for_each(|container| self.stop_container(container, StopCause::Released));
+    }
+
+    fn add_ask(&mut self, application: ApplicationId, spec: AskSpec) {
+        let now = self.now;
+        let master = self.master_mut(application);
+        (master.asks_made, master.asks_open) = (master.asks_made + 1, master.asks_open + 1);
+        let id = AskId { application, number: master.asks_made };
+
+        self.state.asks.insert(id, Arc::new(Ask::new(id, spec, now)));
+        self.change_ask(id, |ask| ask.ready_at = Some(now));
+    }
+
+    fn on_launch(
+        &mut self,
+        id: ApplicationId,
+        container: ContainerId,
+        spec: Arc<LaunchSpec>,
+    ) -> Result<(), Rejection> {
+        let refuse = |why| Err(Rejection::ContainerState { container, why });
+        match self.worker(id, container)? {
+            // A repeat, which may well come after a short task has ended.
+            Container { launched_index: Some(_), end: Some(_), .. } => return Ok(()),
+            Container { launch: Some(same), .. } if *same == spec => return Ok(()),
+            Container { launched_index: Some(_), .. } => {
+                return refuse("runs something else already");
+            }
+            Container { end: Some(_), .. } => return refuse("has ended"),
+            _ => {}
+        }
+        let index = self.index;
+        self.order(container, |it| (it.launch, it.launched_index) = (Some(spec), Some(index)));
+        self.changes.insert(Change::Application(id));
+        Ok(())
+    }
+
+    fn worker(
+        &self,
+        application: ApplicationId,
+        container: ContainerId,
+    ) -> Result<&Container, Rejection> {
+        let found = self.state.container(container);
+        if container.application() != application || found.is_some_and(|it| it.role != Role::Worker)
+        {
+            return Err(Rejection::NotItsContainer { container, application });
+        }
+        found.ok_or(Rejection::UnknownContainer { container })
+    }
+}

@@ -1,0 +1,251 @@
+//! An ask: containers of one size for one application. It is all that the scheduler deals in.
+//!
+//! Every application begins with one, for a job's tasks or for its master, and a master makes more.
+//! Tasks that have not started are only a counter, so an ask for a million is as small as one for
+//! one. A task has a record while it runs (its container) and while it waits to run again.
+
+use std::sync::Arc;
+
+use heddle_api::{
+    ApplicationId, AskRequest, ExitStatus, LaunchSpec, Neighbours, Resources, Scope, Strategy,
+    TaskCounts,
+};
+use imbl::OrdSet;
+use serde::{Deserialize, Serialize};
+
+use crate::{Affinity, Ended, Hold, Preference, Selector, Time};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct AskId {
+    pub application: ApplicationId,
+    pub number: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// Of a job, which runs each again as often as it may.
+    Task,
+    Master,
+    /// Asked for by a master, which decides what follows when one ends.
+    Worker,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AskSpec {
+    pub role: Role,
+    /// What a master calls it.
+    pub name: Option<Arc<str>>,
+    /// Without it, each container waits for its master to launch it.
+    pub launch: Option<Arc<LaunchSpec>>,
+    pub tasks: u32,
+    pub resources: Resources,
+    pub retries: u32,
+    pub selector: Selector,
+    pub preference: Preference,
+    pub affinities: Vec<Affinity>,
+    /// `None` for the cluster's.
+    pub strategy: Option<Strategy>,
+    pub gang: bool,
+    pub max_parallel: Option<u32>,
+}
+
+/// One run of one task.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Task {
+    pub index: u32,
+    /// Counts from 1.
+    pub attempt: u32,
+    /// How many of its earlier runs failed, as opposed to being lost.
+    pub failures: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ask {
+    pub id: AskId,
+    pub spec: Arc<AskSpec>,
+    /// Since when it has been free to start. Absent while its application waits for others.
+    pub ready_at: Option<Time>,
+    /// Since when its tasks have waited without one of them starting.
+    pub progress_at: Time,
+    pub hold: Option<Hold>,
+    /// Those of the running that have been told to stop.
+    pub leaving: u32,
+    /// The tasks from here on have never started.
+    next_index: u32,
+    again: OrdSet<Task>,
+    running: u32,
+    cancelled: bool,
+}
+
+/// How an application's tasks have ended, not counting runs that are repeated.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Results {
+    pub succeeded: u64,
+    pub failed: u64,
+    first_failure: Option<String>,
+}
+
+impl AskId {
+    /// The ask that an application is submitted with.
+    pub fn first_of(application: ApplicationId) -> Self {
+        Self { application, number: 0 }
+    }
+
+    pub fn is_first(self) -> bool {
+        self.number == 0
+    }
+}
+
+impl AskSpec {
+    pub fn new(role: Role, request: AskRequest) -> Self {
+        let affinities = |together, all: Vec<Neighbours>| {
+            all.into_iter().map(move |Neighbours { tag, scope }| Affinity {
+                together,
+                tag,
+                scope: scope.unwrap_or(Scope::Node),
+            })
+        };
+        let AskRequest { nodes, racks, labels, attributes, affinity, anti_affinity, .. } = request;
+        Self {
+            role,
+            name: (role == Role::Worker).then(|| request.name.into()),
+            launch: request.launch.map(Arc::new),
+            tasks: request.count,
+            resources: Resources::new(request.memory_mb, request.vcores)
+                .with_named(request.resources),
+            retries: 0,
+            selector: Selector { nodes, racks, labels, attributes, blacklist: Arc::default() },
+            preference: Preference { nodes: request.prefer_nodes, racks: request.prefer_racks },
+            affinities: affinities(true, affinity)
+                .chain(affinities(false, anti_affinity))
+                .collect(),
+            strategy: request.strategy,
+            gang: request.gang,
+            max_parallel: None,
+        }
+    }
+
+    /// One task of a job, which may run anywhere.
+    pub fn task(command: Vec<String>, resources: Resources) -> Self {
+        let launch = Some(LaunchSpec::new(command));
+        Self { resources, ..Self::new(Role::Task, AskRequest { launch, ..AskRequest::default() }) }
+    }
+}
+
+impl Ask {
+    /// It is not free to start yet, so it adds to no load.
+    pub(crate) fn new(id: AskId, spec: AskSpec, now: Time) -> Self {
+        Self {
+            id,
+            spec: Arc::new(spec),
+            ready_at: None,
+            progress_at: now,
+            hold: None,
+            leaving: 0,
+            next_index: 0,
+            again: OrdSet::new(),
+            running: 0,
+            cancelled: false,
+        }
+    }
+
+    pub fn waiting(&self) -> u32 {
+        if self.cancelled { 0 } else { self.spec.tasks - self.next_index + self.again.len() as u32 }
+    }
+
+    /// The waiting tasks that nothing of its own holds back.
+    pub fn ready(&self) -> u32 {
+        let slots =
+            self.spec.max_parallel.map_or(u32::MAX, |most| most.saturating_sub(self.running));
+        if self.ready_at.is_some() { self.waiting().min(slots) } else { 0 }
+    }
+
+    /// How many tasks have to start at once. A gang's task that must run again does so alone.
+    pub fn batch(&self) -> u32 {
+        if self.spec.gang && self.next_index == 0 { self.spec.tasks } else { 1 }
+    }
+
+    pub fn running(&self) -> u32 {
+        self.running
+    }
+
+    /// The room that is being kept for it.
+    pub fn held(&self) -> Resources {
+        self.spec.resources.times(self.hold.as_ref().map_or(0, Hold::tasks).into())
+    }
+
+    /// Takes the task that is next in line: one that has run before, if there is any.
+    pub(crate) fn start_task(&mut self, now: Time) -> Task {
+        assert!(self.waiting() > 0, "no task waits");
+        self.running += 1;
+        self.progress_at = now;
+        self.again.remove_min().unwrap_or_else(|| {
+            self.next_index += 1;
+            Task { index: self.next_index - 1, attempt: 1, failures: 0 }
+        })
+    }
+
+    /// Says whether that was the task's last run, by its own doing.
+    pub(crate) fn on_task_ended(&mut self, task: Task, status: ExitStatus, now: Time) -> bool {
+        if self.ready() == 0 {
+            self.progress_at = now;
+        }
+        self.running -= 1;
+        let is_job = self.spec.role == Role::Task;
+        let failures = match status {
+            _ if status.is_blameless() => task.failures,
+            ExitStatus::SUCCESS => return true,
+            _ if is_job && task.failures < self.spec.retries => task.failures + 1,
+            _ => return true,
+        };
+        if is_job {
+            self.run_again(Task { failures, ..task });
+        }
+        false
+    }
+
+    pub(crate) fn run_again(&mut self, task: Task) {
+        if !self.cancelled {
+            self.again.insert(Task { attempt: task.attempt.saturating_add(1), ..task });
+        }
+    }
+
+    /// Drops the tasks that wait, and runs none again.
+    pub(crate) fn cancel(&mut self) {
+        self.cancelled = true;
+        self.again.clear();
+    }
+}
+
+impl Results {
+    pub(crate) fn count(
+        &mut self,
+        task: Task,
+        Ended { container, status, diagnostics, .. }: &Ended,
+    ) {
+        if *status == ExitStatus::SUCCESS {
+            self.succeeded += 1;
+            return;
+        }
+        self.failed += 1;
+        self.first_failure.get_or_insert_with(|| {
+            let (index, colon) = (task.index, if diagnostics.is_empty() { "" } else { ": " });
+            format!("task {index} exited with status {status} in {container}{colon}{diagnostics}")
+        });
+    }
+
+    pub(crate) fn among(&self, total: u64, waiting: u64, running: u64) -> TaskCounts {
+        let &Self { succeeded, failed, .. } = self;
+        let cancelled = total - waiting - running - succeeded - failed;
+        TaskCounts { total, waiting, running, succeeded, failed, cancelled }
+    }
+
+    /// Tells of the tasks that have failed for good, if any have.
+    pub(crate) fn failure(&self, tasks: u32) -> Option<String> {
+        Some(format!(
+            "{} of {tasks} tasks failed. First, {}.",
+            self.failed,
+            self.first_failure.as_ref()?
+        ))
+    }
+}

@@ -1,0 +1,43 @@
+//! How much more an application could be given.
+
+use heddle_api::Resources;
+
+use super::Explainer;
+use crate::queue::UserStanding;
+use crate::{Application, Queue, Quota};
+
+impl Explainer<'_> {
+    /// The least of what the cluster has free, and what its queues' and its user's limits leave.
+    pub fn headroom(&self, application: &Application) -> Resources {
+        let (tree, capacity) = (self.state.queues(), &self.state.node_totals().capacity);
+        let leaf = self.state.leaf_of(application);
+        let left = |id| tree.maximum(id, capacity).rounded_down().saturating_sub(&self.used(id));
+        let least = |one: Resources, other: Resources| one.map(|name, n| n.min(other.amount(name)));
+        let room = tree.path(leaf).map(left).reduce(least).unwrap_or_default();
+
+        let Queue { name, settings, .. } = &tree[leaf];
+        if !settings.limits_users() {
+            return room;
+        }
+        let is_active = |(user, load): &(_, &crate::Load)| {
+            load.containers_waiting > 0 || *user == &application.user
+        };
+        let user_used = &self.state.indexes.user_loads[name][&application.user].used;
+        let standing = UserStanding {
+            cluster: &Quota::of(capacity),
+            guarantee: &self.shares().guarantee[leaf],
+            queue_used: &self.used(leaf),
+            user_used,
+            active_users: self.state.user_loads(name).filter(is_active).count(),
+            // The even share is then what it would come to if the queue took all that it can.
+            task: &room,
+            batch: 1,
+        };
+        let (even, _) = standing.limits(settings);
+        let (_, ceiling) =
+            UserStanding { task: &application.ask.spec.resources, ..standing }.limits(settings);
+        let allowed =
+            capacity.map(|_, all| (all as f64 * even.min(ceiling.unwrap_or(1.0))).round() as u64);
+        least(room, allowed.saturating_sub(user_used))
+    }
+}

@@ -1,0 +1,98 @@
+//! What asks, applications, users and queues hold and want.
+
+use std::collections::BTreeMap;
+use std::ops::{AddAssign, SubAssign};
+
+use heddle_api::{ResourceName, Resources};
+use serde::{Deserialize, Serialize};
+
+use crate::{Ask, Role};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    pub applications_accepted: u64,
+    pub applications_running: u64,
+    pub containers_running: u64,
+    /// Those that are ready to start.
+    pub containers_waiting: u64,
+    pub used: Resources,
+    /// The part of `used` that masters run in.
+    pub masters: Resources,
+    /// Wider than [`Resources`], because many very large jobs may wait at once.
+    pub waiting_memory_mb: u128,
+    pub waiting_vcores: u128,
+    pub waiting_named: BTreeMap<ResourceName, u128>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Sign {
+    Enter,
+    Withdraw,
+}
+
+impl Sign {
+    pub fn count<A, T: AddAssign<A> + SubAssign<A>>(self, total: &mut T, by: A) {
+        match self {
+            Self::Enter => *total += by,
+            Self::Withdraw => *total -= by,
+        }
+    }
+}
+
+impl Load {
+    pub fn applications(&self) -> u64 {
+        self.applications_accepted + self.applications_running
+    }
+
+    /// What is waited for.
+    pub fn demand(&self) -> Resources {
+        let narrow = |wide: u128| wide.min(i64::MAX as u128) as u64;
+        let named = self.waiting_named.iter().map(|(name, &wide)| (name.clone(), narrow(wide)));
+        Resources::new(narrow(self.waiting_memory_mb), narrow(self.waiting_vcores))
+            .with_named(named)
+    }
+
+    pub(crate) fn of(ask: &Ask) -> Self {
+        let (task, used) = (&ask.spec.resources, ask.spec.resources.times(ask.running().into()));
+        let waiting = |amount: u64| u128::from(ask.ready()) * u128::from(amount);
+        Self {
+            applications_accepted: 0,
+            applications_running: 0,
+            containers_running: ask.running().into(),
+            containers_waiting: ask.ready().into(),
+            masters: if ask.spec.role == Role::Master {
+                used.clone()
+            } else {
+                Resources::default()
+            },
+            used,
+            waiting_memory_mb: waiting(task.memory_mb),
+            waiting_vcores: waiting(task.vcores),
+            waiting_named: task.named.iter().map(|(name, &n)| (name.clone(), waiting(n))).collect(),
+        }
+    }
+
+    pub(crate) fn count(&mut self, sign: Sign, other: &Self) {
+        sign.count(&mut self.applications_accepted, other.applications_accepted);
+        sign.count(&mut self.applications_running, other.applications_running);
+        sign.count(&mut self.containers_running, other.containers_running);
+        sign.count(&mut self.containers_waiting, other.containers_waiting);
+        sign.count(&mut self.used, &other.used);
+        sign.count(&mut self.masters, &other.masters);
+        sign.count(&mut self.waiting_memory_mb, other.waiting_memory_mb);
+        sign.count(&mut self.waiting_vcores, other.waiting_vcores);
+        for (name, &amount) in &other.waiting_named {
+            let total = self.waiting_named.entry(name.clone()).or_default();
+            sign.count(total, amount);
+            if *total == 0 {
+                self.waiting_named.remove(name);
+            }
+        }
+    }
+
+    /// Changes a total from having `before` in it to having `after`.
+    pub(crate) fn shift(&mut self, before: &Self, after: &Self) {
+        self.count(Sign::Withdraw, before);
+        self.count(Sign::Enter, after);
+    }
+}

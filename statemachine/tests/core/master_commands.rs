@@ -1,0 +1,83 @@
+//! What a master does in a transcript: `master a1 VERB …`, as its latest attempt or as `attempt=N`.
+
+use std::fmt::Write;
+
+use heddle_api::{ApplicationId, AskRequest, LaunchSpec};
+use heddle_statemachine::*;
+
+use crate::arguments::{Arguments, Outcome};
+use crate::simulation::registering;
+use crate::transcripts::{Runner, short_container};
+
+impl Runner {
+    pub fn master_command(&mut self, arguments: &mut Arguments) -> Outcome<Option<Command>> {
+        let (id, verb) = (self.application(arguments.next()?)?, arguments.next()?);
+        let application = self.simulation.state.application(id).ok_or("no such application")?;
+        let master = application.master.as_ref().ok_or("it has no master")?;
+        let attempt = id.attempt(arguments.or("attempt", master.attempt().id.number)?);
+        let sequence = arguments.or("sequence", master.attempt().call.sequence + 1)?;
+        let mut wishes =
+            Wishes { call: Call { sequence, digest: [verb.len() as u8; 16] }, ..Wishes::default() };
+        let says = match verb {
+            "register" => registering(),
+            "silent" => return Ok(Some(Command::LoseMasters(vec![attempt]))),
+            "launch" => Says::Launch {
+                container: self.container(arguments.next()?)?,
+                spec: LaunchSpec::new([arguments.next()?]).into(),
+            },
+            "stop" => Says::Stop(self.container(arguments.next()?)?),
+            "finish" => Says::Finish {
+                status: arguments.next()?.parse()?,
+                diagnostics: arguments.or("why", String::new())?,
+            },
+            "read" => {
+                let cursor = arguments.or("cursor", master.news.end)?;
+                self.show_news(id)?;
+                Says::Allocate { cursor, progress: None, wishes: None }
+            }
+            "headroom" => {
+                let explainer = Explainer::new(&self.simulation.state, self.simulation.now);
+                writeln!(self.output, "{}", explainer.headroom(application))?;
+                return Ok(None);
+            }
+            _ => {
+                self.wish(&mut wishes, verb, arguments)?;
+                Says::Allocate { cursor: 0, progress: None, wishes: Some(wishes) }
+            }
+        };
+        Ok(Some(Command::Master { attempt, says: Box::new(says) }))
+    }
+
+    fn wish(&self, wishes: &mut Wishes, verb: &str, arguments: &mut Arguments) -> Outcome {
+        match verb {
+            "ask" => {
+                let launch = arguments.or("launch", true)?.then(|| LaunchSpec::new(["true"]));
+                let request =
+                    AskRequest { name: arguments.next()?.into(), launch, ..AskRequest::default() };
+                wishes.asks.push(AskSpec::new(Role::Worker, request));
+                arguments.shape(&mut wishes.asks[0])?;
+            }
+            "cancel" => wishes.cancel.extend([arguments.next()?.into()]),
+            "release" => wishes.releases.extend([self.container(arguments.next()?)?]),
+            "blacklist" => wishes.blacklist = Some(arguments.list("nodes")?),
+            _ => return Err(format!("a master cannot {verb}").into()),
+        }
+        Ok(())
+    }
+
+    fn show_news(&mut self, id: ApplicationId) -> Outcome {
+        for (_, news) in self.simulation.state.news(id, 0) {
+            let (container, what) = match news {
+                News::Allocated(container) => (container.id, "allocated".into()),
+                News::Warned { container, deadline } => {
+                    (*container, format!("has {} ms", deadline - self.simulation.now))
+                }
+                News::Completed(it) => {
+                    (it.id, format!("completed with {}", it.end.as_ref().unwrap().status))
+                }
+            };
+            writeln!(self.output, "news: {} {what}", short_container(container))?;
+        }
+        Ok(())
+    }
+}
