@@ -12,4 +12,5 @@ mod jobs;
 mod nodes;
 mod queues;
 mod support;
+mod word_count;
 mod yarn;
