@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -28,7 +29,7 @@ const CLOSE_LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Keeps containers until none is left and no agent is connected. SIGTERM stops them all.
 pub async fn run(data_directory: &Path, ephemeral: bool) -> io::Result<()> {
-    let _lock = move_in(data_directory)?;
+    let lock = move_in(data_directory)?;
     let listener = UnixListener::bind(SOCKET_FILE)?;
     let mut child_ended = signal(SignalKind::child())?;
     let mut terminated = signal(SignalKind::terminate())?;
@@ -60,6 +61,7 @@ pub async fn run(data_directory: &Path, ephemeral: bool) -> io::Result<()> {
                 let usage = containers.look_at_all();
                 agent.iter().for_each(|agent| agent.tell_usage(usage.clone()));
                 close_looks.reset();
+                leaving |= agent.is_none() && is_stranded(&lock, data_directory);
             }
             _ = close_looks.tick(), if containers.any_is_restless() => containers.look_at_restless(),
         }
@@ -91,6 +93,14 @@ fn move_in(data_directory: &Path) -> io::Result<File> {
     writeln!(lock, "{}", std::process::id())?;
     let _ = fs::remove_file(SOCKET_FILE);
     Ok(lock)
+}
+
+/// Whether the data directory has been removed or replaced, so that no agent can ever come.
+fn is_stranded(lock: &File, data_directory: &Path) -> bool {
+    match fs::metadata(home(data_directory).join(LOCK_FILE)) {
+        Ok(there) => lock.metadata().is_ok_and(|ours| ours.ino() != there.ino()),
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    }
 }
 
 /// A task of its own does the writing, so that a frozen agent cannot stop the reaping.
