@@ -1,1 +1,149 @@
 //! The agent and its keeper.
+
+mod claims;
+mod cleanup;
+mod health;
+mod limits;
+mod logs;
+mod node_manager;
+mod owners;
+mod preparation;
+mod recovery;
+mod signals;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::Command;
+
+use heddle_api::*;
+use serde_json::Value;
+
+use crate::support::*;
+
+/// Runs until there is a file `go`.
+const WAIT: &str = "until [ -e $HERE/go ]; do sleep 0.05; done";
+
+/// One replica, and the agent n1 with `flags`.
+async fn start(flags: &[&str]) -> Cluster {
+    let mut cluster = Cluster::start(1, 0).await;
+    restart(&mut cluster, flags).await;
+    cluster
+}
+
+/// `kill -9`, and a new agent in the same directory.
+async fn restart(cluster: &mut Cluster, flags: &[&str]) {
+    let mut command = cluster.agent_command(1);
+    replace_agent(cluster, command.args(flags)).await;
+}
+
+async fn replace_agent(cluster: &mut Cluster, command: &mut Command) {
+    cluster.agents.remove(&1);
+    cluster.agents.insert(1, Daemon::start(command));
+    until("the agent is ready", async || agent(cluster).get("/readyz").await.status == 200).await;
+}
+
+/// `command`, started by a shell that runs `preamble` first.
+fn after(preamble: &str, command: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("{preamble} \"$@\""), "sh"]);
+    shell.arg(command.get_program()).args(command.get_args());
+    shell
+}
+
+async fn with_cgroups(flags: &[&str]) -> Option<Cluster> {
+    let cluster = start(flags).await;
+    let isolation = node(&cluster).await["isolation"].clone();
+    can_have("cgroups", isolation.as_str().unwrap().starts_with("cgroup")).then_some(cluster)
+}
+
+/// A cluster that watches processes, and one that uses cgroups.
+async fn both_ways(flags: &[&str]) -> Vec<Cluster> {
+    let watching = start(&[flags, &["--isolation=watch"]].concat()).await;
+    assert_eq!(node(&watching).await["isolation"], "watch");
+    [watching].into_iter().chain(with_cgroups(flags).await).collect()
+}
+
+fn is_root() -> bool {
+    can_have("root", rustix::process::geteuid().is_root())
+}
+
+fn can_have(what: &str, is_there: bool) -> bool {
+    if !is_there {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "this test needs {what}");
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        let notice = format!("\nSKIPPED, for want of {what}: all or part of {test}\n");
+        // The harness would swallow `eprintln!`.
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    is_there
+}
+
+fn agent(cluster: &Cluster) -> Web {
+    Web::new(format!("{}:7101", cluster.ip).parse().unwrap())
+}
+
+async fn node(cluster: &Cluster) -> Value {
+    cluster.web(1).get("/v1/nodes/n1").await.json
+}
+
+fn folder(cluster: &Cluster, id: ContainerId) -> PathBuf {
+    cluster.path(&format!("agent-1/containers/{id}"))
+}
+
+fn python(cluster: &Cluster, memory_mb: u64, program: &str) -> JobRequest {
+    let command = ["python3", "-c", program].map(Into::into).into();
+    JobRequest { command, memory_mb, ..cluster.job(1, "") }
+}
+
+/// Submits the job, and waits for its first container.
+async fn launch(cluster: &Cluster, job: &JobRequest) -> ContainerId {
+    let id = cluster.submit(job).await;
+    eventually("it has a container", async || Some(cluster.containers(id).await.first()?.id)).await
+}
+
+/// Waits for the end of the container's application.
+async fn ended(cluster: &Cluster, id: ContainerId) -> Container {
+    cluster.wait(id.application()).await;
+    cluster.client.container(id).await.unwrap()
+}
+
+async fn run(cluster: &Cluster, job: &JobRequest) -> Container {
+    ended(cluster, launch(cluster, job).await).await
+}
+
+/// The output of a job that must succeed.
+async fn output_of(cluster: &Cluster, job: &JobRequest) -> String {
+    let container = run(cluster, job).await;
+    let stderr = log(cluster, container.id, "stderr").await.text;
+    assert_eq!(container.exit_status, Some(ExitStatus::SUCCESS), "{container:?}\n{stderr}");
+    log(cluster, container.id, "stdout").await.text
+}
+
+struct Log {
+    status: u16,
+    text: String,
+    dropped: u64,
+    next_offset: u64,
+    complete: bool,
+}
+
+/// `what` is a stream, and any parameters.
+async fn log(cluster: &Cluster, id: ContainerId, what: &str) -> Log {
+    let reply = cluster.web(1).get(&format!("/v1/containers/{id}/logs/{what}")).await;
+    let [dropped, next_offset] = ["heddle-log-dropped", header::LOG_OFFSET]
+        .map(|name| reply.header(name).parse().unwrap_or_default());
+    let complete = reply.header(header::LOG_COMPLETE) == "true";
+    Log { status: reply.status, text: reply.text, dropped, next_offset, complete }
+}
+
+/// Waits for the container's first line.
+async fn first_line(cluster: &Cluster, id: ContainerId) -> String {
+    let line = async || Some(log(cluster, id, "stdout").await.text.split_once('\n')?.0.to_owned());
+    eventually("it has printed a line", line).await
+}
+
+#[track_caller]
+fn assert_ended(container: &Container, status: ExitStatus, diagnostics: &str) {
+    assert_eq!(container.exit_status, Some(status), "{container:?}");
+    assert_contains(&container.diagnostics, diagnostics);
+}

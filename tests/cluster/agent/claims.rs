@@ -1,0 +1,68 @@
+//! Ports and GPUs.
+
+use std::net::{TcpListener, UdpSocket};
+
+use super::*;
+
+fn with_ports(names: &[&str], job: JobRequest) -> JobRequest {
+    JobRequest { ports: names.iter().map(|name| name.parse().unwrap()).collect(), ..job }
+}
+
+fn with_gpus(count: u64, job: JobRequest) -> JobRequest {
+    JobRequest { resources: [("gpu".parse().unwrap(), count)].into(), ..job }
+}
+
+/// Ports belong to the whole machine, so each run of the tests takes a few of its own, below the
+/// default range.
+fn first_port() -> u16 {
+    10_000 + (std::process::id() % 2000) as u16 * 4
+}
+
+#[tokio::test]
+async fn ports_are_free_and_never_given_twice_even_after_a_restart() {
+    let first = first_port();
+    let range = format!("--container-ports={first}-{}", first + 3);
+    let mut cluster = start(&[&range]).await;
+    let _tcp = TcpListener::bind((&*cluster.ip, first)).unwrap();
+    let _udp = UdpSocket::bind((&*cluster.ip, first + 2)).unwrap();
+
+    let script = format!("echo $HEDDLE_PORT_HTTP $HEDDLE_PORT_WEB_UI; {WAIT}");
+    let holder = launch(&cluster, &with_ports(&["http", "web-ui"], cluster.job(1, &script))).await;
+    let line = first_line(&cluster, holder).await;
+    let given: Vec<u16> = line.split(' ').map(|port| port.parse().unwrap()).collect();
+    assert!(given == [first + 1, first + 3] || given == [first + 3, first + 1], "{given:?}");
+
+    restart(&mut cluster, &[&range]).await;
+    let shown = async || cluster.client.container(holder).await.unwrap().ports.into_values();
+    until("they are shown", async || shown().await.eq(given.clone())).await;
+    let one_more = with_ports(&["rpc"], shell("echo -n $HEDDLE_PORT_RPC"));
+    assert_ended(&run(&cluster, &one_more).await, ExitStatus::NOT_PREPARED, "is free for rpc");
+
+    // Nor does another agent of the machine give them out.
+    let neighbour = start(&[&range]).await;
+    assert_ended(&run(&neighbour, &one_more).await, ExitStatus::NOT_PREPARED, "is free for rpc");
+
+    cluster.release_waiting_jobs();
+    cluster.succeeds(holder.application()).await;
+    assert!(given.contains(&output_of(&cluster, &one_more).await.parse().unwrap()));
+}
+
+#[tokio::test]
+async fn each_gpu_goes_to_one_container_even_after_a_restart() {
+    let show = "echo \"$HEDDLE_GPUS;${CUDA_VISIBLE_DEVICES-unset}\"";
+    let mut cluster = start(&[]).await;
+    assert_eq!(output_of(&cluster, &shell(show)).await, ";unset\n");
+
+    restart(&mut cluster, &["--resources=gpu=3"]).await;
+    let env = [("CUDA_VISIBLE_DEVICES".into(), "0".into())].into();
+    assert_eq!(output_of(&cluster, &JobRequest { env, ..shell(show) }).await, ";\n");
+    let holder = launch(&cluster, &with_gpus(2, cluster.job(1, &format!("{show}; {WAIT}")))).await;
+    assert_eq!(first_line(&cluster, holder).await, "0,1;0,1");
+
+    restart(&mut cluster, &["--resources=gpu=3"]).await;
+    assert_eq!(output_of(&cluster, &with_gpus(1, shell(show))).await, "2;2\n");
+    let shown = async || cluster.client.container(holder).await.unwrap().gpus;
+    until("they are shown", async || shown().await == [0, 1]).await;
+    cluster.release_waiting_jobs();
+    assert_eq!(output_of(&cluster, &with_gpus(3, shell(show))).await, "0,1,2;0,1,2\n");
+}

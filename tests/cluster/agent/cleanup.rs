@@ -1,0 +1,100 @@
+//! What ended containers leave on the disk, and for how long.
+
+use std::fs;
+
+use super::*;
+
+/// The first task leaves a file and ends. The second leaves nothing. The third keeps the job going.
+fn job_with_output(cluster: &Cluster) -> JobRequest {
+    cluster.job(3, &format!("case $HEDDLE_TASK_INDEX in 0) echo x > part;; 2) {WAIT};; esac"))
+}
+
+async fn first_two(cluster: &Cluster, id: ApplicationId) -> [PathBuf; 2] {
+    eventually("two tasks have ended", async || {
+        let containers = cluster.containers(id).await;
+        let has_ended =
+            |task| containers.iter().find(|it| it.task_index == task && it.exit_status.is_some());
+        Some([has_ended(0)?, has_ended(1)?].map(|it| folder(cluster, it.id)))
+    })
+    .await
+}
+
+fn count_folders(cluster: &Cluster) -> usize {
+    fs::read_dir(cluster.path("agent-1/containers")).unwrap().count()
+}
+
+#[tokio::test]
+async fn work_stays_until_its_application_has_ended_across_a_restart() {
+    let mut cluster = start(&[]).await;
+    let id = cluster.submit(&job_with_output(&cluster)).await;
+    let [full, empty] = first_two(&cluster, id).await;
+    until("the empty one is gone", async || !empty.join("work").exists()).await;
+
+    restart(&mut cluster, &[]).await;
+    let other = folder(&cluster, run(&cluster, &shell("touch litter")).await.id);
+    until("another application's is gone", async || !other.join("work").exists()).await;
+    assert!(full.join("work/part").exists());
+
+    cluster.agents.remove(&1);
+    cluster.release_waiting_jobs();
+    restart(&mut cluster, &[]).await;
+    until("it is gone", async || !full.join("work").exists()).await;
+    assert!(full.join("logs/stdout").exists());
+}
+
+#[tokio::test]
+async fn the_files_that_a_container_was_given_go_when_it_ends() {
+    let cluster = start(&[]).await;
+    let content = Some(Base64(b"x".into()));
+    let files = vec![LocalFile { name: "in/put".into(), content, ..LocalFile::default() }];
+    let id = cluster.submit(&JobRequest { files, ..job_with_output(&cluster) }).await;
+    let [full, empty] = first_two(&cluster, id).await;
+    until("they are gone", async || !empty.join("work").exists() && !full.join("work/in").exists())
+        .await;
+    assert!(full.join("work/part").exists());
+}
+
+#[tokio::test]
+async fn locked_deep_and_linked_folders_are_removed_and_nothing_else() {
+    let cluster = start(&[]).await;
+    fs::create_dir(cluster.path("precious")).unwrap();
+    fs::write(cluster.path("precious/file"), "").unwrap();
+    let program = "
+import os
+os.symlink(os.environ['HERE'] + '/precious', 'link')
+os.makedirs('locked/inner')
+os.chmod('locked', 0)
+for _ in range(3000):
+    os.mkdir('d')
+    os.chdir('d')
+";
+    let container = run(&cluster, &python(&cluster, 128, program)).await;
+    assert_eq!(container.exit_status, Some(ExitStatus::SUCCESS));
+    until("it is gone", async || !folder(&cluster, container.id).join("work").exists()).await;
+    assert!(cluster.path("precious/file").exists());
+}
+
+#[tokio::test]
+async fn many_short_tasks_leave_a_bounded_number_of_folders() {
+    let cluster = start(&["--keep-logs-containers=10"]).await;
+    let script = format!("[ $HEDDLE_TASK_INDEX != 0 ] || {WAIT}; echo >> $HERE/runs");
+    cluster.submit(&cluster.job(101, &script)).await;
+    until("a hundred have run", async || cluster.lines("runs").len() == 100).await;
+    until("ten are left, and the one that runs", async || count_folders(&cluster) == 11).await;
+}
+
+#[tokio::test]
+async fn the_oldest_logs_go_when_there_are_too_many_megabytes_and_all_go_in_time() {
+    let mut cluster = start(&["--keep-logs-mb=1"]).await;
+    let mut ids = Vec::new();
+    for _ in 0..3 {
+        ids.push(run(&cluster, &shell("head -c 400000 /dev/urandom")).await.id);
+    }
+    until("the oldest is gone", async || !folder(&cluster, ids[0]).exists()).await;
+    assert_eq!(log(&cluster, ids[0], "stdout").await.status, 410);
+    assert_eq!(log(&cluster, ids[1], "stdout").await.status, 200);
+
+    restart(&mut cluster, &["--keep-logs=1s"]).await;
+    run(&cluster, &shell("true")).await;
+    until("all are gone", async || count_folders(&cluster) == 0).await;
+}

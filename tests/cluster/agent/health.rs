@@ -1,0 +1,92 @@
+//! A node that is unfit says why, gets no work, and comes back by itself.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use super::*;
+
+/// The agent's script runs whatever the file `check` holds.
+async fn start_with_script(check: &str, flags: &[&str]) -> Cluster {
+    let mut cluster = Cluster::start(1, 0).await;
+    set_check(&cluster, check);
+    let script = cluster.path("script");
+    let text = format!("#!/bin/sh\ncd {}; . ./check\n", cluster.path("").display());
+    // Written by another process, as a file that any thread has open for writing cannot be run.
+    let write =
+        Command::new("sh").args(["-c", "printf %s \"$1\" > $0"]).arg(&script).arg(text).status();
+    assert!(write.unwrap().success());
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    let script = format!("--health-script={}", script.display());
+    restart(&mut cluster, &[flags, &[&script, "--health-interval=50ms"]].concat()).await;
+    cluster
+}
+
+fn set_check(cluster: &Cluster, check: &str) {
+    fs::write(cluster.path("draft"), check).unwrap();
+    fs::rename(cluster.path("draft"), cluster.path("check")).unwrap();
+}
+
+async fn until_unhealthy(cluster: &Cluster, reason: &str) {
+    until(&format!("the node says {reason:?}"), async || {
+        let node = node(cluster).await;
+        node["state"] == "UNHEALTHY" && node["trouble"].as_str().unwrap().contains(reason)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_line_that_starts_with_error_keeps_new_work_away_and_leaves_the_old() {
+    let cluster = start_with_script("echo 'no ERROR here'; exit 1", &[]).await;
+    let old = cluster.submit(&cluster.waiting_job(1)).await;
+    let pid = cluster.pids(1).await[0];
+
+    set_check(&cluster, "seq 100000; echo 'ERROR the fan has stopped'");
+    until_unhealthy(&cluster, "its health script says: ERROR the fan has stopped").await;
+    let info = agent(&cluster).get("/ws/v1/node/info").await.json["nodeInfo"].clone();
+    assert_eq!(info["nodeHealthy"], false);
+    assert_contains(info["healthReport"].as_str().unwrap(), "the fan has stopped");
+    assert_contains(agent(&cluster).get("/metrics").await.text, "\nheddle_agent_is_healthy 0\n");
+    let new = cluster.submit(&shell("true")).await;
+    assert_contains(cluster.application(new).await.diagnostics, "1 UNHEALTHY");
+    assert!(is_alive(pid));
+
+    set_check(&cluster, "");
+    cluster.succeeds(new).await;
+    cluster.release_waiting_jobs();
+    assert_eq!(cluster.succeeds(old).await.containers, 1);
+}
+
+#[tokio::test]
+async fn a_script_that_hangs_is_killed_and_one_that_is_gone_is_trouble_too() {
+    let hang = "sleep 1000 & echo $! >> pids; wait";
+    let cluster = start_with_script(hang, &["--health-timeout=500ms"]).await;
+    until_unhealthy(&cluster, "its health script has not finished in 500ms").await;
+    cluster.pids(1).await;
+    fs::remove_file(cluster.path("script")).unwrap();
+    until_unhealthy(&cluster, "its health script cannot be run: No such file").await;
+    until("all that it started is dead", async || !cluster.pids(1).await.into_iter().any(is_alive))
+        .await;
+}
+
+#[tokio::test]
+async fn a_node_without_room_on_its_disk_never_gets_work() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let id = cluster.submit(&shell("true")).await;
+    restart(&mut cluster, &["--min-free-disk-mb=999999999"]).await;
+    until_unhealthy(&cluster, "has less than 999999999 MB free").await;
+    assert_eq!(cluster.application(id).await.containers, 0);
+    restart(&mut cluster, &[]).await;
+    cluster.succeeds(id).await;
+}
+
+#[tokio::test]
+async fn a_broken_work_folder_is_found_before_it_costs_a_container() {
+    let mut cluster = start(&["--health-interval=50ms"]).await;
+    cluster.start_agent(2);
+    fs::write(cluster.path("agent-1/containers"), "").unwrap();
+    until_unhealthy(&cluster, "agent-1/containers: not a directory").await;
+    let job = cluster.submit(&JobRequest { tasks: 20, ..shell("true") }).await;
+    assert_eq!(cluster.succeeds(job).await.containers, 20);
+    fs::remove_file(cluster.path("agent-1/containers")).unwrap();
+    cluster.until_node_is(1, NodeState::Running).await;
+}

@@ -1,0 +1,218 @@
+//! Memory, processes and CPU: what is enforced, what is left alone, and what is reported.
+
+use std::fs;
+
+use super::*;
+
+const HOG: &str = "import time; x = b'x' * (200 << 20); time.sleep(1000)";
+
+#[tokio::test]
+async fn a_memory_overrun_gives_the_limit_and_the_usage() {
+    for cluster in both_ways(&[]).await {
+        let neighbour = cluster.submit(&cluster.waiting_job(1)).await;
+        let hog = run(&cluster, &python(&cluster, 64, HOG)).await;
+        assert_ended(&hog, ExitStatus::OVER_LIMIT, "over its memory limit of 64 MB, with ");
+        let used_mb: u64 = hog.diagnostics.split(' ').nth_back(3).unwrap().parse().unwrap();
+        assert!((62..250).contains(&used_mb), "{hog:?}");
+        assert!(hog.usage.unwrap().memory_mb_peak >= used_mb, "{hog:?}");
+        assert_contains(log(&cluster, hog.id, "stderr").await.text, &hog.diagnostics);
+        cluster.release_waiting_jobs();
+        assert_eq!(cluster.succeeds(neighbour).await.containers, 1);
+    }
+}
+
+#[tokio::test]
+async fn a_daemonized_process_counts_and_takes_its_container_with_it() {
+    for cluster in both_ways(&[]).await {
+        let script = format!("echo $$ >> $HERE/pids; (setsid python3 -c \"{HOG}\" &); sleep 1000");
+        let container =
+            run(&cluster, &JobRequest { memory_mb: 64, ..cluster.job(1, &script) }).await;
+        assert_ended(&container, ExitStatus::OVER_LIMIT, "memory limit of 64 MB");
+        assert!(!is_alive(cluster.pids(1).await[0]));
+    }
+}
+
+#[tokio::test]
+async fn mappings_shared_pages_and_the_page_cache_are_no_overrun() {
+    let program = "
+import mmap, os, time
+untouched = mmap.mmap(-1, 8 << 30, flags=mmap.MAP_PRIVATE | 0x4000)  # MAP_NORESERVE
+with open('file', 'w+b') as file:
+    for _ in range(40):
+        file.write(bytes(4 << 20))
+        os.fdatasync(file)
+    mapped = mmap.mmap(file.fileno(), 0)
+    sum(mapped[::4096])
+shared = b'x' * (40 << 20)
+for _ in range(4):
+    if os.fork() == 0:
+        time.sleep(1000)
+while not os.path.exists(os.environ['HERE'] + '/go'):
+    time.sleep(0.05)
+";
+    for cluster in both_ways(&[]).await {
+        let id = launch(&cluster, &python(&cluster, 100, program)).await;
+        // An overrun is acted on a tenth of a second after the measurement that shows it.
+        let mut measurements = Vec::new();
+        until("it has been measured twice with all its processes", async || {
+            let container = cluster.client.container(id).await.unwrap();
+            assert_eq!(container.exit_status, None, "{container:?}");
+            measurements.extend(container.usage.filter(|usage| usage.processes == 5));
+            measurements.dedup();
+            measurements.len() > 1
+        })
+        .await;
+        assert!((40..100).contains(&measurements[1].memory_mb), "{measurements:?}");
+        cluster.release_waiting_jobs();
+        cluster.succeeds(id.application()).await;
+    }
+}
+
+#[tokio::test]
+async fn too_many_processes_end_a_container_and_all_of_them() {
+    for cluster in both_ways(&["--container-processes=20"]).await {
+        let script = "for i in $(seq 40); do sleep 1000 & echo $! >> $HERE/pids; done; wait";
+        let container = run(&cluster, &cluster.job(1, script)).await;
+        assert_ended(&container, ExitStatus::OVER_LIMIT, "limit of 20 processes and threads, with");
+        assert!(!cluster.pids(19).await.into_iter().any(is_alive));
+    }
+}
+
+#[tokio::test]
+async fn limits_hold_while_there_is_no_agent() {
+    for mut cluster in both_ways(&[]).await {
+        let script = format!("echo $$ >> $HERE/pids; {WAIT}; exec python3 -c \"{HOG}\"");
+        let id = launch(&cluster, &JobRequest { memory_mb: 64, ..cluster.job(1, &script) }).await;
+        let pid = cluster.pids(1).await[0];
+        cluster.agents.remove(&1);
+        cluster.release_waiting_jobs();
+        until("it is killed", async || !is_alive(pid)).await;
+        restart(&mut cluster, &["--isolation=none"]).await;
+        assert_ended(&ended(&cluster, id).await, ExitStatus::OVER_LIMIT, "memory limit of 64 MB");
+    }
+}
+
+#[tokio::test]
+async fn usage_is_reported_for_containers_and_nodes_even_without_limits() {
+    let program = "
+import time
+x = b'x' * (60 << 20)
+while time.process_time() < 0.3:
+    pass
+time.sleep(1000)
+";
+    let unlimited = (start(&["--isolation=none"]).await, 16);
+    let limited = both_ways(&[]).await.into_iter().map(|cluster| (cluster, 128));
+    for (cluster, memory_mb) in limited.chain([unlimited]) {
+        let id = launch(&cluster, &python(&cluster, memory_mb, program)).await;
+        let usage = async || cluster.client.container(id).await.unwrap().usage.unwrap_or_default();
+        until("its work shows", async || usage().await.cpu_ms >= 280).await;
+        until("its memory shows", async || (60..100).contains(&usage().await.memory_mb)).await;
+        let of_node = node(&cluster).await["usage"].clone();
+        let [whole, containers] =
+            ["memory_mb", "containers_memory_mb"].map(|it| of_node[it].as_u64());
+        assert!(whole > containers && containers >= Some(60), "{of_node}");
+
+        cluster.client.kill(id.application(), &KillRequest::default()).await.unwrap();
+        let container = ended(&cluster, id).await;
+        assert_eq!(container.exit_status, Some(ExitStatus::KILLED));
+        assert!(container.usage.is_some_and(|it| it.cpu_ms >= 280 && it.memory_mb_peak >= 60));
+    }
+}
+
+/// The folders of a process's cgroups that are the container's.
+pub fn cgroups_of(pid: u32) -> Vec<PathBuf> {
+    let memberships = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+    let folder = |line: &str| {
+        let (controllers, path) = line.split_once(':').unwrap().1.split_once(':').unwrap();
+        PathBuf::from(format!("/sys/fs/cgroup/{controllers}{path}"))
+    };
+    memberships.lines().filter(|line| line.contains("/container_")).map(folder).collect()
+}
+
+#[tokio::test]
+async fn cpu_is_shared_by_vcores_and_capped_on_request() {
+    let Some(mut cluster) = with_cgroups(&[]).await else { return };
+    cluster.submit(&cluster.waiting_job(1)).await;
+    cluster.pids(1).await;
+    restart(&mut cluster, &["--cpu-cap"]).await;
+    cluster.submit(&JobRequest { vcores: 3, ..cluster.waiting_job(1) }).await;
+    let pids = cluster.pids(2).await;
+
+    let setting = |pid, names: [&str; 2]| {
+        let paths = cgroups_of(pid).into_iter().flat_map(|it| names.map(|name| it.join(name)));
+        let text = paths.filter_map(|path| fs::read_to_string(path).ok()).next().unwrap();
+        text.split_whitespace().next().unwrap().parse::<u64>().ok()
+    };
+    let [small, large] = [0, 1].map(|it| setting(pids[it], ["cpu.shares", "cpu.weight"]).unwrap());
+    assert_eq!(large, 3 * small);
+    let caps = [0, 1].map(|it| setting(pids[it], ["cpu.cfs_quota_us", "cpu.max"]));
+    assert_eq!(caps, [None, Some(300_000)]);
+}
+
+#[tokio::test]
+async fn no_cgroup_is_left_behind() {
+    let Some(mut cluster) = with_cgroups(&[]).await else { return };
+    let id = cluster.submit(&cluster.waiting_job(1)).await;
+    let cgroups = cgroups_of(cluster.pids(1).await[0]);
+    assert!(!cgroups.is_empty() && cgroups.iter().all(|it| it.exists()), "{cgroups:?}");
+    cluster.release_waiting_jobs();
+    cluster.succeeds(id).await;
+    until("the container's are gone", async || !cgroups.iter().any(|it| it.exists())).await;
+    cluster.agents.remove(&1);
+    until("the keeper has left", async || cluster.keeper(1).is_none()).await;
+    assert!(!cgroups.iter().any(|it| it.parent().unwrap().exists()));
+}
+
+#[tokio::test]
+async fn without_cgroups_an_agent_watches_unless_it_was_told_to_use_them() {
+    if !is_root() {
+        return;
+    }
+    let mut cluster = Cluster::start(1, 0).await;
+    let hide = r#"exec unshare --mount sh -c 'umount -R /sys/fs/cgroup && exec "$@"' sh"#;
+    let mut insisting = after(hide, cluster.agent_command(1).arg("--isolation=cgroup-v1"));
+    let refused = Daemon::start(&mut insisting).finish().await;
+    assert_contains(refused.stderr, "cannot use cgroup-v1: the memory controller is not mounted");
+
+    let mut command = after(hide, &cluster.agent_command(1));
+    replace_agent(&mut cluster, command.env_remove("HEDDLE_CGROUP_PARENT")).await;
+    assert_eq!(node(&cluster).await["isolation"], "watch");
+}
+
+#[tokio::test]
+async fn capacity_is_what_the_agents_own_cgroup_and_affinity_allow() {
+    let Some(cluster) = with_cgroups(&[]).await else { return };
+    // A container is the handiest cgroup with a limit.
+    let script = format!(
+        "cpu=$(taskset -cp $$ | grep -o '[0-9]*$'); exec taskset -c $cpu {} agent --name inner \
+         --listen $NM_HOST:7102 --servers $HEDDLE_SERVER --data-dir inner --isolation watch",
+        env!("CARGO_BIN_EXE_heddle")
+    );
+    let mut job = JobRequest { memory_mb: 700, ..cluster.job(1, &script) };
+    job.env.extend(std::env::vars().filter(|(name, _)| name == "LD_LIBRARY_PATH"));
+    cluster.submit(&job).await;
+    let inner = async || cluster.client.node(&"inner".parse().unwrap()).await.ok();
+    assert_eq!(eventually("it has registered", inner).await.capacity, Resources::new(700, 1));
+}
+
+#[tokio::test]
+async fn bad_flags_are_refused_by_name() {
+    let cluster = Cluster::plan(1, &[]);
+    for (flags, complaint) in [
+        ("--isolation=jail", "use one of cgroup-v2, cgroup-v1, watch, none"),
+        ("--isolation=watch --cpu-cap", "--cpu-cap needs cgroups"),
+        ("--cgroup-parent=/a/../b", "such as /batch"),
+        ("--cgroup-parent=/heddle-has-no-such-cgroup", "--cgroup-parent: cannot use cgroup-v2"),
+        ("--container-ports=9-8", "not a range of ports"),
+        ("--container-processes=0", "--container-processes"),
+        ("--resources=gpu=1025", "at most 1024 GPUs"),
+        ("--log-mb=0", "--log-mb"),
+        ("--health-script=/etc/passwd", "it is not executable"),
+        ("--health-interval=0", "from 10ms to 24h"),
+    ] {
+        let refused = Daemon::start(cluster.agent_command(1).args(flags.split(' '))).finish().await;
+        assert_ne!(refused.code, Some(0));
+        assert_contains(refused.stderr, complaint);
+    }
+}

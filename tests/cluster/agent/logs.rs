@@ -1,0 +1,95 @@
+//! Logs stay under their cap, and their offsets keep their meaning.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use super::*;
+
+const MB: u64 = 1 << 20;
+/// Lines of 16 bytes, each of which holds its own number: 8 MB.
+const NUMBERS: &str = "seq -f %015.0f 0 524287";
+
+fn bytes_on_disk(cluster: &Cluster, id: ContainerId) -> u64 {
+    let du = Command::new("du").arg("-sB1").arg(folder(cluster, id).join("logs")).output().unwrap();
+    String::from_utf8(du.stdout).unwrap().split('\t').next().unwrap().parse().unwrap()
+}
+
+/// Reads all that is left of [`NUMBERS`], in one piece and in several.
+async fn assert_keeps_the_last_numbers(cluster: &Cluster, id: ContainerId) {
+    let whole = log(cluster, id, "stdout").await;
+    let dropped = whole.dropped;
+    assert_eq!(whole.next_offset, 8 * MB);
+    assert!((7 * MB..=7 * MB + 6 * MB / 10).contains(&dropped), "{dropped}");
+    let all: String = (0..524_288).map(|number| format!("{number:015}\n")).collect();
+    assert!(whole.text == all[dropped as usize..], "it has other bytes than were written");
+
+    let (mut offset, mut pieces) = (dropped, String::new());
+    while offset < 8 * MB {
+        let piece = log(cluster, id, &format!("stdout?offset={offset}&limit=100000")).await;
+        assert_eq!(piece.dropped, 0);
+        offset = piece.next_offset;
+        assert_eq!(piece.complete, offset == 8 * MB);
+        pieces += &piece.text;
+    }
+    assert!(pieces == whole.text, "the pieces differ from the whole");
+    assert!(bytes_on_disk(cluster, id) < MB + MB / 10);
+}
+
+#[tokio::test]
+async fn output_is_rotated_and_a_late_reader_is_told_what_was_dropped() {
+    let cluster = start(&["--log-mb=1"]).await;
+    let id = run(&cluster, &shell(NUMBERS)).await.id;
+    assert_keeps_the_last_numbers(&cluster, id).await;
+    let files = fs::read_dir(folder(&cluster, id).join("logs")).unwrap();
+    assert!(files.map(|file| file.unwrap().metadata().unwrap().size()).sum::<u64>() <= MB);
+}
+
+#[tokio::test]
+async fn a_log_that_the_container_writes_itself_is_served_and_bounded_too() {
+    let cluster = start(&["--log-mb=1"]).await;
+    let script =
+        format!("{NUMBERS} 1>$LOG_DIRS/stdout 2>$LOG_DIRS/stderr; touch $HERE/done; {WAIT}");
+    let id = launch(&cluster, &cluster.job(1, &script)).await;
+    until("it has written all", async || cluster.path("done").exists()).await;
+    until("it is trimmed as it runs", async || bytes_on_disk(&cluster, id) < 2 * MB).await;
+    cluster.release_waiting_jobs();
+    ended(&cluster, id).await;
+    assert_keeps_the_last_numbers(&cluster, id).await;
+}
+
+#[tokio::test]
+async fn a_flood_stays_under_the_cap_and_its_neighbours_live() {
+    let cluster = start(&["--log-mb=1"]).await;
+    let flood = launch(&cluster, &shell("exec yes")).await;
+    let mut offset = 0;
+    until("it has written many times its cap", async || {
+        let piece = log(&cluster, flood, &format!("stdout?offset={offset}&limit=1000")).await;
+        let next = piece.next_offset;
+        assert_eq!(next, offset + piece.dropped + piece.text.len() as u64);
+        assert!(piece.text.chars().all(|it| "y\n".contains(it)), "{:?}", piece.text);
+        // A file that is rotated as it is counted can be counted under both its names.
+        assert!(bytes_on_disk(&cluster, flood) < 2 * MB);
+        offset = next;
+        offset > 50 * MB
+    })
+    .await;
+    assert_eq!(output_of(&cluster, &shell("echo alive")).await, "alive\n");
+    cluster.client.kill(flood.application(), &KillRequest::default()).await.unwrap();
+    assert_eq!(ended(&cluster, flood).await.exit_status, Some(ExitStatus::KILLED));
+}
+
+#[tokio::test]
+async fn all_of_a_containers_logs_together_are_bounded() {
+    let cluster = start(&["--log-mb=1"]).await;
+    let script = format!(
+        "cd $LOG_DIRS; mkdir deeper; echo small > gc.log; {NUMBERS} | tee stdout
+         for i in $(seq 20); do head -c 900000 /dev/urandom > deeper/$i; done"
+    );
+    let id = run(&cluster, &shell(&script)).await.id;
+    assert!(bytes_on_disk(&cluster, id) <= 4 * MB);
+    assert_eq!(fs::read_to_string(folder(&cluster, id).join("logs/gc.log")).unwrap(), "small\n");
+    assert!(log(&cluster, id, "stdout").await.text.ends_with("000000000524287\n"));
+
+    let littering = run(&cluster, &shell("cd $LOG_DIRS; seq 5000 | xargs touch; sleep 1000")).await;
+    assert_ended(&littering, ExitStatus::OVER_LIMIT, "limit of 4096 files in its log folder");
+}

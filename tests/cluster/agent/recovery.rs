@@ -1,0 +1,107 @@
+//! What is left of a container after its agent, its keeper or its machine has gone.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use super::limits::cgroups_of;
+use super::*;
+
+/// Notes its own id, and that of a process that has left its session and ignores SIGTERM.
+const DAEMONIZING: &str = "[ $HEDDLE_TASK_ATTEMPT = 1 ] || exit 0; echo $$ >> $HERE/pids
+    (trap '' TERM; setsid sleep 1000 & echo $! >> $HERE/pids); exec sleep 1000";
+
+fn kill_agent_and_keeper(cluster: &mut Cluster) {
+    cluster.agents.remove(&1);
+    signal(cluster.keeper(1).unwrap(), Signal::KILL);
+}
+
+#[tokio::test]
+async fn a_kill_after_an_agent_restart_leaves_no_descendant() {
+    for mut cluster in both_ways(&[]).await {
+        let job = JobRequest { kill_grace_seconds: 0, ..cluster.job(1, DAEMONIZING) };
+        let id = launch(&cluster, &job).await;
+        let pids = cluster.pids(2).await;
+        restart(&mut cluster, &[]).await;
+        assert!(pids.iter().copied().all(is_alive));
+        cluster.client.kill(id.application(), &KillRequest::default()).await.unwrap();
+        assert_eq!(ended(&cluster, id).await.exit_status, Some(ExitStatus::KILLED));
+        assert!(!pids.into_iter().any(is_alive));
+    }
+}
+
+#[tokio::test]
+async fn a_daemon_that_has_outlived_its_parent_and_its_keeper_is_found() {
+    for mut cluster in both_ways(&[]).await {
+        let id = launch(&cluster, &cluster.job(1, DAEMONIZING)).await;
+        let [first, daemon] = cluster.pids(2).await[..] else { panic!() };
+        let cgroups = cgroups_of(first);
+        kill_agent_and_keeper(&mut cluster);
+        until("the keeper is dead", async || cluster.keeper(1).is_none()).await;
+        signal(first, Signal::KILL);
+        until("the first process is dead", async || !is_alive(first)).await;
+        assert!(is_alive(daemon));
+
+        restart(&mut cluster, &[]).await;
+        assert_ended(&ended(&cluster, id).await, ExitStatus::LOST, "its keeper died");
+        until("the daemon is dead", async || !is_alive(daemon)).await;
+        until("its cgroups are gone", async || !cgroups.iter().any(|it| it.exists())).await;
+        assert_eq!(cluster.exit_statuses(id.application()).await, [-100, 0]);
+    }
+}
+
+#[tokio::test]
+async fn after_a_reboot_containers_are_lost_and_their_pids_mean_nothing() {
+    let mut cluster = start(&["--isolation=watch"]).await;
+    let job = "[ $HEDDLE_TASK_ATTEMPT = 1 ] || exit 0; echo $$ >> $HERE/pids; exec sleep 1000";
+    let id = launch(&cluster, &cluster.job(1, job)).await;
+    // It stands for a process of the new boot that has the same id and the same start time.
+    let lookalike = cluster.pids(1).await[0];
+    let status = folder(&cluster, id).join("status");
+    let notes = || fs::read_to_string(&status).unwrap();
+    until("its start is noted", async || notes().contains("started")).await;
+    kill_agent_and_keeper(&mut cluster);
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    fs::write(&status, notes().replace(boot.trim(), "an earlier boot")).unwrap();
+
+    restart(&mut cluster, &[]).await;
+    let (container, survived) = (ended(&cluster, id).await, is_alive(lookalike));
+    signal(lookalike, Signal::KILL);
+    assert_ended(&container, ExitStatus::LOST, "its machine restarted");
+    assert!(survived);
+}
+
+#[tokio::test]
+async fn an_agent_that_is_killed_again_and_again_runs_each_container_once() {
+    const TASKS: u32 = 120;
+    let mut cluster = start(&[]).await;
+    let script = "echo $CONTAINER_ID >> $HERE/runs; sleep 0.05; exit $((HEDDLE_TASK_INDEX % 5))";
+    let id = cluster.submit(&cluster.job(TASKS, script)).await;
+    for runs in (10..100).step_by(20) {
+        until("more have run", async || cluster.lines("runs").len() >= runs).await;
+        restart(&mut cluster, &[]).await;
+    }
+    cluster.wait(id).await;
+
+    let filter = ContainerFilter { limit: Some(1000), ..ContainerFilter::default() };
+    let mut containers = cluster.client.containers(id, &filter).await.unwrap().items;
+    containers.retain(|it| !it.diagnostics.contains("as it was about to start"));
+    let mut runs = cluster.lines("runs");
+    runs.sort();
+    assert_eq!(runs, Vec::from_iter(containers.iter().map(|it| it.id.to_string())));
+    assert_eq!(runs.len(), TASKS as usize);
+    for container in containers {
+        assert_eq!(container.exit_status, Some(ExitStatus(container.task_index as i32 % 5)));
+    }
+}
+
+#[tokio::test]
+async fn a_keeper_whose_data_directory_is_wiped_stops_its_containers_and_leaves() {
+    let mut cluster = start(&[]).await;
+    cluster.submit(&cluster.job(1, DAEMONIZING)).await;
+    let (pids, keeper) = (cluster.pids(2).await, cluster.keeper(1).unwrap());
+    cluster.agents.remove(&1);
+    fs::rename(cluster.path("agent-1"), cluster.path("old")).unwrap();
+    until("the keeper has left", async || !is_alive(keeper)).await;
+    assert!(!pids.into_iter().any(is_alive));
+}

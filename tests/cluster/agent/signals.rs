@@ -1,0 +1,81 @@
+//! Signals, and the ways of being stopped.
+
+use std::os::unix::net::UnixStream;
+
+use serde_json::json;
+
+use super::*;
+
+const NOTING: &str =
+    "trap 'echo TERM >> $HERE/signals' TERM; trap 'echo USR1 >> $HERE/signals' USR1
+    trap 'echo HUP >> $HERE/signals' HUP; sleep 1000 & echo $! >> $HERE/pids; echo $$ >> $HERE/pids
+    until [ -e $HERE/go ]; do sleep 0.05; done";
+
+/// Speaks to the keeper as a newer agent would, once the agent is gone.
+fn tell_keeper(cluster: &mut Cluster, orders: &[Value]) {
+    cluster.agents.remove(&1);
+    let mut keeper = UnixStream::connect(cluster.path("agent-1/keeper/socket")).unwrap();
+    orders.iter().for_each(|order| writeln!(keeper, "{order}").unwrap());
+}
+
+#[tokio::test]
+async fn a_signal_goes_once_and_to_the_first_process_alone() {
+    let mut cluster = start(&[]).await;
+    let id = launch(&cluster, &cluster.job(1, NOTING)).await;
+    let child = cluster.pids(2).await[0];
+    let (web, admin) = (cluster.web(1), uzers::get_effective_username().unwrap());
+    let route = format!("/v1/containers/{id}/signal?user.name={}", admin.display());
+    let send =
+        async |name| assert_eq!(web.post(&route, json!({ "signal": name })).await.status, 200);
+
+    send("USR1").await;
+    until("it has had the first", async || cluster.lines("signals") == ["USR1"]).await;
+    cluster.agents.remove(&1);
+    send("HUP").await;
+    // A new agent asks for the whole list, which has both.
+    restart(&mut cluster, &[]).await;
+    until("it has had the second", async || cluster.lines("signals").len() > 1).await;
+    assert!(is_alive(child));
+    cluster.release_waiting_jobs();
+    cluster.succeeds(id.application()).await;
+    assert_eq!(cluster.lines("signals"), ["USR1", "HUP"]);
+}
+
+#[tokio::test]
+async fn a_quiet_stop_sends_nothing_before_its_kill() {
+    let mut cluster = start(&[]).await;
+    let id = launch(&cluster, &cluster.job(1, NOTING)).await;
+    let pids = cluster.pids(2).await;
+    let stop = json!({ "stop": [id, { "grace_ms": 500, "quiet": true, "of_a_later_version": 1 }] });
+    tell_keeper(&mut cluster, &[json!({ "of_a_later_version": id }), stop]);
+    until("it is killed", async || !pids.iter().copied().any(is_alive)).await;
+    assert_eq!(cluster.lines("signals"), [""; 0]);
+    restart(&mut cluster, &[]).await;
+    let container = eventually("its end is known", async || {
+        cluster.client.container(id).await.ok().filter(|it| it.exit_status.is_some())
+    });
+    assert_contains(container.await.diagnostics, "ended by signal 9");
+}
+
+#[tokio::test]
+async fn a_container_that_ends_within_a_quiet_stop_keeps_its_own_status() {
+    let mut cluster = start(&[]).await;
+    let id = launch(&cluster, &cluster.job(1, NOTING)).await;
+    cluster.pids(2).await;
+    let stop = json!({ "stop": [id, { "grace_ms": 1_000_000, "quiet": true }] });
+    tell_keeper(&mut cluster, &[stop, json!({ "signal": [id, "USR1"] })]);
+    until("the keeper has heard", async || cluster.lines("signals") == ["USR1"]).await;
+    cluster.release_waiting_jobs();
+    restart(&mut cluster, &[]).await;
+    assert_eq!(ended(&cluster, id).await.exit_status, Some(ExitStatus::SUCCESS));
+}
+
+#[tokio::test]
+async fn a_later_order_adds_the_sigterm_to_a_quiet_stop() {
+    let mut cluster = start(&[]).await;
+    let id = launch(&cluster, &cluster.job(1, NOTING)).await;
+    cluster.pids(2).await;
+    let stop = |quiet| json!({ "stop": [id, { "grace_ms": 1_000_000, "quiet": quiet }] });
+    tell_keeper(&mut cluster, &[stop(true), stop(false)]);
+    until("it has had SIGTERM", async || cluster.lines("signals") == ["TERM"]).await;
+}
