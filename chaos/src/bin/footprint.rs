@@ -1,0 +1,145 @@
+//! Measures what one real agent costs, in memory and for each start:
+//! `footprint path/to/heddle [flags for the agent]`.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use heddle_api::client::Client;
+use heddle_api::*;
+use heddle_host::RealHost;
+use heddle_nodeagent::keeper;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::time::{sleep, timeout};
+
+const CONTAINERS: u32 = 200;
+const STARTS: usize = 200;
+const SHORT_TASKS: u32 = 5000;
+const SHORT_TASKS_AT_ONCE: u32 = 8;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let mut arguments = std::env::args().skip(1);
+    let heddle = arguments.next().context("give the path of the heddle binary")?;
+    let node = Node::start(&heddle, arguments.collect())?;
+
+    node.run(&JobRequest::new(["true"])).await?;
+    let nodes = node.client.nodes(&NodeFilter::default()).await?.items;
+    println!("isolation: {}", nodes[0].isolation);
+    node.report_memory("idle")?;
+    node.report_memory_when_full().await?;
+
+    let mut starts = Vec::new();
+    for _ in 0..STARTS {
+        starts.push(node.time_to_start().await?);
+    }
+    starts.sort();
+    println!("submit to process start: median {:.1?} of {STARTS}", starts[STARTS / 2]);
+
+    let vcores = (CONTAINERS / SHORT_TASKS_AT_ONCE).into();
+    let job = JobRequest { tasks: SHORT_TASKS, vcores, ..JobRequest::new(["sh", "-c", "echo"]) };
+    let began = Instant::now();
+    node.run(&job).await?;
+    let rate = f64::from(SHORT_TASKS) / began.elapsed().as_secs_f64();
+    println!("short tasks, {SHORT_TASKS_AT_ONCE} at a time: {rate:.0} a second, of {SHORT_TASKS}");
+    node.report_memory_when_full().await
+}
+
+/// One replica and one agent.
+struct Node {
+    client: Client,
+    agent: Child,
+    server: Child,
+    root: PathBuf,
+}
+
+impl Node {
+    fn start(heddle: &str, agent_flags: Vec<String>) -> Result<Self> {
+        let root = std::env::temp_dir().join(format!("heddle-footprint-{}", std::process::id()));
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let daemon = |role: &str, flags: String| {
+            let mut command = Command::new(heddle);
+            command.args([role, "--stop-with-parent", "--data-dir"]).arg(root.join(role));
+            command.args(flags.split(' ')).env("HEDDLE_LOG", "error").stdin(Stdio::null());
+            command
+        };
+        let server = format!("--id=1 --listen={address} --peers=1={address}");
+        let agent = format!(
+            "--name=n --listen=127.0.0.1:0 --servers={address} --stop-containers \
+             --vcores={CONTAINERS} --memory-mb=65536"
+        );
+        let server = daemon("server", server).spawn()?;
+        let agent = daemon("agent", agent).args(agent_flags).spawn()?;
+        let client = Client::new(RealHost::shared(), vec![address.to_string().parse()?]);
+        Ok(Self { client, agent, server, root })
+    }
+
+    async fn run(&self, job: &JobRequest) -> Result<ApplicationId> {
+        let id = self.client.submit(job).await?;
+        let ended = timeout(PATIENCE, self.client.wait(id)).await.context("a job is stuck")??;
+        ensure!(ended.final_status == FinalStatus::Succeeded, "{}", ended.diagnostics);
+        Ok(id)
+    }
+
+    /// The task prints the time, by the same clock.
+    async fn time_to_start(&self) -> Result<Duration> {
+        let sent = SystemTime::now().duration_since(UNIX_EPOCH)?;
+        let id = self.run(&JobRequest::new(["date", "+%s%N"])).await?;
+        let container = self.client.containers(id, &ContainerFilter::default()).await?.items[0].id;
+        let output = self.client.log(container, LogStream::Stdout, &LogQuery::default()).await?;
+        Ok(Duration::from_nanos(str::from_utf8(&output.bytes)?.trim().parse()?) - sent)
+    }
+
+    async fn report_memory_when_full(&self) -> Result<()> {
+        let chatty = JobRequest::new(["sh", "-c", "seq 20000; exec sleep 1000"]);
+        let id = self.client.submit(&JobRequest { tasks: CONTAINERS, ..chatty }).await?;
+        let all = ContainerFilter { limit: Some(CONTAINERS as usize), ..Default::default() };
+        let all_measured = async {
+            loop {
+                let containers = self.client.containers(id, &all).await?.items;
+                let alive =
+                    containers.iter().filter(|it| it.usage.is_some_and(|it| it.processes > 0));
+                if alive.count() == CONTAINERS as usize {
+                    return anyhow::Ok(());
+                }
+                sleep(Duration::from_millis(200)).await;
+            }
+        };
+        timeout(PATIENCE, all_measured).await.context("not all containers run")??;
+        self.report_memory(&format!("{CONTAINERS} containers"))?;
+        self.client.kill(id, &KillRequest::default()).await?;
+        Ok(self.client.wait(id).await.map(drop)?)
+    }
+
+    fn report_memory(&self, when: &str) -> Result<()> {
+        let keeper = keeper::running_in(&self.root.join("agent")).context("there is no keeper")?;
+        for measure in ["Rss", "Pss"] {
+            let (agent, keeper) =
+                (megabytes(self.agent.id(), measure)?, megabytes(keeper, measure)?);
+            let both = agent + keeper;
+            println!("{when}, {measure}: {both:.1} MB (agent {agent:.1}, keeper {keeper:.1})");
+        }
+        Ok(())
+    }
+}
+
+fn megabytes(pid: u32, measure: &str) -> Result<f64> {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+    let line = rollup.lines().find_map(|line| line.strip_prefix(measure)?.strip_prefix(':'));
+    let kilobytes: f64 = line.context("no such line")?.trim_end_matches("kB").trim().parse()?;
+    Ok(kilobytes / 1024.0)
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        for daemon in [&mut self.agent, &mut self.server] {
+            let _ = kill_process(Pid::from_child(daemon), Signal::TERM);
+            let _ = daemon.wait();
+        }
+        let _ = fs::remove_dir_all(&self.root);
+    }
+}
