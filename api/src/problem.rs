@@ -27,6 +27,7 @@ pub enum Code {
     UnknownAttempt,
     UnknownContainer,
     UnknownNode,
+    UnknownFile,
     Unidentified,
     InvalidToken,
     Forbidden,
@@ -66,6 +67,7 @@ impl Code {
                 (404, "Check the id. Work that ended long ago is forgotten: see docs/limits.md.")
             }
             Self::UnknownNode => (404, "Choose a node from GET /v1/nodes."),
+            Self::UnknownFile => (404, "List the folder to see the files that there are."),
             Self::Unidentified => (401, "Say who you are with ?user.name=NAME."),
             Self::InvalidToken => (
                 401,

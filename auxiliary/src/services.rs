@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
-use heddle_api::{ApplicationId, ServiceName};
+use heddle_api::ServiceName;
 use heddle_host::RealHost;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::board::Board;
-use crate::event::Subject;
 use crate::slot::Slot;
 use crate::supervisor::{Phase, Supervisor};
 use crate::tenants::Tenants;
@@ -112,11 +111,6 @@ impl Services {
         if let Some(shared) = &self.0 {
             shared.board.reset(live);
         }
-    }
-
-    /// Whether the services have been told of `application`, and not yet of its end.
-    pub fn know_of(&self, application: ApplicationId) -> bool {
-        self.0.as_ref().is_some_and(|it| it.board.is_live(&Subject::Application(application)))
     }
 
     fn slots(&self) -> impl Iterator<Item = &Arc<Slot>> {

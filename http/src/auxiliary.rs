@@ -65,7 +65,7 @@ async fn output(
         return Ok(problem(Code::UnknownRoute, "this daemon has no shuffle service", remedy));
     };
     let Some(token) = bearer(&headers) else {
-        return Ok(problem(Code::Unidentified, "the request has no token", TOKEN_REMEDY));
+        return Ok(problem(Code::InvalidToken, "the request has no token", TOKEN_REMEDY));
     };
     let (mut file, size) = match shuffle.open(&token, container, path, cursor).await {
         Ok(Output::File { file, size }) => (file, size),
@@ -91,10 +91,10 @@ fn bearer(headers: &HeaderMap) -> Option<Token> {
 fn refuse(refusal: Refusal) -> Response {
     let ask_its_node = "Ask the node on which the container ran, before its application ends.";
     let (code, remedy) = match refusal {
-        Refusal::FalseToken => (Code::Unidentified, TOKEN_REMEDY),
+        Refusal::FalseToken => (Code::InvalidToken, TOKEN_REMEDY),
         Refusal::ForeignToken(_) => (Code::Forbidden, TOKEN_REMEDY),
         Refusal::UnknownApplication(_) => (Code::UnknownApplication, ask_its_node),
-        Refusal::Missing(_) => (Code::UnknownRoute, ask_its_node),
+        Refusal::Missing(_) => (Code::UnknownFile, ask_its_node),
         Refusal::NotPlain(_) => (Code::Forbidden, "Have the container copy the file there."),
         Refusal::BadPath(_) => return Failure::invalid(refusal).into_response(),
         Refusal::Unreadable(..) => return Failure::new(Code::Internal, refusal).into_response(),

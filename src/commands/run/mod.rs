@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use heddle_api::client::Client;
 use heddle_api::{
-    Application, ApplicationId, FinalStatus, JobRequest, KillRequest, LaunchSpec, PortName,
-    QueueName, ResourceName, Submitted, quoted,
+    Application, ApplicationId, FinalStatus, JobRequest, KillRequest, LaunchSpec, MasterOptions,
+    PortName, QueueName, ResourceName, Submitted, quoted,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -78,6 +78,15 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
 
+    /// The command is an application master, which asks for more containers. --retries is then how
+    /// often it is started again
+    #[arg(long, conflicts_with = "tasks")]
+    master: bool,
+
+    /// Let a master's containers go on when it fails, for the next to take over
+    #[arg(long, requires = "master")]
+    keep_containers: bool,
+
     /// Kill the job this long after submitting it
     #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
     timeout: Option<u64>,
@@ -135,7 +144,7 @@ impl Arguments {
         }
 
         let mut printer = Printer::new(client.clone().with_patience(PATIENCE), self.style);
-        printer.shared = job.tasks > 1;
+        printer.shared = job.tasks > 1 || self.master;
         if self.format.json {
             printer.streams = &[];
         }
@@ -162,7 +171,12 @@ impl Arguments {
             files: self.files.gather()?,
             ports: self.port.iter().cloned().collect(),
             tags: self.tag.clone(),
-            retries: self.retries,
+            retries: if self.master { 0 } else { self.retries },
+            master: self.master.then(|| MasterOptions {
+                max_attempts: self.retries.saturating_add(1),
+                keep_containers: self.keep_containers,
+                ..MasterOptions::default()
+            }),
             resources: self.resources.iter().cloned().collect(),
             timeout_seconds: self.timeout,
             kill_grace_seconds: self.kill_grace,

@@ -1,0 +1,315 @@
+//! Applications with a master. The container of each only hands over its token, and the test then
+//! speaks in its place.
+
+use std::path::Path;
+use std::time::Duration;
+
+use heddle_api::client::Session;
+use heddle_api::*;
+use rustix::process::Signal as Kill;
+use serde_json::json;
+
+use crate::support::*;
+
+const HAND_OVER: &str = "echo $$ $HEDDLE_TOKEN >> $HERE/masters; exec sleep 600";
+
+fn application(cluster: &Cluster, options: MasterOptions) -> JobRequest {
+    JobRequest { master: Some(options), ..cluster.job(1, HAND_OVER) }
+}
+
+/// The pid and the token of the `number`th master to start, from 1.
+async fn master(cluster: &Cluster, number: usize) -> (u32, Token) {
+    let line =
+        eventually("a master runs", async || cluster.lines("masters").get(number - 1).cloned())
+            .await;
+    let (pid, token) = line.split_once(' ').unwrap();
+    (pid.parse().unwrap(), token.parse().unwrap())
+}
+
+async fn register(cluster: &Cluster, token: &Token) -> (Session, Registered) {
+    cluster.client.register(token.clone(), &RegisterRequest::default()).await.unwrap()
+}
+
+fn asking(name: &str, job: &JobRequest) -> AllocateRequest {
+    AllocateRequest {
+        asks: vec![AskRequest { name: name.into(), ..job.ask() }],
+        ..Default::default()
+    }
+}
+
+/// Calls until `pick` has found `count` things in the replies.
+async fn gather<T>(
+    session: &mut Session,
+    mut request: AllocateRequest,
+    count: usize,
+    pick: fn(Allocation) -> Vec<T>,
+) -> Vec<T> {
+    let mut found = Vec::new();
+    until("the master has heard enough", async || {
+        let reply = session.allocate(std::mem::take(&mut request), Duration::from_secs(5)).await;
+        found.extend(pick(reply.unwrap()));
+        found.len() >= count
+    })
+    .await;
+    found
+}
+
+async fn completions(session: &mut Session, count: usize) -> Vec<i32> {
+    let completed = gather(session, AllocateRequest::default(), count, |it| it.completed).await;
+    completed.iter().map(|it| it.exit_status.unwrap().0).collect()
+}
+
+fn as_bearer(cluster: &Cluster, replica: ReplicaId, token: impl std::fmt::Display) -> Web {
+    cluster.web(replica).with("authorization", format!("Bearer {token}"))
+}
+
+#[tokio::test]
+async fn a_master_goes_on_through_a_failover_and_a_repeated_call_allocates_nothing() {
+    let mut cluster = Cluster::start(3, 2).await;
+    let id = cluster.submit(&application(&cluster, MasterOptions::default())).await;
+    let (pid, token) = master(&cluster, 1).await;
+    let [leader, follower, _] = cluster.roles().await;
+    let web = as_bearer(&cluster, follower, &token);
+    let contact = json!({ "host": "h", "port": 1, "tracking_url": "http://h:1/" });
+    assert_has(
+        &web.post("/v1/master/register", contact).await.json,
+        json!({ "attempt": id.attempt(1), "queue": "default" }),
+    );
+
+    let call = json!({ "sequence": 1, "progress": 0.25, "asks": asking("map", &cluster.waiting_job(3)).asks });
+    let first = web.post("/v1/master/allocate?wait=30s", &call).await.json;
+    assert_eq!(first["allocated"].as_array().unwrap().len(), 3, "{first}");
+    assert_has(&first["headroom"], json!({ "memory_mb": 2 * 8192 - 4 * 128, "vcores": 12 }));
+    cluster.pids(3).await;
+
+    let ids = |reply: &serde_json::Value| Vec::from_iter(reply["allocated"].as_array().unwrap().iter().map(|it| it["id"].clone()));
+assert_eq!(ids(&web.post("/v1/master/allocate", &call).await.json), ids(&first));
+
+// One call is held while the leader dies, and the first is sent again as if its reply was lost.
+let held = web.post("/v1/master/allocate?wait=50s", json!({ "cursor": first["cursor"] }));
+let meanwhile = async {
+cluster.kill_server(leader);
+until("it is answered", async || web.post("/v1/master/allocate", &call).await.status == 200).await;
+cluster.release_waiting_jobs();
+    };
+    let (held, ()) = tokio::join!(held, meanwhile);
+    assert_has(&held.json["completed"][0], json!({ "ask": "map", "exit_status": 0 }));
+
+    let shown = cluster.web(follower).get(&format!("/ws/v1/cluster/apps/{id}")).await.json;
+    assert_has(
+        &shown["app"],
+        json!({ "progress": 25.0, "trackingUrl": "http://h:1/", "amRPCAddress": "h:1" }),
+    );
+    until("all three have ended", async || cluster.application(id).await.tasks.succeeded == 3)
+        .await;
+    let finish = json!({ "status": "SUCCEEDED", "diagnostics": "counted" });
+    for _ in 0..2 {
+        assert_eq!(web.post("/v1/master/finish", &finish).await.status, 200);
+    }
+    signal(pid, Kill::TERM);
+    let ended = cluster.succeeds(id).await;
+    assert_eq!(
+        (ended.diagnostics.as_str(), ended.containers, ended.attempt.number),
+        ("counted", 4, 1)
+    );
+    assert_eq!(cluster.lines("pids").len(), 3);
+}
+
+#[tokio::test]
+async fn a_master_that_is_killed_resumes_with_its_containers_and_the_old_one_is_fenced() {
+    let cluster = Cluster::start(1, 1).await;
+    let options = MasterOptions { keep_containers: true, ..MasterOptions::default() };
+    let id = cluster.submit(&application(&cluster, options)).await;
+    let (pid, token) = master(&cluster, 1).await;
+    let (mut old, _) = register(&cluster, &token).await;
+    let allocated =
+        gather(&mut old, asking("map", &cluster.waiting_job(2)), 2, |it| it.allocated).await;
+    let workers = cluster.pids(2).await;
+
+    signal(pid, Kill::KILL);
+    let (pid, token) = master(&cluster, 2).await;
+    let (mut new, registered) = register(&cluster, &token).await;
+    let ids = |containers: &[Container]| {
+        Vec::from_iter(containers.iter().map(|it| (it.id, it.ask.clone())))
+    };
+    assert_eq!((registered.attempt, ids(&registered.containers)), (id.attempt(2), ids(&allocated)));
+    assert!(workers.into_iter().all(is_alive));
+    let refused = old.stop(allocated[0].id).await.unwrap_err();
+    assert_eq!(refused.code(), Some(Code::AttemptOver));
+    assert_contains(refused.to_string(), "exited with status 137");
+    assert_eq!(
+        old.signal(allocated[0].id, Signal::Kill).await.unwrap_err().code(),
+        Some(Code::AttemptOver)
+    );
+
+    cluster.release_waiting_jobs();
+    assert_eq!(completions(&mut new, 2).await, [0, 0]);
+    signal(pid, Kill::KILL);
+    let ended = cluster.wait(id).await;
+    assert_eq!((ended.state, ended.master.unwrap().attempts.len()), (ApplicationState::Failed, 2));
+    assert_contains(ended.diagnostics, "That makes 2 failures");
+}
+
+#[tokio::test]
+async fn a_new_leader_notices_a_silent_master_and_its_containers_go_with_it() {
+    let mut cluster = Cluster::start(3, 1).await;
+    let id = cluster.submit(&application(&cluster, MasterOptions::default())).await;
+    let (pid, token) = master(&cluster, 1).await;
+    let (mut session, _) = register(&cluster, &token).await;
+    gather(&mut session, asking("", &cluster.waiting_job(1)), 1, |it| it.allocated).await;
+    let worker = cluster.pids(1).await[0];
+
+    let leader = cluster.leader().await;
+    let hasty = RegisterRequest { timeout_seconds: 2, ..RegisterRequest::default() };
+    cluster.client.register(token, &hasty).await.unwrap();
+    cluster.kill_server(leader);
+    master(&cluster, 2).await;
+    assert!(!is_alive(pid));
+    until("its worker has been stopped", async || !is_alive(worker)).await;
+    assert_contains(cluster.application(id).await.diagnostics, "its master was silent for 2 s");
+}
+
+#[tokio::test]
+async fn an_unmanaged_master_launches_signals_stops_and_releases() {
+    let cluster = Cluster::start(1, 2).await;
+    let master = Some(MasterOptions { unmanaged: true, ..MasterOptions::default() });
+    let id = cluster.submit(&JobRequest { master, ..JobRequest::new([""; 0]) }).await;
+    let stranger = cluster.client.clone().with_user("bob".parse().unwrap());
+    assert_eq!(stranger.master_token(id).await.unwrap_err().code(), Some(Code::Forbidden));
+    let (mut session, _) =
+        register(&cluster, &cluster.client.master_token(id).await.unwrap()).await;
+
+    let asks = vec![AskRequest { count: 2, ..AskRequest::default() }];
+    let blacklist = Some(["n1".parse().unwrap()].into());
+    let bare =
+        gather(&mut session, AllocateRequest { asks, blacklist, ..Default::default() }, 2, |it| {
+            it.allocated
+        })
+        .await;
+    assert!(bare.iter().all(|it| !it.launched && it.node.as_str() == "n2"));
+    let script = "trap 'echo heard >> $HERE/signals' USR1; echo $$ >> $HERE/pids; echo up; while :; do sleep 0.1; done";
+    let spec = cluster.job(1, script).ask().launch.unwrap();
+    let query = LogQuery { wait: Some(Wait(PATIENCE)), ..LogQuery::default() };
+    let (log, launched) = tokio::join!(
+        cluster.client.log(bare[0].id, LogStream::Stdout, &query),
+        session.launch(bare[0].id, &spec)
+    );
+    assert_eq!((&log.unwrap().bytes[..], launched.unwrap().launched), (&b"up\n"[..], true));
+    session.launch(bare[0].id, &spec).await.unwrap();
+
+    session.signal(bare[0].id, Signal::User1).await.unwrap();
+    until("it has had the signal", async || !cluster.lines("signals").is_empty()).await;
+    session.stop(bare[0].id).await.unwrap();
+    assert_eq!(completions(&mut session, 1).await, [-105]);
+    let release = AllocateRequest { releases: [bare[1].id].into(), ..Default::default() };
+    assert_eq!(
+        gather(&mut session, release, 1, |it| it.completed).await[0].exit_status,
+        Some(ExitStatus::LOST)
+    );
+    assert_eq!([cluster.lines("pids").len(), cluster.lines("signals").len()], [1, 1]);
+
+    let ended = session
+        .finish(&FinishRequest { status: FinalStatus::Failed, diagnostics: "no".into() })
+        .await
+        .unwrap();
+    assert_eq!(
+        (ended.state, ended.final_status),
+        (ApplicationState::Finished, FinalStatus::Failed)
+    );
+}
+
+#[tokio::test]
+async fn a_master_is_warned_of_a_preemption_and_its_worker_is_left_alone_until_the_deadline() {
+    let cluster = Cluster::start(1, 1).await;
+    let config = cluster.client.queue_config().await.unwrap();
+    cluster
+        .client
+        .configure_queues(format!("preemption_grace = \"1s\"\n{config}"), false)
+        .await
+        .unwrap();
+    cluster.submit(&application(&cluster, MasterOptions::default())).await;
+    let (pid, token) = master(&cluster, 1).await;
+    let (mut session, _) = register(&cluster, &token).await;
+    let script = "trap 'echo TERM >> $HERE/signals' TERM; echo $$ >> $HERE/pids; while :; do sleep 0.1; done";
+    gather(&mut session, asking("", &cluster.job(7, script)), 7, |it| it.allocated).await;
+    cluster.pids(7).await;
+
+    let urgent =
+        cluster.submit(&JobRequest { queue: Some(QueueName::system()), ..shell("true") }).await;
+    let warning =
+        gather(&mut session, AllocateRequest::default(), 1, |it| it.preemptions).await.remove(0);
+    cluster.succeeds(urgent).await;
+    let victim = cluster.client.container(warning.container).await.unwrap();
+    assert_eq!(victim.exit_status, Some(ExitStatus::PREEMPTED));
+    assert!(victim.finished_at >= Some(warning.deadline) && is_alive(pid));
+    assert_eq!(cluster.lines("signals"), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_token_speaks_for_its_own_application_only_and_while_its_container_runs() {
+    let cluster = Cluster::start(1, 1).await;
+    let own = cluster.submit(&cluster.job(1, HAND_OVER)).await;
+    let (_, token) = master(&cluster, 1).await;
+    let other = cluster.submit(&application(&cluster, MasterOptions::default())).await;
+    let (_, others) = master(&cluster, 2).await;
+    let status = async |token: &str, target: String| {
+        as_bearer(&cluster, 1, token).post(&target, "").await.status
+    };
+    let (container, token, others) = (token.container, token.to_string(), others.to_string());
+
+    assert_eq!(status(&token, format!("/v1/applications/{other}/kill?user.name=root")).await, 403);
+    assert_eq!(status(&token, "/v1/jobs".into()).await, 403);
+    assert_eq!(status(&token, "/v1/queues/default/stop".into()).await, 403);
+    assert_eq!(status(&token, "/v1/master/register".into()).await, 403);
+    assert_eq!(status(&others, "/v1/master/allocate".into()).await, 409);
+    assert_eq!(status(&others, "/v1/master/register".into()).await, 200);
+    assert_eq!(status(&others, format!("/v1/containers/{container}/stop")).await, 403);
+    let crossed =
+        format!("{}.{}", others.split_once('.').unwrap().0, token.split_once('.').unwrap().1);
+    assert_eq!(status(&crossed, "/v1/master/register".into()).await, 401);
+    assert_eq!(cluster.web(1).post("/v1/master/register", "").await.status, 401);
+
+    assert_eq!(status(&token, format!("/v1/applications/{own}/kill")).await, 202);
+    cluster.wait(own).await;
+    assert_eq!(status(&token, format!("/v1/applications/{own}/kill")).await, 401);
+}
+
+#[tokio::test]
+async fn a_bad_call_is_refused_whole_with_its_cause() {
+    let cluster = Cluster::start(1, 1).await;
+    let id = cluster.submit(&application(&cluster, MasterOptions::default())).await;
+    let (_, token) = master(&cluster, 1).await;
+    register(&cluster, &token).await;
+    let web = as_bearer(&cluster, 1, &token);
+    for (body, status, cause) in [
+        (json!({ "asks": [{}] }), 400, "needs a sequence"),
+        (
+            json!({ "sequence": 1, "asks": [{}, { "memory_mb": 0 }] }),
+            400,
+            "asks[1]: memory_mb must be from 1",
+        ),
+        (json!({ "sequence": 1, "asks": [{ "memory": 1 }] }), 400, "unknown field `memory`"),
+        (
+            json!({ "sequence": 1, "asks": [{}], "releases": [token.container] }),
+            403,
+            "is not a container that",
+        ),
+        (json!({ "progress": 50 }), 400, "progress must be from 0 to 1"),
+        (json!({ "cursor": 7 }), 400, "past the latest news"),
+    ] {
+        let reply = web.post("/v1/master/allocate", body).await;
+        assert_eq!(reply.status, status, "{reply:?}");
+        assert_contains(reply.json["detail"].as_str().unwrap(), cause);
+    }
+    assert_eq!(cluster.application(id).await.tasks.total, 1);
+}
+
+#[tokio::test]
+async fn the_rust_example_counts_primes() {
+    let example = Path::new(env!("CARGO_BIN_EXE_heddle")).with_file_name("examples/primes");
+    assert!(example.exists(), "run `cargo build --workspace --examples`, or all the tests");
+    let cluster = Cluster::start(1, 2).await;
+    let run = cluster.cli(&["run", "--master", "--", example.to_str().unwrap(), "100000"]).await;
+    assert_eq!(run.code, Some(0), "{run:?}");
+    assert_contains(run.stdout, "9592 primes are below 100000");
+}

@@ -1,0 +1,131 @@
+//! Submitting as YARN's clients do.
+
+use heddle_api::{ApplicationId, ApplicationState, LogQuery, LogStream};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const APPS: &str = "/ws/v1/cluster/apps";
+
+async fn new_id(web: &Web) -> ApplicationId {
+    let reply = web.post(&format!("{APPS}/new-application?user.name=ana"), "").await;
+    assert_eq!(reply.json["maximum-resource-capability"], json!({ "memory": 8192, "vCores": 8 }));
+    reply.json["application-id"].as_str().unwrap().parse().unwrap()
+}
+
+fn body(id: ApplicationId, command: &str) -> Value {
+    json!({
+        "application-id": id,
+        "resource": { "memory": "512", "vCores": 1 },
+        "am-container-spec": { "commands": { "command": command } },
+    })
+}
+
+async fn submit(web: &Web, body: &Value) -> u16 {
+    web.post(&format!("{APPS}?user.name=ana"), body).await.status
+}
+
+#[tokio::test]
+async fn a_command_runs_once_with_yarns_marks_variables_and_files() {
+    let cluster = Cluster::start(3, 1).await;
+    let web = cluster.web(cluster.follower().await);
+    std::fs::write(cluster.path("tool"), "#!/bin/sh\necho $MODE $WHERE $MAX_APP_ATTEMPTS\n")
+        .unwrap();
+    let id = new_id(&web).await;
+    // Work that is submitted in between does not take the id.
+    assert!(cluster.submit(&shell("true")).await > id);
+    let mut body = body(id, "");
+    body["application-name"] = json!("tally");
+    body["application-type"] = json!("Shell");
+    body["application-tags"] = json!({ "tag": ["Night"] });
+    body["max-app-attempts"] = json!(3);
+    body["am-container-spec"] = json!({
+        "commands": { "command": ["./tool", "1><LOG_DIR>/stdout"] },
+        "environment": { "entry": [{ "key": "MODE", "value": "fast" }, { "key": "WHERE", "value": "{{USER}}<CPS>$MODE" }] },
+        "local-resources": { "entry": { "key": "tool", "value": {
+            "resource": format!("file://{}", cluster.path("tool").display()), "type": "FILE", "visibility": "APPLICATION", "size": 1, "timestamp": 1,
+        }}},
+    });
+    let reply = web.post(&format!("{APPS}?user.name=ana"), &body).await;
+    assert_eq!((reply.status, reply.text.as_str()), (202, ""));
+    assert_eq!(reply.header("location"), format!("{}{APPS}/{id}", web.url));
+    assert_eq!(submit(&web, &body).await, 202);
+
+    assert_eq!(cluster.succeeds(id).await.containers, 1);
+    let log = cluster
+        .client
+        .log(id.attempt(1).container(1), LogStream::Stdout, &LogQuery::default())
+        .await;
+    assert_eq!(log.unwrap().bytes, "fast ana:fast 3\n");
+    let listed = web.get(&format!("{APPS}?applicationTypes=shell")).await.json;
+    let node = format!("{}:7101", cluster.ip);
+    assert_has(
+        &listed["apps"]["app"][0],
+        json!({
+            "id": id, "name": "tally", "user": "ana", "state": "FINISHED", "finalStatus": "SUCCEEDED",
+            "applicationType": "Shell", "applicationTags": "night", "amHostHttpAddress": node,
+        }),
+    );
+}
+
+#[tokio::test]
+async fn a_master_that_is_killed_by_yarns_signal_gets_its_attempts_and_no_more() {
+    let cluster = Cluster::start(1, 1).await;
+    let (web, pids) = (cluster.web(1), cluster.path("pids"));
+    let id = new_id(&web).await;
+    assert_eq!(
+        submit(&web, &body(id, &format!("echo $$ >> {}; exec sleep 600", pids.display()))).await,
+        202
+    );
+    for attempt in 1..=2 {
+        cluster.pids(attempt as usize).await;
+        let route = format!(
+            "/ws/v1/cluster/containers/{}/signal/FORCEFUL_SHUTDOWN",
+            id.attempt(attempt).container(1)
+        );
+        assert_eq!(web.post(&format!("{route}?user.name=bob"), "").await.status, 403);
+        assert_eq!(web.post(&format!("{route}?user.name=ana"), "").await.status, 200);
+    }
+    assert_eq!(cluster.wait(id).await.state, ApplicationState::Failed);
+
+    let attempts = web.get(&format!("{APPS}/{id}/appattempts")).await.json;
+    let second = id.attempt(2).container(1);
+    assert_has(
+        &attempts["appAttempts"]["appAttempt"][1],
+        json!({ "id": 2, "appAttemptState": "FAILED", "containerId": second }),
+    );
+    let containers =
+        web.get(&format!("{APPS}/{id}/appattempts/{}/containers", id.attempt(2))).await.json;
+    assert_eq!(containers["container"].as_array().unwrap().len(), 1);
+    assert_has(
+        &containers["container"][0],
+        json!({ "containerId": second, "containerExitStatus": 137 }),
+    );
+    assert_eq!(web.get("/ws/v1/cluster/metrics").await.json["clusterMetrics"]["appsFailed"], 1);
+}
+
+#[tokio::test]
+async fn a_bad_submission_is_refused_with_its_cause_and_keeps_its_id() {
+    let cluster = Cluster::start(1, 1).await;
+    let web = cluster.web(1);
+    let id = new_id(&web).await;
+    let hdfs =
+        json!({ "commands": "true", "local-resources": { "a": { "resource": "hdfs://nn/a" } } });
+    for (field, value, cause) in [
+        ("application-id", json!(null), "no application-id"),
+        ("application-id", json!("application_1_1"), "has not been issued"),
+        ("queue", json!("nowhere"), "no queue nowhere"),
+        ("resource", json!({ "memory": -1 }), "memory=\"-1\""),
+        ("am-container-spec", json!({}), "has no command"),
+        ("am-container-spec", hdfs, "is not a file:, http: or https: URL"),
+    ] {
+        let mut body = body(id, "true");
+        body[field] = value;
+        let reply = web.post(&format!("{APPS}?user.name=ana"), body).await;
+        assert_eq!(reply.status, 400, "{reply:?}");
+        assert_contains(reply.json["RemoteException"]["message"].as_str().unwrap(), cause);
+    }
+    assert_eq!(submit(&web, &json!({ "application-id": id, "unmanaged-AM": "true" })).await, 202);
+    let shown = web.get(&format!("{APPS}/{id}")).await.json;
+    assert_has(&shown["app"], json!({ "state": "ACCEPTED", "unmanagedApplication": true }));
+}
