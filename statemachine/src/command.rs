@@ -244,6 +244,9 @@ pub enum Change {
 
     /// It, or its application, has changed other than as a plan said.
     Ask(AskId),
+    /// A container has ended, and all that follows for the scheduler is that its ask runs one fewer and
+    /// its node has the room. In a busy cluster this saves looking both up in the state.
+    Vacated { container: ContainerId, ask: u64, node: NodeName },
     /// There is news for the application's master, or its attempt has ended.
     News(ApplicationId),
     /// A plan has been carried out in every part. Without this, the scheduler looks to see.

@@ -82,15 +82,20 @@ async fn a_master_goes_on_through_a_failover_and_a_repeated_call_allocates_nothi
     assert_has(&first["headroom"], json!({ "memory_mb": 2 * 8192 - 4 * 128, "vcores": 12 }));
     cluster.pids(3).await;
 
-    let ids = |reply: &serde_json::Value| Vec::from_iter(reply["allocated"].as_array().unwrap().iter().map(|it| it["id"].clone()));
-assert_eq!(ids(&web.post("/v1/master/allocate", &call).await.json), ids(&first));
+    let ids = |reply: &serde_json::Value| {
+        Vec::from_iter(reply["allocated"].as_array().unwrap().iter().map(|it| it["id"].clone()))
+    };
+    assert_eq!(ids(&web.post("/v1/master/allocate", &call).await.json), ids(&first));
 
-// One call is held while the leader dies, and the first is sent again as if its reply was lost.
-let held = web.post("/v1/master/allocate?wait=50s", json!({ "cursor": first["cursor"] }));
-let meanwhile = async {
-cluster.kill_server(leader);
-until("it is answered", async || web.post("/v1/master/allocate", &call).await.status == 200).await;
-cluster.release_waiting_jobs();
+    // One call is held while the leader dies, and the first is sent again as if its reply was lost.
+    let held = web.post("/v1/master/allocate?wait=50s", json!({ "cursor": first["cursor"] }));
+    let meanwhile = async {
+        cluster.kill_server(leader);
+        until("it is answered", async || {
+            web.post("/v1/master/allocate", &call).await.status == 200
+        })
+        .await;
+        cluster.release_waiting_jobs();
     };
     let (held, ()) = tokio::join!(held, meanwhile);
     assert_has(&held.json["completed"][0], json!({ "ask": "map", "exit_status": 0 }));

@@ -95,12 +95,26 @@ impl Step<'_> {
         let Ended { status, usage, .. } = ended;
         let end = End { at: now, status, diagnostics: ended.diagnostics.clone(), usage, event };
         let container = self.change_container(id, |it| (it.end, it.launch) = (Some(end), None));
-        self.on_room_freed(&container.node);
+        self.on_container_gone(&container.node);
 
-        let was_last_run = self.change_ask(container.ask(), |ask| {
+        let (was_last_run, is_plain) = self.change_ask_quietly(container.ask(), |ask| {
+            let ready = ask.ready();
             ask.leaving -= u32::from(container.stop.is_some());
-            ask.on_task_ended(container.task, status, now)
+            let was_last_run = ask.on_task_ended(container.task, status, now);
+            (
+                was_last_run,
+                container.stop.is_none() && ask.ready() == ready && ask.running() + ready > 0,
+            )
         });
+        let node = container.node.clone();
+        match is_plain {
+            true => drop(self.changes.insert(Change::Vacated {
+                container: id,
+                ask: container.ask_number,
+                node,
+            })),
+            false => self.changes.extend([Change::Ask(container.ask()), Change::Node(node)]),
+        }
         if was_last_run {
             self.application_mut(id.application()).results.count(container.task, &ended);
         }

@@ -158,8 +158,14 @@ impl Step<'_> {
         self.application_mut(id).master.as_mut().expect("it has a master")
     }
 
-    /// The only way in which an ask changes, so that the loads that it counts in follow.
     fn change_ask<T>(&mut self, id: AskId, change: impl FnOnce(&mut Ask) -> T) -> T {
+        self.tell(id);
+        self.change_ask_quietly(id, change)
+    }
+
+    /// The only way in which an ask changes, so that the loads that it counts in follow. It is for
+    /// the caller to tell the scheduler.
+    fn change_ask_quietly<T>(&mut self, id: AskId, change: impl FnOnce(&mut Ask) -> T) -> T {
         let State { applications, asks, indexes, .. } = &mut *self.state;
         let application = revise(applications, id.application, self.index, self.now);
         let ask = match id.is_first() {
@@ -183,7 +189,7 @@ impl Step<'_> {
             asks.remove(&id);
             master.asks_open -= 1;
         }
-        self.tell(id);
+        self.changes.insert(Change::Application(id.application));
         result
     }
 

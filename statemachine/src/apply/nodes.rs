@@ -103,8 +103,7 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn on_room_freed(&mut self, name: &NodeName) {
-        self.changes.insert(Change::Node(name.clone()));
+    pub(super) fn on_container_gone(&mut self, name: &NodeName) {
         let is_any_due = self.state.node_totals().count(NodeState::Decommissioning) > 0;
         if is_any_due
             && self.state.nodes[name].state == NodeState::Decommissioning

@@ -38,14 +38,14 @@ impl Scheduler {
         work.hold.iter().flat_map(|hold| &hold.nodes).any(|(name, &tasks)| {
             let node = &self.nodes[self.nodes.id(name)];
             !node.pools.contains(&self.pools(id).1)
-                || work.spec.resources.count_in(&node.record.agent.capacity) < tasks.into()
+                || work.task.count_in(&node.record.agent.capacity) < tasks.into()
         })
     }
 
     fn is_hold_ready(&self, id: WorkId) -> bool {
         let work = &self.work[id];
         let mut nodes = work.hold.iter().flat_map(|hold| hold.nodes.keys());
-        nodes.any(|name| work.spec.resources.fits_in(&self.nodes[self.nodes.id(name)].free))
+        nodes.any(|name| work.task.fits_in(&self.nodes[self.nodes.id(name)].free))
     }
 
     /// For one that is first in line and finds no room, while a smaller task might. Returns what
@@ -95,7 +95,7 @@ impl Scheduler {
         let unheld = candidates.filter(|&node| self.nodes[node].holders.is_empty());
         let rooms = unheld
             .map(|node| self.record(node, round))
-            .map(|node| (node, work.spec.resources.count_in(&node.agent.capacity)));
+            .map(|node| (node, work.task.count_in(&node.agent.capacity)));
         let mut chosen = BTreeMap::new();
         for node in neighbourhood.arrange(rooms, work.tasks.batch).ok()? {
             *chosen.entry(node.agent.name.clone()).or_default() += 1;

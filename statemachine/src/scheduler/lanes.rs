@@ -7,6 +7,7 @@ use heddle_api::{Resources, UserName};
 use slab::Slab;
 
 use super::Scheduler;
+use super::line::Line;
 use super::nodes::{Multiset, NodeId, PoolId};
 use super::order::Rank;
 use super::work::{Work, WorkId};
@@ -47,7 +48,7 @@ pub struct Key {
 
 pub struct Lane {
     pub key: Key,
-    pub members: BTreeSet<(Rank, WorkId)>,
+    pub members: Line,
     /// Its place in its leaf's line, while it is not parked.
     listed: Option<Rank>,
     /// Any one of these wakes it.
@@ -105,10 +106,7 @@ impl Scheduler {
         {
             if rank != old {
                 self.work[id].seat = Some((lane, rank));
-                self.change_members(lane, |members| {
-                    members.remove(&(old, id));
-                    members.insert((rank, id));
-                });
+                self.move_member(lane, id, Some(old), Some(rank));
             }
             return;
         }
@@ -118,8 +116,8 @@ impl Scheduler {
         if self.work[id].tasks.ready > 0 {
             self.join(id, key);
         }
-        self.change_members(lane, |members| _ = members.remove(&(old, id)));
-        if self.lanes[lane].members.is_empty() {
+        self.move_member(lane, id, Some(old), None);
+        if self.lanes[lane].members.first().is_none() {
             self.close_lane(lane, id);
         }
     }
@@ -161,13 +159,13 @@ impl Scheduler {
         };
         let rank = self.rank_of_work(&self.work[id]);
         self.work[id].seat = Some((lane, rank));
-        self.change_members(lane, |members| _ = members.insert((rank, id)));
+        self.move_member(lane, id, None, Some(rank));
     }
 
     fn open_lane(&mut self, key: Key, founder: WorkId) -> LaneId {
         [key.pool].into_iter().chain(key.preferred).for_each(|pool| self.nodes.retain(pool));
         let lane =
-            Lane { key: key.clone(), members: BTreeSet::new(), listed: None, causes: Vec::new() };
+            Lane { key: key.clone(), members: Line::default(), listed: None, causes: Vec::new() };
         let lane = self.lanes.all.insert(lane);
         self.queues[key.leaf].lanes.insert(lane);
         if self.tree[key.leaf].settings.preempt {
@@ -191,11 +189,11 @@ impl Scheduler {
     }
 
     /// A new first member wakes the lane: it may be due a hold or an alarm of its own.
-    fn change_members(&mut self, id: LaneId, change: impl FnOnce(&mut BTreeSet<(Rank, WorkId)>)) {
+    fn move_member(&mut self, id: LaneId, work: WorkId, from: Option<Rank>, to: Option<Rank>) {
         let members = &mut self.lanes.all[id].members;
-        let first = members.first().copied();
-        change(members);
-        if members.first().copied() != first {
+        let first = members.first();
+        members.shift(work, from, to);
+        if members.first() != first {
             self.wake(id);
         }
     }
@@ -226,9 +224,9 @@ impl Scheduler {
                 cause => parked.remove(&(cause, id)),
             };
         }
-        let rank = members.first().map(|&(rank, _)| rank);
+        let rank = members.first().map(|(rank, _)| rank);
         // The room that is held for it is not on offer, so the line alone might never get to it.
-        let first = members.first().map(|&(_, work)| &self.work[work]);
+        let first = members.first().map(|(_, work)| &self.work[work]);
         if let Some(holder) = first.filter(|work| work.hold.is_some()) {
             self.ripe.insert(holder.id);
         }
@@ -243,9 +241,7 @@ impl Scheduler {
             return;
         }
         let Key { leaf, ref task, .. } = all[id].key;
-        let line = &mut self.queues[leaf].line;
-        old.iter().for_each(|&old| _ = line.remove(&(old, id)));
-        line.extend(rank.map(|rank| (rank, id)));
+        self.queues[leaf].line.shift(id, old, rank);
         if old.is_none() {
             memory_mb.insert(task.memory_mb);
             vcores.insert(task.vcores);
@@ -292,7 +288,7 @@ impl Scheduler {
             woken.extend(watchers.map(|&(_, lane)| lane));
         }
         woken.into_iter().for_each(|lane| self.wake(lane));
-        if !self.work[work].spec.affinities.is_empty() {
+        if !self.work[work].is_easy {
             self.wake_lane_of(work);
         }
     }

@@ -11,6 +11,7 @@
 
 mod holds;
 mod lanes;
+mod line;
 mod lookup;
 mod nodes;
 mod order;
@@ -99,11 +100,11 @@ impl Scheduler {
     /// Plans for `state`, given all `changes` since the last plan's state. That plan must have
     /// been applied or dropped by now.
     pub fn plan(&mut self, state: &State, changes: Changes, now: Time) -> Plan {
-        if changes.contains(&Change::Policy) {
-            *self = Self::new(state);
-        }
         self.now = self.now.max(now);
-        self.refresh(state, changes);
+        match changes.contains(&Change::Policy) {
+            true => *self = Self { now: self.now, ..Self::new(state) },
+            false => self.refresh(state, changes),
+        }
 
         let mut round = Round {
             state,

@@ -37,6 +37,8 @@ pub struct NodeView {
     pub name: NodeName,
     pub incarnation: Incarnation,
     pub free: Resources,
+    /// It is running, and has not shrunk below its use. So what a container gives back is free.
+    pub is_sound: bool,
     /// Kept for the `holders`, whether it is free yet or not.
     pub held: Resources,
     pub holders: BTreeSet<AskId>,
@@ -93,6 +95,7 @@ impl Nodes {
                     incarnation: record.agent.incarnation,
                     record,
                     free,
+                    is_sound: false,
                     held,
                     holders,
                     offered,

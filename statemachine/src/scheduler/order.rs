@@ -7,8 +7,9 @@ use heddle_api::{Resources, UserName};
 
 use super::Scheduler;
 use super::lanes::LaneId;
+use super::line::Line;
 use super::work::{Work, WorkId};
-use crate::{Kind, Order, QueueId, ROOT};
+use crate::{Kind, Order, QueueId, ROOT, Role};
 
 /// A place in line, for an application or a queue. The least goes first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +41,7 @@ pub struct QueueView {
     pub active_users: usize,
 
     /// A leaf's lanes that are not parked, or a parent's children that have any.
-    pub line: BTreeSet<(Rank, usize)>,
+    pub line: Line,
     /// Its own place in its parent's line.
     rank: Option<Rank>,
     unsettled: bool,
@@ -67,7 +68,7 @@ impl Scheduler {
         self.settle();
         let mut queue = ROOT;
         loop {
-            let &(_, first) = self.queues[queue].line.first()?;
+            let (_, first) = self.queues[queue].line.first()?;
             if self.tree[queue].children.is_empty() {
                 return Some(first);
             }
@@ -76,9 +77,9 @@ impl Scheduler {
     }
 
     pub(super) fn rank_of_work(&self, work: &Work) -> Rank {
-        let used = || match self.families.get(&work.id.application) {
-            Some(family) => family.ranked_by.clone(),
-            None => work.spec.resources.times(work.tasks.running.into()),
+        let used = || match work.role {
+            Role::Master | Role::Worker => self.families[&work.id.application].ranked_by.clone(),
+            Role::Task => work.task.times(work.tasks.running.into()),
         };
         let usage = match self.tree[work.leaf].settings.order {
             Order::Fifo => 0.0,
@@ -142,12 +143,10 @@ impl Scheduler {
             self.queues[id].unsettled = false;
             while let Some(parent) = self.tree[id].parent {
                 let first = self.queues[id].line.first();
-                let rank = first.map(|&(first, _)| self.rank_of_queue(id, parent, first));
+                let rank = first.map(|(first, _)| self.rank_of_queue(id, parent, first));
                 let old = std::mem::replace(&mut self.queues[id].rank, rank);
                 if old != rank {
-                    let line = &mut self.queues[parent].line;
-                    old.iter().for_each(|&old| _ = line.remove(&(old, id)));
-                    line.extend(rank.map(|rank| (rank, id)));
+                    self.queues[parent].line.shift(id, old, rank);
                 }
                 id = parent;
             }

@@ -66,12 +66,8 @@ impl Scheduler {
             }
         }
         let (settings, view) = (&self.tree[*leaf].settings, &self.queues[*leaf]);
-        if work.spec.role == Role::Master
-            && !settings.admits_master(
-                &self.shares.maximum[*leaf],
-                &view.masters,
-                &work.spec.resources,
-            )
+        if work.role == Role::Master
+            && !settings.admits_master(&self.shares.maximum[*leaf], &view.masters, &work.task)
         {
             return Err(Cause::Queue(*leaf));
         }
@@ -82,7 +78,7 @@ impl Scheduler {
                 queue_used: &view.used,
                 user_used: &load.used,
                 active_users: view.active_users,
-                task: &work.spec.resources,
+                task: &work.task,
                 batch: work.tasks.batch,
             };
             standing.reached_limit(settings)
@@ -114,7 +110,7 @@ impl Scheduler {
     pub(super) fn choosy_until(&self, id: WorkId) -> Option<Time> {
         let work = &self.work[id];
         let until = work.ready_at.saturating_add(self.tree.policy.locality_delay_ms);
-        (!work.spec.preference.is_empty() && until > self.now).then_some(until)
+        (!work.is_easy && until > self.now && !work.spec.preference.is_empty()).then_some(until)
     }
 
     /// The pool that it would rather use, and the widest that it may use now.
@@ -129,7 +125,7 @@ impl Scheduler {
     /// Takes room for all the tasks that have to start at once, or for none.
     fn take_room(&mut self, id: WorkId, round: &mut Round<'_>) -> Result<Vec<NodeId>, Cause> {
         let ((preferred, pool), work) = (self.pools(id), &self.work[id]);
-        let (spec, count) = (work.spec.clone(), work.tasks.batch as usize);
+        let (task, strategy, count) = (&work.task, work.strategy, work.tasks.batch as usize);
         let held = work.hold.iter().flat_map(|hold| &hold.nodes);
         let mut held: Vec<_> = held.map(|(name, &tasks)| (self.nodes.id(name), tasks)).collect();
         held.retain(|(node, _)| self.nodes[*node].pools.contains(&pool));
@@ -139,9 +135,7 @@ impl Scheduler {
         {
             return Err(Cause::Room(pool));
         }
-        let strategy = spec.strategy.unwrap_or(self.tree.policy.strategy);
-        let (task, mut neighbourhood) = (&spec.resources, self.neighbourhood(id, round));
-
+        let mut neighbourhood = self.neighbourhood(id, round);
         // Its own hold must not hide room from it.
         let own: Vec<_> =
             held.iter().map(|&(node, tasks)| (node, task.times(tasks.into()))).collect();
@@ -170,7 +164,7 @@ impl Scheduler {
                 break;
             };
             self.nodes.change(node, |it| it.free -= task);
-            if !spec.affinities.is_empty() {
+            if !work.is_easy {
                 neighbourhood.add_own(self.record(node, round));
             }
             taken.push(node);
@@ -192,7 +186,7 @@ impl Scheduler {
         round: &Round<'a>,
     ) -> Vec<(NodeId, u32)> {
         let (work, (preferred, pool)) = (&self.work[id], self.pools(id));
-        let task = &work.spec.resources;
+        let task = &work.task;
         let held = holds.iter().map(|&(node, tasks)| {
             (
                 node,
@@ -232,7 +226,7 @@ impl Scheduler {
 
     /// Where the tasks are that its affinities are about, with those of this round.
     pub(super) fn neighbourhood<'a>(&self, id: WorkId, round: &mut Round<'a>) -> Neighbourhood<'a> {
-        if self.work[id].spec.affinities.is_empty() {
+        if self.work[id].is_easy || self.work[id].spec.affinities.is_empty() {
             return Neighbourhood::default();
         }
         let state = round.state;

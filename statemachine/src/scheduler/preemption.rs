@@ -73,8 +73,7 @@ impl Scheduler {
         lanes.retain(|lane| self.is_entitled(lane.first(), &entitlement, pass));
         lanes.sort_by_key(|lane| lane.members.first());
         let members = |lane: &&super::lanes::Lane| {
-            let unserved =
-                lane.members.iter().map(|&(_, id)| id).filter(|&id| self.unclaimed(id) > 0);
+            let unserved = lane.members.iter().filter(|&id| self.unclaimed(id) > 0);
             Vec::from_iter(unserved.take(CLAIMS_PER_PASS_MAX))
         };
         for lane in Vec::from_iter(lanes.iter().map(members)) {
@@ -108,7 +107,7 @@ impl Scheduler {
         let view = &self.queues[work.leaf];
         let staying = view.used.saturating_sub(&view.leaving);
         let is_first = self.tree[work.leaf].settings.at_least_one_container && staying.is_zero();
-        let (task, after) = (&work.spec.resources, staying.plus(&work.batch_resources()));
+        let (task, after) = (&work.task, staying.plus(&work.batch_resources()));
         entitlement.covers_for(task, &after)
             // The last task may cross the threshold, or a small share could never be claimed.
             || (entitlement.exceeds(&staying) && pass.protected[work.leaf].covers_for(task, &after))

@@ -7,6 +7,7 @@ use heddle_api::NodeName;
 use super::Scheduler;
 use super::lanes::Cause;
 
+use super::nodes::NodeId;
 use super::work::{Tasks, Work, WorkId};
 use crate::{Application, Ask, AskId, Change, Changes, Order, Role, State};
 
@@ -29,6 +30,11 @@ impl Scheduler {
         }
         for change in changes {
             match change {
+                Change::Vacated { container, ask: number, node } => {
+                    let work = self.by_id[&AskId { application: container.application(), number }];
+                    stale_nodes
+                        .extend((!self.on_vacated(work, self.nodes.id(&node))).then_some(node));
+                }
                 Change::Ask(id) => stale_asks.push(id),
                 Change::Node(name) => stale_nodes.push(name),
                 _ => {}
@@ -38,6 +44,20 @@ impl Scheduler {
         stale_nodes.iter().for_each(|name| self.refresh_node(name, state));
         stale_asks.into_iter().for_each(|id| self.refresh_ask(id, state));
         self.preemption.on_change(self.now);
+    }
+
+    /// Says whether that was all there is to know about the node.
+    fn on_vacated(&mut self, work: WorkId, node: NodeId) -> bool {
+        let Work { tasks, ref task, .. } = self.work[work];
+        let is_sound = self.nodes[node].is_sound;
+        if is_sound {
+            self.ripe.extend(&self.nodes[node].holders);
+            if self.nodes.change(node, |node| node.free += task) {
+                self.wake_for_room(node);
+            }
+        }
+        self.revise(work, Tasks { running: tasks.running - 1, ..tasks });
+        is_sound
     }
 
     /// Shares are fractions of the cluster, so all of them change with its size.
@@ -50,7 +70,7 @@ impl Scheduler {
         }
         let by_share = self.tree.iter().filter(|(_, queue)| queue.settings.order == Order::Drf);
         let lanes = by_share.flat_map(|(id, _)| &self.queues[id].lanes);
-        let members = lanes.flat_map(|&lane| &self.lanes[lane].members).map(|&(_, work)| work);
+        let members = lanes.flat_map(|&lane| self.lanes[lane].members.iter());
         let ranked_by_share: Vec<_> =
             members.filter(|&work| self.work[work].tasks.started).collect();
         ranked_by_share.into_iter().for_each(|work| self.reseat(work));
@@ -63,7 +83,8 @@ impl Scheduler {
         if is_new || !free.fits_in(&self.nodes[id].free) {
             self.ripe.extend(&self.nodes[id].holders);
         }
-        if self.nodes.change(id, |node| node.free = free) {
+        let is_sound = record.is_running() && state.used_on(name).fits_in(&record.agent.capacity);
+        if self.nodes.change(id, |node| (node.free, node.is_sound) = (free, is_sound)) {
             self.wake_for_room(id);
         }
         if is_new {
@@ -111,6 +132,10 @@ impl Scheduler {
             id: ask.id,
             user: application.user.clone(),
             spec: ask.spec.clone(),
+            task: ask.spec.resources.clone(),
+            role: ask.spec.role,
+            strategy: ask.spec.strategy.unwrap_or(self.tree.policy.strategy),
+            is_easy: ask.spec.preference.is_empty() && ask.spec.affinities.is_empty(),
             tags: application.tags.clone(),
             leaf: state.leaf_of(application),
             priority: application.priority,

@@ -156,7 +156,7 @@ impl Scheduler {
         round: &Round<'a>,
     ) -> Option<Clearance<'a>> {
         let (work, view) = (&self.work[claimant], &self.nodes[node]);
-        let task = &work.spec.resources;
+        let task = &work.task;
         let mut taken = Taken { earlier, victims: Vec::new() };
         let (tasks_here, freed_here) = earlier.by_node.get(&node).cloned().unwrap_or_default();
         let is_leaving = |it: &&Container| it.stop.is_some() || round.victims.contains(&it.id);
@@ -177,7 +177,7 @@ impl Scheduler {
         for holder in view.holders.iter().filter(|holder| self.claimants.contains(holder)) {
             let holder = &self.work[self.by_id[holder]];
             let tasks = holder.hold.as_ref().map_or(0, |hold| hold.nodes[&view.name]);
-            wanted += &holder.spec.resources.times(tasks.into());
+            wanted += &holder.task.times(tasks.into());
         }
         if !wanted.fits_in(&view.record.agent.capacity) {
             return None;
@@ -225,7 +225,7 @@ impl Scheduler {
                 let (view, maximum) = (&self.queues[id], &self.shares.maximum[id]);
                 let used =
                     view.used.saturating_sub(&view.leaving.plus(&self.taken_from(id, taken)));
-                let used = used.plus(&work.spec.resources.times(taken.earlier.tasks + 1));
+                let used = used.plus(&work.task.times(taken.earlier.tasks + 1));
                 (!maximum.covers(&used)).then(|| (id, used.saturating_sub(&maximum.rounded_down())))
             },
         )

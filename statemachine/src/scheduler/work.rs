@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use heddle_api::{NodeName, Resources, UserName};
+use heddle_api::{NodeName, Resources, Strategy, UserName};
 
 use super::Scheduler;
 use super::lanes::LaneId;
@@ -19,6 +19,12 @@ pub struct Work {
     pub id: AskId,
     pub user: UserName,
     pub spec: Arc<AskSpec>,
+    /// Copied from the spec, which most placements then never have to fetch.
+    pub task: Resources,
+    pub role: Role,
+    pub strategy: Strategy,
+    /// It has neither preferences nor affinities.
+    pub is_easy: bool,
     pub tags: Vec<String>,
     pub leaf: QueueId,
     pub priority: i32,
@@ -69,7 +75,7 @@ impl Tasks {
 
 impl Work {
     pub fn batch_resources(&self) -> Resources {
-        self.spec.resources.times(self.tasks.batch.into())
+        self.task.times(self.tasks.batch.into())
     }
 }
 
@@ -77,8 +83,8 @@ impl Scheduler {
     /// Changes an ask's counts, and with them its queues' and its place in line.
     pub(super) fn set_tasks(&mut self, id: WorkId, new: Tasks) {
         let old = std::mem::replace(&mut self.work[id].tasks, new);
-        let Work { id: ask, leaf, user, spec, .. } = &self.work[id];
-        let (leaf, task) = (*leaf, &spec.resources);
+        let Work { id: ask, leaf, user, task, role, .. } = &self.work[id];
+        let (leaf, role) = (*leaf, *role);
         // An application is counted by its first ask.
         let counts = |tasks: Tasks| u64::from(ask.is_first() && tasks.is_underway());
         let underway = |count: &mut u64| *count = *count + counts(new) - counts(old);
@@ -105,10 +111,10 @@ impl Scheduler {
                 view.users.remove(user);
             }
         }
-        if spec.role == Role::Master {
+        if role == Role::Master {
             shift(&mut self.queues[leaf].masters, task, old.charged(), new.charged());
         }
-        if spec.role != Role::Task && old.running != new.running {
+        if role != Role::Task && old.running != new.running {
             self.charge_family(id, old.running);
         }
         self.reseat(id);
@@ -118,7 +124,7 @@ impl Scheduler {
     fn charge_family(&mut self, id: WorkId, was_running: u32) {
         let work = &self.work[id];
         let family = self.families.get_mut(&work.id.application).expect("it is a member");
-        shift(&mut family.used, &work.spec.resources, was_running, work.tasks.running);
+        shift(&mut family.used, &work.task, was_running, work.tasks.running);
         family.changes += 1;
         let is_fair = self.tree[work.leaf].settings.order != Order::Fifo;
         if is_fair && family.changes * RANKINGS_PER_CHANGE_MAX >= family.members.len() {
