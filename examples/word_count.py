@@ -30,6 +30,8 @@ from urllib.request import Request, urlopen
 Json = dict[str, Any]
 
 RUNS_MAX = 4
+# Each ask ships this file, and a request may have 1 MiB.
+ASKS_PER_CALL_MAX = 32
 # Lost, on a broken node, or preempted: none of these counts as a run.
 BLAMELESS = {-100, -101, -102}
 NO_ANSWER = (OSError, HTTPException)
@@ -133,6 +135,8 @@ class Master:
     def allocate(self, due: dict[str, Json], progress: float) -> None:
         """Asks for a container for each task that is due, and waits for news."""
         body: Json = {"cursor": self.cursor, "progress": progress}
+        wait = "0s" if len(due) > ASKS_PER_CALL_MAX else "5s"
+        due = dict(itertools.islice(due.items(), ASKS_PER_CALL_MAX))
         if due:
             for task in due:
                 self.give_up_if_hopeless(task)
@@ -140,7 +144,7 @@ class Master:
             self.waiting.update(due)
             body["sequence"] = self.sequence
             body["asks"] = [{"name": task, "launch": spec} for task, spec in due.items()]
-        news = call("/v1/master/allocate?wait=5s", body)
+        news = call(f"/v1/master/allocate?wait={wait}", body)
         self.cursor = news["cursor"]
         self.learn(news["allocated"] + news["completed"])
 
@@ -164,8 +168,7 @@ class Master:
     def find_output(self, task: str) -> str | None:
         """Where the reducers can fetch a map's output, unless it is lost."""
         container = self.latest(task)
-        node = call(f"/v1/nodes/{container['node']}")
-        source = f"{node['url']}/v1/shuffle/{container['id']}"
+        source = f"{container['node_url']}/v1/shuffle/{container['id']}"
         try:
             fetch(source)
         except NO_ANSWER as error:

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
-use crate::{ContainerId, NodeName, PortName, Resources, Usage, Wait};
+use crate::{BaseUrl, ContainerId, NodeName, PortName, Resources, Usage, Wait};
 
 words! {
     /// As in YARN, a container is `Running` from the moment that it is given a node.
@@ -71,8 +71,8 @@ impl fmt::Display for ExitStatus {
 pub struct Container {
     pub id: ContainerId,
     pub node: NodeName,
-    /// The host in its node's URL.
-    pub host: String,
+    /// Where its node's agent listens.
+    pub node_url: BaseUrl,
     pub state: ContainerState,
     /// The name of the ask that a master got it by.
     pub ask: Option<String>,

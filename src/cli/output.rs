@@ -74,3 +74,11 @@ pub fn span(milliseconds: u64) -> String {
 pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
 }
+
+/// A task's index, after its ask's name if it has one.
+pub fn task(container: &heddle_api::Container) -> String {
+    match container.ask.as_deref() {
+        None | Some("") => container.task_index.to_string(),
+        Some(ask) => format!("{} {}", ask.escape_debug(), container.task_index),
+    }
+}

@@ -269,10 +269,7 @@ async fn list_containers(client: &Client, id: ApplicationId, format: &Format) ->
     format.list(&page.items, header, |container: &Container| {
         [
             container.id.to_string(),
-            match container.ask.as_deref() {
-                None | Some("") => container.task_index.to_string(),
-                Some(ask) => format!("{ask} {}", container.task_index),
-            },
+            output::task(container),
             container.task_attempt.to_string(),
             container.node.to_string(),
             container.state.to_string(),

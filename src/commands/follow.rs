@@ -32,7 +32,7 @@ const NODE_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args, Clone)]
 pub struct Style {
-    /// Start each line with its task's index
+    /// Start each line with its task's index, and its ask's name if a master made that
     #[arg(long)]
     prefix: bool,
 }
@@ -224,7 +224,7 @@ impl Printer {
             };
             for line in unwritten.drain(..whole).as_slice().split_inclusive(|&byte| byte == b'\n') {
                 if self.style.prefix {
-                    write!(text, "[{}] ", container.task_index)?;
+                    write!(text, "[{}] ", output::task(container))?;
                 }
                 text.extend(line.strip_suffix(b"\n").unwrap_or(line).iter().chain(b"\n"));
             }

@@ -372,6 +372,6 @@ fn the_stored_format_is_as_it_was() {
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
     assert_eq!(
         [fingerprint(&commands), fingerprint(&snapshot)],
-        [(1172, 3031576339), (1495, 3877671562)]
+        [(1172, 3031576339), (1475, 3747083096)]
     );
 }

@@ -90,10 +90,7 @@ pub fn show(server: &Server, state: &State, container: &Container) -> api::Conta
         id: container.id,
         node: container.node.clone(),
         state: container.state(),
-        host: state
-            .node(&container.node)
-            .map(|node| node.agent.url.host().into())
-            .unwrap_or_default(),
+        node_url: state.node(&container.node).expect("nodes are never forgotten").agent.url.clone(),
         ask: container.ask_name.as_deref().map(Into::into),
         launched: container.launched_index.is_some(),
         task_index: container.task.index,

@@ -1,6 +1,7 @@
 //! Applications end: by themselves, at someone's request, at their deadline, or because one that
 //! they waited for did not succeed.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use heddle_api::{ApplicationId, ApplicationState, FinalStatus, Wait};
@@ -133,6 +134,8 @@ impl Step<'_> {
         let outcome = Outcome { at: self.now, status, event };
         let state = self.change_application(id, |application| {
             application.outcome = Some(outcome);
+            // With its shipped files it can be far larger than the rest of the record.
+            Arc::make_mut(&mut application.ask.spec).launch = None;
             application.state()
         });
         let tally = &mut self.state.ledger.tally;

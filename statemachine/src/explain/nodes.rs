@@ -51,7 +51,14 @@ impl<'a> Explainer<'a> {
             }
             let wanted = wanted.join(" and ");
             let detail = format!("none of the {} running nodes {wanted}", totals.running());
-            return obstacle(Reason::NoMatchingNode, detail, "It starts when such a node joins.");
+            let mut named = ask.spec.selector.nodes.iter().filter_map(|name| self.state.node(name));
+            let remedy = match named.find(|node| !node.is_running()) {
+                Some(node) => {
+                    format!("It starts when {}, which is {}, is back.", node.agent.name, node.state)
+                }
+                None => "It starts when such a node joins.".into(),
+            };
+            return obstacle(Reason::NoMatchingNode, detail, remedy);
         }
         let shortfall = match survey.fit_if_empty {
             0 => format!("the largest node that it may use has {}", survey.largest),
