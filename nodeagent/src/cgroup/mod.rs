@@ -112,6 +112,14 @@ impl Cgroup {
         Reading { memory_bytes, cpu_ms, processes }
     }
 
+    /// With the page cache. Older kernels do not keep it for version 2.
+    pub fn memory_bytes_peak(&self) -> Option<u64> {
+        match self {
+            Self::V1(folders) => number(&folders.memory, "memory.max_usage_in_bytes"),
+            Self::V2(folder) => number(folder, "memory.peak"),
+        }
+    }
+
     pub fn shortage(&self, limits: &Limits) -> Option<Shortage> {
         let memory = match self {
             Self::V1(folders) => folders.memory_shortage(limits),

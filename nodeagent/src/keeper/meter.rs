@@ -54,7 +54,9 @@ impl Meter {
     pub fn on_reaped(&mut self, process: &Reaped) {
         self.reaped_cpu_ms += process.cpu_ms;
         self.usage.cpu_ms = self.usage.cpu_ms.max(self.reaped_cpu_ms);
-        self.note_peak(process.resident_bytes_peak);
+        // The process's figure has shared libraries in it, and the keeper as it was before `exec`.
+        let ceiling = self.cgroup.as_ref().and_then(Cgroup::memory_bytes_peak);
+        self.note_peak(process.resident_bytes_peak.min(ceiling.unwrap_or(u64::MAX)));
     }
 
     /// Words it for the container's owner.

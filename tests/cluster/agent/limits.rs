@@ -120,6 +120,15 @@ time.sleep(1000)
     }
 }
 
+#[tokio::test]
+async fn a_task_too_short_to_be_measured_has_a_peak_of_its_own() {
+    let Some(cluster) = with_cgroups(&[]).await else { return };
+    let brief = run(&cluster, &python(&cluster, 128, "x = b'x' * (30 << 20)")).await;
+    assert!((30..60).contains(&brief.usage.unwrap().memory_mb_peak), "{brief:?}");
+    let tiny = run(&cluster, &JobRequest { memory_mb: 3, ..JobRequest::new(["true"]) }).await;
+    assert!((1..=3).contains(&tiny.usage.unwrap().memory_mb_peak), "{tiny:?}");
+}
+
 /// The folders of a process's cgroups that are the container's.
 pub fn cgroups_of(pid: u32) -> Vec<PathBuf> {
     let memberships = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
