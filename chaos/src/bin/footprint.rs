@@ -19,6 +19,7 @@ const CONTAINERS: u32 = 200;
 const STARTS: usize = 200;
 const SHORT_TASKS: u32 = 5000;
 const SHORT_TASKS_AT_ONCE: u32 = 8;
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[tokio::main(flavor = "current_thread")]
@@ -27,6 +28,7 @@ async fn main() -> Result<()> {
     let heddle = arguments.next().context("give the path of the heddle binary")?;
     let node = Node::start(&heddle, arguments.collect())?;
 
+    timeout(PATIENCE, node.until_it_serves()).await.context("the replica has not started")?;
     node.run(&JobRequest::new(["true"])).await?;
     let nodes = node.client.nodes(&NodeFilter::default()).await?.items;
     println!("isolation: {}", nodes[0].isolation);
@@ -78,6 +80,12 @@ impl Node {
         Ok(Self { client, agent, server, root })
     }
 
+    async fn until_it_serves(&self) {
+        while self.client.raft().await.is_err() {
+            sleep(LOOK_INTERVAL).await;
+        }
+    }
+
     async fn run(&self, job: &JobRequest) -> Result<ApplicationId> {
         let id = self.client.submit(job).await?;
         let ended = timeout(PATIENCE, self.client.wait(id)).await.context("a job is stuck")??;
@@ -106,7 +114,7 @@ impl Node {
                 if alive.count() == CONTAINERS as usize {
                     return anyhow::Ok(());
                 }
-                sleep(Duration::from_millis(200)).await;
+                sleep(LOOK_INTERVAL).await;
             }
         };
         timeout(PATIENCE, all_measured).await.context("not all containers run")??;
