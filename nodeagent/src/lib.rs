@@ -18,6 +18,7 @@ mod link;
 mod logs;
 pub mod machine;
 mod owner;
+mod resident;
 
 pub use agent::{Agent, Fault, LogListing, LogReply, LogRequest, Settings};
 pub use folders::work_folder;

@@ -20,6 +20,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep_unti
 use super::containers::Containers;
 use super::protocol::{GREETING, Notice, Order, line_of};
 use super::{LOCK_FILE, SOCKET_FILE, home};
+use crate::resident::shed_start_up_code;
 
 /// In case the agent that started this keeper dies before it connects.
 const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -37,6 +38,7 @@ pub async fn run(data_directory: &Path, ephemeral: bool) -> io::Result<()> {
     let first = tokio::time::timeout(FIRST_AGENT_TIMEOUT, listener.accept()).await??;
     let mut agent = Some(Session::new(first.0));
     let mut leaving = false;
+    shed_start_up_code();
     let [mut looks, mut close_looks] = [LOOK_INTERVAL, CLOSE_LOOK_INTERVAL].map(every);
 
     while agent.is_some() || !containers.is_empty() {

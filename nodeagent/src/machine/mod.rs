@@ -34,6 +34,7 @@ use self::preparation::Site;
 use crate::cgroup::{self, Limits};
 use crate::keeper::{self, protocol::Confinement};
 use crate::owner::Owner;
+use crate::resident::shed_start_up_code;
 use crate::{Backend, Launcher};
 
 pub struct Machine {
@@ -89,6 +90,7 @@ impl Machine {
         });
         let containers = Containers::new(site, keeper, janitor, events);
         let life = async move {
+            shed_start_up_code();
             tokio::select! {
                 error = keeping => error,
                 never = checking => match never {},

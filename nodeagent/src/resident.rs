@@ -1,0 +1,62 @@
+//! Keeps a daemon's resident set to what it still uses.
+//!
+//! Starting touches much code that never runs again: the loader's tables, the flag parser, RocksDB's
+//! initializers. That would be most of what the agent and the keeper have resident.
+
+use std::fs;
+use std::ops::Range;
+
+use crate::counters;
+
+/// Unmaps the program's and its libraries' unchanged pages. Those that are needed again come back
+/// from the page cache.
+#[expect(unsafe_code, reason = "there is no safe way to advise on memory that the loader mapped")]
+pub fn shed_start_up_code() {
+    for pages in
+        unchanged_file_mappings(&fs::read_to_string("/proc/self/smaps").unwrap_or_default())
+    {
+        // SAFETY: nothing can write to the mapping, and it has no page that differs from its file.
+        // So it reads the same afterwards.
+        unsafe { libc::madvise(pages.start as *mut _, pages.len(), libc::MADV_DONTNEED) };
+    }
+}
+
+fn unchanged_file_mappings(smaps: &str) -> Vec<Range<usize>> {
+    let lines: Vec<_> = smaps.lines().collect();
+    let mappings = lines.split_inclusive(|line| line.starts_with("VmFlags:"));
+    let unchanged = |lines: &[&str]| {
+        let [addresses, "r--p" | "r-xp", _, _, _, path, ..] =
+            lines[0].split_whitespace().collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        // The loader writes to some before it makes them read-only.
+        let changed = counters::sum(&lines.join("\n"), &["Anonymous", "Swap"])?;
+        let (start, end) =
+            addresses.split_once('-').filter(|_| path.starts_with('/') && changed == 0)?;
+        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+    };
+    mappings.filter_map(unchanged).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_its_file_can_give_back_is_shed() {
+        let mapping = |head, anonymous, swap| {
+            format!("{head}\nAnonymous: {anonymous} kB\nSwap: {swap} kB\nVmFlags: rd\n")
+        };
+        let smaps = [
+            mapping("10-20 r-xp 0 fe:00 7 /bin/heddle (deleted)", 0, 0),
+            mapping("20-30 r--p 0 fe:00 7 /bin/heddle", 4, 0),
+            mapping("30-40 r--p 0 fe:00 7 /bin/heddle", 0, 4),
+            mapping("40-50 rw-p 0 fe:00 7 /bin/heddle", 0, 0),
+            mapping("50-60 r-xp 0 00:00 0 [vdso]", 0, 0),
+            mapping("60-70 r--p 0 00:00 0", 0, 0),
+            mapping("70-80 r--p 0 fe:00 8 /lib/libc.so", 0, 0),
+        ];
+        assert_eq!(unchanged_file_mappings(&smaps.concat()), [0x10..0x20, 0x70..0x80]);
+    }
+}
