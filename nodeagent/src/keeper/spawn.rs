@@ -31,7 +31,6 @@ pub fn start(order: &Spawn, folder: &Folder, cgroups: &mut Cgroups) -> Result<Co
         Confinement::Subtree(subtree) => Some(subtree.child(order.id)),
         Confinement::Watch | Confinement::None => None,
     };
-    folder.create().map_err(nodes_fault)?;
     let [(output, stdout), (errors, stderr)] = furnish(order, folder, cgroup.as_ref())
         .map_err(|error| {
             io::Error::other(format!("cannot use {}: {error}", folder.path().display()))

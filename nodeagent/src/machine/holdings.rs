@@ -41,7 +41,6 @@ impl Holdings {
         if note == Note::default() {
             return Ok(());
         }
-        folder.create()?;
         let mut options = File::options();
         let mut file = options.create_new(true).write(true).mode(0o600).open(folder.holdings())?;
         file.write_all(&serde_json::to_vec(&note)?)

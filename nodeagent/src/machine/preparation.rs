@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::ExitStatus;
 use heddle_api::agent::{Exit, Program};
+use heddle_api::{ContainerId, ExitStatus};
 use heddle_auxiliary::{Arrival, Services};
 use heddle_host::SharedHost;
 use heddle_localizer::{Account, Fault, Lease, Localizer};
@@ -35,7 +35,7 @@ pub struct Site {
 pub type Prepared = (Box<Spawn>, Holdings);
 
 impl Site {
-    pub fn folder(&self, id: heddle_api::ContainerId) -> Folder {
+    pub fn folder(&self, id: ContainerId) -> Folder {
         Folder::of(&self.settings.data_directory, id)
     }
 
@@ -46,6 +46,7 @@ impl Site {
         let unavailable = |why: String| Exit::new(id, ExitStatus::NOT_PREPARED, why);
 
         let owner = self.owner_of(program).await.map_err(unavailable)?;
+        self.create_folder(id).await?;
         let lease = self.localize(&launch, owner.as_ref()).await?;
         let arrival =
             Arrival { container: id, user, secret: *secret, service_data: &spec.service_data };
@@ -86,16 +87,16 @@ impl Site {
         self.host.unblock(move || Owner::look_up(&user, uid_min)).await.map(Some)
     }
 
+    /// Here, rather than on the one thread with which the keeper starts every process.
+    async fn create_folder(&self, id: ContainerId) -> Result<(), Exit> {
+        let folder = self.folder(id);
+        let created = self.host.unblock(move || folder.create()).await;
+        created.map_err(|error| Exit::new(id, ExitStatus::DISKS_FAILED, error.to_string()))
+    }
+
     async fn localize(&self, launch: &Launch, owner: Option<&Owner>) -> Result<Lease, Exit> {
         let (id, files) = (launch.id, &launch.program.launch.files);
-        if files.is_empty() {
-            return Ok(Lease::default());
-        }
-        let folder = self.folder(id);
-        let work = folder.work();
-        let created = self.host.unblock(move || folder.create()).await;
-        created.map_err(|error| Exit::new(id, ExitStatus::DISKS_FAILED, error.to_string()))?;
-
+        let work = self.folder(id).work();
         let owner = heddle_localizer::Owner {
             user: launch.program.user.clone(),
             application: id.application(),
