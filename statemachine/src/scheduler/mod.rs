@@ -21,7 +21,7 @@ mod refresh;
 mod victims;
 mod work;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use heddle_api::{ApplicationId, ContainerId, Resources, UserName};
@@ -46,7 +46,7 @@ pub struct Scheduler {
     shares: Shares,
     queues: Vec<QueueView>,
     /// Queues whose place among their siblings may be out of date.
-    unsettled: Vec<QueueId>,
+    unsettled: BinaryHeap<QueueId>,
     nodes: Nodes,
     lanes: Lanes,
     work: Slab<Work>,

@@ -24,8 +24,8 @@ type Room = (u64, u64, std::cmp::Reverse<NodeId>);
 pub struct Nodes {
     all: Vec<NodeView>,
     by_name: Lookup<NodeName>,
-    /// Every node that offers anything, whatever pools it is in.
-    rooms: BTreeSet<Room>,
+    /// The memory and vcores of every node that offers anything, whatever pools it is in.
+    offers: Multiset<(u64, u64)>,
     pools: Slab<Pool>,
     by_definition: BTreeMap<Arc<Definition>, PoolId>,
     idle: VecDeque<PoolId>,
@@ -125,7 +125,8 @@ impl Nodes {
         }
         let before = std::mem::replace(&mut node.offered, offered);
         let (old, new) = (room(id, &before), room(id, &node.offered));
-        replace(&mut self.rooms, old, new);
+        old.iter().for_each(|&(memory_mb, vcores, _)| self.offers.remove(&(memory_mb, vcores)));
+        new.iter().for_each(|&(memory_mb, vcores, _)| self.offers.insert((memory_mb, vcores)));
         for &pool in &node.pools {
             self.pools[pool].replace(old, new);
         }
@@ -133,7 +134,17 @@ impl Nodes {
     }
 
     pub fn any_offers(&self, memory_mb: u64, vcores: u64) -> bool {
-        most_room(&self.rooms, memory_mb, vcores, |_| true).is_some()
+        let mut above = (u64::MAX, 0);
+        // Of those with equal memory, only the last can tell.
+        while let Some((&(memory, cores), _)) =
+            self.offers.0.range((memory_mb, 0)..above).next_back()
+        {
+            if cores >= vcores {
+                return true;
+            }
+            above = (memory, 0);
+        }
+        false
     }
 
     /// A node of `pool` that offers `task` and that `accept` takes.
@@ -223,7 +234,8 @@ impl Pool {
     }
 
     fn replace(&mut self, old: Option<Room>, new: Option<Room>) {
-        replace(&mut self.rooms, old, new);
+        old.iter().for_each(|old| _ = self.rooms.remove(old));
+        self.rooms.extend(new);
         let [old, new] = [old, new].map(Option::unwrap_or_default);
         self.offered = (self.offered.0 + new.0 - old.0, self.offered.1 + new.1 - old.1);
     }
@@ -257,11 +269,6 @@ fn room(id: NodeId, offered: &Resources) -> Option<Room> {
         offered.vcores,
         std::cmp::Reverse(id),
     ))
-}
-
-fn replace(rooms: &mut BTreeSet<Room>, old: Option<Room>, new: Option<Room>) {
-    old.iter().for_each(|old| _ = rooms.remove(old));
-    rooms.extend(new);
 }
 
 const FIRST: std::cmp::Reverse<NodeId> = std::cmp::Reverse(NodeId::MAX);

@@ -137,19 +137,21 @@ impl Scheduler {
         }
     }
 
-    /// Puts each unsettled queue, and those above it, in its right place.
+    /// Puts each unsettled queue, and those above it, in its right place. Children have the higher
+    /// ids, so a parent is done once, after all of them.
     fn settle(&mut self) {
-        while let Some(mut id) = self.unsettled.pop() {
+        while let Some(id) = self.unsettled.pop() {
             self.queues[id].unsettled = false;
-            while let Some(parent) = self.tree[id].parent {
-                let first = self.queues[id].line.first();
-                let rank = first.map(|(first, _)| self.rank_of_queue(id, parent, first));
-                let old = std::mem::replace(&mut self.queues[id].rank, rank);
-                if old != rank {
-                    self.queues[parent].line.shift(id, old, rank);
-                }
-                id = parent;
+            let Some(parent) = self.tree[id].parent else { continue };
+            let rank = self.queues[id]
+                .line
+                .first()
+                .map(|(first, _)| self.rank_of_queue(id, parent, first));
+            let old = std::mem::replace(&mut self.queues[id].rank, rank);
+            if old != rank {
+                self.queues[parent].line.shift(id, old, rank);
             }
+            self.unsettle(parent);
         }
     }
 }

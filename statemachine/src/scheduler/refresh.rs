@@ -28,16 +28,24 @@ impl Scheduler {
             stale_asks.extend(work.into_iter().map(|work| self.work[work].id));
             stale_nodes.extend(nodes.into_iter().map(|node| self.nodes[node].name.clone()));
         }
+        let mut vacated = Vec::new();
         for change in changes {
             match change {
                 Change::Vacated { container, ask: number, node } => {
-                    let work = self.by_id[&AskId { application: container.application(), number }];
-                    stale_nodes
-                        .extend((!self.on_vacated(work, self.nodes.id(&node))).then_some(node));
+                    vacated.push((AskId { application: container.application(), number }, node));
                 }
                 Change::Ask(id) => stale_asks.push(id),
                 Change::Node(name) => stale_nodes.push(name),
                 _ => {}
+            }
+        }
+        // All are looked up before any is used, so that the waits for memory overlap.
+        let found = Vec::from_iter(
+            vacated.iter().map(|(ask, node)| (self.by_id[ask], self.nodes.id(node))),
+        );
+        for (work, node) in found {
+            if !self.on_vacated(work, node) {
+                stale_nodes.push(self.nodes[node].name.clone());
             }
         }
         // Nodes go first, since holds name them.
