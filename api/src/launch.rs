@@ -105,6 +105,8 @@ impl LaunchSpec {
     pub fn validate(&self) -> Result<(), Invalid> {
         within("kill_grace_seconds", self.kill_grace_seconds, 0..=KILL_GRACE_SECONDS_MAX)?;
         within("the number of service_data", self.service_data.len(), 0..=CONSTRAINTS_MAX)?;
+        let data_bytes = self.service_data.values().map(|data| data.0.len()).sum();
+        within("the bytes of service_data", data_bytes, 0..=SERVICE_DATA_BYTES_MAX)?;
         self.validate_command()?;
         self.validate_env()?;
         self.validate_ports()?;

@@ -29,6 +29,7 @@ pub const TIMEOUT_SECONDS_MAX: u64 = 10 * 365 * 24 * 3600;
 pub const KILL_GRACE_SECONDS_MAX: u64 = 3600;
 pub const KILL_REASON_BYTES_MAX: usize = 4096;
 pub const PORTS_MAX: usize = 64;
+pub const SERVICE_DATA_BYTES_MAX: usize = 64 << 10;
 pub const FILES_MAX: usize = 1000;
 pub const URL_BYTES_MAX: usize = 8192;
 /// Of the files that come with a request, rather than by URL, in all.

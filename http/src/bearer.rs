@@ -7,6 +7,7 @@ use heddle_api::{ApplicationId, AttemptId, Code, ContainerId, Token};
 use heddle_statemachine::{Caller, Role, State};
 
 use crate::failure::{Answer, Failure};
+use crate::native::find_application;
 use crate::server::Server;
 
 /// An unmanaged master has no container, so its token names one that there can never be.
@@ -43,26 +44,26 @@ pub(crate) async fn owner_by_token(parts: &mut Parts, server: &Server) -> Answer
     let Some(token) = shown_in(parts)? else { return Ok(None) };
     let (state, id) = (server.replica.read().await?, token.container);
     verify(&state, &token)?;
-    match state.container(id) {
-        Some(container) if container.role == Role::Master => drop(state.master_of(id.attempt)?),
-        None if id.number == UNMANAGED => drop(state.master_of(id.attempt)?),
-        Some(container) if container.end.is_none() => {}
+    let master_of = match state.container(id) {
+        Some(container) if container.role == Role::Master => Some(id.attempt),
+        None if id.number == UNMANAGED => Some(id.attempt),
+        Some(container) if container.end.is_none() => None,
         _ => {
             return Err(Failure::new(
                 Code::InvalidToken,
                 format!("{id} has ended, and its token with it"),
             ));
         }
-    }
+    };
     let own = id.application();
-    let application = state.application(own).expect("it has a container or a master");
+    let application = find_application(&state, own)?;
     if subject(parts).await != Some(own) {
         return Err(Failure::new(
             Code::Forbidden,
             format!("the token of {id} speaks only for {own}"),
         ));
     }
-    Ok(Some(Caller { user: application.user.clone(), groups: Vec::new(), admin: false }))
+    Ok(Some(Caller { user: application.user.clone(), groups: Vec::new(), admin: false, master_of }))
 }
 
 /// A gateway may pass on credentials of its own, which are not ours to refuse.

@@ -77,8 +77,8 @@ impl From<Rejection> for Failure {
             | NotItsContainer { .. }
             | IdTaken { .. }
             | RefusedByRule { .. } => Code::Forbidden,
-            KeyReused { .. } => Code::IdempotencyKeyReused,
-            TooManyApplications { .. } => Code::TooManyApplications,
+            KeyReused { .. } | SignalKeyReused { .. } => Code::IdempotencyKeyReused,
+            TooManyApplications { .. } | NotItsTurn { .. } => Code::TooManyApplications,
             TooManyNodes { .. }
             | TaskTooLarge { .. }
             | LabelForbidden { .. }

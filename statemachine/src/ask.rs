@@ -114,7 +114,7 @@ impl AskSpec {
             resources: Resources::new(request.memory_mb, request.vcores)
                 .with_named(request.resources),
             retries: 0,
-            selector: Selector { nodes, racks, labels, attributes, blacklist: Arc::default() },
+            selector: Selector { nodes, racks, labels, attributes },
             preference: Preference { nodes: request.prefer_nodes, racks: request.prefer_racks },
             affinities: affinities(true, affinity)
                 .chain(affinities(false, anti_affinity))

@@ -49,6 +49,8 @@ impl State {
             expected.nodes.present += u64::from(node.is_present());
             if node.is_running() {
                 expected.nodes.capacity += &node.agent.capacity;
+            } else if node.is_present() {
+                expected.closed_nodes.insert(name.clone());
             }
             let deadline = node.drain.and_then(|drain| drain.deadline);
             expected.deadlines.extend(deadline.map(|at| (at, Due::Drain(name.clone()))));

@@ -138,6 +138,8 @@ pub struct Caller {
     /// The primary group comes first. They are looked up before the command is proposed.
     pub groups: Vec<String>,
     pub admin: bool,
+    /// It is the master of this attempt, and speaks for the owner only while that lasts.
+    pub master_of: Option<AttemptId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -15,8 +15,6 @@ pub struct Selector {
     pub racks: BTreeSet<RackName>,
     pub labels: BTreeSet<LabelName>,
     pub attributes: BTreeMap<LabelName, String>,
-    /// Shared by all of a master's asks.
-    pub blacklist: Arc<BTreeSet<NodeName>>,
 }
 
 impl Selector {
@@ -24,11 +22,32 @@ impl Selector {
         let (agent, labels) = (&node.agent, node.labels());
         node.is_running()
             && (self.nodes.is_empty() || self.nodes.contains(&agent.name))
-            && !self.blacklist.contains(&agent.name)
             && (self.racks.is_empty() || self.racks.contains(&agent.rack))
             && self.labels.is_subset(labels)
             && self.attributes.iter().all(|(name, value)| agent.attributes.get(name) == Some(value))
             && labels.difference(&self.labels).all(|label| !state.is_exclusive(label))
+    }
+}
+
+/// Nodes that a master wants no more containers on.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Blacklist {
+    /// The log index at which it was set, which tells two apart without reading them.
+    pub(crate) index: u64,
+    pub nodes: Arc<BTreeSet<NodeName>>,
+}
+
+impl State {
+    /// The one that binds `ask`, if any does.
+    pub fn blacklist_of(&self, ask: &Ask) -> Option<&Blacklist> {
+        let master = (!ask.id.is_first()).then(|| self.owner_of(ask).master.as_ref())??;
+        Some(&master.attempt().blacklist).filter(|it| !it.nodes.is_empty())
+    }
+
+    /// Whether `node` is of the kind that `ask` may use.
+    pub fn admits(&self, ask: &Ask, node: &Node) -> bool {
+        ask.spec.selector.admits(node, self)
+            && self.blacklist_of(ask).is_none_or(|it| !it.nodes.contains(&node.agent.name))
     }
 }
 

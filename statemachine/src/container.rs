@@ -90,6 +90,11 @@ impl Container {
         if self.end.is_some() { ContainerState::Complete } else { ContainerState::Running }
     }
 
+    /// It is being stopped with its attempt, and is nothing to the next.
+    pub fn is_disowned(&self) -> bool {
+        self.stop.as_ref().is_some_and(|stop| stop.cause == StopCause::AttemptEnded)
+    }
+
     /// The log index of the last order that concerns it.
     pub(crate) fn order_index(&self) -> u64 {
         let signalled = self.signals.last().map(|it| it.index);

@@ -18,6 +18,8 @@ use crate::{Application, AskId, Container, Due, Load, Node, Time};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Indexes {
     pub nodes: NodeTotals,
+    /// Nodes that may have containers, and take no more.
+    pub closed_nodes: OrdSet<NodeName>,
     /// Only nodes with containers.
     pub tenants: OrdMap<NodeName, Tenants>,
     pub running: OrdSet<ContainerId>,
@@ -86,6 +88,8 @@ impl Indexes {
         sign.count(&mut totals.present, u64::from(node.is_present()));
         if node.is_running() {
             sign.count(&mut totals.capacity, &node.agent.capacity);
+        } else if node.is_present() {
+            sign.list(&mut self.closed_nodes, node.agent.name.clone());
         }
         if let Some(deadline) = node.drain.and_then(|drain| drain.deadline) {
             sign.list(&mut self.deadlines, (deadline, Due::Drain(node.agent.name.clone())));

@@ -35,7 +35,7 @@ mod state;
 pub use application::{Application, Ending, Hold, Losses, Meter, Outcome};
 pub use ask::{Ask, AskId, AskSpec, Results, Role, Task};
 pub use command::*;
-pub use constraints::{Affinity, Neighbourhood, Preference, Selector};
+pub use constraints::{Affinity, Blacklist, Neighbourhood, Preference, Selector};
 pub use container::{Container, End, Stop, StopCause};
 pub use explain::Explainer;
 pub use idempotency::{Digest, Idempotency};

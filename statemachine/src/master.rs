@@ -9,7 +9,7 @@ use heddle_api::{AttemptId, AttemptState, ContainerId, NodeName};
 use imbl::Vector;
 use serde::{Deserialize, Serialize};
 
-use crate::{AskSpec, Container, Digest, Time};
+use crate::{AskSpec, Blacklist, Container, Digest, Time};
 
 /// Attempts that are lost or preempted do not count, so there is no end to them.
 const ATTEMPTS_KEPT_MAX: usize = 100;
@@ -50,7 +50,7 @@ pub struct Attempt {
     pub contact: Option<Contact>,
     /// Of its last call that changed anything.
     pub call: Call,
-    pub blacklist: Arc<BTreeSet<NodeName>>,
+    pub blacklist: Blacklist,
     /// From then on its master is fenced: nothing that it says is heard.
     pub end: Option<AttemptEnd>,
 }
@@ -124,7 +124,7 @@ impl Master {
         let forgiven = self.spec.failure_window_ms.map_or(0, |window| now.saturating_sub(window));
         self.failures.retain(|&at| at >= forgiven);
         self.failures.push(now);
-        !self.spec.unmanaged && self.failures.len() < self.spec.max_attempts as usize
+        self.failures.len() < self.spec.max_attempts as usize
     }
 }
 

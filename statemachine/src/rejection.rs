@@ -16,7 +16,7 @@ pub enum Rejection {
     UnknownApplication { application: ApplicationId },
     #[error("there is no container {container}")]
     UnknownContainer { container: ContainerId },
-    #[error("{application} has not been issued: get an id from new-application")]
+    #[error("{application} has not been issued, or has been used: get an id from new-application")]
     IdNotIssued { application: ApplicationId },
     #[error("{application} is someone else's")]
     IdTaken { application: ApplicationId },
@@ -26,6 +26,10 @@ pub enum Rejection {
     NotRegistered { attempt: AttemptId },
     #[error("sequence {sequence} is used up: a new call needs one above {last}")]
     OutOfSequence { sequence: u64, last: u64 },
+    #[error("{why}")]
+    NotItsTurn { why: String },
+    #[error("this Idempotency-Key came with another signal for {container}")]
+    SignalKeyReused { container: ContainerId },
     #[error("cursor {cursor} is past the latest news, {latest}")]
     CursorAhead { cursor: u64, latest: u64 },
     #[error("a master may have {limit} asks whose containers wait or run")]

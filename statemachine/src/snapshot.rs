@@ -24,6 +24,7 @@ pub enum Part {
     Event(Event),
     Ask(Arc<Ask>),
     News((ApplicationId, u64), News),
+    ReservedId(ApplicationId),
 }
 
 impl State {
@@ -38,6 +39,7 @@ impl State {
             asks,
             news,
             containers,
+            reserved_ids,
             receipts,
             outbox,
             indexes: _,
@@ -53,6 +55,7 @@ impl State {
             .chain(asks.into_iter().map(|(_, ask)| Part::Ask(ask)))
             .chain(news.into_iter().map(|(key, news)| Part::News(key, news)))
             .chain(containers.into_iter().map(|(_, each)| Part::Container(each)))
+            .chain(reserved_ids.into_iter().map(Part::ReservedId))
             .chain(receipts.into_receipts().map(Part::Receipt))
             .chain(outbox.events.into_iter().map(Part::Event))
     }
@@ -88,6 +91,7 @@ impl State {
                 self.indexes.container(Sign::Enter, &container);
                 self.containers.insert(container.id, container);
             }
+            Part::ReservedId(id) => drop(self.reserved_ids.insert(id)),
             Part::Receipt(receipt) => self.receipts.insert(receipt),
             Part::Event(event) => self.outbox.events.push_back(event),
         }

@@ -8,7 +8,7 @@ use heddle_api::{
     ApplicationId, ClusterId, ContainerId, LabelName, NodeName, QueueName, Resources, Secret,
     UserName,
 };
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 use crate::idempotency::Receipts;
@@ -33,6 +33,8 @@ pub struct State {
     pub(crate) asks: OrdMap<AskId, Arc<Ask>>,
     pub(crate) news: OrdMap<(ApplicationId, u64), News>,
     pub(crate) containers: OrdMap<ContainerId, Arc<Container>>,
+    /// Ids that have been set aside, and not submitted yet.
+    pub(crate) reserved_ids: OrdSet<ApplicationId>,
     pub(crate) receipts: Receipts,
     pub(crate) outbox: Outbox,
     pub(crate) indexes: Indexes,

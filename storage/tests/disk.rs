@@ -136,7 +136,12 @@ async fn a_missing_entry_is_never_passed_over() {
 /// Every kind of command, and after them every kind of record in the state.
 fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
     let (node, incarnation) = ("n1".parse::<heddle_api::NodeName>().unwrap(), Incarnation(5));
-    let caller = Caller { user: "ana".parse().unwrap(), groups: vec!["g".into()], admin: true };
+    let caller = Caller {
+        user: "ana".parse().unwrap(),
+        groups: vec!["g".into()],
+        admin: true,
+        master_of: None,
+    };
     let application = "application_1000_1".parse().unwrap();
     let ask = AskId::first_of(application);
     let launch = Arc::new(heddle_api::LaunchSpec {
@@ -372,6 +377,6 @@ fn the_stored_format_is_as_it_was() {
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
     assert_eq!(
         [fingerprint(&commands), fingerprint(&snapshot)],
-        [(1172, 3031576339), (1475, 3747083096)]
+        [(1179, 3256030677), (1472, 3994847061)]
     );
 }

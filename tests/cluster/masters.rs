@@ -280,6 +280,22 @@ async fn a_token_speaks_for_its_own_application_only_and_while_its_container_run
 }
 
 #[tokio::test]
+async fn the_client_completes_a_call_that_was_dropped_and_asks_only_once() {
+    let cluster = Cluster::start(1, 1).await;
+    let id = cluster.submit(&application(&cluster, MasterOptions::default())).await;
+    let (mut session, _) = register(&cluster, &master(&cluster, 1).await.1).await;
+    let too_large = asking("", &JobRequest { vcores: 99, ..shell("true") });
+    tokio::select! {
+    _ = session.allocate(too_large.clone(), PATIENCE) => panic!("there is no news"),
+    () = until("it has been asked for", async || cluster.application(id).await.tasks.waiting == 1) => {}
+    }
+    session.allocate(too_large.clone(), Duration::ZERO).await.unwrap();
+    assert_eq!(cluster.application(id).await.tasks.waiting, 1);
+    session.allocate(too_large, Duration::ZERO).await.unwrap();
+    assert_eq!(cluster.application(id).await.tasks.waiting, 2);
+}
+
+#[tokio::test]
 async fn a_bad_call_is_refused_whole_with_its_cause() {
     let cluster = Cluster::start(1, 1).await;
     let id = cluster.submit(&application(&cluster, MasterOptions::default())).await;

@@ -15,6 +15,8 @@ pub struct Session {
     token: Token,
     sequence: u64,
     cursor: u64,
+    /// A call that may or may not have been carried out.
+    unanswered: Option<AllocateRequest>,
 }
 
 impl Client {
@@ -24,7 +26,8 @@ impl Client {
         token: Token,
         request: &RegisterRequest,
     ) -> Result<(Session, Registered), Error> {
-        let session = Session { client: self.clone(), token, sequence: 0, cursor: 0 };
+        let session =
+            Session { client: self.clone(), token, sequence: 0, cursor: 0, unanswered: None };
         let reply: Registered = self.call(session.post("/v1/master/register", request)).await?;
         Ok((Session { sequence: reply.sequence, cursor: reply.cursor, ..session }, reply))
     }
@@ -39,18 +42,50 @@ impl Client {
 
 impl Session {
     /// Fills in the request's `sequence` and `cursor`, and waits up to `wait` for news.
+    ///
+    /// A call that is dropped, or finds no replica, is completed by the next. If that asks for the
+    /// same, it counts as a repeat.
     pub async fn allocate(
         &mut self,
         request: AllocateRequest,
         wait: Duration,
     ) -> Result<Allocation, Error> {
-        self.sequence += 1;
-        let request = AllocateRequest { sequence: self.sequence, cursor: self.cursor, ..request };
-        let target =
-            self.client.target("/v1/master/allocate", &AllocateQuery { wait: Some(Wait(wait)) });
-        let allocation: Allocation = self.client.call(self.post(&target, &request)).await?;
+        let mut request =
+            AllocateRequest { sequence: self.sequence, cursor: self.cursor, ..request };
+        let is_repeat = |earlier: &AllocateRequest| {
+            *earlier == AllocateRequest { progress: earlier.progress, ..request.clone() }
+        };
+        if !self.unanswered.as_ref().is_some_and(is_repeat) {
+            if let Some(earlier) = self.unanswered.clone() {
+                // Its news is told again, since the cursor stays.
+                self.send(earlier, Duration::ZERO).await?;
+            }
+            self.sequence += 1;
+            request.sequence = self.sequence;
+        }
+        let allocation = self.send(request, wait).await?;
         self.cursor = allocation.cursor;
         Ok(allocation)
+    }
+
+    async fn send(
+        &mut self,
+        request: AllocateRequest,
+        wait: Duration,
+    ) -> Result<Allocation, Error> {
+        let target =
+            self.client.target("/v1/master/allocate", &AllocateQuery { wait: Some(Wait(wait)) });
+        let call = self.post(&target, &request);
+        self.unanswered = Some(request).filter(AllocateRequest::needs_sequence);
+        let outcome = self.client.call(call).await;
+        if outcome
+            .as_ref()
+            .err()
+            .is_none_or(|error| error.code().is_some_and(|it| it != Code::NoLeader))
+        {
+            self.unanswered = None;
+        }
+        outcome
     }
 
     /// For a container whose ask had no `launch`.

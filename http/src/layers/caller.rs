@@ -29,6 +29,7 @@ pub async fn identify(
         admin: user == server.accounts.admin,
         user,
         groups: Vec::new(),
+        master_of: None,
     });
 
     let mut response = next.run(request).await;

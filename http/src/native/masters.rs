@@ -31,7 +31,7 @@ pub async fn register(
     let (id, master) = (attempt.application, state.master_of(attempt)?);
     let kept = state
         .running_containers(*id.containers().start()..attempt.container(0))
-        .filter(|it| it.stop.is_none());
+        .filter(|it| master.spec.keep_containers && !it.is_disowned());
     Ok(Json(Registered {
         attempt,
         queue: find_application(&state, id)?.queue.clone(),

@@ -28,7 +28,7 @@ pub async fn list(
         let node = attempt.container.and_then(|id| address_of(&state, id)).unwrap_or_default();
         let record =
             application.master.iter().flat_map(|it| &it.attempts).find(|it| it.id == attempt.id);
-        let blacklist = record.iter().flat_map(|it| &*it.blacklist).map(|name| name.as_str());
+        let blacklist = record.iter().flat_map(|it| &*it.blacklist.nodes).map(|name| name.as_str());
         json!({
             "id": attempt.id.number,
             "appAttemptId": attempt.id,

@@ -10,25 +10,32 @@ pub fn for_shell(
     line: &str,
     variables: impl Iterator<Item = (String, String)>,
 ) -> ([String; 5], BTreeMap<String, String>) {
-    let (mut exports, mut plain) = (Vec::new(), BTreeMap::new());
+    let (mut exports, mut plain) = (BTreeMap::new(), BTreeMap::new());
     for (name, value) in variables.map(|(name, value)| (name, expand_marks(&value))) {
         if is_identifier(&name) && (value.contains('$') || value.contains("<LOG_DIR>")) {
-            exports.push((name, value));
+            exports.insert(name, value);
         } else {
             plain.insert(name, value);
         }
     }
-    let mut script = String::new();
-    while !exports.is_empty() {
-        // A variable comes after those that it mentions, unless they mention each other.
-        let waits = |(own, value): &(String, String)| {
-            exports.iter().any(|(other, _)| other != own && mentions(value, other))
-        };
-        let (name, value) = exports.remove(exports.iter().position(|it| !waits(it)).unwrap_or(0));
-        script += &format!("export {name}=\"{}\"\n", escape_quotes(&value));
-    }
-    script += &expand_marks(line);
+    let script = in_order(exports) + &expand_marks(line);
     (["/bin/bash".into(), "-c".into(), LAUNCHER.into(), "bash".into(), script], plain)
+}
+
+/// Each variable comes after those that it mentions, unless they mention each other.
+fn in_order(mut variables: BTreeMap<String, String>) -> String {
+    let mut script = String::new();
+    // A variable is written when it comes up for the second time, with its value.
+    let mut due = Vec::from_iter(variables.keys().map(|name| (name.clone(), None::<String>)));
+    while let Some((name, value)) = due.pop() {
+        if let Some(value) = value {
+            script += &format!("export {name}=\"{}\"\n", escape_quotes(&value));
+        } else if let Some(value) = variables.remove(&name) {
+            due.push((name, Some(value.clone())));
+            due.extend(mentions(&value).map(|name| (name.into(), None)));
+        }
+    }
+    script
 }
 
 /// `<CPS>` is `:`, and `{{NAME}}` is `${NAME}`.
@@ -52,10 +59,9 @@ fn is_in_identifier(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_'
 }
 
-fn mentions(value: &str, name: &str) -> bool {
-    let rests =
-        value.split('$').skip(1).filter_map(|it| it.trim_start_matches('{').strip_prefix(name));
-    rests.into_iter().any(|rest| !rest.starts_with(is_in_identifier))
+fn mentions(value: &str) -> impl Iterator<Item = &str> {
+    let rests = value.split('$').skip(1).map(|rest| rest.trim_start_matches('{'));
+    rests.filter_map(|rest| rest.split(|character| !is_in_identifier(character)).next())
 }
 
 /// Clients written for YARN escape their quotes. Others' must not end the value early.
@@ -92,6 +98,14 @@ mod tests {
             run("echo '<LOG_DIR>/a' {{HOME}}x<CPS>b '{{a b}}' $#", &[]),
             "/l&s/a /hx:b {{a b}} 0\n"
         );
+    }
+
+    #[test]
+    fn a_long_chain_of_variables_is_followed_and_a_ring_ends() {
+        let chain = Vec::from_iter((0..3000).map(|n| (format!("V{n}"), format!("$V{}", n + 1))));
+        let mut variables = Vec::from_iter(chain.iter().map(|(name, value)| (&**name, &**value)));
+        variables.extend([("V3000", "$HOME"), ("A", "a$B"), ("B", "b$A")]);
+        assert_eq!(run("echo $V0 $B", &variables), "/h ba\n");
     }
 
     #[test]

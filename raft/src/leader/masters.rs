@@ -17,8 +17,11 @@ impl Replica {
 
     pub async fn on_register(&self, attempt: AttemptId, contact: Contact) -> Result<State, Error> {
         let timeout = Duration::from_millis(contact.timeout_ms);
-        self.reign()?.liveness.on_heard_from(Watched::Master(attempt), timeout);
-        self.on_master(attempt, Says::Register(contact)).await
+        let reign = self.reign()?;
+        reign.liveness.on_heard_from(Watched::Master(attempt), timeout);
+        let state = self.on_master(attempt, Says::Register(contact)).await?;
+        reign.liveness.on_heard_from(Watched::Master(attempt), timeout);
+        Ok(state)
     }
 
     /// Returns the state as soon as it has news from `cursor` on, or else after `wait`.

@@ -74,6 +74,7 @@ impl State {
     ) -> Result<&Application, Rejection> {
         let application =
             self.application(id).ok_or(Rejection::UnknownApplication { application: id })?;
+        caller.master_of.map(|attempt| self.master_of(attempt)).transpose()?;
         let (tree, owner) = (&self.queues, &application.user);
         // The queue of an application that has ended may be gone.
         let queue = tree.get(application.queue.as_str()).unwrap_or(ROOT);

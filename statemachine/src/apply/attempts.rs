@@ -16,42 +16,63 @@ use crate::*;
 const NEWS_UNREAD_MAX: u64 = 1_000_000;
 
 impl Step<'_> {
+    /// Whether that counts as a failure shows when its container ends: its node may be what is silent.
     pub(super) fn on_silent(&mut self, attempt: AttemptId) {
-        let timeout_ms =
-            self.state.master_of(attempt).ok().and_then(|it| it.attempt().timeout_ms());
-        if let Some(seconds) = timeout_ms.map(|ms| ms / 1000) {
-            self.fail_attempt(
-                attempt.application,
-                format!("its master was silent for {seconds} s"),
-                true,
-            );
+        let Ok(Attempt { contact: Some(contact), container, .. }) =
+            self.state.master_of(attempt).map(Master::attempt)
+        else {
+            return;
+        };
+        let (id, container) =
+            (attempt.application, container.map(|id| &self.state.containers[&id]));
+        if container.is_some_and(|container| container.stop.is_some()) {
+            return;
+        }
+        let is_unmanaged = container.is_none();
+        self.fail_attempt(id, format!("its master was silent for {} s", contact.timeout_ms / 1000));
+        if is_unmanaged {
+            self.give_up(id);
         }
     }
 
     pub(super) fn on_master_ended(&mut self, container: &Container, ended: &Ended) {
-        let (id, status) = (container.id.application(), ended.status);
-        if let Ok(master) = self.state.master_of(container.id.attempt) {
-            let is_registered = master.attempt().contact.is_some();
-            if status == ExitStatus::SUCCESS && !is_registered {
+        let (id, status, now) = (container.id.application(), ended.status, self.now);
+        let has_failed = match self.state.master_of(container.id.attempt) {
+            _ if !self.state.applications[&id].is_active() => return,
+            Ok(master) if status == ExitStatus::SUCCESS && master.attempt().contact.is_none() => {
                 let (state, status) = (ApplicationState::Finished, FinalStatus::Succeeded);
                 return self.end_early(id, Ending { state, status, reason: String::new() });
             }
-            let detail = match ended.diagnostics.as_str() {
-                _ if status == ExitStatus::SUCCESS => ", and had not called finish".into(),
-                "" => String::new(),
-                diagnostics => format!(": {diagnostics}"),
-            };
-            let why = format!("its master exited with status {status} in {}{detail}", container.id);
-            self.fail_attempt(id, why, !status.is_blameless());
+            Ok(_) => {
+                self.fail_attempt(id, describe(ended));
+                !status.is_blameless()
+            }
+            // It had fallen silent.
+            Err(_) => status != ExitStatus::LOST,
+        };
+        if has_failed && !self.master_mut(id).count_failure(now) {
+            return self.give_up(id);
         }
-        if self.state.applications[&id].is_active() {
-            let now = self.now;
-            self.master_mut(id).begin_attempt(now);
-            self.change_ask(AskId::first_of(id), |ask| {
-                ask.run_again(container.task);
-                ask.ready_at = Some(now);
-            });
-        }
+        self.master_mut(id).begin_attempt(now);
+        self.change_ask(AskId::first_of(id), |ask| {
+            ask.run_again(container.task);
+            ask.ready_at = Some(now);
+        });
+    }
+
+    fn give_up(&mut self, id: ApplicationId) {
+        let master = self.master_mut(id);
+        let verdict = match master.spec {
+            MasterSpec { unmanaged: true, .. } => "An unmanaged master has only one".into(),
+            MasterSpec { max_attempts: 1, .. } => "It was allowed only one".into(),
+            MasterSpec { max_attempts, .. } => {
+                format!("That makes {max_attempts} failures, which is its limit")
+            }
+        };
+        let last = &master.attempt().end.as_ref().expect("it has failed").diagnostics;
+        let ending = Ending::failed(format!("{last} {verdict}."));
+        self.end_early(id, ending);
+        self.finish_if_done(id);
     }
 
     /// A master hears of the containers that it has, or that it will take over.
@@ -59,8 +80,7 @@ impl Step<'_> {
         let id = container.id.application();
         let application = &self.state.applications[&id];
         let keeps = application.master.as_ref().is_some_and(|it| it.spec.keep_containers);
-        let is_kept =
-            keeps && container.stop.as_ref().is_none_or(|it| it.cause != StopCause::AttemptEnded);
+        let is_kept = keeps && !container.is_disowned();
         if (is_kept && application.is_active())
             || self.state.master_of(container.id.attempt).is_ok()
         {
@@ -100,26 +120,12 @@ impl Step<'_> {
         }
     }
 
-    fn fail_attempt(&mut self, id: ApplicationId, why: String, counts: bool) {
-        let now = self.now;
+    fn fail_attempt(&mut self, id: ApplicationId, why: String) {
         let master = self.master_mut(id);
-        let goes_on = !counts || master.count_failure(now);
         let (number, keeps) = (master.attempt().id.number, master.spec.keep_containers);
-        let verdict = match master.spec {
-            MasterSpec { unmanaged: true, .. } => "An unmanaged master has only one".into(),
-            MasterSpec { max_attempts: 1, .. } => "It was allowed only one".into(),
-            MasterSpec { max_attempts, .. } => {
-                format!("That makes {max_attempts} failures, which is its limit")
-            }
-        };
-        let diagnostics = format!("Attempt {number} failed: {why}.");
-        self.end_attempt(id, AttemptState::Failed, diagnostics.clone());
-        if !goes_on {
-            self.end_early(id, Ending::failed(format!("{diagnostics} {verdict}.")));
-            return self.finish_if_done(id);
-        }
+        self.end_attempt(id, AttemptState::Failed, format!("Attempt {number} failed: {why}."));
         self.cancel_asks(id, |ask| !ask.id.is_first());
-        self.drop_news(id, |_, news| !keeps || !matches!(news, News::Completed(_)));
+        self.drop_news(id, |_, news| !keeps || matches!(news, News::Allocated(_)));
         let is_kept =
             |it: &Container| keeps && it.role == Role::Worker && it.launched_index.is_some();
         self.stop_containers(id, |it| (!is_kept(it)).then_some(StopCause::AttemptEnded));
@@ -138,4 +144,13 @@ impl Step<'_> {
             self.changes.insert(Change::News(id));
         }
     }
+}
+
+fn describe(Ended { container, status, diagnostics, .. }: &Ended) -> String {
+    let detail = match diagnostics.as_str() {
+        _ if *status == ExitStatus::SUCCESS => ", and had not called finish".into(),
+        "" => String::new(),
+        diagnostics => format!(": {diagnostics}"),
+    };
+    format!("its master exited with status {status} in {container}{detail}")
 }

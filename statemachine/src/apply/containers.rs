@@ -22,7 +22,13 @@ impl Step<'_> {
         self.state.changeable(id.application(), caller)?;
         let refuse = |why| Err(Rejection::ContainerState { container: id, why });
         match container {
-            Container { signals, .. } if signals.iter().any(|it| it.key == key) => return Ok(()),
+            Container { signals, .. }
+                if let Some(earlier) = signals.iter().find(|it| it.key == key) =>
+            {
+                return (earlier.signal == signal)
+                    .then_some(())
+                    .ok_or(Rejection::SignalKeyReused { container: id });
+            }
             Container { end: Some(_), .. } => return refuse("has ended"),
             Container { launched_index: None, .. } => return refuse("has not been launched"),
             _ => {}

@@ -1,10 +1,11 @@
 //! What a master says. Each call is safe to repeat, and is carried out whole or not at all.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use heddle_api::limits::ASKS_MAX;
 use heddle_api::{
-    ApplicationId, ApplicationState, AttemptId, ContainerId, FinalStatus, LaunchSpec,
+    ApplicationId, ApplicationState, AttemptId, ContainerId, FinalStatus, LaunchSpec, NodeName,
 };
 
 use super::Step;
@@ -70,6 +71,13 @@ impl Step<'_> {
         };
         match says {
             Says::Register(contact) => {
+                // The scheduler holds back any other master until its turn has come.
+                let application = &self.state.applications[&id];
+                let (explainer, leaf) =
+                    (Explainer::new(self.state, self.now), self.state.leaf_of(application));
+                if let Some(obstacle) = explainer.running_applications(&application.ask, leaf) {
+                    return Err(Rejection::NotItsTurn { why: obstacle.detail });
+                }
                 self.mark_started(id);
                 self.master_mut(id).attempt_mut().contact = Some(contact);
             }
@@ -144,31 +152,28 @@ impl Step<'_> {
         id: ApplicationId,
         Wishes { call, cancel, asks, releases, blacklist }: Wishes,
     ) {
-        let attempt = self.master_mut(id).attempt_mut();
-        attempt.call = call;
-        let changed = blacklist.filter(|new| *new != *attempt.blacklist);
-        let is_new_blacklist = changed.map(|new| attempt.blacklist = Arc::new(new)).is_some();
-        let blacklist = attempt.blacklist.clone();
+        self.master_mut(id).attempt_mut().call = call;
         if !cancel.is_empty() {
             self.cancel_asks(id, |ask| {
                 ask.spec.name.as_deref().is_some_and(|it| cancel.contains(it))
             });
         }
-        if is_new_blacklist {
-            for ask in self.asks_where(id, |ask| !ask.id.is_first() && ask.waiting() > 0) {
-                self.change_ask(ask, |ask| {
-                    Arc::make_mut(&mut ask.spec).selector.blacklist = blacklist.clone();
-                    ask.hold = None;
-                });
-            }
-        }
-        for mut spec in asks {
-            spec.selector.blacklist = blacklist.clone();
-            self.add_ask(id, spec);
-        }
+        blacklist.into_iter().for_each(|nodes| self.set_blacklist(id, nodes));
+        asks.into_iter().for_each(|spec| self.add_ask(id, spec));
         releases
             .into_iter()
             .for_each(|container| self.stop_container(container, StopCause::Released));
+    }
+
+    fn set_blacklist(&mut self, id: ApplicationId, nodes: BTreeSet<NodeName>) {
+        let new = Blacklist { index: self.index, nodes: Arc::new(nodes) };
+        let current = &mut self.master_mut(id).attempt_mut().blacklist;
+        if current.nodes != new.nodes {
+            *current = new;
+            for ask in self.asks_where(id, |ask| ask.waiting() > 0) {
+                self.change_ask(ask, |ask| ask.hold = None);
+            }
+        }
     }
 
     fn add_ask(&mut self, application: ApplicationId, spec: AskSpec) {

@@ -74,7 +74,7 @@ impl State {
             }
             Command::Label { caller, change } => step.on_label(&caller, change)?,
             Command::Publish { before } => step.on_publish(before),
-            Command::IssueId => reply = Reply::Issued(step.issue_id()),
+            Command::IssueId => reply = Reply::Issued(step.reserve_id()),
             Command::Master { attempt, says } => step.on_master(attempt, *says)?,
             Command::LoseMasters(attempts) => {
                 attempts.into_iter().for_each(|it| step.on_silent(it))

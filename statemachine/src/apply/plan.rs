@@ -44,7 +44,7 @@ impl Step<'_> {
         let fits = |((name, incarnation), count)| {
             self.state.node(name).is_some_and(|node| {
                 node.agent.incarnation.0 == incarnation
-                    && spec.selector.admits(node, self.state)
+                    && self.state.admits(ask, node)
                     && spec.resources.times(count).fits_in(&self.state.room_on(node))
             })
         };

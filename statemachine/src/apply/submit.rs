@@ -12,6 +12,8 @@ use crate::*;
 
 /// Applications that have not ended.
 const APPLICATIONS_MAX: u64 = 1_000_000;
+/// Past this, the oldest that was never submitted is given up.
+const RESERVED_IDS_MAX: usize = 100_000;
 
 impl Step<'_> {
     pub(super) fn on_submit(&mut self, submission: Submission) -> Result<Reply, Rejection> {
@@ -82,6 +84,7 @@ impl Step<'_> {
             metered_at: now,
         };
         self.put_queues(tree);
+        self.state.reserved_ids.remove(&id);
         self.state.ledger.tally.submitted += 1;
         self.state.indexes.application(Sign::Enter, &application);
         self.state.applications.insert(id, Arc::new(application));
@@ -96,7 +99,16 @@ impl Step<'_> {
         Ok(Reply::Submitted(id))
     }
 
-    pub(super) fn issue_id(&mut self) -> ApplicationId {
+    pub(super) fn reserve_id(&mut self) -> ApplicationId {
+        let id = self.issue_id();
+        self.state.reserved_ids.insert(id);
+        if self.state.reserved_ids.len() > RESERVED_IDS_MAX {
+            self.state.reserved_ids.remove_min();
+        }
+        id
+    }
+
+    fn issue_id(&mut self) -> ApplicationId {
         let ledger = &mut self.state.ledger;
         ledger.issued += 1;
         ApplicationId { cluster: ledger.cluster.expect("it is founded"), sequence: ledger.issued }
@@ -104,15 +116,11 @@ impl Step<'_> {
 
     /// For a submission that brings its id.
     fn is_repeat(&self, application: ApplicationId, caller: &Caller) -> Result<bool, Rejection> {
-        let ApplicationId { cluster, sequence } = application;
-        if self.state.cluster() != Some(cluster)
-            || !(1..=self.state.ledger.issued).contains(&sequence)
-        {
-            return Err(Rejection::IdNotIssued { application });
-        }
         match self.state.application(application) {
-            Some(earlier) if earlier.user != caller.user => Err(Rejection::IdTaken { application }),
-            earlier => Ok(earlier.is_some()),
+            Some(earlier) if earlier.user == caller.user => Ok(true),
+            Some(_) => Err(Rejection::IdTaken { application }),
+            None if self.state.reserved_ids.contains(&application) => Ok(false),
+            None => Err(Rejection::IdNotIssued { application }),
         }
     }
 

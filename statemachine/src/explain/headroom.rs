@@ -11,9 +11,16 @@ impl Explainer<'_> {
     pub fn headroom(&self, application: &Application) -> Resources {
         let (tree, capacity) = (self.state.queues(), &self.state.node_totals().capacity);
         let leaf = self.state.leaf_of(application);
-        let left = |id| tree.maximum(id, capacity).rounded_down().saturating_sub(&self.used(id));
+        let used = |id| self.state.queue_load(&tree[id].name).used;
+        let closed = self.state.indexes.closed_nodes.iter().map(|name| self.state.used_on(name));
+        let free = closed
+            .fold(capacity.clone(), |sum, used| sum.plus(&used))
+            .saturating_sub(&self.state.load().used);
+        let limited = tree.path(leaf).filter(|&id| tree[id].settings.maximum.is_some());
+        let left =
+            limited.map(|id| tree.maximum(id, capacity).rounded_down().saturating_sub(&used(id)));
         let least = |one: Resources, other: Resources| one.map(|name, n| n.min(other.amount(name)));
-        let room = tree.path(leaf).map(left).reduce(least).unwrap_or_default();
+        let room = left.fold(free, least);
 
         let Queue { name, settings, .. } = &tree[leaf];
         if !settings.limits_users() {
@@ -26,7 +33,7 @@ impl Explainer<'_> {
         let standing = UserStanding {
             cluster: &Quota::of(capacity),
             guarantee: &self.shares().guarantee[leaf],
-            queue_used: &self.used(leaf),
+            queue_used: &used(leaf),
             user_used,
             active_users: self.state.user_loads(name).filter(is_active).count(),
             // The even share is then what it would come to if the queue took all that it can.

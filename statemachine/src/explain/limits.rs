@@ -32,7 +32,7 @@ impl Explainer<'_> {
             .filter(|it| it.hold.as_ref().is_some_and(|hold| hold.preempts))
     }
 
-    pub(super) fn used(&self, queue: QueueId) -> Resources {
+    fn used(&self, queue: QueueId) -> Resources {
         let running = self.state.queue_load(&self.state.queues()[queue].name).used;
         self.claimants(queue).fold(running, |sum, it| sum.plus(&it.held()))
     }
@@ -59,7 +59,7 @@ impl Explainer<'_> {
         )
     }
 
-    fn running_applications(&self, ask: &Ask, leaf: QueueId) -> Option<Obstacle> {
+    pub(crate) fn running_applications(&self, ask: &Ask, leaf: QueueId) -> Option<Obstacle> {
         let application = self.state.owner_of(ask);
         if application.started_at.is_some() {
             return None;

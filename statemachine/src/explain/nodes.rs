@@ -38,6 +38,9 @@ impl<'a> Explainer<'a> {
         }
         if survey.nodes == 0 {
             let mut wanted = describe(&ask.spec.selector);
+            wanted.extend(
+                self.state.blacklist_of(ask).map(|_| "is off its master's blacklist".into()),
+            );
             let is_closed = |node: &Node| {
                 node.is_running()
                     && node
@@ -141,7 +144,7 @@ impl<'a> Explainer<'a> {
     fn affinity(&self, ask: &'a Ask, consider: impl Fn(&Node) -> bool) -> Option<Obstacle> {
         let spec = &ask.spec;
         let (first, neighbourhood) = (spec.affinities.first()?, Neighbourhood::of(ask, self.state));
-        let nodes = || self.state.nodes(..).filter(|node| spec.selector.admits(node, self.state));
+        let nodes = || self.state.nodes(..).filter(|node| self.state.admits(ask, node));
         let mut rooms =
             Vec::from_iter(nodes().filter(|it| consider(it)).map(|it| (self.offered(it, ask), it)));
         // In the scheduler's order, since where a gang's first task goes decides the rest.
@@ -175,10 +178,10 @@ impl<'a> Explainer<'a> {
         obstacle(Reason::Affinity, detail, remedy)
     }
 
-    /// An ask that holds nothing sees what others like it see.
+    /// An ask with no hold or blacklist sees what others like it see.
     fn common_survey(&self, ask: &'a Ask) -> Survey<'a> {
         let spec = &ask.spec;
-        if ask.hold.is_some() {
+        if ask.hold.is_some() || self.state.blacklist_of(ask).is_some() {
             return self.survey(ask, |_| true);
         }
         let mut surveys = self.surveys.borrow_mut();
@@ -198,10 +201,8 @@ impl<'a> Explainer<'a> {
             };
             std::cmp::max_by_key(best, other, |room| (enough(room), room.clone()))
         };
-        for node in self
-            .state
-            .nodes(..)
-            .filter(|node| consider(node) && spec.selector.admits(node, self.state))
+        for node in
+            self.state.nodes(..).filter(|node| consider(node) && self.state.admits(ask, node))
         {
             let free = self.state.room_on(node);
             let (in_free, in_offered) =
@@ -244,7 +245,7 @@ impl<'a> Explainer<'a> {
     }
 }
 
-fn describe(Selector { nodes, racks, labels, attributes, blacklist }: &Selector) -> Vec<String> {
+fn describe(Selector { nodes, racks, labels, attributes }: &Selector) -> Vec<String> {
     let wishes = [
         nodes.first().map(|first| {
             format!("is named {}", first_of(first, nodes.len()).replace(" and ", " or "))
@@ -252,7 +253,6 @@ fn describe(Selector { nodes, racks, labels, attributes, blacklist }: &Selector)
         racks.first().map(|first| {
             format!("is in rack {}", first_of(first, racks.len()).replace(" and ", " or "))
         }),
-        (!blacklist.is_empty()).then(|| "is off its master's blacklist".into()),
     ];
     let labels = labels.iter().map(|label| format!("has the label {label}"));
     let attributes = attributes.iter().map(|(name, value)| format!("has {name}={value:?}"));

@@ -9,7 +9,8 @@ use heddle_api::{Incarnation, NodeName, ResourceName, Resources, Strategy};
 use slab::Slab;
 
 use super::lookup::Lookup;
-use crate::{AskId, AskSpec, Node, Preference, Selector, State};
+use super::work::Work;
+use crate::{AskId, Node, Preference, Selector, State};
 
 /// Making a pool looks at every node, so a few are kept after their last use.
 const IDLE_POOLS_MAX: usize = 16;
@@ -52,10 +53,13 @@ struct Definition {
     selector: Selector,
     preference: Preference,
     named: Vec<ResourceName>,
+    /// By its index.
+    blacklist: Option<u64>,
 }
 
 pub struct Pool {
     definition: Arc<Definition>,
+    blacklisted: Arc<BTreeSet<NodeName>>,
     pub members: BTreeSet<NodeId>,
     rooms: BTreeSet<Room>,
     capacities: Multiset<Resources>,
@@ -164,11 +168,16 @@ impl Nodes {
         }
     }
 
-    /// The pool of the nodes that may run `spec`'s tasks, and are within `preference`.
-    pub fn pool_for(&mut self, spec: &AskSpec, preference: &Preference, state: &State) -> PoolId {
+    /// The pool of the nodes that may run `work`'s tasks, and are within `preference`.
+    pub fn pool_for(&mut self, work: &Work, preference: &Preference, state: &State) -> PoolId {
+        let Work { spec, blacklist, .. } = work;
         let named = spec.resources.named.keys().cloned().collect();
-        let definition =
-            Definition { selector: spec.selector.clone(), preference: preference.clone(), named };
+        let definition = Definition {
+            selector: spec.selector.clone(),
+            preference: preference.clone(),
+            named,
+            blacklist: blacklist.as_ref().map(|it| it.index),
+        };
         if let Some(&pool) = self.by_definition.get(&definition) {
             return pool;
         }
@@ -184,6 +193,7 @@ impl Nodes {
         let (members, rooms, capacities) = Default::default();
         let pool = Pool {
             definition: definition.clone(),
+            blacklisted: blacklist.clone().unwrap_or_default().nodes,
             members,
             rooms,
             capacities,
@@ -222,10 +232,14 @@ impl Nodes {
 
 impl Pool {
     fn consider(&mut self, own_id: PoolId, id: NodeId, node: &mut NodeView, state: &State) {
-        let (Definition { selector, preference, named }, record) =
+        let (Definition { selector, preference, named, .. }, record) =
             (&*self.definition, &node.record);
         let has = |name| record.agent.capacity.named.contains_key(name);
-        if preference.includes(record) && selector.admits(record, state) && named.iter().all(has) {
+        if !self.blacklisted.contains(&node.name)
+            && preference.includes(record)
+            && selector.admits(record, state)
+            && named.iter().all(has)
+        {
             self.members.insert(id);
             self.capacities.insert(record.agent.capacity.clone());
             self.replace(None, room(id, &node.offered));

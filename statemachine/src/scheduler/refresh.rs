@@ -1,7 +1,5 @@
 //! Brings the scheduler's view up to date, and wakes what each change may have unblocked.
 
-use std::sync::Arc;
-
 use heddle_api::NodeName;
 
 use super::Scheduler;
@@ -107,7 +105,9 @@ impl Scheduler {
             .and_then(|it| Some((it, if id.is_first() { &it.ask } else { state.ask(id)? })));
         let mut known = self.by_id.get(&id);
         let is_same = |work: &Work, (application, ask): (&Application, &Ask)| {
-            self.tree[work.leaf].name == application.queue && Arc::ptr_eq(&work.spec, &ask.spec)
+            self.tree[work.leaf].name == application.queue
+                && work.blacklist.as_ref().map(|it| it.index)
+                    == state.blacklist_of(ask).map(|it| it.index)
         };
         if let Some(work) =
             known.take_if(|work| current.is_none_or(|it| !is_same(&self.work[*work], it)))
@@ -144,6 +144,7 @@ impl Scheduler {
             role: ask.spec.role,
             strategy: ask.spec.strategy.unwrap_or(self.tree.policy.strategy),
             is_easy: ask.spec.preference.is_empty() && ask.spec.affinities.is_empty(),
+            blacklist: state.blacklist_of(ask).cloned(),
             tags: application.tags.clone(),
             leaf: state.leaf_of(application),
             priority: application.priority,

@@ -8,7 +8,7 @@ use heddle_api::{NodeName, Resources, Strategy, UserName};
 use super::Scheduler;
 use super::lanes::LaneId;
 use super::order::Rank;
-use crate::{AskId, AskSpec, Hold, Order, QueueId, Role, Time};
+use crate::{AskId, AskSpec, Blacklist, Hold, Order, QueueId, Role, Time};
 
 /// The most asks that are put back in line, on average, for one change in what their application uses.
 const RANKINGS_PER_CHANGE_MAX: usize = 16;
@@ -25,6 +25,7 @@ pub struct Work {
     pub strategy: Strategy,
     /// It has neither preferences nor affinities.
     pub is_easy: bool,
+    pub blacklist: Option<Blacklist>,
     pub tags: Vec<String>,
     pub leaf: QueueId,
     pub priority: i32,

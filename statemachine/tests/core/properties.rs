@@ -321,7 +321,10 @@ fn check_step(before: &State, after: &State) {
         let application = after.application(container.id.application()).unwrap();
         let ask = after.ask(container.ask()).unwrap();
         assert!(ask.spec.selector.labels.is_subset(node.labels()) && application.after.is_empty());
-        assert!(node.is_running() && !ask.spec.selector.blacklist.contains(&container.node));
+        assert!(
+            node.is_running()
+                && after.blacklist_of(ask).is_none_or(|it| !it.nodes.contains(&container.node))
+        );
         assert!(ask.spec.max_parallel.is_none_or(|most| ask.running() <= most));
         let tree = after.queues();
         for queue in
@@ -350,7 +353,7 @@ fn check_nothing_waits_that_could_run(state: &State, now: Time) {
         let obstacle = Explainer::new(state, now).obstacle_to(ask);
         let reason = obstacle.unwrap_or_else(|| panic!("it could run: {ask:?}")).reason;
         let spec = &ask.spec;
-        let nodes = state.nodes(..).filter(|node| spec.selector.admits(node, state));
+        let nodes = state.nodes(..).filter(|node| state.admits(ask, node));
         let room: u64 = nodes.map(|node| spec.resources.count_in(&state.room_on(node))).sum();
         if matches!(
             reason,

@@ -120,7 +120,7 @@ pub fn registering() -> Says {
 }
 
 pub fn caller(user: &str) -> Caller {
-    Caller { user: user.parse().unwrap(), groups: vec![], admin: user == "admin" }
+    Caller { user: user.parse().unwrap(), groups: vec![], admin: user == "admin", master_of: None }
 }
 
 pub fn registration(name: &str, incarnation: u64, capacity: Resources) -> Registration {

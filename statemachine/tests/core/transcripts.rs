@@ -139,11 +139,16 @@ impl Runner {
                 let id = self.container(arguments.next()?)?;
                 self.simulation.exit(id, arguments.or("status", 0)?)
             }
-            "kill" => Command::Kill {
-                application: self.application(arguments.next()?)?,
-                caller: arguments.caller()?,
-                reason: arguments.optional("reason")?,
-            },
+            "kill" => {
+                let application = self.application(arguments.next()?)?;
+                let master_of =
+                    arguments.optional("master")?.map(|number| application.attempt(number));
+                Command::Kill {
+                    application,
+                    caller: Caller { master_of, ..arguments.caller()? },
+                    reason: arguments.optional("reason")?,
+                }
+            }
             "wait" => {
                 let due = state.deadlines().map(|(_, due)| due.clone()).collect();
                 self.simulation.now += parse_duration(arguments.next()?)?.as_millis() as u64;
