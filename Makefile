@@ -1,4 +1,4 @@
-.PHONY: build demo latency scheduler-bench test lint setup
+.PHONY: build demo footprint latency scheduler-bench test lint setup
 
 # ops/setup.sh makes this a link into the project's cache.
 LINTERS = .linters/bin
@@ -9,6 +9,9 @@ build: setup
 demo: build
 	@ops/setup.sh --demo
 	examples/demo.sh target/release/heddle
+
+footprint: build
+	cargo run --locked --release -p heddle-chaos --bin footprint -- target/release/heddle
 
 latency: build
 	cargo run --locked --release -p heddle-chaos --bin latency -- target/release/heddle

@@ -92,6 +92,7 @@ fi
 if [ "${1:-}" = --test ]; then
     have shellcheck || install shellcheck shellcheck ShellCheck
     have python3 || install python3 python3 python3
+    have unshare || install unshare util-linux util-linux
     have_linters || fetch_linters
     ln -sfn "$(realpath "$linters")" .linters
     if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then

@@ -18,3 +18,5 @@ pub const LOG_OFFSET: &str = "heddle-log-offset";
 
 /// On a piece of a log: `true` if nothing will ever follow it.
 pub const LOG_COMPLETE: &str = "heddle-log-complete";
+/// On a piece of a log: how many bytes before it, from the offset that was asked for, are gone.
+pub const LOG_DROPPED: &str = "heddle-log-dropped";

@@ -29,7 +29,7 @@ pub fn start_logging() {
 }
 
 /// Every agent, waiting client and container's pipe takes a descriptor, and the usual limit is
-/// 1,024. Containers inherit the new one, and some programs are slow with the largest there is.
+/// 1,024.
 pub fn allow_many_connections() {
     const WANTED: u64 = 1 << 17;
     let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);

@@ -84,7 +84,7 @@ impl Arguments {
         if let Some(file) = &self.auxiliary_file {
             auxiliary::read(file, Role::Server)?;
         }
-        process::allow_many_connections();
+
         let listener =
             listen::bind(&RealHost::shared(), &format!("127.0.0.1:{}", self.port)).await?;
         let scratch;
@@ -118,6 +118,8 @@ impl Arguments {
     ) -> Result<()> {
         let urls = free_urls(self.replicas)?;
         self.start_daemons(root, &urls, daemons)?;
+        // Only now, since containers get the limit that their agent was started with.
+        process::allow_many_connections();
         tokio::select! {
             () = self.until_ready(&urls) => {}
             name = next_to_end(daemons) => {

@@ -146,6 +146,11 @@ impl Printer {
         let mut query = LogQuery { offset: 0, limit: Some(PIECE_BYTES_MAX), wait };
         let mut unwritten = Vec::new();
         while let Some(piece) = self.fetch(container.id, stream, &query).await? {
+            if piece.dropped > 0 {
+                self.write(container, stream, &mut unwritten, true).await?;
+                let (count, id) = (piece.dropped, container.id);
+                self.note_gap(format!("{count} bytes of the {stream} of {id} are gone: they were over its node's --log-mb"), true).await?;
+            }
             unwritten.extend_from_slice(&piece.bytes);
             self.write(container, stream, &mut unwritten, false).await?;
             query.offset = piece.next_offset;

@@ -52,6 +52,8 @@ pub struct Client {
 #[derive(Debug, Clone)]
 pub struct LogPiece {
     pub bytes: Bytes,
+    /// How many bytes before these were over the node's cap, and are gone.
+    pub dropped: u64,
     pub next_offset: u64,
     /// Nothing will ever follow.
     pub complete: bool,
@@ -155,9 +157,11 @@ impl Client {
         let target = self.target(&format!("/v1/containers/{id}/logs/{stream}"), query);
         let response = accepted(self.send(get_request(&target)).await?)?;
         let text = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-        let next_offset = text(header::LOG_OFFSET).and_then(|offset| offset.parse().ok());
+        let number = |name| text(name).and_then(|text| text.parse().ok());
         Ok(LogPiece {
-            next_offset: next_offset.ok_or_else(|| Error::Garbled("it has no offset".into()))?,
+            dropped: number(header::LOG_DROPPED).unwrap_or(0),
+            next_offset: number(header::LOG_OFFSET)
+                .ok_or_else(|| Error::Garbled("it has no offset".into()))?,
             complete: text(header::LOG_COMPLETE) == Some("true"),
             bytes: response.into_body(),
         })

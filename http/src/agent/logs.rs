@@ -17,9 +17,6 @@ use crate::extract::{Ids, Parameters};
 use crate::failure::{Answer, Failure};
 use crate::native::logs_gone;
 
-/// On a piece of a log: how many bytes before it, from the offset that was asked for, are gone.
-const LOG_DROPPED: &str = "heddle-log-dropped";
-
 /// A task's output is never to be taken for a page.
 pub const PLAIN_TEXT: [(HeaderName, &str); 2] =
     [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
@@ -41,7 +38,7 @@ pub async fn read(
         (CONTENT_LENGTH.as_str(), piece.length.to_string()),
         (header::LOG_OFFSET, piece.next_offset.to_string()),
         (header::LOG_COMPLETE, complete.to_string()),
-        (LOG_DROPPED, piece.dropped.to_string()),
+        (header::LOG_DROPPED, piece.dropped.to_string()),
     ];
     Ok((PLAIN_TEXT, position, Body::from_stream(chunks(piece))).into_response())
 }

@@ -40,6 +40,12 @@ async fn output_is_rotated_and_a_late_reader_is_told_what_was_dropped() {
     let cluster = start(&["--log-mb=1"]).await;
     let id = run(&cluster, &shell(NUMBERS)).await.id;
     assert_keeps_the_last_numbers(&cluster, id).await;
+    let shown = cluster.cli(&["logs", &id.to_string()]).await;
+    assert_eq!(shown.code, Some(1));
+    assert_contains(
+        shown.stderr,
+        &format!("{} bytes of the stdout", 8 * MB - shown.stdout.len() as u64),
+    );
     let files = fs::read_dir(folder(&cluster, id).join("logs")).unwrap();
     assert!(files.map(|file| file.unwrap().metadata().unwrap().size()).sum::<u64>() <= MB);
 }

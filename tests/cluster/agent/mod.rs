@@ -130,7 +130,7 @@ struct Log {
 /// `what` is a stream, and any parameters.
 async fn log(cluster: &Cluster, id: ContainerId, what: &str) -> Log {
     let reply = cluster.web(1).get(&format!("/v1/containers/{id}/logs/{what}")).await;
-    let [dropped, next_offset] = ["heddle-log-dropped", header::LOG_OFFSET]
+    let [dropped, next_offset] = [header::LOG_DROPPED, header::LOG_OFFSET]
         .map(|name| reply.header(name).parse().unwrap_or_default());
     let complete = reply.header(header::LOG_COMPLETE) == "true";
     Log { status: reply.status, text: reply.text, dropped, next_offset, complete }
