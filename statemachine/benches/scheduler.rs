@@ -8,26 +8,21 @@ use heddle_api::{ExitStatus, Incarnation, Resources};
 use heddle_statemachine::*;
 
 const EXITS_PER_ROUND: usize = 200;
-const ROUNDS: usize = 1000;
+const ROUNDS: usize = 500;
+const RUNS: usize = 5;
 
 fn main() {
-    println!(
-        "Placements a second: in the scheduler, and with `apply` of placements and exits too."
-    );
+    println!("Placements a second, median of {RUNS}: in the scheduler, and with `apply` too.");
     for (scheduler, order) in [("capacity", "fifo"), ("fair", "drf"), ("fifo", "fifo")] {
-        for scale in [1, 10] {
-            let mut cluster = Cluster::new(scale, scheduler, order);
-            for number in 0..10_000 * scale {
-                let size = [(1024, 1), (2048, 1), (4096, 2), (8192, 4)][cluster.random(4)];
-                cluster.submit(number, 100, Resources::new(size.0, size.1));
-            }
-            cluster.lead();
-            let filling = cluster.measure(Cluster::schedule);
-            let churning =
-                cluster.measure(|cluster| (0..ROUNDS).for_each(|_| cluster.churn(EXITS_PER_ROUND)));
+        // The sizes take turns, so that a slow spell of the machine falls on both.
+        let runs =
+            [(); RUNS].map(|()| [10, 1].map(|scale| fill_and_churn(scale, scheduler, order)));
+        for (phase, name) in ["filling", "full"].into_iter().enumerate() {
+            let [large, small] = [0, 1]
+                .map(|size| [0, 1].map(|part| median(runs.map(|run| run[size][phase][part]))));
             println!(
-                "{scheduler:>8}, {:>5} nodes: filling {filling}; full, {churning}",
-                1000 * scale
+                "{scheduler:>8} {name:<7} {large:>7.0?}; at a tenth of the size {small:>7.0?}; ratio {:.2}",
+                large[0] / small[0]
             );
         }
     }
@@ -50,6 +45,25 @@ fn main() {
         println!("{stuck:>8} waiting: {:.1?}", cluster.planning / ROUNDS as u32);
     }
 }
+
+fn fill_and_churn(scale: u64, scheduler: &str, order: &str) -> [Rates; 2] {
+    let mut cluster = Cluster::new(scale, scheduler, order);
+    for number in 0..10_000 * scale {
+        let size = [(1024, 1), (2048, 1), (4096, 2), (8192, 4)][cluster.random(4)];
+        cluster.submit(number, 100, Resources::new(size.0, size.1));
+    }
+    cluster.lead();
+    let filling = cluster.measure(Cluster::schedule);
+    [filling, cluster.measure(|cluster| (0..ROUNDS).for_each(|_| cluster.churn(EXITS_PER_ROUND)))]
+}
+
+fn median(mut rates: [f64; RUNS]) -> f64 {
+    rates.sort_by(f64::total_cmp);
+    rates[RUNS / 2]
+}
+
+/// By the time spent planning, and by all the time.
+type Rates = [f64; 2];
 
 struct Cluster {
     state: State,
@@ -121,6 +135,7 @@ impl Cluster {
                 user: format!("user{}", number % 50).parse().unwrap(),
                 groups: vec![],
                 admin: false,
+                master_of: None,
             },
             idempotency: Idempotency {
                 key: u128::from(self.index).to_le_bytes(),
@@ -176,14 +191,12 @@ impl Cluster {
         self.schedule();
     }
 
-    fn measure(&mut self, work: impl FnOnce(&mut Self)) -> String {
+    fn measure(&mut self, work: impl FnOnce(&mut Self)) -> Rates {
         let (before, started) = (self.state.tally().containers_started, Instant::now());
         self.planning = Duration::ZERO;
         work(self);
         let placed = (self.state.tally().containers_started - before) as f64;
-        let [alone, with_apply] =
-            [self.planning, started.elapsed()].map(|time| placed / time.as_secs_f64());
-        format!("{alone:>7.0} and {with_apply:>6.0}")
+        [self.planning, started.elapsed()].map(|time| placed / time.as_secs_f64())
     }
 
     fn random(&mut self, below: usize) -> usize {

@@ -18,6 +18,7 @@ mod order;
 mod placing;
 mod preemption;
 mod refresh;
+mod room;
 mod victims;
 mod work;
 

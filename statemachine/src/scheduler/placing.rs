@@ -1,18 +1,16 @@
 //! Tries to start one ask's next task, or its whole gang.
 
-use std::collections::BTreeSet;
-
 use heddle_api::Resources;
 
 use super::lanes::{Cause, LaneId};
-use super::nodes::{NodeId, PoolId};
+use super::nodes::NodeId;
 use super::work::{Tasks, Work, WorkId};
 use super::{Round, Scheduler};
 use crate::queue::UserStanding;
-use crate::{Neighbourhood, Placement, QueueId, Role, Time};
+use crate::{Placement, QueueId, Role};
 
 impl Scheduler {
-    /// Starts the next task of the lane's first application, or parks the lane.
+    /// Starts the next task of the lane's first ask, or parks the lane.
     pub(super) fn serve(&mut self, lane: LaneId, round: &mut Round<'_>) {
         let work = self.lanes[lane].first();
         let Err(cause) = self.attempt(work, round) else { return };
@@ -106,108 +104,6 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Until when it will take only the nodes that it prefers, if it still does.
-    pub(super) fn choosy_until(&self, id: WorkId) -> Option<Time> {
-        let work = &self.work[id];
-        let until = work.ready_at.saturating_add(self.tree.policy.locality_delay_ms);
-        (!work.is_easy && until > self.now && !work.spec.preference.is_empty()).then_some(until)
-    }
-
-    /// The pool that it would rather use, and the widest that it may use now.
-    pub(super) fn pools(&self, id: WorkId) -> (Option<PoolId>, PoolId) {
-        let key = &self.lanes[self.work[id].seat.expect("it has tasks that are ready").0].key;
-        match key.preferred {
-            Some(preferred) if self.choosy_until(id).is_some() => (None, preferred),
-            preferred => (preferred, key.pool),
-        }
-    }
-
-    /// Takes room for all the tasks that have to start at once, or for none.
-    fn take_room(&mut self, id: WorkId, round: &mut Round<'_>) -> Result<Vec<NodeId>, Cause> {
-        let ((preferred, pool), work) = (self.pools(id), &self.work[id]);
-        let (task, strategy, count) = (&work.task, work.strategy, work.tasks.batch as usize);
-        let held = work.hold.iter().flat_map(|hold| &hold.nodes);
-        let mut held: Vec<_> = held.map(|(name, &tasks)| (self.nodes.id(name), tasks)).collect();
-        held.retain(|(node, _)| self.nodes[*node].pools.contains(&pool));
-        if count > 1
-            && held.is_empty()
-            && !self.nodes.pool(pool).offers_in_all(&work.batch_resources())
-        {
-            return Err(Cause::Room(pool));
-        }
-        let mut neighbourhood = self.neighbourhood(id, round);
-        // Its own hold must not hide room from it.
-        let own: Vec<_> =
-            held.iter().map(|&(node, tasks)| (node, task.times(tasks.into()))).collect();
-        own.iter().for_each(|(node, room)| _ = self.nodes.change(*node, |it| it.held -= room));
-        // Where the first task of a gang that must stay together goes decides the rest.
-        let is_bound = count > 1 && neighbourhood.binding_scope().is_some();
-        if is_bound {
-            held = self.arrange(id, &held, &neighbourhood, round);
-        }
-        let (mut taken, mut spent) = (Vec::with_capacity(count), 0);
-        while taken.len() < count && !(is_bound && held.is_empty()) {
-            spent += held[spent..].iter().take_while(|(_, tasks)| *tasks == 0).count();
-            let nodes = &self.nodes;
-            let is_ready = |(node, tasks): &&mut (NodeId, u32)| {
-                *tasks > 0
-                    && task.fits_in(&nodes[*node].free)
-                    && neighbourhood.allows(&nodes[*node].record)
-            };
-            let kept = held.iter_mut().skip(spent).find(is_ready).map(|(node, tasks)| {
-                *tasks -= 1;
-                *node
-            });
-            let find = |pool| nodes.find(pool, task, strategy, |node| neighbourhood.allows(node));
-            let Some(node) = kept.or_else(|| preferred.and_then(find)).or_else(|| find(pool))
-            else {
-                break;
-            };
-            self.nodes.change(node, |it| it.free -= task);
-            if !work.is_easy {
-                neighbourhood.add_own(self.record(node, round));
-            }
-            taken.push(node);
-        }
-        own.iter().for_each(|(node, room)| _ = self.nodes.change(*node, |it| it.held += room));
-        if taken.len() < count {
-            taken.into_iter().for_each(|node| _ = self.nodes.change(node, |it| it.free += task));
-            return Err(Cause::Room(pool));
-        }
-        Ok(taken)
-    }
-
-    /// Nodes for all of a gang, or none, with how many tasks each takes. Those that it `holds` are tried first, and then the emptiest.
-    fn arrange<'a>(
-        &self,
-        id: WorkId,
-        holds: &[(NodeId, u32)],
-        neighbourhood: &Neighbourhood<'a>,
-        round: &Round<'a>,
-    ) -> Vec<(NodeId, u32)> {
-        let (work, (preferred, pool)) = (&self.work[id], self.pools(id));
-        let task = &work.task;
-        let held = holds.iter().map(|&(node, tasks)| {
-            (
-                node,
-                task.count_in(&self.nodes[node].free)
-                    .min(tasks.into())
-                    .max(task.count_in(&self.nodes[node].offered)),
-            )
-        });
-        let pools = preferred.into_iter().chain([pool]);
-        let offered = pools
-            .flat_map(|pool| self.nodes.pool(pool).emptiest_first(&self.nodes))
-            .map(|node| (node, task.count_in(&self.nodes[node].offered)));
-        let mut seen = BTreeSet::new();
-        let rooms = held.chain(offered).filter(|&(node, tasks)| tasks > 0 && seen.insert(node));
-        let chosen = neighbourhood
-            .arrange(rooms.map(|(node, tasks)| (self.record(node, round), tasks)), work.tasks.batch)
-            .unwrap_or_default();
-        let runs = chosen.chunk_by(|one, other| one.agent.name == other.agent.name);
-        runs.map(|run| (self.nodes.id(&run[0].agent.name), run.len() as u32)).collect()
-    }
-
     fn start(&mut self, id: WorkId, nodes: Vec<NodeId>, round: &mut Round<'_>) {
         if self.work[id].hold.is_some() {
             self.use_hold(id, &nodes, round);
@@ -222,29 +118,5 @@ impl Scheduler {
         let (tasks, count) = (work.tasks, nodes.len() as u32);
         let (running, ready) = (tasks.running + count, tasks.ready - count);
         self.set_tasks(id, Tasks { running, ready, batch: 1, started: true, ..tasks });
-    }
-
-    /// Where the tasks are that its affinities are about, with those of this round.
-    pub(super) fn neighbourhood<'a>(&self, id: WorkId, round: &mut Round<'a>) -> Neighbourhood<'a> {
-        if self.work[id].is_easy || self.work[id].spec.affinities.is_empty() {
-            return Neighbourhood::default();
-        }
-        let state = round.state;
-        let fresh =
-            || (Neighbourhood::of(state.ask(self.work[id].id).expect("it waits"), state), 0);
-        let (mut neighbourhood, seen) = round.neighbourhoods.remove(&id).unwrap_or_else(fresh);
-        for &(other, node) in &round.placed[seen..] {
-            match other == id {
-                true => neighbourhood.add_own(self.record(node, round)),
-                false => neighbourhood.add_other(self.record(node, round), &self.work[other].tags),
-            }
-        }
-        round.neighbourhoods.insert(id, (neighbourhood.clone(), round.placed.len()));
-        neighbourhood
-    }
-
-    /// The node as the round's state has it, which outlives any borrow of the scheduler.
-    pub(super) fn record<'a>(&self, node: NodeId, round: &Round<'a>) -> &'a crate::Node {
-        &round.state.nodes[&self.nodes[node].name]
     }
 }

@@ -4,7 +4,6 @@ use heddle_api::NodeName;
 
 use super::Scheduler;
 use super::lanes::Cause;
-
 use super::nodes::NodeId;
 use super::work::{Tasks, Work, WorkId};
 use crate::{Application, Ask, AskId, Change, Changes, Order, Role, State};
