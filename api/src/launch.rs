@@ -133,6 +133,7 @@ impl LaunchSpec {
         within("the number of ports", self.ports.len(), 0..=PORTS_MAX)?;
         let mut variables = BTreeSet::new();
         self.ports.iter().try_for_each(|port| {
+Invalid::unless(port.as_str().parse::<u64>().is_err(), || format!("ports: {port} is a number: give a name, such as web, and the node chooses the number"))?;
             Invalid::unless(variables.insert(port.variable()), || {
                 format!("ports: two would be passed as {}", port.variable())
             })

@@ -13,7 +13,7 @@ use crate::server::Server;
 /// An unmanaged master has no container, so its token names one that there can never be.
 pub(crate) const UNMANAGED: u64 = 0;
 
-/// The attempt whose master is calling. Whether that is still the current one is for `apply` to say.
+/// The attempt whose master is calling. Whether that is over is for `apply` to say.
 pub(crate) struct OfMaster(pub AttemptId);
 
 impl FromRequestParts<Server> for OfMaster {

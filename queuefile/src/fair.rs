@@ -188,9 +188,11 @@ impl<'a> Importer<'a> {
                 "maxResources" => ("maximum", resources(value)),
                 "maxContainerAllocation" => ("largest_task", resources(value)),
                 "maxRunningApps" => ("max_running_applications", Ok(value.into())),
-                "maxAMShare" => {
-                    ("master_share", Ok(if value.starts_with('-') { "none" } else { value }.into()))
-                }
+                "maxAMShare" => (
+                    "master_share",
+                    Ok(if value.starts_with('-') { "none" } else { value.trim_end_matches('f') }
+                        .into()),
+                ),
                 "schedulingPolicy" => ("order", Ok(value.to_lowercase())),
                 "allowPreemptionFrom" => ("preemptable", Ok(value.to_lowercase())),
                 "aclSubmitApps" => ("submit", Ok(xml::acl(&raw))),

@@ -5,7 +5,8 @@ use heddle_api::client::Client;
 use heddle_api::limits::PAGE_ITEMS_MAX;
 use heddle_api::{
     Application, ApplicationFilter, ApplicationId, ApplicationQuery, ApplicationState, Container,
-    ContainerFilter, FinalStatus, KillRequest, QueueName, TaskCounts, UpdateRequest, UserName,
+    ContainerFilter, ContainerState, FinalStatus, KillRequest, QueueName, TaskCounts,
+    UpdateRequest, UserName,
 };
 
 use crate::cli::connection::Connection;
@@ -272,7 +273,10 @@ async fn list_containers(client: &Client, id: ApplicationId, format: &Format) ->
             output::task(container),
             container.task_attempt.to_string(),
             container.node.to_string(),
-            container.state.to_string(),
+            match container.state {
+                ContainerState::Running if !container.launched => "NOT LAUNCHED".into(),
+                state => state.to_string(),
+            },
             container.usage.map_or("-".into(), |usage| usage.memory_mb_peak.to_string()),
             container.exit_status.map_or("-".into(), |status| status.to_string()),
             container.diagnostics.clone(),

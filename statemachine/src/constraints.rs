@@ -19,9 +19,12 @@ pub struct Selector {
 
 impl Selector {
     pub fn admits(&self, node: &Node, state: &State) -> bool {
+        node.is_running() && self.describes(node, state)
+    }
+
+    pub(crate) fn describes(&self, node: &Node, state: &State) -> bool {
         let (agent, labels) = (&node.agent, node.labels());
-        node.is_running()
-            && (self.nodes.is_empty() || self.nodes.contains(&agent.name))
+        (self.nodes.is_empty() || self.nodes.contains(&agent.name))
             && (self.racks.is_empty() || self.racks.contains(&agent.rack))
             && self.labels.is_subset(labels)
             && self.attributes.iter().all(|(name, value)| agent.attributes.get(name) == Some(value))

@@ -74,7 +74,17 @@ async fn a_master_that_is_killed_by_yarns_signal_gets_its_attempts_and_no_more()
     let (web, pids) = (cluster.web(1), cluster.path("pids"));
     let id = new_id(&web).await;
     assert_eq!(
-        submit(&web, &body(id, &format!("echo $$ >> {}; exec sleep 600", pids.display()))).await,
+        submit(
+            &web,
+            &body(
+                id,
+                &format!(
+                    "echo last words ><LOG_DIR>/AppMaster.stderr; echo $$ >> {}; exec sleep 600",
+                    pids.display()
+                )
+            )
+        )
+        .await,
         202
     );
     for attempt in 1..=2 {
@@ -87,6 +97,13 @@ async fn a_master_that_is_killed_by_yarns_signal_gets_its_attempts_and_no_more()
         assert_eq!(web.post(&format!("{route}?user.name=ana"), "").await.status, 200);
     }
     assert_eq!(cluster.wait(id).await.state, ApplicationState::Failed);
+
+    let link = web.get(&format!("{APPS}/{id}")).await.json["app"]["amContainerLogs"].clone();
+    let agent = Web::new(format!("{}:7101", cluster.ip).parse().unwrap());
+    assert_contains(
+        agent.get(link.as_str().unwrap().strip_prefix(&agent.url.to_string()).unwrap()).await.text,
+        "last words",
+    );
 
     let attempts = web.get(&format!("{APPS}/{id}/appattempts")).await.json;
     let second = id.attempt(2).container(1);
@@ -102,6 +119,18 @@ async fn a_master_that_is_killed_by_yarns_signal_gets_its_attempts_and_no_more()
         json!({ "containerId": second, "containerExitStatus": 137 }),
     );
     assert_eq!(web.get("/ws/v1/cluster/metrics").await.json["clusterMetrics"]["appsFailed"], 1);
+}
+
+#[tokio::test]
+async fn a_master_may_ask_for_a_gpu_by_yarns_name() {
+    let cluster = Cluster::start(1, 1).await;
+    let (web, id) = (cluster.web(1), new_id(&cluster.web(1)).await);
+    let mut body = body(id, "true");
+    let items =
+        json!([{ "name": "memory-mb", "value": 512 }, { "name": "yarn.io/gpu", "value": 2 }]);
+    body["resource"]["resourceInformations"] = json!({ "resourceInformation": items });
+    assert_eq!(submit(&web, &body).await, 202);
+    assert_contains(cluster.application(id).await.diagnostics, "it needs <512 MB, 1 vcore, 2 gpu>");
 }
 
 #[tokio::test]

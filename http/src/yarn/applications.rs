@@ -169,7 +169,7 @@ impl View {
             "preemptedVcoreSeconds": long(losses.meter.seconds()[1]),
             "numAMContainerPreempted": losses.masters,
             "numNonAMContainerPreempted": losses.containers - losses.masters,
-            "amContainerLogs": container.map(|id| logs_link(&self.base_url, id)),
+            "amContainerLogs": container.and_then(|id| logs_link(state, id)),
             "amHostHttpAddress": node,
             "masterNodeId": node,
             "amRPCAddress": contact.and_then(|it| Some(format!("{}:{}", it.host.as_ref()?, it.port?))),

@@ -18,11 +18,7 @@ use crate::failure::{Answer, Failure};
 use crate::native::{find_application, find_container, show_master, signal_container};
 use crate::server::Server;
 
-pub async fn list(
-    Ids(id): Ids<ApplicationId>,
-    headers: HeaderMap,
-    Current(state): Current,
-) -> Answer<Json<Value>> {
+pub async fn list(Ids(id): Ids<ApplicationId>, Current(state): Current) -> Answer<Json<Value>> {
     let application = find_application(&state, id)?;
     let show = |attempt: Attempt| {
         let node = attempt.container.and_then(|id| address_of(&state, id)).unwrap_or_default();
@@ -38,7 +34,7 @@ pub async fn list(
             "containerId": attempt.container.map(|id| id.to_string()).unwrap_or_default(),
             "nodeId": node,
             "nodeHttpAddress": node,
-            "logsLink": attempt.container.map(|id| logs_link(&base_url(&headers), id)).unwrap_or_default(),
+            "logsLink": attempt.container.and_then(|id| logs_link(&state, id)).unwrap_or_default(),
             "blacklistedNodes": Vec::from_iter(blacklist).join(", "),
         })
     };
@@ -139,8 +135,11 @@ pub fn address_of(state: &State, container: ContainerId) -> Option<String> {
     Some(state.node(&state.container(container)?.node)?.agent.url.authority())
 }
 
-pub fn logs_link(base_url: &str, container: ContainerId) -> String {
-    format!("{base_url}/v1/containers/{container}/logs/stdout")
+/// The node's page, as in YARN, since a master's command may write its logs under any names.
+pub fn logs_link(state: &State, container: ContainerId) -> Option<String> {
+    let (node, user) =
+        (address_of(state, container)?, &state.application(container.application())?.user);
+    Some(format!("http://{node}/node/containerlogs/{container}/{user}"))
 }
 
 fn find_attempt(state: &State, id: ApplicationId, attempt: AttemptId) -> Answer<Attempt> {
@@ -175,6 +174,6 @@ fn show(state: &State, container: &Container, base_url: &str, now: Time) -> Valu
         "finishedTime": end.map_or(0, |end| end.at),
         "elapsedTime": end.map_or(now, |end| end.at).saturating_sub(container.placed_at),
         "diagnosticsInfo": end.map_or("", |end| &end.diagnostics),
-        "logUrl": logs_link(base_url, container.id),
+        "logUrl": format!("{base_url}/v1/containers/{}/logs/stdout", container.id),
     }))
 }

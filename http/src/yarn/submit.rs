@@ -1,11 +1,15 @@
 //! `new-application`, and the submission that follows it.
 
+use std::collections::BTreeMap;
+
 use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::{Json, extract};
 use heddle_api::limits::{ATTEMPTS_MAX, CONTAINER_MEMORY_MB_MAX, CONTAINER_VCORES_MAX};
-use heddle_api::{ApplicationId, JobRequest, LocalFile, MasterOptions, Resources, quoted};
+use heddle_api::{
+    ApplicationId, JobRequest, LocalFile, MasterOptions, ResourceName, Resources, quoted,
+};
 use heddle_statemachine::{Command, Idempotency, ROOT, Reply, State};
 use serde_json::{Value, json};
 
@@ -18,7 +22,7 @@ use crate::failure::{Answer, Failure};
 use crate::native::{digest, submit_job};
 use crate::server::Server;
 
-/// An id that is submitted again changes nothing for this long, and for as long as it is remembered.
+/// For this long a repeated submission succeeds even if its application has been forgotten.
 const ID_LIFETIME_MS: u64 = 24 * 3600 * 1000;
 
 pub async fn new_application(
@@ -114,9 +118,22 @@ fn container(body: &Value) -> Answer<JobRequest> {
             .or(optional(size, "memorySize")?)
             .ok_or_else(|| Failure::invalid("the body has no resource with a memory"))?,
         vcores: optional(size, "vCores")?.unwrap_or(1).max(1),
+        resources: named_resources(size)?,
         labels: label.into_iter().collect(),
         ..JobRequest::new(command)
     })
+}
+
+/// YARN's own have a prefix, as in `yarn.io/gpu`. The list repeats memory and vcores.
+fn named_resources(size: &Value) -> Answer<BTreeMap<ResourceName, u64>> {
+    let mut named = BTreeMap::new();
+    for item in list(&size["resourceInformations"]["resourceInformation"]) {
+        let (name, amount): (String, u64) = (field(item, "name")?, field(item, "value")?);
+        if amount > 0 && !["memory-mb", "vcores"].contains(&&*name) {
+            named.insert(parse("name", name.trim_start_matches("yarn.io/"))?, amount);
+        }
+    }
+    Ok(named)
 }
 
 fn local_file(name: String, resource: &Value) -> Answer<LocalFile> {

@@ -81,6 +81,10 @@ fn set_in_queue(settings: &mut Settings, key: &str, raw: &str) -> Result<bool, I
         "user-limit-factor" => {
             ("user_limit_factor", if is_negative { "none".into() } else { value.into() })
         }
+        // Java reads "0.1f" too.
+        "maximum-am-resource-percent" => {
+            ("master_share", unless_negative(value.trim_end_matches('f').into()))
+        }
         "state" => ("state", value.to_lowercase()),
         "ordering-policy" if value.ends_with("utilization") => return Ok(true),
         "ordering-policy" if !["fifo", "fair", ""].contains(&&*value.to_lowercase()) => {

@@ -1,8 +1,8 @@
 //! Notices nodes and masters that have fallen silent.
 //!
 //! Signs of life are kept here, in the leader's memory; only a loss goes into the log. Silence
-//! counts only while the leader could have heard: not before the reign, not while it is cut off from
-//! its quorum, and not while it is itself frozen.
+//! counts only while the leader could have heard: not before the reign, not while it is cut off
+//! from its quorum, and not while it is itself frozen.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;

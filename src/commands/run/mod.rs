@@ -67,8 +67,8 @@ pub struct Arguments {
     env: Vec<(String, String)>,
 
     /// Give each task a free port of its node, in $HEDDLE_PORT_<NAME>
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    port: Vec<PortName>,
+    #[arg(long, alias = "port", value_name = "NAME", value_delimiter = ',')]
+    ports: Vec<PortName>,
 
     /// A word to find the job by
     #[arg(long)]
@@ -169,7 +169,7 @@ impl Arguments {
             priority: self.priority,
             env: self.env.iter().cloned().collect(),
             files: self.files.gather()?,
-            ports: self.port.iter().cloned().collect(),
+            ports: self.ports.iter().cloned().collect(),
             tags: self.tag.clone(),
             retries: if self.master { 0 } else { self.retries },
             master: self.master.then(|| MasterOptions {

@@ -16,6 +16,10 @@ impl Explainer<'_> {
         let free = closed
             .fold(capacity.clone(), |sum, used| sum.plus(&used))
             .saturating_sub(&self.state.load().used);
+        let blacklist = application.master.iter().flat_map(|it| &*it.attempt().blacklist.nodes);
+        let shunned =
+            blacklist.filter_map(|name| self.state.node(name)).map(|it| self.state.room_on(it));
+        let free = shunned.fold(free, |free, room| free.saturating_sub(&room));
         let limited = tree.path(leaf).filter(|&id| tree[id].settings.maximum.is_some());
         let left =
             limited.map(|id| tree.maximum(id, capacity).rounded_down().saturating_sub(&used(id)));

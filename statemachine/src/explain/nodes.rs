@@ -21,6 +21,8 @@ pub(super) struct Survey<'a> {
     most_free: Resources,
     /// One that free room is being kept for.
     holder: Option<(&'a NodeName, &'a Ask)>,
+    /// A node that would do if it were in service, when those that are will not.
+    absent: Option<&'a Node>,
 }
 
 impl<'a> Explainer<'a> {
@@ -36,6 +38,13 @@ impl<'a> Explainer<'a> {
             };
             return obstacle(Reason::NoNodes, detail, "Start an agent, or see `heddle node list`.");
         }
+        let remedy = |otherwise: &str| match survey.absent {
+            Some(node) => format!(
+                "It waits for {}, which is {}, or another such node.",
+                node.agent.name, node.state
+            ),
+            None => otherwise.into(),
+        };
         if survey.nodes == 0 {
             let mut wanted = describe(&ask.spec.selector);
             wanted.extend(
@@ -54,14 +63,11 @@ impl<'a> Explainer<'a> {
             }
             let wanted = wanted.join(" and ");
             let detail = format!("none of the {} running nodes {wanted}", totals.running());
-            let mut named = ask.spec.selector.nodes.iter().filter_map(|name| self.state.node(name));
-            let remedy = match named.find(|node| !node.is_running()) {
-                Some(node) => {
-                    format!("It starts when {}, which is {}, is back.", node.agent.name, node.state)
-                }
-                None => "It starts when such a node joins.".into(),
-            };
-            return obstacle(Reason::NoMatchingNode, detail, remedy);
+            return obstacle(
+                Reason::NoMatchingNode,
+                detail,
+                remedy("It starts when such a node joins."),
+            );
         }
         let shortfall = match survey.fit_if_empty {
             0 => format!("the largest node that it may use has {}", survey.largest),
@@ -74,7 +80,11 @@ impl<'a> Explainer<'a> {
             _ => return None,
         };
         let detail = format!("{}, and {shortfall}", need(ask));
-        obstacle(Reason::TooLarge, detail, "Ask for less, or add nodes that are large enough.")
+        obstacle(
+            Reason::TooLarge,
+            detail,
+            remedy("Ask for less, or add nodes that are large enough."),
+        )
     }
 
     pub(super) fn no_free_node(&self, ask: &'a Ask) -> Option<Obstacle> {
@@ -217,6 +227,12 @@ impl<'a> Explainer<'a> {
             }
             survey.largest = closer(survey.largest, node.agent.capacity.clone());
             survey.most_free = closer(survey.most_free, free);
+        }
+        if survey.fit_if_empty == 0 {
+            let would_do = |it: &&Node| {
+                spec.selector.describes(it, self.state) && task.fits_in(&it.agent.capacity)
+            };
+            survey.absent = self.state.nodes(..).filter(|it| !it.is_running()).find(would_do);
         }
         survey
     }

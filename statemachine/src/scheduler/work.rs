@@ -10,7 +10,7 @@ use super::lanes::LaneId;
 use super::order::Rank;
 use crate::{AskId, AskSpec, Blacklist, Hold, Order, QueueId, Role, Time};
 
-/// The most asks that are put back in line, on average, for one change in what their application uses.
+/// The most asks that one change in their application's use puts back in line, on average.
 const RANKINGS_PER_CHANGE_MAX: usize = 16;
 
 pub type WorkId = usize;

@@ -1,4 +1,4 @@
-//! What a master does in a transcript: `master a1 VERB …`, as its latest attempt or as `attempt=N`.
+//! What a master does in a transcript: `master a1 VERB …`, as its last attempt or `attempt=N`.
 
 use std::fmt::Write;
 
