@@ -16,8 +16,8 @@ pub struct Error {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
-    /// The URL, the server behind it, the checksum or the archive. A server that cannot be reached
-    /// counts here too, or one wrong URL would make every node look broken.
+    /// The URL, the server behind it, the checksum, the size or the archive. A server that cannot be
+    /// reached counts here too, or one wrong URL would make every node look broken.
     Task,
     /// The node's disk.
     Node,
@@ -49,6 +49,11 @@ impl<T, E: Into<io::Error>> OnDisk<T> for std::result::Result<T, E> {
             // Users choose the names, and no healthy disk should be blamed for one.
             ErrorKind::InvalidFilename | ErrorKind::InvalidInput => {
                 Error::task(format!("the name cannot be used: {error}"))
+            }
+            // A file too large for one node is so for the next. A disk that stays full is for the
+            // node's health check to report.
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                Error::task(format!("it does not fit on the node's disk: {error}"))
             }
             _ => Error::node(format!("the node's disk failed at {path:?}: {error}")),
         })

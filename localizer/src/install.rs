@@ -8,7 +8,8 @@ use sha2::{Digest, Sha256};
 
 use crate::blocking::{self, Wanted};
 use crate::error::{Error, OnDisk, Result};
-use crate::limits::FILE_BYTES_MAX;
+use crate::limits::{FILE_BYTES_MAX, RESERVE_BYTES_DEFAULT};
+use crate::room::Room;
 use crate::sink::{Expected, hex, pour};
 use crate::source::{Fetch, Source};
 use crate::web::Client;
@@ -22,7 +23,8 @@ pub async fn install(client: &Client, url: &str, sha256: &str, path: &Path) -> R
     let file =
         LocalFile { name: "program".into(), url, sha256, executable: true, ..Default::default() };
     file.validate().map_err(Error::task)?;
-    let (source, expected) = (Source::of(&file)?, Expected::of(&file, FILE_BYTES_MAX));
+    let room = Room::new(RESERVE_BYTES_DEFAULT, Default::default());
+    let (source, expected) = (Source::of(&file)?, Expected::of(&file, FILE_BYTES_MAX, room));
     let (path, partial) = (path.to_owned(), path.with_added_extension("partial"));
 
     let (old, leftover) = (path.clone(), partial.clone());

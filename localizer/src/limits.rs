@@ -13,8 +13,17 @@ pub const ARCHIVE_DEPTH_MAX: usize = 128;
 /// What a tar may hold between one file's data and the next's. Its reader keeps that in memory.
 pub const TAR_HEADER_BYTES_MAX: u64 = 1 << 20;
 
+/// Sizes on disk are rounded up to this, and each entry of an archive costs one more.
+pub const BLOCK_BYTES: u64 = 4096;
+/// What files leave free on the disk. Both are above what makes a node unhealthy by default.
+pub const RESERVE_BYTES_DEFAULT: u64 = 256 << 20;
+pub const RESERVE_INODES: u64 = 2000;
+/// What a container may take from the reserve, so that a tight disk does not fail small jobs.
+pub const ALLOWANCE_BYTES: u64 = 1 << 20;
+
 /// On a node, at once.
 pub const FETCHES_MAX: usize = 32;
+pub const FETCHES_PER_USER_MAX: usize = 8;
 pub const FETCHES_PER_CONTAINER_MAX: usize = 4;
 pub const REDIRECTS_MAX: usize = 10;
 pub const TRIES_MAX: u32 = 4;

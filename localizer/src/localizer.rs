@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use heddle_api::{ApplicationId, LocalFile, UserName, Visibility, quoted};
 use heddle_host::SharedHost;
 use sha2::{Digest, Sha256};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 
 use crate::account::Account;
 use crate::archive::{self, Bounds};
@@ -17,9 +17,11 @@ use crate::blocking::{self, Wanted};
 use crate::cache::{Cache, Draft, Held, Lease, Note, Turns};
 use crate::error::{Error, OnDisk, Result};
 use crate::limits::*;
+use crate::permits::{Permit, Permits};
 use crate::place::{Ready, Work};
+use crate::room::Room;
 use crate::sink::{Expected, hex};
-use crate::source::{Fetch, Fetched, Source};
+use crate::source::{Fetch, Fetched, Source, Version};
 use crate::web::Client;
 
 #[derive(Debug, Clone)]
@@ -31,6 +33,8 @@ pub struct Settings {
     /// Of a file as it is fetched, and again of what an archive unpacks to.
     pub file_bytes_max: u64,
     pub archive_entries_max: u64,
+    /// What files leave free on the disk. Keep it above what makes the node unhealthy.
+    pub reserve_bytes: u64,
     pub stall_timeout: Duration,
 }
 
@@ -50,9 +54,9 @@ pub struct Localizer(Arc<Shared>);
 struct Shared {
     settings: Settings,
     client: Client,
-    cache: OnceCell<Arc<Cache>>,
+    cache: Arc<OnceCell<Arc<Cache>>>,
     turns: Turns,
-    fetches: Semaphore,
+    permits: Permits,
 }
 
 impl Settings {
@@ -62,21 +66,25 @@ impl Settings {
             cache_bytes_max: CACHE_BYTES_DEFAULT,
             file_bytes_max: FILE_BYTES_MAX,
             archive_entries_max: ARCHIVE_ENTRIES_MAX,
+            reserve_bytes: RESERVE_BYTES_DEFAULT,
             stall_timeout: STALL_TIMEOUT,
         }
     }
 }
 
 impl Localizer {
-    /// It leaves the disk alone until a container needs the cache.
+    /// It clears away the drafts of an earlier run, in the background. It makes no cache until a
+    /// container needs one.
     pub fn new(host: SharedHost, settings: Settings) -> Self {
-        Self(Arc::new(Shared {
+        let localizer = Self(Arc::new(Shared {
             client: Client::new(host).with_stall_timeout(settings.stall_timeout),
             settings,
-            cache: OnceCell::new(),
+            cache: Arc::default(),
             turns: Turns::default(),
-            fetches: Semaphore::new(FETCHES_MAX),
-        }))
+            permits: Permits::new(),
+        }));
+        localizer.with_any_cache(|_| ());
+        localizer
     }
 
     /// Puts `files` in the folder `work`. Keep the lease until the container has ended. With no
@@ -89,11 +97,12 @@ impl Localizer {
         if files.is_empty() {
             return Ok(Lease::default());
         }
-        let fetches: Vec<_> = files.iter().map(|file| self.0.named(owner, file)).collect();
+        let room = Room::new(self.0.settings.reserve_bytes, self.0.cache.clone());
+        let fetches: Vec<_> = files.iter().map(|file| self.0.named(owner, file, &room)).collect();
         let fetches = stream::iter(fetches).buffer_unordered(FETCHES_PER_CONTAINER_MAX);
         let files = fetches.try_collect().await?;
         let account = owner.account.clone().filter(Account::is_apart);
-        let work = Work { folder: work.to_owned(), account };
+        let work = Work { folder: work.to_owned(), account, room };
         blocking::run(&self.0.client.host, move |wanted| work.fill(files, wanted)).await
     }
 
@@ -109,7 +118,22 @@ impl Localizer {
 
     /// Drops what only this application could use. Without the call, that waits to be evicted.
     pub fn forget(&self, application: ApplicationId) {
-        self.0.cache.get().inspect(|cache| cache.forget(application));
+        self.with_any_cache(move |cache| cache.forget(application));
+    }
+
+    /// Does `work` now if the cache is open, and soon if an earlier run has left one.
+    fn with_any_cache(&self, work: impl FnOnce(&Cache) + Send + 'static) {
+        if let Some(cache) = self.0.cache.get() {
+            return work(cache);
+        }
+        let (shared, directory) = (self.0.clone(), self.0.settings.directory.clone());
+        tokio::spawn(async move {
+            if shared.client.host.unblock(move || directory.is_dir()).await
+                && let Ok(cache) = shared.cache().await
+            {
+                work(cache);
+            }
+        });
     }
 }
 
@@ -120,37 +144,57 @@ impl Shared {
         self.cache.get_or_try_init(open).await
     }
 
-    async fn named(&self, owner: &Owner, file: &LocalFile) -> Result<(String, Ready)> {
+    async fn named(&self, owner: &Owner, file: &LocalFile, room: &Room) -> Result<(String, Ready)> {
         // On the heap, so that a container pays for it only while it is fetching.
-        match Box::pin(self.prepare(owner, file)).await {
+        match Box::pin(self.prepare(owner, file, room)).await {
             Ok(ready) => Ok((file.name.clone(), ready)),
             Err(error) => Err(error.about(format!("file {}", quoted(&file.name)))),
         }
     }
 
-    async fn prepare(&self, owner: &Owner, file: &LocalFile) -> Result<Ready> {
+    async fn prepare(&self, owner: &Owner, file: &LocalFile, room: &Room) -> Result<Ready> {
         file.validate().map_err(Error::task)?;
-        let expected = Expected::of(file, self.settings.file_bytes_max);
+        let expected = Expected::of(file, self.settings.file_bytes_max, room.clone());
         match Source::of(file)? {
             Source::Shipped(content) if !file.archive => {
                 Ok(Ready::Shipped(content.into(), expected))
             }
             source => {
                 let want = Want { owner, file, source, expected, key: key(owner, file) };
-                let turn = self.turns.take(&want.key, owner.application, self.obtain(&want));
-                turn.await.map(Ready::Cached)
+                self.obtain(&want).await.map(Ready::Cached)
             }
         }
     }
 
+    /// It waits for a permit outside the line, where it holds up no other user who wants the file.
     async fn obtain(&self, want: &Want<'_>) -> Result<Held> {
+        let mut permit = None;
+        loop {
+            let work = self.try_obtain(want, permit);
+            if let Some(held) = self.turns.take(&want.key, want.owner.application, work).await? {
+                return Ok(held);
+            }
+            permit = Some(self.permits.take(&want.owner.user).await);
+        }
+    }
+
+    /// Gives nothing if it takes a transfer, and no permit is to be had.
+    async fn try_obtain(&self, want: &Want<'_>, permit: Option<Permit>) -> Result<Option<Held>> {
+        let Want { owner, source, .. } = want;
         let cache = self.cache().await?;
-        let held = match cache.find(&want.key).await {
-            Some(held) if want.is_met_by(&held) => return Ok(held),
-            doubtful => self.refresh(want, cache, doubtful).await?,
+        let version = source.look(&self.client.host, owner.account.as_ref()).await?;
+        let doubtful = match cache.find(&want.key).await {
+            Some(held) if want.is_met_by(&held, version) => return Ok(Some(held)),
+            doubtful => doubtful,
         };
-        held.with(|entry| entry.confirm(want.owner.application));
-        Ok(held)
+        let is_transfer = !matches!(source, Source::Shipped(_));
+        let permit = permit.or_else(|| is_transfer.then(|| self.permits.try_take(&owner.user))?);
+        if is_transfer && permit.is_none() {
+            return Ok(None);
+        }
+        let held = self.refresh(want, cache, doubtful).await?;
+        held.with(|entry| entry.confirm(owner.application));
+        Ok(Some(held))
     }
 
     /// Fetches the file, unless its source says that the `old` one is still good.
@@ -161,7 +205,6 @@ impl Shared {
         old: Option<Held>,
     ) -> Result<Held> {
         let Want { owner, file, .. } = want;
-        let _permit = self.fetches.acquire().await;
         let draft = cache.draft().await?;
         let fetch = Fetch {
             client: &self.client,
@@ -175,7 +218,11 @@ impl Shared {
         };
         let Settings { file_bytes_max: bytes_max, archive_entries_max: entries_max, .. } =
             self.settings;
-        let bounds = file.archive.then_some(Bounds { bytes_max, entries_max });
+        let bounds = file.archive.then(|| Bounds {
+            bytes_max,
+            entries_max,
+            room: want.expected.room.clone(),
+        });
         let application =
             (file.visibility() == Visibility::Application).then_some(owner.application);
         let key = want.key.clone();
@@ -197,12 +244,13 @@ struct Want<'a> {
 }
 
 impl Want<'_> {
-    /// Whether there is no need to ask the source.
-    fn is_met_by(&self, held: &Held) -> bool {
+    /// Whether there is no need to fetch, given the `version` that a look at the source found.
+    fn is_met_by(&self, held: &Held, version: Option<Version>) -> bool {
         match self.source {
-            _ if self.expected.sha256.is_some() => true,
             Source::Shipped(_) => true,
-            Source::Local(_) => false,
+            // Knowing a checksum is no right to the file: it must be the one that the owner opened.
+            Source::Local(_) => version.is_some() && held.with(|it| it.note.version == version),
+            Source::Web(_) if self.expected.sha256.is_some() => true,
             Source::Web(_) => held.with(|entry| entry.is_confirmed(self.owner.application)),
         }
     }
@@ -223,7 +271,9 @@ fn key(owner: &Owner, file: &LocalFile) -> String {
 /// Unpacks what was fetched, if it has the `bounds` of an archive, and gives the entry's size.
 fn complete(draft: &Draft, bounds: Option<Bounds>, wanted: &Wanted) -> Result<u64> {
     let (packed, data) = (draft.packed(), draft.data());
-    let Some(bounds) = bounds else { return Ok(fs::metadata(&data).on_disk(&data)?.len()) };
+    let Some(bounds) = bounds else {
+        return Ok(fs::metadata(&data).on_disk(&data)?.len().next_multiple_of(BLOCK_BYTES));
+    };
     let bytes = archive::unpack(&packed, &data, bounds, wanted)?;
     fs::remove_file(&packed).on_disk(&packed)?;
     Ok(bytes)

@@ -13,11 +13,13 @@ use crate::account::Account;
 use crate::blocking::Wanted;
 use crate::cache::{Held, Lease};
 use crate::error::{OnDisk, Result};
+use crate::limits::BLOCK_BYTES;
+use crate::room::Room;
 use crate::sink::{Expected, create};
 use crate::source;
 
-/// Between two looks at whether the copy is still wanted.
-const COPY_STEP_BYTES: u64 = 16 << 20;
+/// Between two looks at whether the copy is still wanted, and still fits.
+const COPY_STEP_BYTES: u64 = 4 << 20;
 
 /// A file that needs no more fetching.
 pub enum Ready {
@@ -29,6 +31,7 @@ pub struct Work {
     pub folder: PathBuf,
     /// The container's account, unless it has the agent's own rights.
     pub account: Option<Account>,
+    pub room: Room,
 }
 
 impl Work {
@@ -52,12 +55,14 @@ impl Work {
         let mut path = self.folder.clone();
         for part in name {
             if path != self.folder && !path.is_dir() {
+                self.room.take(&self.folder, BLOCK_BYTES)?;
                 fs::create_dir(&path).on_disk(&path)?;
             }
             path.push(part);
         }
         match ready {
             Ready::Shipped(content, expected) => {
+                self.room.take(&self.folder, BLOCK_BYTES)?;
                 source::write(content, path.clone(), expected.clone())?;
                 self.give(&path)
             }
@@ -69,6 +74,7 @@ impl Work {
         for entry in WalkDir::new(original) {
             wanted.check()?;
             let entry = entry.on_disk(original)?;
+            self.room.take(&self.folder, BLOCK_BYTES)?;
             let (from, kind) = (entry.path(), entry.file_type());
             let below = from.components().skip(original.components().count());
             let to = &mirror.components().chain(below).collect::<PathBuf>();
@@ -77,7 +83,7 @@ impl Work {
             } else if kind.is_symlink() {
                 fs::read_link(from).and_then(|target| symlink(target, to)).on_disk(to)?;
             } else if self.account.is_none() || fs::hard_link(from, to).is_err() {
-                copy(from, to, wanted)?;
+                copy(from, to, &self.room, wanted)?;
             }
         }
         Ok(())
@@ -102,12 +108,15 @@ impl Work {
 }
 
 /// The kernel does the copying, and shares the blocks where the file system can.
-fn copy(from: &Path, to: &Path, wanted: &Wanted) -> Result<()> {
+fn copy(from: &Path, to: &Path, room: &Room, wanted: &Wanted) -> Result<()> {
     let original = File::open(from).on_disk(from)?;
     let metadata = original.metadata().on_disk(from)?;
     let mut copy = create(to, metadata.mode() & 0o111 != 0)?;
-    while io::copy(&mut (&original).take(COPY_STEP_BYTES), &mut copy).on_disk(to)? > 0 {
+    for done in (0..metadata.len()).step_by(COPY_STEP_BYTES as usize) {
+        let step = COPY_STEP_BYTES.min(metadata.len() - done);
         wanted.check()?;
+        room.take(to, step)?;
+        io::copy(&mut (&original).take(step), &mut copy).on_disk(to)?;
     }
     // Python, for one, tells by this time whether its compiled files are good.
     metadata.modified().and_then(|time| copy.set_modified(time)).on_disk(to)

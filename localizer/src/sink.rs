@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::blocking::Wanted;
 use crate::error::{Error, OnDisk, Result};
+use crate::room::Room;
 
 const PIECE_BYTES: usize = 64 << 10;
 
@@ -20,16 +21,18 @@ pub struct Expected {
     pub size: Option<u64>,
     pub bytes_max: u64,
     pub executable: bool,
+    /// What it must fit in.
+    pub room: Room,
 }
 
 impl Expected {
-    pub fn of(file: &LocalFile, bytes_max: u64) -> Self {
+    pub fn of(file: &LocalFile, bytes_max: u64, room: Room) -> Self {
         let sha256 = file.sha256.as_deref().map(str::to_ascii_lowercase);
-        Self { sha256, size: file.size, bytes_max, executable: file.executable }
+        Self { sha256, size: file.size, bytes_max, executable: file.executable, room }
     }
 
     /// Checks that the file may have at least this many bytes.
-    pub fn admit(&self, bytes: u64) -> Result<()> {
+    fn admit(&self, bytes: u64) -> Result<()> {
         match self.size {
             Some(size) if bytes > size => {
                 Err(Error::task(format!("it is larger than its stated size of {size} bytes")))
@@ -51,14 +54,18 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn create(path: PathBuf, expected: Expected) -> Result<Self> {
+    /// A file that is `announced` to have too many bytes is refused before any of them come.
+    pub fn create(path: PathBuf, expected: Expected, announced: u64) -> Result<Self> {
+        expected.admit(announced)?;
         let file = create(&path, expected.executable)?;
+        expected.room.make(&path, announced)?;
         Ok(Self { file, path, expected, digest: Sha256::new(), bytes: 0 })
     }
 
     pub fn write(&mut self, piece: &[u8]) -> Result<()> {
         self.bytes += piece.len() as u64;
         self.expected.admit(self.bytes)?;
+        self.expected.room.take(&self.path, piece.len() as u64)?;
         if self.expected.sha256.is_some() {
             self.digest.update(piece);
         }

@@ -18,7 +18,7 @@ use self::tree::Tree;
 use crate::blocking::Wanted;
 use crate::error::{Error, OnDisk, Result};
 
-/// Makes the folder `into`, and gives the bytes in it.
+/// Makes the folder `into`, and gives what it takes on disk.
 pub fn unpack(archive: &Path, into: &Path, bounds: Bounds, wanted: &Wanted) -> Result<u64> {
     let file = File::open(archive).on_disk(archive)?;
     let mut magic = [0; 4];

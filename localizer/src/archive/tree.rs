@@ -16,13 +16,14 @@ use walkdir::WalkDir;
 
 use crate::blocking::Wanted;
 use crate::error::{Error, OnDisk, Result};
-use crate::limits::ARCHIVE_DEPTH_MAX;
+use crate::limits::{ARCHIVE_DEPTH_MAX, BLOCK_BYTES};
+use crate::room::Room;
 use crate::sink::{create, pour};
 
-#[derive(Clone, Copy)]
 pub struct Bounds {
     pub bytes_max: u64,
     pub entries_max: u64,
+    pub room: Room,
 }
 
 pub enum Item<'a> {
@@ -55,9 +56,12 @@ impl<'a> Tree<'a> {
     }
 
     pub fn add(&mut self, name: &[u8], item: Item) -> Result<()> {
-        self.count(1, 0)?;
+        self.count_entry()?;
         let name = Path::new(OsStr::from_bytes(name));
-        plain(name).and_then(|name| self.write(&name, item)).map_err(|error| about(name, error))
+        let written = plain(name).and_then(|name| self.write(&name, item));
+        written.map_err(|error| about(name, error))?;
+        // A file takes the whole of its last block.
+        self.count_bytes(self.bytes.next_multiple_of(BLOCK_BYTES) - self.bytes)
     }
 
     pub fn finish(self) -> Result<u64> {
@@ -79,7 +83,8 @@ impl<'a> Tree<'a> {
             Item::File { mode, modified, content } => {
                 let mut file = create(vacate(path)?, mode & 0o111 != 0)?;
                 pour(content, self.wanted, |piece| {
-                    self.count(0, piece.len() as u64)?;
+                    self.count_bytes(piece.len() as u64)?;
+                    self.bounds.room.take(path, piece.len() as u64)?;
                     file.write_all(piece).on_disk(path)
                 })?;
                 modified.map_or(Ok(()), |time| file.set_modified(time)).on_disk(path)
@@ -98,7 +103,9 @@ impl<'a> Tree<'a> {
             let mut path = self.root.to_owned();
             for part in name {
                 path.push(part);
-                self.count(make_folder(&path)?.into(), 0)?;
+                if make_folder(&path)? {
+                    self.count_entry()?;
+                }
             }
             self.last_folder = name.to_owned();
         }
@@ -113,7 +120,7 @@ impl<'a> Tree<'a> {
         let is_direct = !name.ancestors().any(|part| self.root.join(part).is_symlink());
         let found = fs::metadata(&original).ok().filter(|it| is_direct && it.is_file());
         // A container may get each name as a copy of its own.
-        self.count(0, found.ok_or_else(stray)?.len())?;
+        self.count_bytes(found.ok_or_else(stray)?.len())?;
         if original == path {
             return Ok(());
         }
@@ -145,18 +152,26 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 
-    fn count(&mut self, entries: u64, bytes: u64) -> Result<()> {
-        (self.entries, self.bytes) = (self.entries + entries, self.bytes + bytes);
-        let over =
-            |limit, unit| Error::task(format!("it unpacks to over the limit of {limit} {unit}"));
-        match self.bounds {
-            Bounds { entries_max, .. } if self.entries > entries_max => {
-                Err(over(entries_max, "entries"))
-            }
-            Bounds { bytes_max, .. } if self.bytes > bytes_max => Err(over(bytes_max, "bytes")),
-            _ => self.wanted.check(),
-        }
+    /// Even an empty file or a link takes an inode and a place in its folder.
+    fn count_entry(&mut self) -> Result<()> {
+        self.entries += 1;
+        within(self.entries, self.bounds.entries_max, "entries")?;
+        self.count_bytes(BLOCK_BYTES)?;
+        self.bounds.room.take(self.root, BLOCK_BYTES)
     }
+
+    fn count_bytes(&mut self, bytes: u64) -> Result<()> {
+        self.bytes += bytes;
+        within(self.bytes, self.bounds.bytes_max, "bytes")?;
+        self.wanted.check()
+    }
+}
+
+fn within(count: u64, limit: u64, unit: &str) -> Result<()> {
+    if count > limit {
+        return Err(Error::task(format!("it unpacks to over the limit of {limit} {unit}")));
+    }
+    Ok(())
 }
 
 /// The name without its `.` parts, if it stays below the root.

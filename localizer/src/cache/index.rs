@@ -116,6 +116,13 @@ impl Index {
         Some(id)
     }
 
+    /// Takes out the next entry to go, if those that have no lease come to `bytes` or more.
+    pub fn evict_towards(&mut self, bytes: u64) -> Option<EntryId> {
+        let idle = self.entries.values().filter(|entry| entry.leases == 0);
+        let idle_bytes: u64 = idle.map(|entry| entry.note.bytes + OVERHEAD_BYTES).sum();
+        if idle_bytes >= bytes { self.evict(0) } else { None }
+    }
+
     fn of_key(&mut self, key: &str) -> impl DoubleEndedIterator<Item = (&EntryId, &mut Entry)> {
         let id = |serial| EntryId { key: key.into(), serial };
         self.entries.range_mut(id(0)..=id(u64::MAX))

@@ -1,5 +1,6 @@
 //! Fetched files, kept for the next container that wants them.
 
+mod chores;
 mod disk;
 mod index;
 mod turns;
@@ -11,6 +12,7 @@ use heddle_api::ApplicationId;
 use heddle_host::SharedHost;
 use parking_lot::Mutex;
 
+use self::chores::Chores;
 use self::disk::{DATA, Disk};
 pub use self::index::Note;
 use self::index::{Entry, EntryId, Index};
@@ -23,6 +25,7 @@ pub struct Cache {
     disk: Disk,
     bytes_max: u64,
     index: Mutex<Index>,
+    chores: Arc<Chores>,
 }
 
 /// Keeps a container's files in the cache until it is dropped.
@@ -45,7 +48,13 @@ impl Cache {
     pub async fn open(host: SharedHost, directory: PathBuf, bytes_max: u64) -> Result<Arc<Self>> {
         let disk = Disk(directory);
         let (index, disk) = host.unblock(move || disk.load().map(|index| (index, disk))).await?;
-        Ok(Arc::new(Self { host, disk, bytes_max, index: Mutex::new(index) }))
+        Ok(Arc::new(Self {
+            host,
+            disk,
+            bytes_max,
+            index: Mutex::new(index),
+            chores: Arc::default(),
+        }))
     }
 
     pub async fn find(self: &Arc<Self>, key: &str) -> Option<Held> {
@@ -74,6 +83,25 @@ impl Cache {
         self.trim();
     }
 
+    /// Evicts until no bytes `lack`, and tells whether that worked. It blocks.
+    pub fn make_room(&self, lack: impl Fn() -> u64) -> bool {
+        let _alone = self.chores.finish();
+        loop {
+            let lack = lack();
+            if lack == 0 {
+                return true;
+            }
+            let Some(id) = self.index.lock().evict_towards(lack) else { return false };
+            self.disk.delete(&id);
+        }
+    }
+
+    fn delete_later(&self, chore: impl FnOnce() + Send + 'static) {
+        let chores = self.chores.clone();
+        chores.add(chore);
+        later(&self.host, move || drop(chores.finish()));
+    }
+
     fn hold(self: &Arc<Self>, id: EntryId, index: &mut Index) -> Option<Held> {
         index.get(&id)?.leases += 1;
         Some(Held { cache: self.clone(), id })
@@ -84,7 +112,7 @@ impl Cache {
             std::iter::from_fn(|| self.index.lock().evict(self.bytes_max)).collect();
         if !evicted.is_empty() {
             let disk = self.disk.clone();
-            later(&self.host, move || evicted.iter().for_each(|id| disk.delete(id)));
+            self.delete_later(move || evicted.iter().for_each(|id| disk.delete(id)));
         }
     }
 }
@@ -147,6 +175,6 @@ impl Draft {
 impl Drop for Draft {
     fn drop(&mut self) {
         let folder = self.folder.clone();
-        later(&self.cache.host, move || disk::remove(&folder));
+        self.cache.delete_later(move || disk::remove(&folder));
     }
 }

@@ -1,6 +1,7 @@
 //! Containers that want the same file take turns, so that the first fetches it for the rest.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use heddle_api::ApplicationId;
@@ -8,8 +9,19 @@ use tokio::sync::Mutex;
 
 use crate::error::{Error, Result};
 
-/// The last turn's failure, and whose it was.
-type Line = Mutex<Option<(ApplicationId, Error)>>;
+#[derive(Default)]
+struct Line {
+    /// How many have joined, which is the next one's ticket.
+    tickets: AtomicU64,
+    /// Locked for the length of a turn.
+    failures: Mutex<BTreeMap<ApplicationId, Failure>>,
+}
+
+struct Failure {
+    error: Error,
+    /// Those with a lower ticket were waiting when it happened.
+    tickets: u64,
+}
 
 #[derive(Default)]
 pub struct Turns(parking_lot::Mutex<BTreeMap<String, Weak<Line>>>);
@@ -24,11 +36,16 @@ impl Turns {
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let line = self.join(key);
-        let mut last_failure = line.lock().await;
-        match &*last_failure {
-            Some((failed, error)) if *failed == application => Err(error.clone()),
-            _ => work.await.inspect_err(|error| *last_failure = Some((application, error.clone()))),
+        let ticket = line.tickets.fetch_add(1, Ordering::Relaxed);
+        let mut failures = line.failures.lock().await;
+        failures.retain(|_, failure| ticket < failure.tickets);
+        if let Some(failure) = failures.get(&application) {
+            return Err(failure.error.clone());
         }
+        work.await.inspect(|_| failures.clear()).inspect_err(|error| {
+            let tickets = line.tickets.load(Ordering::Relaxed);
+            failures.insert(application, Failure { error: error.clone(), tickets });
+        })
     }
 
     fn join(&self, key: &str) -> Arc<Line> {

@@ -79,12 +79,12 @@ fn redirect(from: &Url, response: &Response<Incoming>) -> Result<Url> {
 
 async fn save(mut body: Incoming, fetch: &Fetch<'_>) -> Tried<()> {
     let Fetch { client, expected, path, .. } = fetch;
-    expected.admit(body.size_hint().lower())?;
+    let announced = body.size_hint().lower();
     let (path, expected) = (path.to_path_buf(), expected.clone());
     let create = move || {
         // An earlier try may have got part of the way.
         let _ = fs::remove_file(&path);
-        Sink::create(path, expected)
+        Sink::create(path, expected, announced)
     };
     let mut sink = client.host.unblock(create).await?;
     while let Some(frame) = client.unless_stalled(body.frame()).await? {

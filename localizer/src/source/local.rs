@@ -1,16 +1,16 @@
 //! `file:` URLs: the node's own disks, and what it has mounted.
 
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use percent_encoding::percent_decode_str;
-use rustix::fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
-use rustix::io::Errno;
+use rustix::fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC, fstatfs, openat};
 
 use super::{Fetched, Version};
 use crate::account::Account;
@@ -48,38 +48,36 @@ fn open_regular(path: &Path) -> io::Result<File> {
     if !fs::metadata(path)?.is_file() {
         return Err(irregular());
     }
-    // It may have become a FIFO since. And `/proc/self` is the agent, whoever asks.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file =
-        File::from(match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS) {
-            // Before Linux 5.6.
-            Err(Errno::NOSYS) => rustix::fs::open(path.canonicalize()?, flags, Mode::empty())?,
-            opened => opened?,
-        });
+    // It may have become a FIFO since.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let file = File::from(open_without_links(&path.canonicalize()?, flags)?);
     let is_regular = file.metadata()?.is_file() && fstatfs(&file)?.f_type != PROC_SUPER_MAGIC;
     if is_regular { Ok(file) } else { Err(irregular()) }
 }
 
-pub fn copy(
-    file: File,
-    known: Option<Version>,
-    to: PathBuf,
-    expected: Expected,
-    wanted: &Wanted,
-) -> Result<Fetched> {
-    let metadata = file.metadata().map_err(Error::task)?;
-    let version = version(&metadata);
-    if known.is_some() && known == version {
-        return Ok(Fetched::Unchanged);
+/// The links in `/proc/self` lead to what the agent has open, past any closed folder and whoever
+/// asks. So the kernel follows none, not even one that has just taken a folder's place.
+fn open_without_links(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    let (strict, passage) = (OFlags::NOFOLLOW | OFlags::CLOEXEC, OFlags::PATH | OFlags::DIRECTORY);
+    let mut at = openat(CWD, "/", strict | passage, Mode::empty())?;
+    let mut names = path.iter().skip(1).peekable();
+    while let Some(name) = names.next() {
+        let flags = if names.peek().is_some() { passage } else { flags };
+        at = openat(&at, name, strict | flags, Mode::empty())?;
     }
-    expected.admit(metadata.len())?;
-    let mut sink = Sink::create(to, expected)?;
+    Ok(at)
+}
+
+pub fn copy(file: File, to: PathBuf, expected: Expected, wanted: &Wanted) -> Result<Fetched> {
+    let version = version(&file);
+    let mut sink = Sink::create(to, expected, file.metadata().map_err(Error::task)?.len())?;
     pour(file, wanted, |piece| sink.write(piece))?;
     sink.finish().map(|()| Fetched::Written(version))
 }
 
 /// It goes by the time of the last change, which unlike that of modification cannot be set back.
-fn version(metadata: &Metadata) -> Option<Version> {
+pub fn version(file: &File) -> Option<Version> {
+    let metadata = file.metadata().ok()?;
     let changed = Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec() as u32);
     let is_settled = (UNIX_EPOCH + changed).elapsed().ok()? > SETTLED_AFTER;
     let (device, inode, size) = (metadata.dev(), metadata.ino(), metadata.len());

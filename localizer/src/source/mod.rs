@@ -6,6 +6,7 @@ mod local;
 use std::path::{Path, PathBuf};
 
 use heddle_api::LocalFile;
+use heddle_host::SharedHost;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +59,18 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// The version of a `file:` source, which the `account` must be able to open.
+    pub async fn look(
+        &self,
+        host: &SharedHost,
+        account: Option<&Account>,
+    ) -> Result<Option<Version>> {
+        let Self::Local(from) = self else { return Ok(None) };
+        let (source, account) = (from.clone(), account.cloned());
+        let look = move || local::open(&source, account.as_ref()).map(|file| local::version(&file));
+        host.unblock(look).await.map_err(|error| error.about(format!("{from:?}")))
+    }
+
     pub async fn fetch(&self, fetch: Fetch<'_>) -> Result<Fetched> {
         let (host, path) = (&fetch.client.host, fetch.path.to_owned());
         match self {
@@ -70,7 +83,7 @@ impl<'a> Source<'a> {
                 let (source, account) = (from.clone(), fetch.account.cloned());
                 let copying = blocking::run(host, move |wanted| {
                     let file = local::open(&source, account.as_ref())?;
-                    local::copy(file, fetch.known, path, fetch.expected, wanted)
+                    local::copy(file, path, fetch.expected, wanted)
                 });
                 copying.await.map_err(|error| error.about(format!("{from:?}")))
             }
@@ -88,7 +101,7 @@ pub fn file_name(url: &str) -> String {
 }
 
 pub fn write(content: &[u8], path: PathBuf, expected: Expected) -> Result<()> {
-    let mut sink = Sink::create(path, expected)?;
+    let mut sink = Sink::create(path, expected, content.len() as u64)?;
     sink.write(content)?;
     sink.finish()
 }

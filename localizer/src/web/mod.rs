@@ -5,4 +5,5 @@ mod tls;
 mod url;
 
 pub use client::{Client, Failure};
+pub use tls::cryptography;
 pub use url::Url;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::error::{Error, Result};
@@ -19,12 +19,16 @@ pub fn connector() -> Result<TlsConnector> {
             "this machine has no root certificates{cause}: install them, or set SSL_CERT_FILE"
         )));
     }
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is quick to build")]
-    let provider = Arc::new(ring::default_provider());
-    let config = ClientConfig::builder_with_provider(provider)
+    let config = ClientConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()
         .expect("ring has ciphers for the default versions")
         .with_root_certificates(roots)
         .with_no_client_auth();
     Ok(Arc::new(config).into())
+}
+
+/// What TLS is done with.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc is slow to build")]
+pub fn cryptography() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
 }

@@ -141,3 +141,19 @@ async fn damage_is_noticed() {
     }
     node.until_cache_has(0).await;
 }
+
+#[tokio::test]
+async fn folders_links_and_tiny_files_count_as_whole_blocks() {
+    let node = Node::with(|settings| settings.file_bytes_max = 10 * 4096);
+    let deep = "a/".repeat(10) + "b";
+    for members in [
+        &[File(&deep, 0, "")][..],
+        &[Folder("a/"); 11],
+        &[Symlink("a", "b"); 11],
+        &[File("a", 0, "1"); 6],
+    ] {
+        assert_contains(refusal(&node, zip(members)).await, "over the limit of 40960 bytes");
+    }
+    let fits = unpacked(shipped("f", zip(&[File("a", 0, "1"); 5])));
+    assert_eq!(node.start(&app(1), &[fits]).await.unwrap().read("f/a"), "1");
+}

@@ -3,9 +3,11 @@
 use std::fs;
 use std::slice::from_ref;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use heddle_api::{LocalFile, Visibility};
 use heddle_localizer::Owner;
+use heddle_localizer::limits::{FETCHES_MAX, FETCHES_PER_USER_MAX};
 
 use crate::support::*;
 
@@ -183,4 +185,55 @@ async fn a_dropped_fetch_leaves_nothing_and_the_next_in_line_takes_over() {
     assert_eq!(second.await, "whole");
     until(|| server.abandoned() == 1).await;
     node.until_cache_has(1).await;
+}
+
+#[tokio::test]
+async fn a_restart_clears_drafts_and_an_application_can_still_be_forgotten() {
+    let (mut node, server) = (Node::new(), counter().await);
+    node.read(&app(1), &server.file("/own")).await;
+    node.until_cache_has(1).await;
+    fs::create_dir_all(node.path("cache/scratch/half/data")).unwrap();
+    node.restart();
+    node.until_cache_has(1).await;
+    node.restart();
+    node.localizer.forget(app(1).application);
+    node.until_cache_has(0).await;
+}
+
+#[tokio::test]
+async fn a_failure_is_not_served_to_those_who_come_after_it() {
+    let server =
+        Server::start(|number, _| if number == 0 { status(404, "") } else { ok("", "up") });
+    let (node, server, owner) = (Node::new(), server.await, app(1));
+    let file = server.file("/a");
+    let [mut first, mut waiter] = [(); 2].map(|()| Box::pin(node.refusal(file.clone())));
+    assert!((&mut first).now_or_never().is_none() && (&mut waiter).now_or_never().is_none());
+    assert_contains(first.await, "404");
+    let (late, waiter) = tokio::join!(biased; node.read(&owner, &file), waiter);
+    assert_contains(waiter, "404");
+    assert_eq!(late, "up");
+}
+
+#[tokio::test]
+async fn one_users_slow_servers_hold_up_only_that_users_transfers() {
+    let slow = Server::start(|_, _| Reply::Stall(String::new())).await;
+    let (node, quick) = (Node::new(), counter().await);
+    let (ann, bob) = (app(1), Owner { user: "bob".parse().unwrap(), ..app(2) });
+    let stalled = (0..FETCHES_MAX).map(|number| node.refusal(slow.file(&format!("/{number}"))));
+    let others = async {
+        until(|| slow.requests().len() >= FETCHES_PER_USER_MAX).await;
+        let archive = unpacked(shipped("f", tar(&[Member::File("a", 0o644, "shipped")])));
+        assert_eq!(node.start(&ann, &[archive]).await.unwrap().read("f/a"), "shipped");
+        let shared = public(quick.file("/a"));
+        tokio::select! {
+            biased;
+            _ = node.read(&ann, &shared) => panic!("Ann had a permit to spare"),
+            content = node.read(&bob, &shared) => assert_eq!(content, "0"),
+        }
+        assert_eq!(slow.requests().len(), FETCHES_PER_USER_MAX);
+    };
+    tokio::select! {
+        _ = join_all(stalled) => panic!("the slow fetches ended"),
+        () = others => {}
+    }
 }

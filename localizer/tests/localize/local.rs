@@ -27,6 +27,9 @@ async fn a_file_url_may_be_written_in_any_of_its_forms() {
         let url = format!("{start}{}", node.path("a%20b%25%C3%A9").display());
         assert_eq!(node.read(&app(1), &at(url)).await, "found");
     }
+    std::os::unix::fs::symlink(".", node.path("here")).unwrap();
+    let linked = at(format!("file://{}", node.path("here/a%20b%25%C3%A9").display()));
+    assert_eq!(node.read(&app(1), &linked).await, "found");
     assert_contains(node.refusal(at("file://elsewhere/a")).await, "cannot name a host");
 }
 

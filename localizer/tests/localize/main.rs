@@ -4,5 +4,6 @@ mod accounts;
 mod archives;
 mod cache;
 mod local;
+mod room;
 mod support;
 mod web;

@@ -129,8 +129,8 @@ async fn json_is_posted() {
 
 async fn secure_server(certified: &CertifiedKey<KeyPair>, redirect_to: String) -> Server {
     let key = PrivatePkcs8KeyDer::from(certified.signing_key.serialize_der());
-    #[allow(deprecated, reason = "ring is the only provider here")]
-    let config = ServerConfig::builder().with_no_client_auth();
+    let config = ServerConfig::builder_with_provider(heddle_localizer::cryptography());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let config = config.with_single_cert(vec![certified.cert.der().clone()], key.into()).unwrap();
     Server::start_with(Some(Arc::new(config).into()), move |_, request| {
         if request.starts_with("GET /away") { redirect(&redirect_to) } else { ok("", "secure") }

@@ -35,7 +35,11 @@ impl Node {
     }
 
     pub fn with(adjust: impl FnOnce(&mut Settings)) -> Self {
-        let root = tempfile::tempdir().unwrap();
+        Self::inside(&std::env::temp_dir(), adjust)
+    }
+
+    pub fn inside(folder: &Path, adjust: impl FnOnce(&mut Settings)) -> Self {
+        let root = tempfile::tempdir_in(folder).unwrap();
         set_mode(root.path(), 0o755);
         let mut settings = Settings::new(root.path().join("cache"));
         adjust(&mut settings);
