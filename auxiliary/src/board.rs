@@ -3,18 +3,14 @@
 //! Posting never waits. A service that falls too far behind loses its mail, and is told what is
 //! live instead, just as one that has started again.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::Serialize;
-use tokio::sync::Notify;
 
 use crate::event::Subject;
+use crate::mailbox::Mailbox;
 use crate::{Event, Notice, Topic};
-
-/// A replay does not count, however long it is.
-const NEWS_WAITING_MAX: usize = 10_000;
 
 pub(crate) struct Board {
     mailboxes: Vec<Arc<Mailbox>>,
@@ -23,31 +19,10 @@ pub(crate) struct Board {
 }
 
 #[derive(Default)]
-struct Live {
-    events: BTreeMap<Subject, Arc<Event>>,
+pub(crate) struct Live {
+    pub events: BTreeMap<Subject, Arc<Event>>,
     /// Whether the daemon has said what was live when it started.
-    complete: bool,
-}
-
-pub(crate) struct Mailbox {
-    pub topics: Vec<Topic>,
-    mail: Mutex<Mail>,
-    arrived: Notify,
-}
-
-#[derive(Default)]
-struct Mail {
-    notices: VecDeque<Notice>,
-    news: usize,
-    delivered: u64,
-    dropped: u64,
-}
-
-#[derive(Debug, Clone, Serialize)]
-pub struct Tally {
-    pub waiting: usize,
-    pub delivered: u64,
-    pub dropped: u64,
+    pub complete: bool,
 }
 
 impl Board {
@@ -73,12 +48,14 @@ impl Board {
         let (topic, event) = (subject.topic(), Arc::new(event));
         match event.is_ending() {
             true => live.events.remove(&subject),
-            false => live.events.insert(subject, event.clone()),
+            false => live.events.insert(subject.clone(), event.clone()),
         };
         for mailbox in self.readers(topic) {
-            if !mailbox.offer(Notice { event: event.clone(), replayed: false, leading }) {
-                mailbox.replay(&live, |_| false);
-            }
+            mailbox.offer(
+                &subject,
+                Notice { event: event.clone(), replayed: false, leading },
+                &live,
+            );
         }
     }
 
@@ -89,12 +66,16 @@ impl Board {
         let wanted = |event| Some((self.wanted_subject(&event)?, Arc::new(event)));
         live.events.extend(events.into_iter().filter_map(wanted));
         live.complete = true;
-        self.mailboxes.iter().for_each(|mailbox| mailbox.replay(&live, |_| true));
+        self.mailboxes.iter().for_each(|mailbox| mailbox.replay(&live));
     }
 
-    /// For a service that starts again. Of the news that it missed, a replay says all but endings.
-    pub fn retell(&self, mailbox: &Mailbox) {
-        mailbox.replay(&self.live.lock(), Event::is_ending);
+    /// Tells whether an event about some subject made the service fail.
+    pub fn on_failure(&self, mailbox: &Mailbox) -> bool {
+        mailbox.on_failure(&self.live.lock())
+    }
+
+    pub fn on_start(&self, mailbox: &Mailbox) {
+        mailbox.on_start(&self.live.lock());
     }
 
     fn wanted_subject(&self, event: &Event) -> Option<Subject> {
@@ -106,62 +87,12 @@ impl Board {
     }
 }
 
-impl Mailbox {
-    pub fn new(topics: Vec<Topic>) -> Self {
-        Self { topics, mail: Mutex::default(), arrived: Notify::new() }
-    }
-
-    pub async fn next(&self) -> Notice {
-        loop {
-            match self.take() {
-                Some(notice) => return notice,
-                None => self.arrived.notified().await,
-            }
-        }
-    }
-
-    pub fn take(&self) -> Option<Notice> {
-        let mut mail = self.mail.lock();
-        let notice = mail.notices.pop_front()?;
-        mail.news -= usize::from(!notice.replayed);
-        mail.delivered += 1;
-        Some(notice)
-    }
-
-    pub fn tally(&self) -> Tally {
-        let Mail { ref notices, delivered, dropped, .. } = *self.mail.lock();
-        Tally { waiting: notices.len(), delivered, dropped }
-    }
-
-    /// Whether there was room.
-    fn offer(&self, notice: Notice) -> bool {
-        let mut mail = self.mail.lock();
-        mail.notices.push_back(notice);
-        mail.news += 1;
-        self.arrived.notify_one();
-        mail.news <= NEWS_WAITING_MAX
-    }
-
-    /// Leaves the news that `keep` picks, followed by what is live.
-    fn replay(&self, live: &Live, keep: impl Fn(&Event) -> bool) {
-        let mut mail = self.mail.lock();
-        mail.notices.retain(|notice| !notice.replayed && keep(&notice.event));
-        mail.dropped += (mail.news - mail.notices.len()) as u64;
-        mail.news = mail.notices.len();
-
-        let events = live.events.iter().filter(|(it, _)| self.topics.contains(&it.topic()));
-        let end = (live.complete && !self.topics.is_empty()).then(|| Arc::new(Event::CaughtUp));
-        let events = events.map(|(_, event)| event.clone()).chain(end);
-        mail.notices.extend(events.map(|event| Notice { event, replayed: true, leading: false }));
-        self.arrived.notify_one();
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use heddle_api::{ApplicationId, ClusterId, NodeState};
+    use heddle_api::{ApplicationId, Base64, ClusterId, NodeState};
 
     use super::*;
+    use crate::mailbox::{DATA_BYTES_WAITING_MAX, NEWS_WAITING_MAX};
 
     fn board(topics: &[Topic]) -> (Board, Arc<Mailbox>) {
         let mailbox = Arc::new(Mailbox::new(topics.to_vec()));
@@ -172,12 +103,28 @@ mod tests {
         Event::NodeChanged { node: "n1".parse().unwrap(), state, trouble: None }
     }
 
+    fn id(sequence: u64) -> ApplicationId {
+        ApplicationId { cluster: ClusterId(1), sequence }
+    }
+
+    fn started(sequence: u64, bytes: usize) -> Event {
+        let service_data = [("a".parse().unwrap(), Base64(vec![0; bytes]))].into();
+        let (application, user) = (id(sequence), "ann".parse().unwrap());
+        Event::ApplicationStarted { application, user, service_data }
+    }
+
     fn stopped(sequence: u64) -> Event {
-        Event::ApplicationStopped { application: ApplicationId { cluster: ClusterId(1), sequence } }
+        Event::ApplicationStopped { application: id(sequence) }
     }
 
     fn drain(mailbox: &Mailbox) -> Vec<(Event, bool)> {
-        std::iter::from_fn(|| mailbox.take()).map(|it| ((*it.event).clone(), it.replayed)).collect()
+        let deliver = || mailbox.take().inspect(|_| mailbox.on_delivered());
+        std::iter::from_fn(deliver).map(|it| ((*it.event).clone(), it.replayed)).collect()
+    }
+
+    fn replay(live: &[Event], withheld: &[ApplicationId]) -> Vec<(Event, bool)> {
+        let end = Event::CaughtUp { withheld: withheld.iter().map(|id| id.to_string()).collect() };
+        [&[Event::CatchingUp], live, &[end]].concat().into_iter().map(|it| (it, true)).collect()
     }
 
     #[test]
@@ -196,9 +143,41 @@ mod tests {
         board.reset([node(NodeState::Running)]);
         board.post(node(NodeState::Lost), false);
         board.post(stopped(1), false);
-        board.retell(&mailbox);
-        let told = [(stopped(1), false), (node(NodeState::Lost), true), (Event::CaughtUp, true)];
-        assert_eq!(drain(&mailbox), told);
+        assert!(!board.on_failure(&mailbox));
+        board.post(started(2, 1), false);
+        board.post(stopped(2), false);
+        assert_eq!(mailbox.tally().waiting, 2, "only endings wait while it is down");
+        board.on_start(&mailbox);
+        let ended = vec![(stopped(1), false), (stopped(2), false)];
+        assert_eq!(drain(&mailbox), [ended, replay(&[node(NodeState::Lost)], &[])].concat());
+    }
+
+    #[test]
+    fn an_event_that_made_a_service_fail_is_withheld_until_there_is_another() {
+        let (board, mailbox) = board(&[Topic::Applications]);
+        board.reset([started(1, 1)]);
+        drain(&mailbox);
+        board.post(started(2, 1), false);
+        mailbox.take();
+        for is_the_events_doing in [true, false] {
+            assert_eq!(board.on_failure(&mailbox), is_the_events_doing);
+            board.on_start(&mailbox);
+            assert_eq!(drain(&mailbox), replay(&[started(1, 1)], &[id(2)]));
+        }
+        board.post(started(2, 2), false);
+        board.on_failure(&mailbox);
+        board.on_start(&mailbox);
+        assert_eq!(drain(&mailbox), replay(&[started(1, 1), started(2, 2)], &[]));
+    }
+
+    #[test]
+    fn the_service_data_that_waits_is_bounded() {
+        let (board, mailbox) = board(&[Topic::Applications]);
+        board.reset([]);
+        for event in [started(1, DATA_BYTES_WAITING_MAX), stopped(1), started(2, 1)] {
+            board.post(event, false);
+        }
+        assert!(drain(&mailbox) == replay(&[started(2, 1)], &[]));
     }
 
     #[test]
@@ -206,7 +185,7 @@ mod tests {
         let (board, mailbox) = board(&[Topic::Nodes, Topic::Applications]);
         board.reset([node(NodeState::Running)]);
         (0..=NEWS_WAITING_MAX as u64).for_each(|sequence| board.post(stopped(sequence), false));
-        assert_eq!(drain(&mailbox), [(node(NodeState::Running), true), (Event::CaughtUp, true)]);
+        assert_eq!(drain(&mailbox), replay(&[node(NodeState::Running)], &[]));
         assert_eq!(mailbox.tally().dropped, NEWS_WAITING_MAX as u64 + 1);
     }
 }

@@ -45,8 +45,8 @@ impl Services {
     }
 
     /// Tells the services at once. The future gives the variables to add to the container's
-    /// environment, within two seconds. Unless a service has yet to answer, it is ready when first
-    /// polled, so `now_or_never` spares most containers a task.
+    /// environment, within two seconds. It waits only for services that have yet to answer, and
+    /// for a new application to be saved.
     pub fn on_container_start(
         &self,
         arrival: Arrival,
@@ -90,7 +90,9 @@ impl Shared {
     }
 
     async fn variables(&self, application: ApplicationId) -> BTreeMap<String, String> {
-        let enough = |answers: &Answers| !self.slots.iter().any(|slot| slot.is_awaited(answers));
+        let enough = |answers: &Answers| {
+            !self.slots.iter().any(|slot| slot.is_awaited(application, answers))
+        };
         if timeout(ANSWER_WAIT_MAX, self.tenants.until(application, enough)).await.is_err() {
             tracing::warn!("a container of {application} starts before every service has answered");
         }
@@ -108,8 +110,9 @@ impl Shared {
 }
 
 impl Slot {
-    fn is_awaited(&self, answers: &Answers) -> bool {
+    fn is_awaited(&self, application: ApplicationId, answers: &Answers) -> bool {
         let owes_an_answer = match self.mailbox.topics.contains(&Topic::Applications) {
+            true if self.mailbox.withholds(&Subject::Application(application)) => false,
             true => !answers.contains_key(&self.context.name),
             // Its start gives its address.
             false => self.progress.borrow().state == State::Starting,

@@ -59,8 +59,13 @@ pub enum Event {
         container: ContainerId,
         exit_status: ExitStatus,
     },
-    /// Ends a replay. What the replay did not mention is over.
-    CaughtUp,
+    /// Starts a replay, and voids one that has not ended.
+    CatchingUp,
+    /// Ends a replay. What the replay did not mention is over, unless it was withheld.
+    CaughtUp {
+        /// What is live, but was left out because the service has failed on its event.
+        withheld: Vec<String>,
+    },
 }
 
 /// An event as a service gets it.
@@ -94,8 +99,14 @@ impl Event {
             Self::ContainerStarted { container, .. } | Self::ContainerStopped { container, .. } => {
                 Subject::Container(*container)
             }
-            Self::CaughtUp => return None,
+            Self::CatchingUp | Self::CaughtUp { .. } => return None,
         })
+    }
+
+    /// The bytes of service data that it keeps in memory.
+    pub(crate) fn data_bytes(&self) -> usize {
+        let Self::ApplicationStarted { service_data, .. } = self else { return 0 };
+        service_data.values().map(|data| data.0.len()).sum()
     }
 
     /// Whether it is the last word on its subject.
@@ -112,6 +123,15 @@ impl Event {
 }
 
 impl Subject {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Leader => "leader".into(),
+            Self::Node(node) => node.to_string(),
+            Self::Application(application) => application.to_string(),
+            Self::Container(container) => container.to_string(),
+        }
+    }
+
     pub fn topic(&self) -> Topic {
         match self {
             Self::Leader => Topic::Leadership,

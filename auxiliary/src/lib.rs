@@ -31,6 +31,7 @@ mod daemon;
 mod entry;
 mod event;
 mod executable;
+mod mailbox;
 mod plan;
 mod service;
 mod services;

@@ -43,7 +43,8 @@ pub trait Service: Any + Send + Sync {
         Ok(None)
     }
 
-    /// To an application's start it may answer with an address for that application alone.
+    /// To an application's start it may answer with an address for that application alone. An
+    /// event that it fails on is not repeated.
     async fn on_event(&self, _: &Notice) -> Result<Option<String>> {
         Ok(None)
     }

@@ -120,10 +120,11 @@ impl Services {
 
 impl Shared {
     fn spawn(plan: Plan, daemon: Daemon) -> Self {
-        let tenants = Arc::new(Tenants::new(daemon.folder(".applications")));
+        let host = RealHost::shared();
+        let tenants = Arc::new(Tenants::new(host.clone(), daemon.folder(".applications")));
         let slot = |(name, spec)| {
             let (daemon, tenants) = (daemon.clone(), tenants.clone());
-            Arc::new(Slot::new(spec, Context { name, daemon, host: RealHost::shared(), tenants }))
+            Arc::new(Slot::new(spec, Context { name, daemon, host: host.clone(), tenants }))
         };
         let slots: Vec<_> = plan.0.into_iter().map(slot).collect();
         let board = Arc::new(Board::new(slots.iter().map(|it| it.mailbox.clone()).collect()));

@@ -6,8 +6,8 @@ use heddle_api::ServiceName;
 use serde::Serialize;
 use tokio::sync::watch;
 
-use crate::board::{Mailbox, Tally};
 use crate::entry::Spec;
+use crate::mailbox::{Mailbox, Tally};
 use crate::{Context, Service, Topic};
 
 pub(crate) struct Slot {

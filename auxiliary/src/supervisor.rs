@@ -1,6 +1,5 @@
 //! Takes one service through its lives, until the daemon stops.
 
-use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +19,7 @@ const BACKOFF_MAX: Duration = Duration::from_secs(30);
 /// A service that has run for this long has its earlier failures forgiven.
 const STEADY_TIME: Duration = Duration::from_secs(60);
 const REQUIRED_FAILURES_MAX: u32 = 3;
-/// For the events that still wait when the daemon stops.
+/// For the call in flight, and the events that still wait, when the daemon stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -44,7 +43,9 @@ impl Supervisor {
         loop {
             let life = AssertUnwindSafe(self.live()).catch_unwind().await;
             let Err(error) = life.unwrap_or_else(|_| Err(anyhow!("it panicked"))) else { break };
-            streak = if self.has_been_steady() { 1 } else { streak + 1 };
+            // Users have a say in events, and must not be able to end the daemon with them.
+            let is_excused = self.board.on_failure(&slot.mailbox);
+            streak = if self.has_been_steady() { 0 } else { streak } + u32::from(!is_excused);
 
             let before_serving = *self.phase.borrow() == Phase::SettingUp;
             let fatal = slot.spec.required && (before_serving || streak >= REQUIRED_FAILURES_MAX);
@@ -57,7 +58,7 @@ impl Supervisor {
                 return;
             }
             let pause =
-                BACKOFF_MIN.saturating_mul(2u32.saturating_pow(streak - 1)).min(BACKOFF_MAX);
+                BACKOFF_MIN.saturating_mul(2u32.saturating_pow(streak.max(1) - 1)).min(BACKOFF_MAX);
             tracing::warn!("the service {name} failed, and starts again in {pause:?}: {error:#}");
             if self.unless_stopping(sleep(pause)).await.is_none() {
                 break;
@@ -82,10 +83,13 @@ impl Supervisor {
         self.slot.enter(State::Starting, |progress| progress.service = Some(service.clone()));
 
         let attended = async {
-            if let Some(Err(error)) = self.unless_stopping(self.attend(&*service)).await {
-                return Err(error);
+            if self.unless_stopping(self.start(&*service)).await.transpose()?.is_some() {
+                tokio::select! {
+                    outcome = self.attend(&*service) => if !self.is_stopping() { outcome? },
+                    () = self.until_stopping().then(|()| sleep(DRAIN_TIMEOUT)) => {}
+                }
             }
-            self.wind_down(&*service).await;
+            self.stop(&*service).await;
             Ok(())
         };
         tokio::select! {
@@ -96,36 +100,41 @@ impl Supervisor {
         }
     }
 
-    async fn attend(&self, service: &dyn Service) -> Result<Infallible> {
-        let Slot { spec, context, mailbox, progress } = &*self.slot;
+    async fn start(&self, service: &dyn Service) -> Result<()> {
+        let Slot { spec, context, mailbox, .. } = &*self.slot;
         drop(self.phase.clone().wait_for(|&phase| phase == Phase::Serving).await);
         let address = within(spec.call_timeout, "its start", service.start()).await?;
-        if progress.borrow().failures > 0 {
-            self.board.retell(mailbox);
-        }
+        self.board.on_start(mailbox);
         self.slot.enter(State::Running, |progress| progress.address = address);
         context.tenants.wake_waiters();
         tracing::info!("the service {} runs", context.name);
+        Ok(())
+    }
 
+    /// It ends well when the daemon is stopping and no event waits.
+    async fn attend(&self, service: &dyn Service) -> Result<()> {
+        let Slot { spec, mailbox, progress, .. } = &*self.slot;
         // One call at a time, so that a service needs no threads.
         let mut check_at = Instant::now();
         loop {
             tokio::select! {
                 biased;
-                () = tokio::time::sleep_until(check_at) => {
+                () = tokio::time::sleep_until(check_at), if !self.is_stopping() => {
                     let check = within(spec.call_timeout, "a health check", service.check_health());
                     let note = check.await?;
                     progress.send_modify(|progress| progress.note = note);
                     check_at = Instant::now() + spec.health_interval;
                 }
                 notice = mailbox.next() => self.deliver(service, notice).await?,
+                () = self.until_stopping() => return Ok(()),
             }
         }
     }
 
     async fn deliver(&self, service: &dyn Service, notice: Notice) -> Result<()> {
-        let Slot { spec, context, .. } = &*self.slot;
+        let Slot { spec, context, mailbox, .. } = &*self.slot;
         let address = within(spec.call_timeout, "an event", service.on_event(&notice)).await?;
+        mailbox.on_delivered();
         if let Event::ApplicationStarted { application, service_data, .. } = &*notice.event {
             let data = service_data.get(&context.name);
             context.tenants.on_answer(*application, &context.name, data, address);
@@ -135,15 +144,7 @@ impl Supervisor {
         Ok(())
     }
 
-    async fn wind_down(&self, service: &dyn Service) {
-        let drain = async {
-            while let Some(notice) = self.slot.mailbox.take()
-                && self.deliver(service, notice).await.is_ok()
-            {}
-        };
-        if self.slot.progress.borrow().state == State::Running {
-            let _ = timeout(DRAIN_TIMEOUT, drain).await;
-        }
+    async fn stop(&self, service: &dyn Service) {
         if timeout(STOP_TIMEOUT, service.stop()).await.is_err() {
             let name = &self.slot.context.name;
             tracing::warn!("the service {name} did not stop within {STOP_TIMEOUT:?}");
@@ -154,11 +155,14 @@ impl Supervisor {
         *self.phase.borrow() == Phase::Stopping
     }
 
+    async fn until_stopping(&self) {
+        drop(self.phase.clone().wait_for(|&phase| phase == Phase::Stopping).await);
+    }
+
     async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let mut phase = self.phase.clone();
         tokio::select! {
             biased;
-            () = phase.wait_for(|&phase| phase == Phase::Stopping).map(drop) => None,
+            () = self.until_stopping() => None,
             done = work => Some(done),
         }
     }
@@ -171,4 +175,84 @@ async fn within<T>(
 ) -> Result<T> {
     let late = |_| anyhow!("{what} took longer than {deadline:?}");
     timeout(deadline, work).await.map_err(late)?.with_context(|| format!("{what} failed"))
+}
+
+#[cfg(test)]
+mod tests {
+    use async_trait::async_trait;
+    use heddle_api::NodeState;
+    use heddle_host::RealHost;
+    use tokio::sync::Semaphore;
+    use tokio::task::yield_now;
+
+    use super::*;
+    use crate::entry::Spec;
+    use crate::tenants::Tenants;
+    use crate::{Blueprint, Daemon, Role, Topic};
+
+    /// Takes a permit for each event.
+    #[derive(Clone)]
+    struct Gated(Arc<Semaphore>);
+
+    #[async_trait]
+    impl Blueprint for Gated {
+        fn topics(&self) -> Vec<Topic> {
+            vec![Topic::Nodes]
+        }
+
+        async fn set_up(&self, _: &crate::Context) -> Result<Arc<dyn Service>> {
+            Ok(Arc::new(self.clone()))
+        }
+    }
+
+    #[async_trait]
+    impl Service for Gated {
+        async fn on_event(&self, _: &Notice) -> Result<Option<String>> {
+            self.0.acquire().await?.forget();
+            Ok(None)
+        }
+    }
+
+    #[tokio::test]
+    async fn the_event_in_flight_is_finished_when_the_daemon_stops() {
+        let (gate, host) = (Gated(Arc::new(Semaphore::new(0))), RealHost::shared());
+        let folder = std::env::temp_dir().join(host.unique_name());
+        let daemon = Daemon {
+            role: Role::Server,
+            name: "1".into(),
+            url: "http://127.0.0.1:1".parse().unwrap(),
+            data_directory: folder.clone(),
+            work_folder: None,
+        };
+        let spec = Spec {
+            kind: "gated",
+            blueprint: Box::new(gate.clone()),
+            required: false,
+            setup_timeout: STEADY_TIME,
+            call_timeout: STEADY_TIME,
+            health_interval: STEADY_TIME,
+        };
+        let tenants = Arc::new(Tenants::new(host.clone(), folder.clone()));
+        let context = crate::Context { name: "gated".parse().unwrap(), daemon, host, tenants };
+        let slot = Arc::new(Slot::new(spec, context));
+        let board = Arc::new(Board::new(vec![slot.mailbox.clone()]));
+        for state in [NodeState::Running, NodeState::Lost] {
+            board.post(
+                Event::NodeChanged { node: "n1".parse().unwrap(), state, trouble: None },
+                false,
+            );
+        }
+        let (phase, watched) = watch::channel(Phase::Serving);
+        let supervisor =
+            tokio::spawn(Supervisor { slot: slot.clone(), board, phase: watched }.run());
+        slot.until(|state| state == State::Running).await;
+        yield_now().await;
+
+        phase.send_replace(Phase::Stopping);
+        yield_now().await;
+        gate.0.add_permits(2);
+        supervisor.await.unwrap();
+        std::fs::remove_dir_all(folder).unwrap();
+        assert_eq!((gate.0.available_permits(), slot.mailbox.tally().delivered), (0, 2));
+    }
 }

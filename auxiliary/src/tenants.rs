@@ -7,35 +7,43 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use heddle_api::{ApplicationId, Base64, Secret, ServiceName, UserName};
+use heddle_host::SharedHost;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use crate::daemon::create_private;
 use crate::{Arrival, Event};
 
 pub(crate) struct Tenants {
+    host: SharedHost,
     folder: PathBuf,
+    /// Held while a file is written or removed.
+    writing: Mutex<()>,
     all: watch::Sender<BTreeMap<ApplicationId, Tenant>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Tenant {
     user: UserName,
     secret: Secret,
     service_data: BTreeMap<ServiceName, Base64>,
     #[serde(skip)]
     answers: Answers,
+    /// Its file is behind.
+    #[serde(skip)]
+    is_unsaved: bool,
 }
 
 /// The services that have taken in an application's start, with any address that they gave for it.
 pub(crate) type Answers = BTreeMap<ServiceName, Option<String>>;
 
 impl Tenants {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder, all: watch::Sender::default() }
+    pub fn new(host: SharedHost, folder: PathBuf) -> Self {
+        Self { host, folder, writing: Mutex::default(), all: watch::Sender::default() }
     }
 
     /// Reads the files, and gives each application's start.
@@ -60,7 +68,11 @@ impl Tenants {
     }
 
     /// Gives the application's start, if the services have not heard all that `arrival` says.
-    pub fn admit(&self, arrival: &Arrival, takers: impl Fn(&ServiceName) -> bool) -> Option<Event> {
+    pub fn admit(
+        self: &Arc<Self>,
+        arrival: &Arrival,
+        takers: impl Fn(&ServiceName) -> bool,
+    ) -> Option<Event> {
         let (id, mut start) = (arrival.container.application(), None);
         self.all.send_if_modified(|all| {
             let mut is_news = !all.contains_key(&id);
@@ -69,6 +81,7 @@ impl Tenants {
                 secret: arrival.secret,
                 service_data: BTreeMap::new(),
                 answers: Answers::new(),
+                is_unsaved: true,
             });
             for (service, data) in arrival.service_data.iter().filter(|(name, _)| takers(name)) {
                 if tenant.service_data.get(service) != Some(data) {
@@ -79,21 +92,20 @@ impl Tenants {
             }
             if is_news {
                 start = Some(tenant.start(id));
-                if let Err(error) = self.save(id, tenant) {
-                    tracing::warn!(
-                        "the services will forget {id} if the agent restarts: {error:#}"
-                    );
-                }
+                tenant.is_unsaved = true;
             }
             is_news
         });
-        start
+        start.inspect(|_| self.store(id))
     }
 
     /// Whether it was there.
-    pub fn remove(&self, id: ApplicationId) -> bool {
-        let _ = fs::remove_file(self.folder.join(id.to_string()));
-        self.all.send_if_modified(|all| all.remove(&id).is_some())
+    pub fn remove(self: &Arc<Self>, id: ApplicationId) -> bool {
+        let was_there = self.all.send_if_modified(|all| all.remove(&id).is_some());
+        if was_there {
+            self.store(id);
+        }
+        was_there
     }
 
     pub fn secret(&self, id: ApplicationId) -> Option<Secret> {
@@ -125,15 +137,41 @@ impl Tenants {
         self.all.borrow().get(&id).map(|tenant| tenant.answers.clone()).unwrap_or_default()
     }
 
-    /// Waits until the application has `enough` answers, or has ended.
+    /// Waits until the application has `enough` answers and has been saved, or has ended.
     pub async fn until(&self, id: ApplicationId, enough: impl Fn(&Answers) -> bool) {
         let mut all = self.all.subscribe();
-        drop(all.wait_for(|all| all.get(&id).is_none_or(|tenant| enough(&tenant.answers))).await);
+        let is_ready = |tenant: &Tenant| !tenant.is_unsaved && enough(&tenant.answers);
+        drop(all.wait_for(|all| all.get(&id).is_none_or(is_ready)).await);
     }
 
     /// Has those in [`Self::until`] look again.
     pub fn wake_waiters(&self) {
         self.all.send_modify(|_| ());
+    }
+
+    /// Brings the application's file up to date, in the background. Each write goes by what is
+    /// known when its turn comes, so their order does not matter.
+    fn store(self: &Arc<Self>, id: ApplicationId) {
+        let tenants = self.clone();
+        tokio::spawn(async move {
+            let (_turn, writer) = (tenants.writing.lock().await, tenants.clone());
+            tenants.host.unblock(move || writer.write(id)).await;
+        });
+    }
+
+    fn write(&self, id: ApplicationId) {
+        let tenant = self.all.borrow().get(&id).cloned();
+        let Some(tenant) = tenant else {
+            return drop(fs::remove_file(self.folder.join(id.to_string())));
+        };
+        if let Err(error) = self.save(id, &tenant) {
+            tracing::warn!("the services will forget {id} if the agent restarts: {error:#}");
+        }
+        self.all.send_modify(|all| {
+            if let Some(now) = all.get_mut(&id) {
+                now.is_unsaved = now.service_data != tenant.service_data;
+            }
+        });
     }
 
     fn save(&self, id: ApplicationId, tenant: &Tenant) -> Result<()> {

@@ -3,7 +3,9 @@
 
 An application's containers on a node share the folder, and find it in HEDDLE_AUX_SCRATCH. It
 starts out with the application's service data, in the file `seed`, and is removed when the
-application ends. docs/auxiliary-services.md has the protocol.
+application ends. The folders are below the setting `root`, or else in the service's own folder,
+which only containers that run as the agent's user can enter. docs/auxiliary-services.md has the
+protocol.
 """
 
 import base64
@@ -12,6 +14,10 @@ import json
 import os
 import shutil
 import socketserver
+import stat
+import subprocess
+import threading
+import uuid
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
@@ -19,14 +25,33 @@ from typing import Any
 Json = dict[str, Any]
 
 
+def make_trusted(root: Path) -> None:
+    """Make a folder, and refuse one that another user could fill, or swap for their own."""
+    for folder in [*reversed(root.parents), root]:
+        if not os.path.lexists(folder):
+            folder.mkdir(mode=0o711, exist_ok=True)
+        facts = folder.stat()
+        # In a sticky folder such as /var/tmp, others cannot replace what is ours.
+        is_guarded = folder != root and facts.st_mode & stat.S_ISVTX
+        is_open = facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not is_guarded
+        if is_open or not {facts.st_uid, folder.lstat().st_uid} <= {0, os.geteuid()}:
+            message = f"{folder} is another user's, or others can write to it"
+            raise PermissionError(message)
+
+
 class Scratch:
     """The folders of one node."""
 
     def __init__(self, setup: Json) -> None:
         """Prepare the storage. It may be there from an earlier start."""
-        self.root = Path(setup["settings"]["root"], setup["daemon"]["name"])
-        self.root.mkdir(mode=0o711, parents=True, exist_ok=True)
+        if "root" in setup["settings"]:
+            self.root = Path(setup["settings"]["root"], setup["daemon"]["name"]).absolute()
+            make_trusted(self.root)
+        else:
+            self.root = Path.home()
         self.live: set[str] = set()
+        self.has_trash = threading.Event()
+        threading.Thread(target=self.delete_trash, daemon=True).start()
 
     def health(self) -> Json:
         """Fail if the storage is gone."""
@@ -40,8 +65,11 @@ class Scratch:
                 return {"address": str(self.provide(event))}
             case "application_stopped":
                 self.remove(event["application"])
+            case "catching_up":
+                self.live.clear()
             case "caught_up":
-                # These ended while this service, or its agent, was down.
+                self.live.update(event["withheld"])
+                # These ended while this service, or its agent, was down or behind.
                 for folder in list(self.root.glob("application_*")):
                     if folder.name not in self.live:
                         self.remove(folder.name)
@@ -63,9 +91,21 @@ class Scratch:
         return folder
 
     def remove(self, application: str) -> None:
-        """Remove an application's folder, if it has one."""
+        """Set an application's folder aside, since deleting it may outlast a call."""
         self.live.discard(application)
-        shutil.rmtree(self.root / application, ignore_errors=True)
+        with contextlib.suppress(FileNotFoundError):
+            (self.root / application).rename(self.root / f"trash_{uuid.uuid4()}")
+        self.has_trash.set()
+
+    def delete_trash(self) -> None:
+        """Delete what is set aside. Unlike shutil.rmtree, rm copes with any depth."""
+        while True:
+            for folder in list(self.root.glob("trash_*")):
+                if os.geteuid() != 0:
+                    subprocess.run(["chmod", "-R", "u+rwx", folder], check=False)
+                subprocess.run(["rm", "-rf", folder], check=False)
+            self.has_trash.wait()
+            self.has_trash.clear()
 
 
 class Handler(BaseHTTPRequestHandler):

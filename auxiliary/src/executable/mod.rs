@@ -19,7 +19,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 use self::process::Process;
-use self::socket::Socket;
+use self::socket::{Declined, Socket};
 use crate::{Blueprint, Context, Event, Notice, Service, Topic};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -118,7 +118,21 @@ impl Service for Running {
         {
             body["service_data"] = own.to_string().into();
         }
-        Ok(self.process.unless_it_ends(socket.post("/events", &body)).await?.address)
+        let is_refusal = |declined: &Declined| declined.status.is_client_error();
+        let call = async {
+            match socket.post("/events", &body).await {
+                Err(error) if error.downcast_ref().is_some_and(is_refusal) => {
+                    tracing::warn!(
+                        "the service {} refused {}: {error}",
+                        self.name,
+                        json!(notice.event)
+                    );
+                    Ok(None)
+                }
+                reply => Ok(reply?.address),
+            }
+        };
+        self.process.unless_it_ends(call).await
     }
 
     async fn stop(&self) {

@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use heddle_api::quoted;
-use http::Request;
 use http::header::{CONTENT_TYPE, HOST};
+use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,14 @@ pub struct Socket {
 pub struct Reply {
     pub address: Option<String>,
     pub note: Option<String>,
+}
+
+/// A reply with any status but 2xx.
+#[derive(Debug, thiserror::Error)]
+#[error("it answered {status}: {}", quoted(text))]
+pub struct Declined {
+    pub status: StatusCode,
+    text: String,
 }
 
 impl Socket {
@@ -86,9 +94,7 @@ impl Socket {
             let text = String::from_utf8_lossy(&body);
             ensure!(
                 head.status.is_success(),
-                "it answered {}: {}",
-                head.status,
-                quoted(text.trim())
+                Declined { status: head.status, text: text.trim().into() }
             );
             Reply::parse(text.trim())
         };

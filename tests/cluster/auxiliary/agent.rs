@@ -1,17 +1,10 @@
 //! What agents tell their services, and what containers get from them.
 
-use heddle_api::{Base64, JobRequest};
+use rustix::fs::{CWD, FileType, Mode, mknodat};
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::*;
-
-const SCRATCH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/auxiliary/scratch.py");
-
-fn with_data(job: JobRequest, data: &[(&str, &str)]) -> JobRequest {
-    let entry = |&(name, data): &(&str, &str)| (name.parse().unwrap(), Base64(data.into()));
-    JobRequest { service_data: data.iter().map(entry).collect(), ..job }
-}
 
 #[tokio::test]
 async fn a_service_gets_its_own_data_and_containers_get_its_answer() {
@@ -26,7 +19,7 @@ async fn a_service_gets_its_own_data_and_containers_get_its_answer() {
     let life = ["application_started", "container_started", "container_stopped"];
     assert_eq!(
         events(&cluster, "n1"),
-        [&["*caught_up"], &life[..], &["application_stopped"]].concat()
+        [&["*catching_up", "*caught_up"], &life[..], &["application_stopped"]].concat()
     );
     let call = |event| calls(&cluster, "n1").into_iter().find(|it| it["event"] == event).unwrap();
     assert_has(&call(life[0]), json!({"application": id, "service_data": "b3du"}));
@@ -48,13 +41,13 @@ async fn a_service_is_told_what_is_live_when_it_or_its_agent_starts_again() {
     until_told(&cluster, "n1", "container_started", 2).await;
 
     let told = events(&cluster, "n1").len();
-    signal(pid_of(&running(&web, "probe").await), Signal::KILL);
+    signal(pid_of(&idle(&web, "probe").await), Signal::KILL);
     until_told(&cluster, "n1", "*caught_up", 2).await;
     let orphan = pid_of(&running(&web, "probe").await);
     start_agent(&mut cluster, &services);
     until_told(&cluster, "n1", "*caught_up", 3).await;
     until("the old agent's service has ended", async || !is_alive(orphan)).await;
-    let live = ["*application_started", "*container_started", "*caught_up"];
+    let live = ["*catching_up", "*application_started", "*container_started", "*caught_up"];
     assert_eq!(events(&cluster, "n1")[told..], live.repeat(2));
     let start = calls(&cluster, "n1").into_iter().rfind(|it| it["event"] == "application_started");
     assert_has(&start.unwrap(), json!({"application": id, "service_data": "b3du"}));
@@ -101,27 +94,41 @@ async fn a_required_service_that_keeps_failing_ends_its_agent() {
 }
 
 #[tokio::test]
-async fn the_example_gives_an_application_a_scratch_folder_for_as_long_as_it_runs() {
+async fn no_service_data_keeps_a_required_service_down_or_ends_its_agent() {
     let mut cluster = Cluster::start(1, 0).await;
-    let (root, keys) = (cluster.path("scratch"), probe_keys(&cluster));
-    let stale = root.join("n1/application_1_0001");
-    fs::create_dir_all(&stale).unwrap();
-    let services = format!(
-        "[agent.scratch]\npath = {SCRATCH:?}\n{keys}events = ['applications']\nrequired = true\n\
-         health_interval = '20ms'\nsettings.root = {root:?}"
-    );
+    let services = probe(&cluster, "agent.probe", "events = ['applications']\nrequired = true");
     let web = start_agent(&mut cluster, &services);
-    let script = "cd $HEDDLE_AUX_SCRATCH && cp seed $HEDDLE_TASK_INDEX && \
-                  until [ -e $HERE/go ]; do sleep 0.1; done";
-    let id = cluster.submit(&with_data(cluster.job(2, script), &[("scratch", "oats")])).await;
+    let mut ids = Vec::new();
+    for (data, failures) in [("refuse", 0), ("fail", 1), ("exit", 2), ("fail", 3)] {
+        idle(&web, "probe").await;
+        ids.push(cluster.submit(&with_data(cluster.waiting_job(1), &[("probe", data)])).await);
+        until_told(&cluster, "n1", "application_started", ids.len()).await;
+        assert_eq!(idle(&web, "probe").await["failures"], failures);
+    }
+    cluster.pids(4).await;
 
-    let folder = root.join(format!("n1/{id}"));
-    let is_copied = |name| fs::read(folder.join(name)).is_ok_and(|it| it == b"oats");
-    until("both tasks have used it", async || is_copied("0") && is_copied("1")).await;
-    let counts_it = |it: &Value| it["note"].as_str().is_some_and(|it| it.starts_with("1 folders"));
-    status_when(&web, "scratch", counts_it).await;
-    assert!(!stale.exists());
+    let told = events(&cluster, "n1").len();
+    let web = start_agent(&mut cluster, &services);
+    let has_caught_up = async || events(&cluster, "n1")[told..].contains(&"*caught_up".into());
+    until("it has caught up", has_caught_up).await;
+    assert_eq!(idle(&web, "probe").await["failures"], 3);
+    assert_has(calls(&cluster, "n1").last().unwrap(), json!({"withheld": ids[1..]}));
+    let job = with_data(cluster.job(1, "echo $HEDDLE_AUX_PROBE > $HERE/seen"), &[("probe", "own")]);
+    cluster.succeeds(cluster.submit(&job).await).await;
+    assert_eq!(cluster.lines("seen"), ["probe:b3du"]);
+}
+
+#[tokio::test]
+async fn an_agent_stays_at_work_while_the_saving_of_an_application_hangs() {
+    let mut cluster = Cluster::start(1, 0).await;
+    running(&start_agent(&mut cluster, "[agent.shuffle]"), "shuffle").await;
+    cluster.succeeds(cluster.submit(&shell("true")).await).await;
+    // Opening it waits for a reader, as a write waits for a stuck disk.
+    let draft = cluster.path("agent-1/auxiliary/.applications/draft");
+    mknodat(CWD, &draft, FileType::Fifo, Mode::RWXU, 0).unwrap();
+    let id = cluster.submit(&cluster.waiting_job(1)).await;
+    cluster.pids(1).await;
+    assert_contains(fs::read_to_string(&draft).unwrap(), "service_data");
     cluster.release_waiting_jobs();
     cluster.succeeds(id).await;
-    until("it is removed", async || !folder.exists()).await;
 }

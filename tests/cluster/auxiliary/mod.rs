@@ -3,6 +3,7 @@
 mod agent;
 mod lifecycle;
 mod receiver;
+mod scratch;
 mod server;
 mod shuffle;
 
@@ -10,6 +11,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use heddle_api::{Base64, JobRequest};
 use serde_json::Value;
 
 use crate::support::*;
@@ -58,6 +60,16 @@ async fn status_when(web: &Web, name: &str, holds: impl Fn(&Value) -> bool) -> V
 
 async fn running(web: &Web, name: &str) -> Value {
     status_when(web, name, |it| it["state"] == "running").await
+}
+
+/// No event is in flight, which would be blamed if the service were killed now.
+async fn idle(web: &Web, name: &str) -> Value {
+    status_when(web, name, |it| it["state"] == "running" && it["events"]["waiting"] == 0).await
+}
+
+fn with_data(job: JobRequest, data: &[(&str, &str)]) -> JobRequest {
+    let entry = |&(name, data): &(&str, &str)| (name.parse().unwrap(), Base64(data.into()));
+    JobRequest { service_data: data.iter().map(entry).collect(), ..job }
 }
 
 fn pid_of(status: &Value) -> u32 {

@@ -2,8 +2,10 @@
 """A service that records its calls in the folder it is given, and misbehaves on request.
 
 While that folder has a file `hang-setup`, say, /setup waits; while it has `fail-setup`, it fails.
+It refuses the service data `refuse`, fails on `fail`, and exits on `exit`.
 """
 
+import base64
 import json
 import os
 import signal
@@ -38,7 +40,13 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/setup":
             Handler.calls = HERE / f"calls-{body['daemon']['name']}"
         self.record(self.path, body)
-        if self.path == "/start":
+        data = base64.b64decode(body.get("service_data", ""))
+        if data == b"exit":
+            os._exit(1)
+        elif data in {b"refuse", b"fail"}:
+            self.send_response_only(422 if data == b"refuse" else 500)
+            self.end_headers()
+        elif self.path == "/start":
             self.answer({"address": "probe:general"})
         else:
             self.answer({"address": body.get("service_data") and f"probe:{body['service_data']}"})

@@ -56,9 +56,9 @@ async fn a_service_hears_of_changes_and_after_a_restart_of_what_is_live() {
 
     let live = ["*node_changed RUNNING", "*application_changed RUNNING", "*caught_up"];
     let told = events(&cluster, "1").len();
-    signal(pid_of(&running(&cluster.web(1), "probe").await), Signal::KILL);
+    signal(pid_of(&idle(&cluster.web(1), "probe").await), Signal::KILL);
     until_told(&cluster, "1", "*caught_up", 2).await;
-    assert_eq!(since(&cluster, told), [&["*leader_changed"], &live[..]].concat());
+    assert_eq!(since(&cluster, told), [&["*catching_up", "*leader_changed"], &live[..]].concat());
 
     // The log is applied again, and none of that is news.
     let told = events(&cluster, "1").len();
@@ -67,7 +67,7 @@ async fn a_service_hears_of_changes_and_after_a_restart_of_what_is_live() {
     until_told(&cluster, "1", "*caught_up", 3).await;
     let mut after = since(&cluster, told);
     after.retain(|event| !event.ends_with("leader_changed"));
-    assert_eq!(after, live);
+    assert_eq!(after, [&["*catching_up"], &live[..]].concat());
 }
 
 #[tokio::test]
@@ -104,6 +104,32 @@ async fn the_webhook_alerts_once_for_the_cluster_and_not_again_after_restarts() 
     assert_eq!(details("node_lost", "node").iter().filter(|it| *it == "n2").count(), 1);
     let terms = details("new_leader", "term");
     assert_eq!(BTreeSet::from_iter(terms.iter().map(Value::as_u64)).len(), terms.len());
+}
+
+#[tokio::test]
+async fn the_webhook_tells_of_a_node_that_falls_ill_and_recovers() {
+    let receiver = Receiver::start(|_| (200, String::new()));
+    let mut cluster = Cluster::plan(1, &[]);
+    let services = webhook(&receiver, "settings.alerts = ['node_unhealthy', 'node_recovered']");
+    start_server(&mut cluster, 1, &services);
+    // Written by another process, as a file that any thread has open for writing cannot be run.
+    let write = "printf '#!/bin/sh\\n[ -e $0.ill ] && echo ERROR no fan\\n' > $0 && chmod +x $0";
+    let script = cluster.path("health");
+    assert!(Command::new("sh").args(["-c", write]).arg(&script).status().unwrap().success());
+    let mut agent = cluster.agent_command(1);
+    agent.arg("--health-interval=50ms").arg("--health-script").arg(script);
+    cluster.agents.insert(1, Daemon::start(&mut agent));
+    cluster.until_ready(1).await;
+    cluster.until_node_is(1, NodeState::Running).await;
+
+    touch(cluster.path("health.ill"));
+    until("it is said to be ill", async || !alerts(&receiver, "node_unhealthy").is_empty()).await;
+    fs::remove_file(cluster.path("health.ill")).unwrap();
+    until("it is said to be well", async || !alerts(&receiver, "node_recovered").is_empty()).await;
+    until_quiet(&cluster).await;
+    let texts = Vec::from_iter(receiver.bodies().iter().map(|it| it["text"].clone()));
+    let ill = "Node n1 is unhealthy: its health script says: ERROR no fan";
+    assert_eq!(texts, [ill, "Node n1 runs again"]);
 }
 
 #[tokio::test]

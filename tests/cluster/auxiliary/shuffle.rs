@@ -77,8 +77,8 @@ async fn output_is_listed_and_served_through_an_agent_restart_until_the_applicat
     cluster.release_waiting_jobs();
     cluster.succeeds(producer.application).await;
     until("it is gone", async || get("").await.json["code"] == "unknown_application").await;
-    let secrets = fs::read_dir(cluster.path("agent-1/auxiliary/.applications")).unwrap();
-    assert_eq!(secrets.count(), 0);
+    let secrets = || fs::read_dir(cluster.path("agent-1/auxiliary/.applications")).unwrap();
+    until("its secret is gone", async || secrets().count() == 0).await;
 }
 
 #[tokio::test]
