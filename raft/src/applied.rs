@@ -53,7 +53,7 @@ impl Applied {
             feed.on_applied(id, &inner.image.state, &changes);
         }
         if let Some(unplanned) = &mut inner.unplanned {
-            unplanned.extend(changes);
+            unplanned.extend(changes.into_iter().filter(Change::concerns_scheduler));
         }
         inner.any.send_replace(());
         reply

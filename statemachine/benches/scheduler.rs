@@ -124,9 +124,10 @@ impl Cluster {
 
     fn apply(&mut self, command: Command) {
         self.index += 1;
-        self.state
-            .apply(self.index, Proposal { at: self.now, command }, &mut self.changes)
-            .unwrap();
+        let mut changes = Changes::new();
+        self.state.apply(self.index, Proposal { at: self.now, command }, &mut changes).unwrap();
+        // As the leader gathers them.
+        self.changes.extend(changes.into_iter().filter(Change::concerns_scheduler));
     }
 
     fn submit(&mut self, number: u64, tasks: u32, resources: Resources) {

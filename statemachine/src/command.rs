@@ -259,4 +259,11 @@ pub enum Change {
     Orders(NodeName),
 }
 
+impl Change {
+    /// Whether [`Scheduler::plan`](crate::Scheduler::plan) needs to be told.
+    pub fn concerns_scheduler(&self) -> bool {
+        !matches!(self, Self::Application(_) | Self::News(_) | Self::Orders(_))
+    }
+}
+
 pub type Changes = BTreeSet<Change>;

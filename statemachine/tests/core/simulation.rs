@@ -32,7 +32,12 @@ impl Simulation {
     }
 
     pub fn plan(&mut self) -> Plan {
-        self.scheduler.plan(&self.state, std::mem::take(&mut self.unplanned), self.now)
+        let changes = std::mem::take(&mut self.unplanned).into_iter();
+        self.scheduler.plan(
+            &self.state,
+            changes.filter(Change::concerns_scheduler).collect(),
+            self.now,
+        )
     }
 
     /// Plans and applies until there is nothing left to do, and returns the plans.
