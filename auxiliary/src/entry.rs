@@ -25,6 +25,7 @@ pub(crate) struct Entry {
     env: BTreeMap<String, String>,
     events: Vec<Topic>,
     http: Option<bool>,
+    once: bool,
     settings: Table,
     required: bool,
     setup_timeout: Option<Value>,
@@ -89,7 +90,11 @@ impl Entry {
     }
 
     fn executable(&self, source: Source) -> Result<Box<dyn Blueprint>> {
-        let speaks_http = self.http.unwrap_or(true);
+        let speaks_http = self.http.unwrap_or(!self.once);
+        ensure!(
+            !(speaks_http && self.once),
+            "a program that runs once takes no calls, so it has no http"
+        );
         ensure!(
             speaks_http || (self.events.is_empty() && self.settings.is_empty()),
             "events and settings need http"
@@ -104,6 +109,7 @@ impl Entry {
             topics: self.events.clone(),
             settings: self.settings.clone(),
             speaks_http,
+            once: self.once,
         }))
     }
 
@@ -119,6 +125,7 @@ impl Entry {
             ("env", !self.env.is_empty()),
             ("events", !self.events.is_empty()),
             ("http", self.http.is_some()),
+            ("once", self.once),
         ] {
             ensure!(!is_given, "{key} is only for an executable");
         }

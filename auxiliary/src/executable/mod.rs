@@ -34,6 +34,8 @@ pub(crate) struct Executable {
     pub settings: toml::Table,
     /// If not, it gets no calls, and is healthy for as long as it runs.
     pub speaks_http: bool,
+    /// Its run is the whole set-up, and nothing is left running.
+    pub once: bool,
 }
 
 pub(crate) enum Source {
@@ -46,6 +48,10 @@ struct Running {
     process: Process,
     socket: Option<Socket>,
 }
+
+struct Done;
+
+impl Service for Done {}
 
 #[async_trait]
 impl Blueprint for Executable {
@@ -62,6 +68,9 @@ impl Blueprint for Executable {
         let process = Process::spawn(command, &folder)
             .with_context(|| format!("cannot run {}", program.display()))?;
 
+        if self.once {
+            return process.until_it_succeeds().await.map(|()| Arc::new(Done) as _);
+        }
         if let Some(socket) = &socket {
             process.unless_it_ends(self.introduce(socket, context)).await?;
         }

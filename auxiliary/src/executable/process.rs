@@ -28,7 +28,8 @@ const END_WAIT: Duration = Duration::from_millis(250);
 pub struct Process {
     pub pid: u32,
     group: Pid,
-    end: Shared<BoxFuture<'static, String>>,
+    /// Whether it succeeded, and how it ended.
+    end: Shared<BoxFuture<'static, (bool, String)>>,
     _guard: Child,
 }
 
@@ -47,21 +48,28 @@ impl Process {
         let mut child = without_descriptors(&mut command).spawn()?;
         let pid = child.id().expect("it is not reaped");
         let end = async move {
-            let status = child.wait().await.map_or_else(|it| it.to_string(), |it| it.to_string());
+            let status = child.wait().await;
+            let succeeded = status.as_ref().is_ok_and(|status| status.success());
+            let status = status.map_or_else(|it| it.to_string(), |it| it.to_string());
             let _ = kill_process_group(group, Signal::KILL);
-            match timeout(LAST_WORDS_WAIT, last_words).await {
+            let account = match timeout(LAST_WORDS_WAIT, last_words).await {
                 Ok(Ok(words)) if !words.is_empty() => {
                     format!("it ended ({status}), and its log ends with {words:?}")
                 }
                 _ => format!("it ended ({status})"),
-            }
+            };
+            (succeeded, account)
         };
         Ok(Self { pid, group, end: end.boxed().shared(), _guard: guard })
     }
 
     /// Waits for the first process to end, and says how it did.
     pub async fn end(&self) -> anyhow::Error {
-        anyhow::Error::msg(self.end.clone().await)
+        anyhow::Error::msg(self.end.clone().await.1)
+    }
+
+    pub async fn until_it_succeeds(&self) -> Result<()> {
+        if self.end.clone().await.0 { Ok(()) } else { Err(self.end().await) }
     }
 
     /// If `call` breaks off because the process has ended, its end is the better account.

@@ -200,3 +200,18 @@ async fn a_mistake_in_the_services_is_named_before_anything_starts() {
     }
     assert!(!cluster.path("server-1").exists());
 }
+
+#[tokio::test]
+async fn a_script_that_runs_once_is_the_whole_set_up() {
+    let mut cluster = Cluster::plan(1, &[]);
+    let script = "test -e ../../../disk || { echo no disk; exit 3; }; test ! -e ../../log";
+    let services = shell_service(script) + "\nonce = true\nrequired = true";
+    start_server(&mut cluster, 1, &services);
+    let failed = cluster.servers.remove(&1).unwrap().finish().await;
+    assert_contains(failed.stderr, "(exit status: 3), and its log ends with \"no disk\"");
+
+    touch(cluster.path("disk"));
+    start_server(&mut cluster, 1, &services);
+    let status = status_when(&cluster.web(1), "plain", |it| it["state"] == "running").await;
+    assert_has(&status, json!({"failures": 0, "pid": null}));
+}
