@@ -28,8 +28,16 @@ impl Owner {
         if directory.uid() != 0 || directory.mode() & 0o022 != 0 {
             return refuse(data_directory, "must be root's, and writable by nobody else");
         }
-        for folder in data_directory.ancestors() {
-            if folder.metadata()?.mode() & 0o001 == 0 {
+        let resolved = data_directory.canonicalize()?;
+        for folder in data_directory.ancestors().chain(resolved.ancestors()) {
+            let mode = folder.metadata()?.mode();
+            // Whoever can rename what is in it can put a data directory of their own there.
+            let is_open = mode & 0o022 != 0 && mode & libc::S_ISVTX == 0;
+            if folder.symlink_metadata()?.uid() != 0 || is_open {
+                let why = "must be root's, and either sticky or writable by nobody else";
+                return Err(io::Error::other(format!("{} {why}", folder.display())));
+            }
+            if mode & 0o001 == 0 {
                 return refuse(folder, "would keep containers' owners from their folders");
             }
         }
