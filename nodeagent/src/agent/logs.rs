@@ -70,11 +70,12 @@ impl Agent {
     /// `None` if the container has no log folder here.
     pub async fn list_logs(&self, id: ContainerId) -> io::Result<Option<Vec<LogListing>>> {
         self.in_log_folder(id, |folder| {
-            let listing = |name: String| {
-                let Log { kept, modified, .. } = folder.log(&name).ok()??;
-                Some(LogListing { name, bytes: kept.end - kept.start, modified })
+            let listing = |(name, Log { kept, modified, .. })| LogListing {
+                name,
+                bytes: kept.end - kept.start,
+                modified,
             };
-            Ok(folder.log_names()?.into_iter().filter_map(listing).collect())
+            Ok(folder.logs()?.map(listing).collect())
         })
         .await
     }

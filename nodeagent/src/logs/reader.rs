@@ -1,6 +1,6 @@
 //! Reads a log by offset, across its rotation and past its hole.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -41,22 +41,35 @@ struct Part {
 }
 
 impl LogFolder {
-    /// Of its logs, a rotated one once.
-    pub fn log_names(&self) -> io::Result<BTreeSet<String>> {
-        let log = |name: &String| parse_rotated_name(name).map_or(&**name, |it| it.0).to_owned();
-        Ok(self.names()?.iter().filter(|name| !name.starts_with('.')).map(log).collect())
+    /// Its logs by name, from one listing. So one that is rotated meanwhile may show only in part.
+    pub fn logs(&self) -> io::Result<impl Iterator<Item = (String, Log)>> {
+        let mut logs = BTreeMap::<String, Option<Range<u64>>>::new();
+        for name in self.names()?.iter().filter(|name| !name.starts_with('.')) {
+            let (log, offsets) = parse_rotated_name(name).unzip();
+            let last = logs.entry(log.unwrap_or(name).to_owned()).or_default();
+            *last = last.take().into_iter().chain(offsets).max_by_key(|offsets| offsets.end);
+        }
+        Ok(logs.into_iter().filter_map(|(name, rotated)| {
+            let log = self.join_parts(&name, rotated.as_ref()).ok()??;
+            Some((name, log))
+        }))
     }
 
     pub fn log(&self, name: &str) -> io::Result<Option<Log>> {
         for _ in 0..OPENINGS_MAX {
             let rotated = self.last_rotated(name)?;
-            let older = rotated.as_ref().map(|it| self.part(&rotated_name(name, it), it.start));
-            let newer = self.part(name, rotated.as_ref().map_or(0, |it| it.end))?;
+            let log = self.join_parts(name, rotated.as_ref());
             if self.last_rotated(name)? == rotated {
-                return Log::of(older.transpose()?.flatten(), newer);
+                return log;
             }
         }
         Err(io::Error::other("it is rotated faster than it can be opened"))
+    }
+
+    fn join_parts(&self, name: &str, rotated: Option<&Range<u64>>) -> io::Result<Option<Log>> {
+        let older = rotated.map(|it| self.part(&rotated_name(name, it), it.start));
+        let newer = self.part(name, rotated.map_or(0, |it| it.end))?;
+        Log::of(older.transpose()?.flatten(), newer)
     }
 
     fn last_rotated(&self, log: &str) -> io::Result<Option<Range<u64>>> {
