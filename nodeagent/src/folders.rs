@@ -60,8 +60,15 @@ impl Folder {
             })
         };
         create(&self.0, PASSAGE)?;
-        create(&self.work(), PRIVATE)?;
-        create(&self.logs(), PRIVATE)
+        create(&self.logs(), PRIVATE)?;
+        create(&self.work(), PRIVATE)
+    }
+
+    /// Only an ended container's is like that. Its logs are made before its work, and its status
+    /// before it can remove them, hence the order of the looks.
+    pub fn has_only_work(&self) -> bool {
+        let is_gone = |path: PathBuf| path.try_exists().is_ok_and(|exists| !exists);
+        self.work().exists() && is_gone(self.logs()) && is_gone(self.status())
     }
 
     pub fn hand_to(&self, owner: &Owner) -> io::Result<()> {

@@ -9,6 +9,7 @@ mod agent;
 mod cgroup;
 mod counters;
 mod environment;
+mod eventfd;
 mod folders;
 mod journal;
 pub mod keeper;

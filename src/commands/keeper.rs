@@ -11,16 +11,12 @@ pub struct Arguments {
     /// The agent's data directory, as an absolute path
     #[arg(long)]
     data_dir: PathBuf,
-
-    /// Stop every container when the agent goes
-    #[arg(long)]
-    ephemeral: bool,
 }
 
 impl Arguments {
     pub async fn execute(self) -> anyhow::Result<()> {
         process::start_logging();
-        let kept = heddle_nodeagent::keeper::run(&self.data_dir, self.ephemeral).await;
+        let kept = heddle_nodeagent::keeper::run(&self.data_dir).await;
         kept.with_context(|| format!("cannot keep the containers in {}", self.data_dir.display()))
     }
 }

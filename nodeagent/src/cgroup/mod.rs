@@ -16,6 +16,8 @@ use heddle_api::Isolation;
 pub use hierarchy::{own_memory_limit_mb, subtree};
 use serde::{Deserialize, Serialize};
 
+use crate::eventfd::EventFd;
+
 /// A hard cap is this many microseconds of CPU time for each vcore, in as many of wall time.
 const CPU_PERIOD_MICROS: u64 = 100_000;
 
@@ -120,9 +122,17 @@ impl Cgroup {
         }
     }
 
-    pub fn shortage(&self, limits: &Limits) -> Option<Shortage> {
+    /// Starts to count the times that it runs out of memory, where the kernel keeps no such count.
+    pub fn count_ooms(&self) -> Option<EventFd> {
+        match self {
+            Self::V1(folders) => folders.count_ooms().ok(),
+            Self::V2(_) => None,
+        }
+    }
+
+    pub fn shortage(&self, limits: &Limits, ooms: Option<&EventFd>) -> Option<Shortage> {
         let memory = match self {
-            Self::V1(folders) => folders.memory_shortage(limits),
+            Self::V1(folders) => folders.memory_shortage(limits, ooms),
             Self::V2(folder) => v2::memory_shortage(folder, limits),
         };
         memory.or_else(|| {

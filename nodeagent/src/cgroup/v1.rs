@@ -1,11 +1,14 @@
 //! Version 1, in which each controller has a tree of its own.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{CPU_PERIOD_MICROS, Limits, Shortage, number, sum, write, write_if_there};
+use crate::eventfd::EventFd;
 
 const SHARES_PER_VCORE: u64 = 1024;
 const SHARES_MAX: u64 = 1 << 18;
@@ -60,15 +63,46 @@ impl Folders {
         number(&self.cpuacct, "cpuacct.usage").unwrap_or(0) / 1_000_000
     }
 
-    pub fn memory_shortage(&self, limits: &Limits) -> Option<Shortage> {
+    pub fn count_ooms(&self) -> io::Result<EventFd> {
+        let (ooms, control) =
+            (EventFd::new()?, File::open(self.memory.join("memory.oom_control"))?);
+        let request = format!("{} {}", ooms.as_raw_fd(), control.as_raw_fd());
+        write(&self.memory, "cgroup.event_control", request).map(|()| ooms)
+    }
+
+    /// The page cache alone can bring the peak to the limit, so `ooms` has to agree. The peak still
+    /// matters, as they include those of the cgroups above.
+    pub fn memory_shortage(&self, limits: &Limits, ooms: Option<&EventFd>) -> Option<Shortage> {
         if sum(&self.memory, "memory.oom_control", &["oom_kill"]) == 0 {
             return None;
         }
         let peaks = ["memory.max_usage_in_bytes", "memory.memsw.max_usage_in_bytes"];
         let used_bytes = peaks.into_iter().filter_map(|name| number(&self.memory, name)).max()?;
-        Some(match used_bytes + PEAK_SLACK_BYTES >= limits.memory_mb << 20 {
+        let was_full = used_bytes + PEAK_SLACK_BYTES >= limits.memory_mb << 20;
+        Some(match was_full && ooms.is_none_or(|ooms| ooms.value() > 0) {
             true => Shortage::Memory { used_bytes },
             false => Shortage::MachineMemory,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kill_with_a_full_page_cache_is_an_overrun_only_if_the_cgroup_itself_ran_out() {
+        let directory = tempfile::tempdir().unwrap();
+        let [memory, cpu, cpuacct, pids] = [(); 4].map(|()| directory.path().to_owned());
+        let used_bytes: u64 = 64 << 20;
+        std::fs::write(memory.join("memory.oom_control"), "oom_kill 1\n").unwrap();
+        std::fs::write(memory.join("memory.max_usage_in_bytes"), used_bytes.to_string()).unwrap();
+        let (folders, ooms) = (Folders { memory, cpu, cpuacct, pids }, EventFd::new().unwrap());
+        let limits = Limits { memory_mb: 64, vcores: 1, cpu_cap: false, processes: 1 };
+        let verdict = || folders.memory_shortage(&limits, Some(&ooms));
+
+        assert_eq!(verdict(), Some(Shortage::MachineMemory));
+        ooms.add(1);
+        assert_eq!([verdict(), verdict()], [Some(Shortage::Memory { used_bytes }); 2]);
     }
 }

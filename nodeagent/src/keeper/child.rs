@@ -4,18 +4,23 @@
 
 #![expect(unsafe_code, reason = "the C library alone has these calls")]
 
+use std::ffi::CString;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::ptr::null_mut;
 use std::sync::LazyLock;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit};
 
+use super::image::Image;
+use super::outset::{Outset, Stage};
+use super::processes::Pid;
+use super::protocol::Spawn;
+use crate::folders::Folder;
 use crate::owner::Owner;
-
-/// An error number is all that the child can send back. Adding this tells one from the set-up, which
-/// is the node's fault, from one of `exec`, which is the task's.
-const SETUP_FAILED: i32 = 1 << 16;
 
 /// Whether the operator has shielded the daemons from the kernel's OOM killer. A container that
 /// inherited that would hang at its memory limit.
@@ -26,22 +31,69 @@ static IS_SHIELDED: LazyLock<bool> = LazyLock::new(|| {
 pub struct Setup {
     /// Of its cgroup.
     entrances: Vec<File>,
+    /// Its stdin, stdout and stderr.
+    streams: [OwnedFd; 3],
+    work: CString,
     open_files: Rlimit,
     owner: Option<Owner>,
     unshield: bool,
 }
 
 impl Setup {
-    pub fn new(entrances: Vec<File>, open_files: Option<u64>, owner: Option<Owner>) -> Self {
+    pub fn new(
+        order: &Spawn,
+        folder: &Folder,
+        entrances: Vec<File>,
+        [stdout, stderr]: [PipeWriter; 2],
+    ) -> io::Result<Self> {
         let Rlimit { maximum, .. } = rustix::process::getrlimit(Resource::Nofile);
-        let open_files = Rlimit { current: open_files.into_iter().chain(maximum).min(), maximum };
-        Self { entrances, open_files, owner, unshield: *IS_SHIELDED }
+        let current = order.open_files.into_iter().chain(maximum).min();
+        Ok(Self {
+            entrances,
+            streams: [File::open("/dev/null")?.into(), stdout.into(), stderr.into()],
+            work: CString::new(folder.work().as_os_str().as_bytes())?,
+            open_files: Rlimit { current, maximum },
+            owner: order.owner.clone(),
+            unshield: *IS_SHIELDED,
+        })
     }
 
-    pub fn apply(&self) -> io::Result<()> {
-        let marked = |error: io::Error| SETUP_FAILED + error.raw_os_error().unwrap_or_default();
-        let applied = detach().and_then(|()| self.confine());
-        applied.map_err(|error| io::Error::from_raw_os_error(marked(error)))
+    /// Does not wait for `exec`, which a hung mount or a SIGSTOP can hold up for good.
+    pub fn fork(&self, image: &Image, outset: &Outset) -> io::Result<Pid> {
+        // SAFETY: the signal sets are plain numbers. The child has one thread, makes only system
+        // calls, and never returns.
+        unsafe {
+            let [mut all, mut before, mut none]: [libc::sigset_t; 3] = std::mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::sigemptyset(&mut none);
+            // The keeper's handlers would swallow a signal that came before the child dropped them.
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+            let forked = checked(libc::fork());
+            if let Ok(0) = forked {
+                match self.apply(outset.descriptor()) {
+                    Ok(()) => {
+                        libc::pthread_sigmask(libc::SIG_SETMASK, &none, null_mut());
+                        outset.fail(Stage::Exec, &image.exec());
+                    }
+                    Err(error) => outset.fail(Stage::SetUp, &error),
+                }
+                libc::_exit(1);
+            }
+            libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
+            forked
+        }
+    }
+
+    fn apply(&self, kept: RawFd) -> io::Result<()> {
+        detach()?;
+        for (target, stream) in (0..).zip(&self.streams) {
+            // SAFETY: it takes no pointer, and the child has no use for what it replaces.
+            checked(unsafe { libc::dup2(stream.as_raw_fd(), target) })?;
+        }
+        rustix::process::chdir(self.work.as_c_str())?;
+        self.confine()?;
+        close_all_but(kept);
+        self.owner.as_ref().map_or(Ok(()), assume)
     }
 
     fn confine(&self) -> io::Result<()> {
@@ -53,15 +105,21 @@ impl Setup {
         for entrance in &self.entrances {
             rustix::io::write(entrance, b"0")?;
         }
-        rustix::process::setrlimit(Resource::Nofile, self.open_files)?;
-        self.owner.as_ref().map_or(Ok(()), assume)
+        Ok(rustix::process::setrlimit(Resource::Nofile, self.open_files)?)
     }
 }
 
-/// The cause, if it was the set-up that failed.
-pub fn failure_in(error: &io::Error) -> Option<io::Error> {
-    let number = error.raw_os_error().filter(|&number| number >= SETUP_FAILED)?;
-    Some(io::Error::from_raw_os_error(number - SETUP_FAILED))
+fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// A child that is held up would otherwise keep the keeper's lock and sockets open. Before Linux
+/// 5.9 this fails, and they are closed only by `exec`.
+fn close_all_but(kept: RawFd) {
+    for (first, last) in [(3, kept - 1), (kept + 1, RawFd::MAX)] {
+        // SAFETY: the child neither uses nor drops any of them again.
+        unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
+    }
 }
 
 /// Gives the process a session of its own and the default response to every signal, and makes it

@@ -26,8 +26,7 @@ const CONNECT_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Options {
     pub data_directory: PathBuf,
-    /// Has a new keeper stop its containers when this agent goes, rather than keep them for the
-    /// next.
+    /// Has the keeper stop its containers when this agent goes, rather than keep them for the next.
     pub ephemeral: bool,
 }
 
@@ -85,7 +84,7 @@ impl Relay {
         self.open.extend(match order {
             Order::Start(spawn) => Some(spawn.id),
             Order::Adopt(id) => Some(*id),
-            Order::Stop(..) | Order::Signal(..) => None,
+            _ => None,
         });
     }
 
@@ -130,10 +129,15 @@ impl Connection {
         // A socket's path may have only 107 bytes, and a data directory's can be longer.
         let home = File::open(home(&options.data_directory))?;
         let path = format!("/proc/self/fd/{}/{SOCKET_FILE}", home.as_raw_fd());
-        let (reader, writer) = UnixStream::connect(path).await?.into_split();
+        let (reader, mut writer) = UnixStream::connect(path).await?.into_split();
         let mut lines = BufReader::new(reader).lines();
         match lines.next_line().await? {
-            Some(line) if line == GREETING => Ok(Self { lines, writer }),
+            Some(line) if line == GREETING => {
+                if options.ephemeral {
+                    writer.write_all(&line_of(&Order::StopAllWithAgent)).await?;
+                }
+                Ok(Self { lines, writer })
+            }
             Some(line) => {
                 let why = format!("the one that runs is a {line:?}, and must be stopped first");
                 Err(io::Error::new(io::ErrorKind::Unsupported, why))
@@ -149,7 +153,6 @@ fn start(options: &Options) -> io::Result<Child> {
     let program = std::env::current_exe().ok().filter(|path| path.exists());
     Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()))
         .arg("keeper")
-        .args(options.ephemeral.then_some("--ephemeral"))
         .arg("--data-dir")
         .arg(&options.data_directory)
         .env_clear()

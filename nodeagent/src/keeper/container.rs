@@ -11,14 +11,17 @@ use tokio::time::Instant;
 
 use super::meter::Meter;
 use super::output::Output;
-use super::processes::{self, Pid, Reaped, Table};
-use super::protocol::{Confinement, Spawn};
+use super::outset::Outset;
+use super::processes::{self, Pid, Process, Reaped, Table};
+use super::protocol::Spawn;
 use crate::cgroup::{Cgroup, Shortage};
 use crate::folders::Folder;
 use crate::logs::{self, LogFolder, Trimmed};
 
 /// A process may fork between being listed and being killed, so killing is repeated.
 const KILL_INTERVAL: Duration = Duration::from_millis(100);
+/// A process that outlasts this much killing is stuck in the kernel, or is another user's.
+pub const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 /// So that one look at the process table serves a whole job's containers.
 const TERMINATE_DELAY: Duration = Duration::from_millis(1);
 const KILLED_BY_KERNEL: ExitStatus = ExitStatus(128 + libc::SIGKILL);
@@ -31,6 +34,7 @@ pub struct Container {
     /// Those of its processes that are the keeper's own children.
     pub children: BTreeSet<Pid>,
     pub meter: Meter,
+    outset: Outset,
     grace: Duration,
     /// Dropping them completes the logs.
     outputs: [Output; 2],
@@ -47,6 +51,7 @@ struct Stopping {
     terminate_at: Option<Instant>,
     kill_at: Instant,
     signalled: bool,
+    first_killed_at: Option<Instant>,
 }
 
 impl Container {
@@ -54,19 +59,17 @@ impl Container {
         spawn: &Spawn,
         folder: Folder,
         first: Pid,
+        outset: Outset,
         outputs: [Output; 2],
-        cgroup: Option<Cgroup>,
+        meter: Meter,
     ) -> Self {
         Self {
             id: spawn.id,
             folder,
             first,
             children: [first].into(),
-            meter: Meter::new(
-                spawn.limits,
-                cgroup,
-                matches!(spawn.confinement, Confinement::Watch),
-            ),
+            meter,
+            outset,
             grace: Duration::from_millis(spawn.kill_grace_ms),
             outputs,
             log_bytes_max: spawn.log_bytes_max,
@@ -74,6 +77,12 @@ impl Container {
             exit: None,
             stopping: None,
         }
+    }
+
+    /// Until then, its orphans go to that process and not to the keeper.
+    pub fn has_lost_first(&self) -> bool {
+        !self.children.contains(&self.first)
+            || Process::read(self.first).is_some_and(|it| it.zombie)
     }
 
     pub fn signal_first(&self, signal: Signal) {
@@ -86,7 +95,13 @@ impl Container {
     pub fn stop(&mut self, status: ExitStatus, order: StopOrder) {
         let now = Instant::now();
         let kill_at = now + order.grace_ms.map_or(self.grace, Duration::from_millis);
-        let fresh = Stopping { status, terminate_at: None, kill_at, signalled: false };
+        let fresh = Stopping {
+            status,
+            terminate_at: None,
+            kill_at,
+            signalled: false,
+            first_killed_at: None,
+        };
         let stopping = self.stopping.get_or_insert(fresh);
         stopping.kill_at = stopping.kill_at.min(kill_at);
         if !order.quiet && !stopping.signalled {
@@ -107,12 +122,18 @@ impl Container {
             return table.signal_trees(&self.children, &[Signal::TERM, Signal::CONT]);
         }
         stopping.kill_at = now + KILL_INTERVAL;
+        stopping.first_killed_at.get_or_insert(now);
         // Either keeps processes from forking faster than they can be killed one by one.
         self.meter.cgroup.iter().for_each(Cgroup::forbid_forks);
         if self.children.contains(&self.first) {
             processes::kill_group(self.first);
         }
         table.signal_trees(&self.children, &[Signal::KILL]);
+    }
+
+    pub fn is_unkillable(&self, now: Instant) -> bool {
+        let since = self.stopping.as_ref().and_then(|stopping| stopping.first_killed_at);
+        since.is_some_and(|since| now >= since + KILL_TIMEOUT)
     }
 
     /// Whether it should be looked at again soon.
@@ -125,13 +146,18 @@ impl Container {
         if let Some(shortage) = self.meter.measure(&self.children, table) {
             self.on_shortage(shortage);
         }
-        let trimmed = self.trim_logs();
+        let trimmed = logs::trim(&self.folder, self.log_bytes_max);
         self.is_flooding = trimmed == Trimmed::Something;
-        if trimmed == Trimmed::TooManyFiles {
-            let why =
-                format!("it ran over its limit of {} files in its log folder", logs::FILES_MAX);
-            self.condemn(ExitStatus::OVER_LIMIT, why);
-        }
+        let why = match trimmed {
+            Trimmed::Nothing | Trimmed::Something => return,
+            Trimmed::TooManyFiles => {
+                format!("it ran over its limit of {} files in its log folder", logs::FILES_MAX)
+            }
+            Trimmed::Obstructed(cause) => {
+                format!("part of its log folder cannot be measured or trimmed: {cause}")
+            }
+        };
+        self.condemn(ExitStatus::OVER_LIMIT, why);
     }
 
     pub fn on_reaped(&mut self, process: &Reaped) {
@@ -143,26 +169,31 @@ impl Container {
         if let Some(shortage) = self.meter.kernels_verdict() {
             self.on_shortage(shortage);
         }
-        let exit = self.exit.take().unwrap_or_else(|| self.exit_by(process.status));
+        let exit = self.exit.take().or_else(|| self.outset.failure());
+        let exit = exit.unwrap_or_else(|| self.exit_by(process.status));
         self.stop(exit.status, StopOrder::default());
         self.exit = Some(exit);
     }
 
-    /// Call it when the last of its children has been reaped.
-    pub fn conclude(self) -> (Exit, Option<Cgroup>) {
-        drop(self.outputs);
-        let exit = self.exit.expect("its first process was among its children");
-        if let Ok(logs) = LogFolder::open(&self.folder) {
-            if exit.status == ExitStatus::OVER_LIMIT {
-                let _ = logs.remark(&exit.diagnostics);
-            }
-            logs.trim(self.log_bytes_max);
+    /// Call it when the last of its children has been reaped, or it is unkillable.
+    pub fn conclude(mut self) -> (Exit, Option<Cgroup>) {
+        let mut exit = self.exit.take().unwrap_or_else(|| {
+            let status = self.stopped_as().expect("its first process has ended or been killed");
+            Exit::new(self.id, status, "")
+        });
+        if let Some(pid) = self.children.first() {
+            let seconds = KILL_TIMEOUT.as_secs();
+            let left = format!("process {pid} is left, as {seconds} s of SIGKILL did not end it");
+            tracing::warn!("{}: {left}", self.id);
+            let joint = if exit.diagnostics.is_empty() { "" } else { "; " };
+            exit = Exit::new(self.id, exit.status, format!("{}{joint}{left}", exit.diagnostics));
         }
+        drop(self.outputs);
+        if exit.status == ExitStatus::OVER_LIMIT || self.outset.failure().is_some() {
+            let _ = LogFolder::open(&self.folder).and_then(|logs| logs.remark(&exit.diagnostics));
+        }
+        logs::trim(&self.folder, self.log_bytes_max);
         (Exit { usage: Some(self.meter.usage), ..exit }, self.meter.cgroup)
-    }
-
-    fn trim_logs(&self) -> Trimmed {
-        LogFolder::open(&self.folder).map_or(Trimmed::Nothing, |logs| logs.trim(self.log_bytes_max))
     }
 
     fn on_shortage(&mut self, shortage: Shortage) {

@@ -25,14 +25,16 @@ pub struct Containers {
     running: BTreeMap<ContainerId, Container>,
     /// The keeper's own children. Their ids cannot be reused until it has reaped them.
     children: BTreeMap<Pid, ContainerId>,
+    /// Children that have outlasted their containers, and are no other's.
+    unkillable: BTreeSet<Pid>,
     cgroups: Cgroups,
     exits: Vec<Exit>,
 }
 
 impl Containers {
     pub fn new(data_directory: PathBuf) -> Self {
-        let (running, children, cgroups, exits) = Default::default();
-        Self { data_directory, running, children, cgroups, exits }
+        let (running, children, unkillable, cgroups, exits) = Default::default();
+        Self { data_directory, running, children, unkillable, cgroups, exits }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -46,11 +48,17 @@ impl Containers {
     pub fn obey(&mut self, order: Order) {
         match order {
             Order::Start(spawn) => self.start(&spawn),
-            Order::Adopt(id) if self.running.contains_key(&id) => {}
+            Order::Adopt(id) | Order::UnreadableStart(id) if self.running.contains_key(&id) => {}
+            Order::UnreadableStart(id) => {
+                let why = "the node's keeper cannot read the order to start it";
+                self.refuse(Exit::new(id, ExitStatus::DISKS_FAILED, why));
+            }
             Order::Adopt(id) => {
                 let exit = status::recover(&self.folder(id), id, &mut self.cgroups);
                 self.exits.push(exit);
             }
+            // This is about the agent's session, and is for the server.
+            Order::StopAllWithAgent => {}
             Order::Stop(id, order) => {
                 self.running.entry(id).and_modify(|it| it.stop(ExitStatus::KILLED, order));
             }
@@ -72,55 +80,73 @@ impl Containers {
                 self.children.insert(container.first, id);
                 self.running.insert(id, container);
             }
-            Err(exit) => {
-                status::note_refusal(&folder, &exit);
-                self.exits.push(exit);
-            }
+            Err(exit) => self.refuse(exit),
         }
+    }
+
+    fn refuse(&mut self, exit: Exit) {
+        status::note_refusal(&self.folder(exit.id), &exit);
+        self.exits.push(exit);
     }
 
     pub fn reap(&mut self) {
         let mut touched = BTreeSet::new();
         while let Some(process) = processes::reap() {
+            self.unkillable.remove(&process.pid);
             let Some(id) = self.children.remove(&process.pid) else { continue };
             self.running.get_mut(&id).expect("it has a child").on_reaped(&process);
             touched.insert(id);
         }
         self.claim_strays(touched.first().copied());
         touched.retain(|id| self.running[id].children.is_empty());
-        for id in touched {
-            let (exit, cgroup) = self.running.remove(&id).expect("it runs").conclude();
-            cgroup.into_iter().for_each(|cgroup| self.cgroups.remove(cgroup));
-            status::note_exit(&self.folder(id), &exit);
-            self.exits.push(exit);
+        touched.into_iter().for_each(|id| self.conclude(id));
+    }
+
+    fn conclude(&mut self, id: ContainerId) {
+        let container = self.running.remove(&id).expect("it runs");
+        for &pid in &container.children {
+            self.children.remove(&pid);
+            self.unkillable.insert(pid);
         }
+        let (exit, cgroup) = container.conclude();
+        cgroup.into_iter().for_each(|cgroup| self.cgroups.remove(cgroup));
+        status::note_exit(&self.folder(id), &exit);
+        self.exits.push(exit);
     }
 
     /// A stray that has hidden where it came from goes to `fallback`. At worst that is the wrong
     /// one of two containers that are both being stopped.
     fn claim_strays(&mut self, fallback: Option<ContainerId>) {
-        for pid in processes::own_children(|pid| !self.children.contains_key(&pid)) {
-            let session = Process::read(pid).map(|process| process.session);
-            let by_session = self.running.iter().find(|(_, it)| Some(it.first) == session);
-            let named = || {
-                processes::containers_named_by(pid)
-                    .into_iter()
-                    .find(|id| self.running.contains_key(id))
-            };
-            if let Some(id) = by_session.map(|(&id, _)| id).or_else(named).or(fallback) {
+        let is_stray = |pid| !self.children.contains_key(&pid) && !self.unkillable.contains(&pid);
+        for pid in processes::own_children(is_stray) {
+            if let Some(id) = Process::read(pid).and_then(|it| self.origin_of(&it)).or(fallback) {
                 self.children.insert(pid, id);
                 self.running.get_mut(&id).expect("it runs").children.insert(pid);
             }
         }
     }
 
+    fn origin_of(&self, stray: &Process) -> Option<ContainerId> {
+        let by_session = self.running.iter().find(|(_, it)| it.first == stray.session);
+        let by_cgroup = || stray.cgroups().into_iter().find(|id| self.running.contains_key(id));
+        // A process chooses its environment, and so must not be able to name a live neighbour.
+        let by_variable = || {
+            let id = String::from_utf8(stray.variable("CONTAINER_ID")?).ok()?.parse().ok()?;
+            self.running.get(&id)?.has_lost_first().then_some(id)
+        };
+        by_session.map(|(&id, _)| id).or_else(by_cgroup).or_else(by_variable)
+    }
+
     pub fn next_signal_at(&self) -> Option<Instant> {
         self.running.values().filter_map(Container::next_signal_at).min()
     }
 
-    pub fn send_due_signals(&mut self) {
-        let (table, now) = (Table::default(), Instant::now());
+    pub fn send_due_signals(&mut self, now: Instant) {
+        let table = Table::default();
         self.running.values_mut().for_each(|container| container.send_due_signal(&table, now));
+        let unkillable = self.running.iter().filter(|(_, it)| it.is_unkillable(now));
+        let given_up: Vec<_> = unkillable.map(|(&id, _)| id).collect();
+        given_up.into_iter().for_each(|id| self.conclude(id));
     }
 
     pub fn look_at_all(&mut self) -> BTreeMap<ContainerId, Usage> {

@@ -7,10 +7,12 @@ use tokio::time::Instant;
 
 use super::processes::{Pid, Process, Reaped, Table};
 use crate::cgroup::{Cgroup, Limits, Reading, Shortage};
+use crate::eventfd::EventFd;
 
 pub struct Meter {
     pub usage: Usage,
     pub cgroup: Option<Cgroup>,
+    ooms: Option<EventFd>,
     limits: Limits,
     /// Whether it falls to this meter to notice an overrun, rather than to the kernel or nobody.
     watches: bool,
@@ -23,9 +25,20 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// Call it before any process enters the cgroup.
     pub fn new(limits: Limits, cgroup: Option<Cgroup>, watches: bool) -> Self {
         let (usage, measured_at) = (Usage::default(), Instant::now());
-        Self { usage, cgroup, limits, watches, measured_at, reaped_cpu_ms: 0, suspicion: None }
+        let ooms = cgroup.as_ref().and_then(Cgroup::count_ooms);
+        Self {
+            usage,
+            cgroup,
+            ooms,
+            limits,
+            watches,
+            measured_at,
+            reaped_cpu_ms: 0,
+            suspicion: None,
+        }
     }
 
     pub fn is_suspicious(&self) -> bool {
@@ -47,7 +60,7 @@ impl Meter {
     }
 
     pub fn kernels_verdict(&self) -> Option<Shortage> {
-        self.cgroup.as_ref()?.shortage(&self.limits)
+        self.cgroup.as_ref()?.shortage(&self.limits, self.ooms.as_ref())
     }
 
     /// A short task is never measured, so this is all that is known of it.

@@ -13,14 +13,18 @@ mod child;
 mod client;
 mod container;
 mod containers;
+mod image;
 mod meter;
 mod orphans;
 mod output;
+mod outset;
 mod processes;
 pub(crate) mod protocol;
 mod server;
 mod spawn;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io;

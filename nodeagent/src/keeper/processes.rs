@@ -19,7 +19,10 @@ pub struct Process {
     pub pid: Pid,
     pub parent: Pid,
     pub session: Pid,
+    /// All of its threads have ended.
     pub zombie: bool,
+    /// Its main thread has ended, and others go on.
+    headless: bool,
     pub threads: u64,
     /// With that of the children that it has waited for.
     cpu_ticks: u64,
@@ -35,12 +38,14 @@ impl Process {
     fn parse(pid: Pid, stat: &str) -> Option<Self> {
         // The name comes before these, in parentheses, and may hold anything.
         let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let (main_has_ended, threads) = (*fields.first()? == "Z", fields.get(17)?.parse().ok()?);
         Some(Self {
             pid,
-            zombie: *fields.first()? == "Z",
+            zombie: main_has_ended && threads <= 1,
+            headless: main_has_ended && threads > 1,
             parent: fields.get(1)?.parse().ok()?,
             session: fields.get(3)?.parse().ok()?,
-            threads: fields.get(17)?.parse().ok()?,
+            threads,
             cpu_ticks: fields.get(11..15)?.iter().filter_map(|it| it.parse::<u64>().ok()).sum(),
             start_ticks: fields.get(19)?.parse().ok()?,
         })
@@ -52,20 +57,34 @@ impl Process {
 
     /// The memory that it has touched and that no file backs, shared or not.
     pub fn anonymous_bytes(&self) -> u64 {
-        counters::sum(&text(self.pid, "status"), &["RssAnon", "RssShmem"]).unwrap_or(0) << 10
+        counters::sum(&text(self.live_thread(), "status"), &["RssAnon", "RssShmem"]).unwrap_or(0)
+            << 10
     }
 
     /// The same, with each shared page divided among its sharers, if the kernel will tell.
     pub fn share_of_anonymous_bytes(&self) -> u64 {
-        let kilobytes = counters::sum(&text(self.pid, "smaps_rollup"), &["Pss_Anon", "Pss_Shmem"]);
+        let kilobytes =
+            counters::sum(&text(self.live_thread(), "smaps_rollup"), &["Pss_Anon", "Pss_Shmem"]);
         kilobytes.map_or_else(|| self.anonymous_bytes(), |kilobytes| kilobytes << 10)
     }
 
     /// From the environment that it started with.
     pub fn variable(&self, name: &str) -> Option<Vec<u8>> {
-        let environment = fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
+        let environment = fs::read(format!("/proc/{}/environ", self.live_thread())).ok()?;
         let mut variables = environment.split(|&byte| byte == 0);
         variables.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"=")).map(Vec::from)
+    }
+
+    /// The containers that its cgroups are named after.
+    pub fn cgroups(&self) -> Vec<ContainerId> {
+        let paths = text(self.live_thread(), "cgroup");
+        paths.split(['/', '\n']).filter_map(|name| name.parse().ok()).collect()
+    }
+
+    /// A thread that has ended shows no memory. Every thread has an unlisted folder in `/proc`.
+    fn live_thread(&self) -> Pid {
+        let other = || ids_in(&format!("/proc/{}/task", self.pid)).find(|&id| id != self.pid);
+        self.headless.then(other).flatten().unwrap_or(self.pid)
     }
 
     /// Does nothing if the id has gone to another process since this one was read.
@@ -182,13 +201,6 @@ pub fn own_children(consider: impl Fn(Pid) -> bool) -> Vec<Pid> {
     all_pids().filter(ours).collect()
 }
 
-/// The containers that a process's cgroups, and then its environment, say it is in.
-pub fn containers_named_by(pid: Pid) -> Vec<ContainerId> {
-    let variable = Process::read(pid).and_then(|process| process.variable("CONTAINER_ID"));
-    let names = text(pid, "cgroup") + &String::from_utf8_lossy(&variable.unwrap_or_default());
-    names.split(['/', '\n']).filter_map(|name| name.parse().ok()).collect()
-}
-
 pub fn boot_id() -> &'static str {
     static ID: LazyLock<String> =
         LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
@@ -201,7 +213,11 @@ fn text(pid: Pid, file: &str) -> String {
 }
 
 fn all_pids() -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten();
+    ids_in("/proc")
+}
+
+fn ids_in(folder: &str) -> impl Iterator<Item = Pid> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
     entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
@@ -217,6 +233,7 @@ mod tests {
             parent: 5,
             session: 8,
             zombie: false,
+            headless: false,
             threads: 9,
             cpu_ticks: 10,
             start_ticks: 4242,

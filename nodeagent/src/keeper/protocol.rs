@@ -24,6 +24,22 @@ pub enum Order {
     Adopt(ContainerId),
     Stop(ContainerId, StopOrder),
     Signal(ContainerId, Signal),
+    /// When the agent that sends this goes, every container is to be stopped.
+    StopAllWithAgent,
+    /// Never sent. It stands for a `Start` of which only the id makes sense, and is owed an exit.
+    #[serde(skip)]
+    UnreadableStart(ContainerId),
+}
+
+impl Order {
+    pub fn parse(line: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(line).or_else(|error| {
+            let order: serde_json::Value = serde_json::from_slice(line)?;
+            ContainerId::deserialize(&order["start"]["id"])
+                .map(Self::UnreadableStart)
+                .or(Err(error))
+        })
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -29,7 +29,7 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const CLOSE_LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Keeps containers until none is left and no agent is connected. SIGTERM stops them all.
-pub async fn run(data_directory: &Path, ephemeral: bool) -> io::Result<()> {
+pub async fn run(data_directory: &Path) -> io::Result<()> {
     let lock = move_in(data_directory)?;
     let listener = UnixListener::bind(SOCKET_FILE)?;
     let mut child_ended = signal(SignalKind::child())?;
@@ -51,13 +51,13 @@ pub async fn run(data_directory: &Path, ephemeral: bool) -> io::Result<()> {
             order = async { agent.as_mut()?.next().await }, if agent.is_some() => {
                 match order {
                     Some(order) => containers.obey(order),
-                    None => (agent, leaving) = (None, ephemeral),
+                    None => leaving = agent.take().is_some_and(|agent| agent.stops_all),
                 }
             }
             _ = terminated.recv() => (agent, leaving) = (None, true),
             _ = child_ended.recv() => containers.reap(),
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
-                containers.send_due_signals();
+                containers.send_due_signals(Instant::now());
             }
             _ = looks.tick() => {
                 let usage = containers.look_at_all();
@@ -108,6 +108,8 @@ fn is_stranded(lock: &File, data_directory: &Path) -> bool {
 /// A task of its own does the writing, so that a frozen agent cannot stop the reaping.
 struct Session {
     lines: Split<BufReader<OwnedReadHalf>>,
+    /// Whether the containers are to end with it.
+    stops_all: bool,
     exits: UnboundedSender<Exit>,
     /// Only the latest waits to be sent.
     usage: watch::Sender<BTreeMap<ContainerId, Usage>>,
@@ -130,13 +132,14 @@ impl Session {
                 });
             }
         });
-        Self { lines: BufReader::new(reader).split(b'\n'), exits, usage }
+        Self { lines: BufReader::new(reader).split(b'\n'), stops_all: false, exits, usage }
     }
 
     /// `None` when the agent has gone, perhaps in the middle of a line.
     async fn next(&mut self) -> Option<Order> {
         loop {
-            match serde_json::from_slice(&self.lines.next_segment().await.ok()??) {
+            match Order::parse(&self.lines.next_segment().await.ok()??) {
+                Ok(Order::StopAllWithAgent) => self.stops_all = true,
                 Ok(order) => return Some(order),
                 Err(error) => tracing::warn!("skipping an order ({:?})", error.classify()),
             }

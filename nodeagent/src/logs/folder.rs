@@ -48,18 +48,42 @@ impl LogFolder {
         Ok(entries.filter_map(|entry| entry.file_name().into_string().ok()).collect())
     }
 
-    /// All that is in it and below it, up to one more than the limit.
-    pub(super) fn contents(&self) -> Vec<(PathBuf, Metadata)> {
-        let (mut found, mut unread) = (Vec::new(), vec![PathBuf::from(".")]);
+    pub(super) fn contents(&self) -> Contents {
+        let (mut contents, mut unread) = (Contents::default(), vec![PathBuf::from(".")]);
         while let Some(folder) = unread.pop() {
-            let entries = self.0.read_dir(&folder).into_iter().flatten().flatten();
-            for entry in entries.take(FILES_MAX + 1 - found.len()) {
-                let Ok(about) = entry.metadata() else { continue };
+            let Some(entries) = contents.seen(self.0.read_dir(&folder)) else { continue };
+            for entry in entries.take(FILES_MAX + 1 - contents.found.len()) {
+                let Some(entry) = contents.seen(entry) else { continue };
+                let Some(about) = contents.seen(entry.metadata()) else { continue };
                 let path = folder.join(entry.file_name());
                 unread.extend(about.is_dir().then(|| path.clone()));
-                found.push((path, about));
+                contents.found.push((path, about));
             }
         }
-        found
+        contents
+    }
+}
+
+/// All that is in a log folder and below it, up to one more than the limit.
+#[derive(Default)]
+pub(super) struct Contents {
+    pub found: Vec<(PathBuf, Metadata)>,
+    /// What hides the rest, if the container has put some out of reach.
+    pub obstacle: Option<io::ErrorKind>,
+}
+
+impl Contents {
+    fn seen<T>(&mut self, outcome: io::Result<T>) -> Option<T> {
+        outcome.inspect_err(|error| self.obstacle = self.obstacle.or(obstacle_in(error))).ok()
+    }
+}
+
+/// `None` if the file has only been moved meanwhile, or the fault is the node's.
+pub(super) fn obstacle_in(error: &io::Error) -> Option<io::ErrorKind> {
+    use libc::{EIO, EISDIR, EMFILE, ENFILE, ENOENT, ENOMEM, ENOSPC, ENOTDIR, EROFS, ESTALE};
+    match error.raw_os_error() {
+        Some(ENOENT | ENOTDIR | EISDIR | ESTALE) => None,
+        Some(EMFILE | ENFILE | ENOMEM | ENOSPC | EIO | EROFS) => None,
+        _ => Some(error.kind()),
     }
 }

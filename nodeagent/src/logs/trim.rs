@@ -8,6 +8,8 @@ use cap_std::fs::{Metadata, MetadataExt, OpenOptions};
 use rustix::fs::FallocateFlags;
 
 use super::LogFolder;
+use super::folder::{Contents, obstacle_in};
+use crate::folders::Folder;
 
 /// Files and folders in one container's log folder.
 pub const FILES_MAX: usize = 4096;
@@ -15,37 +17,75 @@ pub const FILES_MAX: usize = 4096;
 const FULL_LOGS_MAX: u64 = 4;
 /// A hole ends between blocks, or the rest of its last one would read as zeros.
 const BLOCK_BYTES_MIN: u64 = 4096;
+/// No file is cut that takes less than this, since a hole could free nothing of it.
+const ALLOWANCE_BYTES_MIN: u64 = 2 * BLOCK_BYTES_MIN;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Trimmed {
     Nothing,
     Something,
     TooManyFiles,
+    /// Something cannot be measured, or is too large and cannot be cut.
+    Obstructed(io::ErrorKind),
+}
+
+/// The most that a trimmed folder takes.
+pub fn folder_bytes_max(log_bytes_max: u64) -> u64 {
+    log_bytes_max * FULL_LOGS_MAX + FILES_MAX as u64 * ALLOWANCE_BYTES_MIN
+}
+
+pub fn trim(folder: &Folder, log_bytes_max: u64) -> Trimmed {
+    match LogFolder::open(folder) {
+        Ok(logs) => logs.trim(log_bytes_max),
+        Err(error) => obstacle_in(&error).map_or(Trimmed::Nothing, Trimmed::Obstructed),
+    }
 }
 
 impl LogFolder {
-    pub fn bytes_on_disk(&self) -> u64 {
-        self.contents().iter().map(|(_, about)| about.blocks() * 512).sum()
+    /// `None` if not all of it can be seen.
+    pub fn bytes_on_disk(&self) -> Option<u64> {
+        let Contents { found, obstacle } = self.contents();
+        let bytes = found.iter().map(|(_, about)| about.blocks() * 512).sum();
+        (obstacle.is_none() && found.len() <= FILES_MAX).then_some(bytes)
     }
 
-    pub fn trim(&self, log_bytes_max: u64) -> Trimmed {
-        let contents = self.contents();
-        let sizes = contents.iter().map(|(_, about)| kept_bytes(about)).collect();
-        let allowance = log_bytes_max.min(fair_share(sizes, log_bytes_max * FULL_LOGS_MAX));
+    fn trim(&self, log_bytes_max: u64) -> Trimmed {
+        let Contents { found, mut obstacle } = self.contents();
+        let sizes = found.iter().map(|(_, about)| file_bytes(about)).collect();
+        let share = fair_share(sizes, log_bytes_max * FULL_LOGS_MAX);
+        let allowance = log_bytes_max.min(share).max(ALLOWANCE_BYTES_MIN);
         let mut trimmed = Trimmed::Nothing;
-        for (path, _) in contents.iter().filter(|(_, about)| kept_bytes(about) > allowance) {
+        for (path, _) in found.iter().filter(|(_, about)| file_bytes(about) > allowance) {
             let file = self.file(path, OpenOptions::new().write(true));
-            if file.and_then(|file| drop_head(&file, allowance / 2)).is_ok() {
-                trimmed = Trimmed::Something;
+            match file.and_then(|file| cut(&file, allowance)) {
+                Ok(()) => trimmed = Trimmed::Something,
+                Err(error) => obstacle = obstacle.or(obstacle_in(&error)),
             }
         }
-        if contents.len() > FILES_MAX { Trimmed::TooManyFiles } else { trimmed }
+        if found.len() > FILES_MAX {
+            return Trimmed::TooManyFiles;
+        }
+        obstacle.map_or(trimmed, Trimmed::Obstructed)
     }
 }
 
-/// Blocks alone would count the room that a file system sets aside for a file that grows.
-fn kept_bytes(about: &Metadata) -> u64 {
-    if about.is_file() { about.len().min(about.blocks() * 512) } else { 0 }
+/// Blocks can be set aside past a file's end, so its length says nothing.
+fn file_bytes(about: &Metadata) -> u64 {
+    if about.is_file() { about.blocks() * 512 } else { 0 }
+}
+
+/// Frees the head of a long file, and what has been set aside past the end of any.
+fn cut(file: &File, allowance: u64) -> io::Result<()> {
+    let about = file.metadata()?;
+    drop_head(file, allowance / 2)?;
+    let now = file.metadata()?;
+    // Only truncation frees blocks past the end everywhere. It can lose a write that comes at the
+    // same moment, so it is kept for a file whose growth does not explain its size.
+    let grown = now.len().saturating_sub(about.len());
+    if now.blocks() * 512 > allowance + grown {
+        file.set_len(now.len())?;
+    }
+    Ok(())
 }
 
 /// The size to which the largest must be cut for all to fit in `total`.
@@ -68,12 +108,8 @@ pub(super) fn drop_head(file: &File, kept_bytes: u64) -> io::Result<()> {
     if head == 0 {
         return Ok(());
     }
-    match rustix::fs::fallocate(
-        file,
-        FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-        0,
-        head,
-    ) {
+    let how = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    match rustix::fs::fallocate(file, how, 0, head) {
         // Then the tail has to go too.
         Err(rustix::io::Errno::OPNOTSUPP) => {
             file.set_len(0).and_then(|()| file.set_len(about.len()))

@@ -16,13 +16,12 @@ use tokio::process::{Child, Command};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::{Checks, Settings};
+use super::{Checks, Settings, room};
 use crate::Health;
 use crate::folders::Folder;
 
 /// How long a starting agent keeps from the leader to have a verdict for it.
 const FIRST_VERDICT_WAIT: Duration = Duration::from_secs(2);
-const INODES_FREE_MIN: u64 = 1000;
 
 struct Checker {
     host: SharedHost,
@@ -95,22 +94,13 @@ impl Checker {
     }
 }
 
-/// The words leave out how much is free, as the leader logs each change in them.
 fn disk_trouble(data_directory: &Path, free_mb_min: u64) -> Option<String> {
     let containers = Folder::parent(data_directory);
     let folder = if containers.exists() { &containers } else { data_directory };
     let written = tempfile::tempfile_in(folder).and_then(|mut file| file.write_all(b"?"));
-    let (room, place) = (rustix::fs::statvfs(folder).ok(), folder.display());
-    match room {
-        Some(room) if (room.f_bavail * room.f_frsize) >> 20 < free_mb_min => {
-            Some(format!("{place} has less than {free_mb_min} MB free"))
-        }
-        // Some file systems have no fixed number, and say 0.
-        Some(room) if room.f_files > 0 && room.f_favail < INODES_FREE_MIN => {
-            Some(format!("{place} has fewer than {INODES_FREE_MIN} inodes free"))
-        }
-        _ => written.err().map(|error| format!("cannot write in {place}: {}", error.kind())),
-    }
+    room::shortage(folder, free_mb_min).or_else(|| {
+        written.err().map(|error| format!("cannot write in {}: {}", folder.display(), error.kind()))
+    })
 }
 
 /// Takes all that it started with it, unless it has ended.

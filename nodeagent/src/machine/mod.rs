@@ -12,6 +12,7 @@ mod janitor;
 mod load;
 mod preparation;
 mod removal;
+mod room;
 mod settings;
 
 use std::fs;
@@ -73,7 +74,7 @@ impl Machine {
     ) -> Result<(Launcher, impl Future<Output = io::Error>)> {
         let Self { settings, confinement } = self;
         let data_directory = settings.data_directory.clone();
-        let janitor = Janitor::hire(data_directory.clone(), settings.retention)?;
+        let janitor = Janitor::hire(&settings)?;
         let options = keeper::Options { data_directory, ephemeral: settings.stop_containers };
         let (keeper, keeping) =
             keeper::connect(options).await.context("cannot start the keeper")?;

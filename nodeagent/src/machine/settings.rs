@@ -10,8 +10,7 @@ use heddle_api::Isolation;
 pub struct Settings {
     /// An absolute path.
     pub data_directory: PathBuf,
-    /// Has a new keeper stop its containers when this agent goes, rather than keep them for the
-    /// next.
+    /// Has the keeper stop its containers when this agent goes, rather than keep them for the next.
     pub stop_containers: bool,
     /// `None` takes the best that there is.
     pub isolation: Option<Isolation>,

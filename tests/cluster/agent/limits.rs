@@ -225,3 +225,36 @@ async fn bad_flags_are_refused_by_name() {
         assert_contains(refused.stderr, complaint);
     }
 }
+
+#[tokio::test]
+async fn memory_counts_after_the_main_thread_has_ended() {
+    let cluster = start(&["--isolation=watch"]).await;
+    let program = format!(
+        "
+import ctypes, threading
+def hog():
+    while ') Z ' not in open('/proc/self/stat').read():
+        pass
+    {HOG}
+threading.Thread(target=hog).start()
+ctypes.CDLL(None).pthread_exit(None)
+"
+    );
+    let container = run(&cluster, &python(&cluster, 64, &program)).await;
+    assert_ended(&container, ExitStatus::OVER_LIMIT, "memory limit of 64 MB");
+}
+
+#[tokio::test]
+async fn a_stray_cannot_pass_for_a_live_neighbours() {
+    let cluster = start(&["--isolation=watch"]).await;
+    let neighbour = launch(&cluster, &cluster.job(1, &format!("echo ready; {WAIT}"))).await;
+    first_line(&cluster, neighbour).await;
+    let script = format!(
+        "CONTAINER_ID={neighbour} setsid sh -c 'echo $$ >> $HERE/pids; exec sleep 1000' &
+         until [ -s $HERE/pids ]; do sleep 0.05; done"
+    );
+    run(&cluster, &cluster.job(1, &script)).await;
+    assert!(!is_alive(cluster.pids(1).await[0]));
+    cluster.release_waiting_jobs();
+    cluster.succeeds(neighbour.application()).await;
+}

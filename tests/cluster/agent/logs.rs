@@ -99,3 +99,38 @@ async fn all_of_a_containers_logs_together_are_bounded() {
     let littering = run(&cluster, &shell("cd $LOG_DIRS; seq 5000 | xargs touch; sleep 1000")).await;
     assert_ended(&littering, ExitStatus::OVER_LIMIT, "limit of 4096 files in its log folder");
 }
+
+#[tokio::test]
+async fn room_that_is_set_aside_past_the_end_of_a_log_is_freed() {
+    let cluster = start(&["--log-mb=1", "--keep-logs-mb=4"]).await;
+    let script = "cd $LOG_DIRS; echo kept > x; fallocate -n -l 8M x; echo done";
+    let id = run(&cluster, &shell(script)).await.id;
+    assert!(bytes_on_disk(&cluster, id) < MB);
+    assert_eq!(fs::read_to_string(folder(&cluster, id).join("logs/x")).unwrap(), "kept\n");
+}
+
+#[tokio::test]
+async fn logs_that_are_out_of_reach_are_an_overrun_and_are_not_kept() {
+    let cluster = start(&[]).await;
+    let program = "
+import os, time
+os.chdir(os.environ['LOG_DIRS'])
+for _ in range(20):
+    os.mkdir('d' * 250)
+    os.chdir('d' * 250)
+time.sleep(1000)
+";
+    let container = run(&cluster, &python(&cluster, 128, program)).await;
+    assert_ended(&container, ExitStatus::OVER_LIMIT, "cannot be measured or trimmed");
+    until("they are gone", async || !folder(&cluster, container.id).exists()).await;
+}
+
+/// Reading the folder again for each log would take some 32 million entries.
+#[tokio::test]
+async fn thousands_of_logs_are_listed_promptly() {
+    let cluster = start(&[]).await;
+    let id = run(&cluster, &shell("cd $LOG_DIRS; seq -f log-%.0f 4000 | xargs touch")).await.id;
+    let (web, route) = (agent(&cluster), format!("/ws/v1/node/containers/{id}/logs"));
+    let listed = tokio::time::timeout(std::time::Duration::from_secs(5), web.get(&route)).await;
+    assert_eq!(listed.expect("it took too long").text.matches("\"log-").count(), 4000);
+}

@@ -9,12 +9,16 @@ const FLAGS: [&str; 3] = ["--run-as-owner", "--min-uid=1", "--log-mb=1"];
 
 /// With the strictest umask, which must not lock the owners out.
 async fn start_as_root() -> Option<Cluster> {
+    start_after("umask 077; exec").await
+}
+
+async fn start_after(preamble: &str) -> Option<Cluster> {
     is_root().then_some(())?;
     let mut cluster = Cluster::start(1, 0).await;
     fs::create_dir(cluster.path("agent-1")).unwrap();
     set_mode(cluster.path(""), 0o1777);
     set_mode(cluster.path("agent-1"), 0o711);
-    let mut command = after("umask 077; exec", cluster.agent_command(1).args(FLAGS));
+    let mut command = after(preamble, cluster.agent_command(1).args(FLAGS));
     replace_agent(&mut cluster, &mut command).await;
     act_as(&mut cluster, "nobody");
     Some(cluster)
@@ -72,12 +76,11 @@ async fn root_daemons_and_strangers_are_refused() {
 
 #[tokio::test]
 async fn users_are_kept_from_each_others_work_and_from_the_agents_files() {
-    let Some(mut cluster) = start_as_root().await else { return };
+    // The ordinary umask leaves the most open.
+    let Some(mut cluster) = start_after("umask 022; exec").await else { return };
     let theirs =
         launch(&cluster, &cluster.job(1, &format!("touch file; echo ready; {WAIT}"))).await;
     first_line(&cluster, theirs).await;
-    // The ordinary umask leaves the most open.
-    restart(&mut cluster, &FLAGS).await;
 
     act_as(&mut cluster, "daemon");
     let script = format!(
@@ -137,4 +140,37 @@ async fn a_data_directory_that_owners_cannot_reach_is_refused_at_once() {
     set_mode(cluster.path(""), 0o700);
     let refused = Daemon::start(cluster.agent_command(1).args(FLAGS)).finish().await;
     assert_contains(refused.stderr, "would keep containers' owners from their folders");
+}
+
+#[tokio::test]
+async fn a_data_directory_that_another_user_could_replace_is_refused() {
+    if !is_root() {
+        return;
+    }
+    let cluster = Cluster::plan(1, &[]);
+    for (uid, mode) in [(0, 0o777), (0, 0o775), (1, 0o755)] {
+        std::os::unix::fs::chown(cluster.path(""), Some(uid), None).unwrap();
+        set_mode(cluster.path(""), mode);
+        let refused = Daemon::start(cluster.agent_command(1).args(FLAGS)).finish().await;
+        assert_contains(refused.stderr, "must be root's, and either sticky or writable by nobody");
+    }
+}
+
+#[tokio::test]
+async fn an_owner_with_too_many_processes_fails_its_task_and_not_the_node() {
+    let Some(cluster) = start_after("exec prlimit --nproc=1").await else { return };
+    // The kernel refuses once the owner has more than the limit already.
+    for _ in 0..3 {
+        let id = launch(&cluster, &shell("echo ready; exec sleep 1000")).await;
+        let container = eventually("it runs or has ended", async || {
+            let container = cluster.client.container(id).await.unwrap();
+            let runs = log(&cluster, id, "stdout").await.text == "ready\n";
+            (runs || container.exit_status.is_some()).then_some(container)
+        })
+        .await;
+        if container.exit_status.is_some() {
+            return assert_ended(&container, ExitStatus(126), "temporarily unavailable");
+        }
+    }
+    panic!("the limit on processes had no effect");
 }

@@ -105,3 +105,49 @@ async fn a_keeper_whose_data_directory_is_wiped_stops_its_containers_and_leaves(
     until("the keeper has left", async || !is_alive(keeper)).await;
     assert!(!pids.into_iter().any(is_alive));
 }
+
+#[tokio::test]
+async fn the_latest_agent_decides_whether_containers_stop_with_it() {
+    let mut cluster = start(&[]).await;
+    cluster.submit(&cluster.waiting_job(1)).await;
+    let pid = cluster.pids(1).await[0];
+    restart(&mut cluster, &["--stop-containers"]).await;
+    assert!(is_alive(pid));
+    cluster.agents.remove(&1);
+    until("it is stopped", async || !is_alive(pid)).await;
+}
+
+#[tokio::test]
+async fn a_start_that_the_keeper_cannot_read_is_refused_with_an_exit() {
+    let mut cluster = start(&[]).await;
+    cluster.submit(&cluster.waiting_job(1)).await;
+    cluster.pids(1).await;
+    let id: ContainerId = "container_1_0001_01_000001".parse().unwrap();
+    let start = serde_json::json!({ "start": { "id": id, "command": "of a later version" } });
+    super::signals::tell_keeper(&mut cluster, &[start]);
+    let notes = || fs::read_to_string(folder(&cluster, id).join("status")).unwrap_or_default();
+    until("it has ended", async || notes().contains("cannot read the order to start it")).await;
+}
+
+/// Opening a file on which there is a lease waits for the holder, as it would for a hung mount.
+#[tokio::test]
+async fn a_program_that_is_slow_to_open_holds_up_no_other_container() {
+    let cluster = start(&[]).await;
+    let holder = "
+import fcntl, os, shutil, signal, time
+signal.signal(signal.SIGIO, lambda *_: open(os.environ['HERE'] + '/opening', 'w'))
+file = open(shutil.copy('/bin/true', os.environ['HERE'] + '/program'))
+fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print('ready', flush=True)
+while not os.path.exists(os.environ['HERE'] + '/go'):
+    time.sleep(0.05)
+";
+    first_line(&cluster, launch(&cluster, &python(&cluster, 128, holder)).await).await;
+    let slow =
+        launch(&cluster, &JobRequest::new([cluster.path("program").to_str().unwrap()])).await;
+    until("it is being opened", async || cluster.path("opening").exists()).await;
+    assert_eq!(output_of(&cluster, &shell("echo alive")).await, "alive\n");
+    assert_eq!(cluster.client.container(slow).await.unwrap().exit_status, None);
+    cluster.release_waiting_jobs();
+    cluster.succeeds(slow.application()).await;
+}

@@ -12,7 +12,7 @@ const NOTING: &str =
     until [ -e $HERE/go ]; do sleep 0.05; done";
 
 /// Speaks to the keeper as a newer agent would, once the agent is gone.
-fn tell_keeper(cluster: &mut Cluster, orders: &[Value]) {
+pub fn tell_keeper(cluster: &mut Cluster, orders: &[Value]) {
     cluster.agents.remove(&1);
     let mut keeper = UnixStream::connect(cluster.path("agent-1/keeper/socket")).unwrap();
     orders.iter().for_each(|order| writeln!(keeper, "{order}").unwrap());

@@ -2,7 +2,10 @@
 //!
 //! The files that a container was given go when it has ended, its work folder when its application
 //! has, and its logs when they are too old or too many. The disk is the only record, so a new agent
-//! takes stock and carries on.
+//! takes stock and carries on. When the disk runs out, logs and then work go early.
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs;
@@ -13,9 +16,9 @@ use std::time::{Duration, SystemTime};
 
 use heddle_api::{ApplicationId, ContainerId};
 
-use super::{Retention, holdings, removal};
+use super::{Retention, Settings, holdings, removal, room};
 use crate::folders::Folder;
-use crate::logs::LogFolder;
+use crate::logs::{self, LogFolder};
 
 /// How soon logs go once they are too old.
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,6 +38,8 @@ pub enum Chore {
 struct Rounds {
     data_directory: PathBuf,
     retention: Retention,
+    /// A log folder that takes more goes before any other.
+    folder_bytes_max: u64,
     /// The oldest first.
     logs: VecDeque<Logs>,
     log_bytes: u64,
@@ -42,6 +47,8 @@ struct Rounds {
     with_work: BTreeSet<ApplicationId>,
     /// Those of them that have ended since the last round.
     ended: BTreeSet<ApplicationId>,
+    /// Spares a disk that stays full from being searched in every round.
+    has_work_to_evict: bool,
 }
 
 struct Logs {
@@ -51,11 +58,12 @@ struct Logs {
 }
 
 impl Janitor {
-    pub fn hire(data_directory: PathBuf, retention: Retention) -> io::Result<Self> {
-        let (logs, log_bytes, with_work, ended) = Default::default();
-        let rounds = Rounds { data_directory, retention, logs, log_bytes, with_work, ended };
-        let (sender, chores) = channel();
-        std::thread::Builder::new().name("janitor".into()).spawn(move || rounds.go(&chores))?;
+    pub fn hire(settings: &Settings) -> io::Result<Self> {
+        let Settings { ref data_directory, retention, log_bytes_max, .. } = *settings;
+        let rounds = Rounds::new(data_directory.clone(), retention, log_bytes_max);
+        let (free_mb_min, (sender, chores)) = (settings.checks.disk_free_mb_min, channel());
+        let thread = std::thread::Builder::new().name("janitor".into());
+        thread.spawn(move || rounds.go(&chores, free_mb_min))?;
         Ok(Self(sender))
     }
 
@@ -70,7 +78,23 @@ pub fn folders_in(data_directory: &Path) -> Vec<ContainerId> {
 }
 
 impl Rounds {
-    fn go(mut self, chores: &Receiver<Chore>) {
+    fn new(data_directory: PathBuf, retention: Retention, log_bytes_max: u64) -> Self {
+        let folder_bytes_max = logs::folder_bytes_max(log_bytes_max).min(retention.bytes);
+        let (logs, log_bytes, with_work, ended, has_work_to_evict) = Default::default();
+        Self {
+            data_directory,
+            retention,
+            folder_bytes_max,
+            logs,
+            log_bytes,
+            with_work,
+            ended,
+            has_work_to_evict,
+        }
+    }
+
+    fn go(mut self, chores: &Receiver<Chore>, free_mb_min: u64) {
+        let disk = Folder::parent(&self.data_directory);
         loop {
             let first = match chores.recv_timeout(ROUND_INTERVAL) {
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -80,6 +104,7 @@ impl Rounds {
             waiting.into_iter().for_each(|chore| self.take_on(chore));
             self.remove_ended_work();
             self.remove_old_logs();
+            self.make_room(|| room::shortage(&disk, free_mb_min).is_some());
         }
     }
 
@@ -90,6 +115,8 @@ impl Rounds {
                 self.logs.make_contiguous().sort_by_key(|logs| logs.ended_at);
                 self.ended.extend(self.with_work.extract_if(.., |id| !live.contains(id)));
             }
+            // An exit can be reported, and so released, more than once.
+            Chore::Container(id) if self.logs.iter().any(|logs| logs.id == id) => {}
             Chore::Container(id) => self.tidy(id),
             Chore::Application(id) => self.ended.extend(self.with_work.take(&id)),
         }
@@ -104,11 +131,13 @@ impl Rounds {
         let _ = fs::remove_file(folder.holdings());
         if fs::remove_dir(folder.work()).is_err_and(|it| it.kind() != io::ErrorKind::NotFound) {
             self.with_work.insert(id.application());
+            self.has_work_to_evict = true;
         }
-        let Ok(logs) = LogFolder::open(&folder) else { return self.remove_logs(id) };
+        // What cannot be measured could be of any size.
+        let bytes = LogFolder::open(&folder).ok().and_then(|logs| logs.bytes_on_disk());
+        let Some(bytes) = bytes else { return self.remove_logs(id) };
         let noted_at = fs::metadata(folder.status()).and_then(|about| about.modified());
-        let (ended_at, bytes) =
-            (noted_at.unwrap_or_else(|_| SystemTime::now()), logs.bytes_on_disk());
+        let ended_at = noted_at.unwrap_or_else(|_| SystemTime::now());
         self.logs.push_back(Logs { id, ended_at, bytes });
         self.log_bytes += bytes;
     }
@@ -125,15 +154,48 @@ impl Rounds {
 
     fn remove_old_logs(&mut self) {
         let Retention { time, bytes, containers } = self.retention;
+        self.evict_logs_while(|rounds| rounds.log_bytes > bytes);
         while let Some(oldest) = self.logs.front()
             && (self.logs.len() > containers
-                || self.log_bytes > bytes
                 || oldest.ended_at.elapsed().is_ok_and(|age| age > time))
         {
-            self.log_bytes -= oldest.bytes;
-            self.remove_logs(oldest.id);
-            self.logs.pop_front();
+            self.evict_logs(0);
         }
+    }
+
+    /// A full node gets no containers, so the applications whose work fills it might never end.
+    fn make_room(&mut self, is_short: impl Fn() -> bool) {
+        self.evict_logs_while(|_| is_short());
+        if !self.logs.is_empty() || !self.has_work_to_evict || !is_short() {
+            return;
+        }
+        tracing::warn!("the disk is short of room, so ended containers' work is removed early");
+        let mut all = folders_in(&self.data_directory);
+        all.sort_unstable();
+        for folder in all.into_iter().map(|id| self.folder(id)).filter(Folder::has_only_work) {
+            remove(&folder, [folder.work()]);
+            if !is_short() {
+                return;
+            }
+        }
+        self.has_work_to_evict = false;
+    }
+
+    /// Those that are over their own cap go first, so that no container pushes out all the others.
+    fn evict_logs_while(&mut self, is_needed: impl Fn(&Self) -> bool) {
+        let mut any_is_over = true;
+        while !self.logs.is_empty() && is_needed(self) {
+            let is_over = |logs: &Logs| logs.bytes > self.folder_bytes_max;
+            let over = any_is_over.then(|| self.logs.iter().position(is_over)).flatten();
+            any_is_over = over.is_some();
+            self.evict_logs(over.unwrap_or(0));
+        }
+    }
+
+    fn evict_logs(&mut self, place: usize) {
+        let Logs { id, bytes, .. } = self.logs.remove(place).expect("it was just seen");
+        self.log_bytes -= bytes;
+        self.remove_logs(id);
     }
 
     fn remove_logs(&self, id: ContainerId) {

@@ -1,0 +1,53 @@
+//! A program with its arguments and environment, laid out for `exec` before the fork.
+
+#![expect(unsafe_code, reason = "the standard library's exec allocates, and its spawn waits")]
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_char};
+use std::io;
+
+unsafe extern "C" {
+    static mut environ: *const *const c_char;
+}
+
+pub struct Image {
+    arguments: Strings,
+    variables: Strings,
+}
+
+struct Strings {
+    /// Into `owned`, and then a null.
+    pointers: Vec<*const c_char>,
+    owned: Vec<CString>,
+}
+
+impl Image {
+    pub fn new(command: &[String], env: &BTreeMap<String, String>) -> io::Result<Self> {
+        let variables = env.iter().map(|(name, value)| format!("{name}={value}"));
+        let arguments = Strings::of(command.iter().cloned())?;
+        Ok(Self { arguments, variables: Strings::of(variables)? })
+    }
+
+    /// Looks for the program on its own `PATH`, and returns only if it cannot be run.
+    ///
+    /// # Safety
+    ///
+    /// The process must have no other thread, and must end if this returns.
+    pub unsafe fn exec(&self) -> io::Error {
+        let program = self.arguments.owned.first().map_or(c"", CString::as_c_str);
+        // SAFETY: both lists are live and end in a null, and nothing else reads the environment.
+        unsafe {
+            environ = self.variables.pointers.as_ptr();
+            libc::execvp(program.as_ptr(), self.arguments.pointers.as_ptr());
+        }
+        io::Error::last_os_error()
+    }
+}
+
+impl Strings {
+    fn of(texts: impl Iterator<Item = String>) -> io::Result<Self> {
+        let owned = texts.map(CString::new).collect::<Result<Vec<_>, _>>()?;
+        let pointers = owned.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]).collect();
+        Ok(Self { pointers, owned })
+    }
+}

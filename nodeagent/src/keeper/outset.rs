@@ -1,0 +1,63 @@
+//! How a first process tells that it never became its program, and whose fault that is.
+//!
+//! The stage decides, and not the error: a task can bring about almost any error in `exec`.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+
+use heddle_api::agent::Exit;
+use heddle_api::{ContainerId, ExitStatus, quoted};
+
+use super::protocol::Spawn;
+use crate::eventfd::EventFd;
+
+/// What a shell would give.
+const NOT_FOUND: ExitStatus = ExitStatus(127);
+const NOT_EXECUTABLE: ExitStatus = ExitStatus(126);
+
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Fork = 1,
+    SetUp,
+    Exec,
+}
+
+pub struct Outset {
+    id: ContainerId,
+    program: String,
+    /// The stage in its upper half, and the error's number in its lower.
+    failure: EventFd,
+}
+
+impl Outset {
+    pub fn new(order: &Spawn) -> io::Result<Self> {
+        let program = quoted(order.command.first().map_or("", String::as_str)).to_string();
+        Ok(Self { id: order.id, program, failure: EventFd::new()? })
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.failure.as_raw_fd()
+    }
+
+    /// For the child. It does not allocate.
+    pub fn fail(&self, stage: Stage, error: &io::Error) {
+        self.failure.add((stage as u64) << 32 | error.raw_os_error().unwrap_or_default() as u64);
+    }
+
+    /// For the keeper, once it has reaped the child.
+    pub fn failure(&self) -> Option<Exit> {
+        let value = self.failure.value();
+        let stage = [Stage::SetUp, Stage::Exec].into_iter().find(|&it| it as u64 == value >> 32)?;
+        Some(self.blame(stage, &io::Error::from_raw_os_error(value as i32)))
+    }
+
+    pub fn blame(&self, stage: Stage, error: &io::Error) -> Exit {
+        let (status, action) = match stage {
+            Stage::Fork => (ExitStatus::DISKS_FAILED, "start a process for"),
+            Stage::SetUp => (ExitStatus::DISKS_FAILED, "confine"),
+            Stage::Exec if error.kind() == io::ErrorKind::NotFound => (NOT_FOUND, "run"),
+            Stage::Exec => (NOT_EXECUTABLE, "run"),
+        };
+        Exit::new(self.id, status, format!("cannot {action} {}: {error}", self.program))
+    }
+}

@@ -1,0 +1,64 @@
+use tempfile::TempDir;
+
+use super::*;
+
+const KB: usize = 1 << 10;
+
+fn rounds() -> (TempDir, Rounds) {
+    let directory = tempfile::tempdir().unwrap();
+    let retention = Retention { time: Duration::MAX, bytes: 1 << 20, containers: 100 };
+    let rounds = Rounds::new(directory.path().to_owned(), retention, 1 << 20);
+    (directory, rounds)
+}
+
+fn id(number: u32) -> ContainerId {
+    format!("container_1_0001_01_{number:06}").parse().unwrap()
+}
+
+/// A container that has written some work, and a log of `bytes`.
+fn start(rounds: &Rounds, number: u32, bytes: usize) -> Folder {
+    let folder = rounds.folder(id(number));
+    folder.create().unwrap();
+    fs::write(folder.status(), "").unwrap();
+    fs::write(folder.work().join("part"), "x").unwrap();
+    fs::write(folder.logs().join("stdout"), vec![b'x'; bytes]).unwrap();
+    folder
+}
+
+fn run(rounds: &mut Rounds, number: u32, bytes: usize) -> Folder {
+    let folder = start(rounds, number, bytes);
+    rounds.take_on(Chore::Container(id(number)));
+    rounds.remove_old_logs();
+    folder
+}
+
+#[test]
+fn a_folder_that_is_over_its_cap_goes_before_older_ones() {
+    let (_directory, mut rounds) = rounds();
+    let [old, huge] = [run(&mut rounds, 1, KB), run(&mut rounds, 2, 2000 * KB)];
+    assert!(old.logs().exists() && !huge.logs().exists());
+}
+
+#[test]
+fn a_container_that_is_released_twice_counts_once() {
+    let (_directory, mut rounds) = rounds();
+    let folder = run(&mut rounds, 1, 600 * KB);
+    rounds.take_on(Chore::Container(id(1)));
+    rounds.remove_old_logs();
+    assert!(folder.logs().exists());
+}
+
+#[test]
+fn a_full_disk_takes_logs_and_then_work_and_only_as_much_as_it_needs() {
+    let (_directory, mut rounds) = rounds();
+    let live = start(&rounds, 1, KB);
+    fs::remove_dir_all(live.logs()).unwrap();
+    let [old, new] = [2, 3].map(|number| run(&mut rounds, number, KB));
+    let parts = [old.logs(), new.logs(), old.work(), new.work()];
+    for (place, part) in parts.iter().enumerate() {
+        rounds.make_room(|| part.exists());
+        assert!(!part.exists() && parts[place + 1..].iter().all(|it| it.exists()), "{part:?}");
+    }
+    rounds.make_room(|| true);
+    assert!(live.work().join("part").exists());
+}
