@@ -25,6 +25,13 @@ pub struct Rank {
     ask: u64,
 }
 
+#[cfg(test)]
+impl Rank {
+    pub fn of_age(age: u64) -> Self {
+        Self { age, ..Self::default() }
+    }
+}
+
 #[derive(Default)]
 pub struct QueueView {
     /// With what is `leaving` and what is `claimed`.
