@@ -134,3 +134,19 @@ async fn run_refuses_what_it_cannot_ship_before_it_asks_a_server() {
         assert_contains(run.stderr, why);
     }
 }
+
+#[tokio::test]
+async fn a_shipped_program_that_cannot_run_is_told_why() {
+    let cluster = Cluster::start(1, 1).await;
+    for (content, program, hint) in [
+        ("#!/bin/sh\r\n", "./job.sh", "has CRLF line endings"),
+        ("#!/bin/sh\n", "job.sh", "put ./ before it"),
+        ("#!/bin/sh\n", "./job.sh", "is not executable"),
+    ] {
+        std::fs::write(cluster.path("job.sh"), content).unwrap();
+        let path = cluster.path("job.sh").display().to_string();
+        let run = cluster.cli(&["run", "--file", &path, "--", program]).await;
+        assert_eq!(run.code, Some(1));
+        assert_contains(run.stderr, hint);
+    }
+}

@@ -87,6 +87,10 @@ impl Checker {
         let script = self.checks.script.as_ref()?;
         let complaint = match timeout(self.checks.timeout, run(script)).await {
             Ok(Ok(error_line)) => format!("says: {}", error_line?),
+            Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound && script.is_file() => {
+                "cannot be run: its #! line names no program, perhaps because it ends in CRLF"
+                    .into()
+            }
             Ok(Err(error)) => format!("cannot be run: {error}"),
             Err(_) => format!("has not finished in {}", Wait(self.checks.timeout)),
         };
@@ -130,8 +134,9 @@ async fn first_error_line(output: impl AsyncRead + Unpin) -> io::Result<Option<S
         if (&mut output).take(TROUBLE_BYTES_MAX as u64).read_until(b'\n', &mut piece).await? == 0 {
             return Ok(found);
         }
-        if starts_a_line && piece.starts_with(b"ERROR") {
-            found.get_or_insert_with(|| String::from_utf8_lossy(piece.trim_ascii()).into_owned());
+        let line = piece.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&piece);
+        if starts_a_line && line.starts_with(b"ERROR") {
+            found.get_or_insert_with(|| String::from_utf8_lossy(line.trim_ascii()).into_owned());
         }
         starts_a_line = piece.ends_with(b"\n");
     }

@@ -18,6 +18,8 @@ const PROCESSES_MAX: i64 = 1 << 22;
 const CHECK_TIMES: RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_secs(24 * 3600);
 
+const RESERVE_MARGIN_MB: u64 = 128;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Containers")]
 pub struct MachineFlags {
@@ -124,6 +126,11 @@ impl MachineFlags {
             cache: heddle_localizer::Settings {
                 cache_bytes_max: bytes(self.cache_mb),
                 file_bytes_max: bytes(self.file_mb),
+                // So that no download makes the node unhealthy.
+                reserve_bytes: self
+                    .min_free_disk_mb
+                    .saturating_add(RESERVE_MARGIN_MB)
+                    .saturating_mul(1 << 20),
                 ..heddle_localizer::Settings::new(data_directory.join("cache"))
             },
         }

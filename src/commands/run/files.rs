@@ -96,3 +96,20 @@ fn shipped(path: &str, room: &mut usize) -> Result<LocalFile> {
         ..LocalFile::default()
     })
 }
+
+/// The node's errors for these would seem to say that the file was never sent.
+pub fn why_it_may_not_run(program: &str, files: &[LocalFile]) -> Option<String> {
+    let file =
+        files.iter().find(|it| !it.archive && it.name == program.trim_start_matches("./"))?;
+    let first_line = file.content.as_ref().and_then(|it| it.0.split(|&byte| byte == b'\n').next());
+    let name = quoted(&file.name);
+    if !program.contains('/') {
+        Some(format!("{name} is looked for in PATH: put ./ before it to run the file"))
+    } else if first_line.is_some_and(|line| line.starts_with(b"#!") && line.ends_with(b"\r")) {
+        Some(format!("{name} has CRLF line endings, so its #! line names no program"))
+    } else if !file.executable {
+        Some(format!("{name} is not executable: use chmod +x, or #executable after a URL"))
+    } else {
+        None
+    }
+}

@@ -133,6 +133,7 @@ impl Arguments {
     pub async fn execute(self) -> Result<ExitCode> {
         let job = self.job()?;
         job.validate()?;
+        files::why_it_may_not_run(&job.command[0], &job.files).into_iter().for_each(output::note);
         let client = self.connection.client()?;
         if self.detach {
             let id = client.submit(&job).await?;

@@ -62,6 +62,11 @@ async fn a_script_that_hangs_is_killed_and_one_that_is_gone_is_trouble_too() {
     let cluster = start_with_script(hang, &["--health-timeout=500ms"]).await;
     until_unhealthy(&cluster, "its health script has not finished in 500ms").await;
     cluster.pids(1).await;
+    let saved_on_windows = cluster.path("crlf");
+    fs::copy(cluster.path("script"), &saved_on_windows).unwrap();
+    fs::write(&saved_on_windows, "#!/bin/sh\r\n").unwrap();
+    fs::rename(saved_on_windows, cluster.path("script")).unwrap();
+    until_unhealthy(&cluster, "it ends in CRLF").await;
     fs::remove_file(cluster.path("script")).unwrap();
     until_unhealthy(&cluster, "its health script cannot be run: No such file").await;
     until("all that it started is dead", async || !cluster.pids(1).await.into_iter().any(is_alive))
