@@ -26,3 +26,4 @@ pub use folders::work_folder;
 pub use launcher::{Backend, Event, Health, Instruction, Inventory, Launch, Launcher};
 pub use ledger::{Ledger, Phase, Running};
 pub use logs::{Log, LogPiece};
+pub use resident::share_one_heap;

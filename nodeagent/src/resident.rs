@@ -21,6 +21,17 @@ pub fn shed_start_up_code() {
     }
 }
 
+/// glibc gives threads heaps of their own, and a burst of starts leaves each half full. The agent's
+/// threads mostly wait for the disk, so they can share one. Call it before there are any.
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code, reason = "the C library alone has this call")]
+    // SAFETY: it only sets a number, under the allocator's own lock.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}
+
 fn unchanged_file_mappings(smaps: &str) -> Vec<Range<usize>> {
     let lines: Vec<_> = smaps.lines().collect();
     let mappings = lines.split_inclusive(|line| line.starts_with("VmFlags:"));

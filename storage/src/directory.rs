@@ -67,10 +67,19 @@ impl DataDirectory {
 
     /// Opens the database in the folder `name`, which only this user may read.
     pub fn store(&self, name: &str) -> Result<SharedStore, Error> {
+        self.open_store(name, 8 << 20)
+    }
+
+    /// For a few records that come and go. Their traces would fill a buffer of any size.
+    pub fn small_store(&self, name: &str) -> Result<SharedStore, Error> {
+        self.open_store(name, 256 << 10)
+    }
+
+    fn open_store(&self, name: &str, buffer_bytes: usize) -> Result<SharedStore, Error> {
         let path = self.path.join(name);
         let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
         created.and_then(|()| self.sync()).map_err(|error| unusable(&self.path, error))?;
-        Ok(Arc::new(RocksStore::open(&path)?))
+        Ok(Arc::new(RocksStore::open(&path, buffer_bytes)?))
     }
 
     /// Replaces the file `name`, wholly or not at all.

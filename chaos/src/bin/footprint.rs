@@ -17,10 +17,11 @@ use tokio::time::{sleep, timeout};
 
 const CONTAINERS: u32 = 200;
 const STARTS: usize = 200;
-const SHORT_TASKS: u32 = 5000;
+/// More than the ended containers whose logs an agent keeps, so that its memory has levelled off.
+const SHORT_TASKS: u32 = 25_000;
 const SHORT_TASKS_AT_ONCE: u32 = 8;
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {

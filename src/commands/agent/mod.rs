@@ -54,6 +54,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn execute(self) -> Result<()> {
+        heddle_nodeagent::share_one_heap();
         let mut stop = self.lifetime.stop_requests()?;
         let (offer, plan) = (self.offer.offer()?, self.auxiliary.plan(Role::Agent)?);
         ensure!(!self.servers.is_empty(), "--servers needs a URL");
@@ -67,7 +68,7 @@ impl Arguments {
         let offer = Offer { isolation: machine.isolation(), ..offer };
         // Only now, since containers get the limit that the agent came with.
         process::allow_many_connections();
-        let store = directory.store("journal")?;
+        let store = directory.small_store("journal")?;
 
         let identity = Daemon {
             role: Role::Agent,

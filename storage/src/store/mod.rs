@@ -123,8 +123,11 @@ mod tests {
     fn both_stores_pass_one_suite() {
         suite(&MemoryStore::default());
         let folder = tempfile::tempdir().unwrap();
-        suite(&RocksStore::open(folder.path()).unwrap());
-        assert_eq!(values(&RocksStore::open(folder.path()).unwrap(), b"a"..b"z", 9), "aCe");
+        suite(&RocksStore::open(folder.path(), 1 << 20).unwrap());
+        assert_eq!(
+            values(&RocksStore::open(folder.path(), 1 << 20).unwrap(), b"a"..b"z", 9),
+            "aCe"
+        );
     }
 
     #[test]

@@ -35,8 +35,10 @@ impl Record for Synced {
 }
 
 impl RocksStore {
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        let database = DB::open(&options(), path).map_err(|error| fault("open", path, error))?;
+    /// Writes gather in `buffer_bytes` of memory, and half as much again is a cache.
+    pub fn open(path: &Path, buffer_bytes: usize) -> Result<Self, Error> {
+        let database =
+            DB::open(&options(buffer_bytes), path).map_err(|error| fault("open", path, error))?;
         let mark = path.join("HEDDLE-SYNCED");
         let synced = fs::read(&mark).ok().and_then(|bytes| Synced::decode(&bytes).ok());
         if synced
@@ -58,14 +60,14 @@ impl RocksStore {
 }
 
 /// The data is written once, in order, and seldom read, so buffers and caches are small.
-fn options() -> Options {
+fn options(buffer_bytes: usize) -> Options {
     let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&Cache::new_lru_cache(4 << 20));
+    table.set_block_cache(&Cache::new_lru_cache(buffer_bytes / 2));
 
     let mut options = Options::default();
     options.create_if_missing(true);
     options.set_block_based_table_factory(&table);
-    options.set_write_buffer_size(8 << 20);
+    options.set_write_buffer_size(buffer_bytes);
     options.set_max_write_buffer_number(4);
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_max_open_files(128);
