@@ -9,13 +9,14 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use heddle_api::{Code, ContainerId, Page, Problem, Token};
+use heddle_api::{Code, ContainerId, Page, Problem};
 use heddle_auxiliary::shuffle::{self, Output, Refusal};
 use heddle_auxiliary::{Services, Shuffle, Status};
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
+use crate::bearer;
 use crate::extract::{Ids, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
 
@@ -64,7 +65,7 @@ async fn output(
         let remedy = "Ask an agent that was started with --auxiliary shuffle.";
         return Ok(problem(Code::UnknownRoute, "this daemon has no shuffle service", remedy));
     };
-    let Some(token) = bearer(&headers) else {
+    let Some(token) = bearer::shown_in(&headers)? else {
         return Ok(problem(Code::InvalidToken, "the request has no token", TOKEN_REMEDY));
     };
     let (mut file, size) = match shuffle.open(&token, container, path, cursor).await {
@@ -81,11 +82,6 @@ async fn output(
     let body = Body::from_stream(ReaderStream::with_capacity(piece, READ_BYTES));
     let kind = [(CONTENT_TYPE, "application/octet-stream"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
     Ok((kind, [(CONTENT_LENGTH, length)], body).into_response())
-}
-
-fn bearer(headers: &HeaderMap) -> Option<Token> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    token.parse().ok().filter(|_| scheme.eq_ignore_ascii_case("bearer"))
 }
 
 fn refuse(refusal: Refusal) -> Response {

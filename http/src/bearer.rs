@@ -1,6 +1,7 @@
 //! Callers that are containers, and show a token.
 
 use axum::extract::{FromRequestParts, RawPathParams};
+use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use heddle_api::{ApplicationId, AttemptId, Code, ContainerId, Token};
@@ -26,7 +27,7 @@ impl FromRequestParts<Server> for OfMaster {
                 "only a master may do this, and the request has no token",
             )
         };
-        let token = shown_in(parts)?.ok_or_else(missing)?;
+        let token = shown_in(&parts.headers)?.ok_or_else(missing)?;
         let (state, id) = (server.replica.read().await?, token.container);
         verify(&state, &token)?;
         if id.number != UNMANAGED && state.container(id).is_none_or(|it| it.role != Role::Master) {
@@ -41,7 +42,7 @@ impl FromRequestParts<Server> for OfMaster {
 
 /// The owner of the token's application, if the request has a token and is about that application.
 pub(crate) async fn owner_by_token(parts: &mut Parts, server: &Server) -> Answer<Option<Caller>> {
-    let Some(token) = shown_in(parts)? else { return Ok(None) };
+    let Some(token) = shown_in(&parts.headers)? else { return Ok(None) };
     let (state, id) = (server.replica.read().await?, token.container);
     verify(&state, &token)?;
     let master_of = match state.container(id) {
@@ -67,8 +68,8 @@ pub(crate) async fn owner_by_token(parts: &mut Parts, server: &Server) -> Answer
 }
 
 /// A gateway may pass on credentials of its own, which are not ours to refuse.
-pub(crate) fn shown_in(parts: &Parts) -> Answer<Option<Token>> {
-    let words = parts.headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
+pub(crate) fn shown_in(headers: &HeaderMap) -> Answer<Option<Token>> {
+    let words = headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
     let ours = words.filter(|(scheme, text)| {
         scheme.eq_ignore_ascii_case("bearer") && text.trim().starts_with("container_")
     });

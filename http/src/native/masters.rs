@@ -1,6 +1,6 @@
 //! `/v1/master`, and what only a master may do to its containers.
 
-use axum::http::request::Parts;
+use axum::http::HeaderMap;
 use axum::{Json, extract};
 use heddle_api::limits::NEWS_PER_REPLY_MAX;
 use heddle_api::{
@@ -125,10 +125,10 @@ pub async fn token(
     Ids(id): Ids<ApplicationId>,
     _: Parameters<Nothing>,
     Current(state): Current,
-    parts: Parts,
+    headers: HeaderMap,
 ) -> Answer<Json<MasterToken>> {
     let application = state.changeable(id, &caller)?;
-    if bearer::shown_in(&parts)?.is_some() {
+    if bearer::shown_in(&headers)?.is_some() {
         return Err(Failure::new(Code::Forbidden, "a container may not take its master's place"));
     }
     if application.master.as_ref().is_none_or(|master| !master.spec.unmanaged) {
