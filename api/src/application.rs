@@ -137,6 +137,7 @@ words! {
     Reason, "a reason to wait" {
         After = "after",
         MaxParallel = "max_parallel",
+        HistoryBehind = "history_behind",
         NoNodes = "no_nodes",
         NoMatchingNode = "no_matching_node",
         TooLarge = "too_large",

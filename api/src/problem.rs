@@ -45,6 +45,10 @@ pub enum Code {
     NodeUnreachable,
     LogsGone,
     NoLeader,
+    ShardUnavailable,
+    HistoryBehind,
+    UnknownReplica,
+    QuorumAtRisk,
     Internal,
     /// A code from a later version.
     #[serde(other)]
@@ -98,6 +102,15 @@ impl Code {
             Self::NoLeader => {
                 (503, "Check that a majority of the replicas run. A write may yet take effect.")
             }
+            Self::ShardUnavailable => (
+                503,
+                "`heddle admin shards` shows which servers are down. A write may yet take effect.",
+            ),
+            Self::HistoryBehind => {
+                (429, "Bring back the servers that `heddle admin shards` lacks.")
+            }
+            Self::UnknownReplica => (404, "Choose a server from GET /v1/replicas."),
+            Self::QuorumAtRisk => (409, "Bring back or remove the servers that are down first."),
             Self::Internal | Self::Other => (500, "See the daemon's log."),
         }
     }

@@ -93,7 +93,9 @@ impl From<Rejection> for Failure {
             | QueueInUse { .. }
             | OutOfSequence { .. }
             | ContainerState { .. }
+            | TopologyChanged
             | ConfigurationChanged => Code::Conflict,
+            HistoryBehind { .. } => Code::HistoryBehind,
             NodeNameTaken { .. } => Code::NodeNameTaken,
         };
         Self::new(code, rejection)

@@ -158,6 +158,7 @@ impl Arguments {
             retention: Retention {
                 applications: self.keep_applications,
                 containers: self.keep_containers,
+                ..Retention::default()
             },
             snapshot_entries: self.snapshot_entries,
         })

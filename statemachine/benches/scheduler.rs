@@ -102,7 +102,8 @@ impl Cluster {
         };
         cluster.apply(Command::Open {
             secret: Default::default(),
-            retention: Retention::default(),
+            retention: Retention { events: usize::MAX, ..Retention::default() },
+            topology: Topology::default(),
             queues: Some(config),
         });
         for number in 0..1000 * scale {
@@ -174,7 +175,7 @@ impl Cluster {
                 EventKind::ContainerStarted(id) => Some(id),
                 _ => None,
             }));
-            self.apply(Command::Publish { before: u64::MAX });
+            self.apply(Command::Publish { cursors: vec![u64::MAX] });
         }
     }
 

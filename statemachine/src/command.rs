@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AskId, AskSpec, Config, Contact, Digest, Hold, Idempotency, MasterSpec, Registration,
-    Retention, Time, Wishes,
+    Retention, Time, Topology, Wishes,
 };
 
 /// One entry of the log.
@@ -24,11 +24,13 @@ pub struct Proposal {
 /// Variants are stored by position, so new ones go at the end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
-    /// A new leader's first command. The first ever founds the cluster, with the secret and any queues.
+    /// A new leader's first command. The first ever founds the cluster, with the secret, the
+    /// topology and any queues.
     Open {
         retention: Retention,
         queues: Option<Config>,
         secret: Secret,
+        topology: Topology,
     },
     Submit(Box<Submission>),
     Kill {
@@ -47,10 +49,12 @@ pub enum Command {
     },
     /// These nodes have been silent for too long.
     Lose(Vec<(NodeName, Incarnation)>),
-    /// The events before this one have left the outbox.
+    /// Each shard has those of its events that come before its cursor.
     Publish {
-        before: u64,
+        cursors: Vec<u64>,
     },
+    /// Only if the topology's revision is still the one in this.
+    Reshape(Topology),
     /// The agent has stopped its containers, and is not coming straight back.
     Leave {
         node: NodeName,
@@ -248,7 +252,11 @@ pub enum Change {
     Ask(AskId),
     /// A container has ended, and all that follows for the scheduler is that its ask runs one fewer and
     /// its node has the room. In a busy cluster this saves looking both up in the state.
-    Vacated { container: ContainerId, ask: u64, node: NodeName },
+    Vacated {
+        container: ContainerId,
+        ask: u64,
+        node: NodeName,
+    },
     /// There is news for the application's master, or its attempt has ended.
     News(ApplicationId),
     /// A plan has been carried out in every part. Without this, the scheduler looks to see.
@@ -257,12 +265,13 @@ pub enum Change {
     Node(NodeName),
     /// What its agent should be running.
     Orders(NodeName),
+    Topology,
 }
 
 impl Change {
     /// Whether [`Scheduler::plan`](crate::Scheduler::plan) needs to be told.
     pub fn concerns_scheduler(&self) -> bool {
-        !matches!(self, Self::Application(_) | Self::News(_) | Self::Orders(_))
+        !matches!(self, Self::Application(_) | Self::News(_) | Self::Orders(_) | Self::Topology)
     }
 }
 

@@ -31,6 +31,7 @@ mod rejection;
 mod scheduler;
 pub mod snapshot;
 mod state;
+mod topology;
 
 pub use application::{Application, Ending, Hold, Losses, Meter, Outcome};
 pub use ask::{Ask, AskId, AskSpec, Results, Role, Task};
@@ -49,6 +50,7 @@ pub use queue::*;
 pub use rejection::Rejection;
 pub use scheduler::Scheduler;
 pub use state::{Retention, State, Tally};
+pub use topology::{Member, Topology};
 
 /// Milliseconds since the Unix epoch, by the leader's clock. In the state it never runs backwards.
 pub type Time = u64;

@@ -3,11 +3,11 @@
 //! The outbox is replicated, so a new leader carries on where the old one left off. An event only
 //! names its subject, whose record is kept until the event has been published.
 
-use heddle_api::{ApplicationId, ContainerId};
+use heddle_api::{ApplicationId, ContainerId, QueueName, ShardId};
 use imbl::Vector;
 use serde::{Deserialize, Serialize};
 
-use crate::Time;
+use crate::{Application, Rejection, State, Time};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -22,6 +22,18 @@ pub enum EventKind {
     ApplicationFinished(ApplicationId),
     ContainerStarted(ContainerId),
     ContainerEnded(ContainerId),
+}
+
+impl EventKind {
+    /// It decides the shard.
+    pub fn application(&self) -> ApplicationId {
+        match *self {
+            Self::ApplicationSubmitted(id)
+            | Self::ApplicationStarted(id)
+            | Self::ApplicationFinished(id) => id,
+            Self::ContainerStarted(id) | Self::ContainerEnded(id) => id.application(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -47,4 +59,41 @@ impl Outbox {
         self.events = self.events.split_off(count as usize);
         self.published += count;
     }
+}
+
+impl State {
+    /// For each shard, the sequence number of the first event that it may not have.
+    pub fn cursors(&self) -> &[u64] {
+        &self.ledger.cursors
+    }
+
+    /// The events from `sequence` on, with their numbers.
+    pub fn events_from(&self, sequence: u64) -> impl Iterator<Item = (u64, Event)> + use<> {
+        let mut rest = self.outbox.clone();
+        rest.drop_before(sequence);
+        (rest.published..).zip(rest.events)
+    }
+
+    /// Whether `application` gets no containers because the outbox is over its limit.
+    pub(crate) fn is_paused(&self, application: &Application) -> bool {
+        self.ledger.paused && !is_system(&application.queue)
+    }
+
+    /// Paused applications still make events, by being submitted and killed.
+    pub(crate) fn check_outbox_has_room(&self, queue: &QueueName) -> Result<(), Rejection> {
+        let events = self.outbox.events.len();
+        if events / 2 >= self.ledger.retention.events && !is_system(queue) {
+            return Err(Rejection::HistoryBehind { events, shard: self.slowest_shard() });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn slowest_shard(&self) -> ShardId {
+        (0..).zip(self.cursors()).min_by_key(|&(_, cursor)| cursor).map_or(0, |(shard, _)| shard)
+    }
+}
+
+/// It is `SYSTEM`, or below that.
+fn is_system(queue: &QueueName) -> bool {
+    queue.as_str().split('.').next() == Some(QueueName::system().as_str())
 }

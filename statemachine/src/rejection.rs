@@ -2,7 +2,7 @@
 
 use heddle_api::{
     ApplicationId, AttemptId, BaseUrl, ContainerId, Invalid, LabelName, NodeName, QueueName,
-    ResourceName, Resources, UserName,
+    ResourceName, Resources, ShardId, UserName,
 };
 
 /// A refusal. It is the same on every replica, and changes nothing.
@@ -78,6 +78,12 @@ pub enum Rejection {
     QueueInUse { queue: QueueName, applications: u64 },
     #[error("someone else changed the queue configuration meanwhile")]
     ConfigurationChanged,
+    #[error("someone else changed the cluster's members meanwhile")]
+    TopologyChanged,
+    #[error(
+        "only queue SYSTEM takes applications, since {events} events wait for timeline shard {shard}"
+    )]
+    HistoryBehind { events: usize, shard: ShardId },
     #[error("there is no node {node}")]
     UnknownNode { node: NodeName },
     #[error(transparent)]

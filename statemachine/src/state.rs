@@ -16,7 +16,7 @@ use crate::indexes::Indexes;
 use crate::outbox::Outbox;
 use crate::{
     Application, Ask, AskId, Container, Due, Event, Load, News, Node, NodeTotals, QueueId,
-    QueueTree, Time,
+    QueueTree, Time, Topology,
 };
 
 /// Its maps share structure, so a clone costs the same at any size, and later commands leave the
@@ -54,6 +54,11 @@ pub struct Ledger {
     pub(crate) config_revision: u64,
     pub(crate) retention: Retention,
     pub(crate) tally: Tally,
+    pub(crate) topology: Arc<Topology>,
+    /// For each shard, the first event of the outbox that it may not have.
+    pub(crate) cursors: Arc<[u64]>,
+    /// The outbox is over its limit.
+    pub(crate) paused: bool,
 }
 
 /// How many records are kept after their end.
@@ -61,11 +66,13 @@ pub struct Ledger {
 pub struct Retention {
     pub applications: usize,
     pub containers: usize,
+    /// How many may wait in the outbox before work is paused.
+    pub events: usize,
 }
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { applications: 10_000, containers: 200_000 }
+        Self { applications: 10_000, containers: 200_000, events: 1_000_000 }
     }
 }
 
@@ -91,6 +98,10 @@ impl State {
 
     pub fn cluster(&self) -> Option<ClusterId> {
         self.ledger.cluster
+    }
+
+    pub fn topology(&self) -> &Arc<Topology> {
+        &self.ledger.topology
     }
 
     /// The time of the last command.

@@ -193,11 +193,13 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
     };
     let container = "container_1000_1_1_1".parse().unwrap();
     let ended = Ended::new(container, heddle_api::ExitStatus(1), "why");
+    let topology = Topology::found(&[(1, "a:1".parse().unwrap())].into(), 2);
     let mut commands = vec![
         Command::Open {
             secret: Default::default(),
             retention: Retention::default(),
             queues: Some(Config::standard()),
+            topology: topology.clone(),
         },
         Command::Register(agent),
     ];
@@ -241,7 +243,8 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
         },
         Command::Expire(vec![Due::Timeout(application), Due::Drain(node.clone())]),
         Command::Lose(vec![(node, Incarnation(6))]),
-        Command::Publish { before: 1 },
+        Command::Publish { cursors: vec![1, 2] },
+        Command::Reshape(Topology { revision: 1, removed: [2].into(), ..topology }),
     ]);
     (1000..).zip(commands).map(|(at, command)| Proposal { at, command }).collect()
 }
@@ -377,6 +380,6 @@ fn the_stored_format_is_as_it_was() {
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
     assert_eq!(
         [fingerprint(&commands), fingerprint(&snapshot)],
-        [(1179, 3256030677), (1472, 3994847061)]
+        [(1257, 1078651380), (1512, 710919746)]
     );
 }

@@ -3,6 +3,7 @@
 //! It learns of every replica from the first one that answers. Each of its calls is safe to repeat,
 //! so it repeats them, on one replica after another, until its patience runs out.
 
+mod cluster;
 mod master;
 mod servers;
 

@@ -81,7 +81,8 @@ async fn reign(replica: &Replica, vote: Vote) -> Infallible {
         true => (queues.clone(), Secret(replica.0.host.secret())),
         false => Default::default(),
     };
-    let open = Command::Open { retention: *retention, queues, secret };
+    let open =
+        Command::Open { retention: *retention, queues, secret, topology: Default::default() };
     while reign.commit(replica, open.clone()).await.is_none() {}
     replica.0.reign.send_replace(Some(reign.clone()));
     tokio::select! {

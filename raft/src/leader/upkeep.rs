@@ -47,6 +47,6 @@ pub(super) async fn empty_outbox(replica: &Replica, reign: &Reign) -> Infallible
         }
         sleep(PUBLISH_DELAY).await;
         let before = applied.peek(State::unpublished).end;
-        reign.commit(replica, Command::Publish { before }).await;
+        reign.commit(replica, Command::Publish { cursors: vec![before] }).await;
     }
 }

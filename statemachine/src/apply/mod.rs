@@ -41,8 +41,8 @@ impl State {
         };
         let mut reply = Reply::Done;
         match command {
-            Command::Open { retention, queues, secret } => {
-                step.on_open(retention, queues, secret)?
+            Command::Open { retention, queues, secret, topology } => {
+                step.on_open(retention, queues, secret, topology)?
             }
             _ if step.state.cluster().is_none() => return Err(Rejection::NotFounded),
             Command::Submit(submission) => reply = step.on_submit(*submission)?,
@@ -73,7 +73,8 @@ impl State {
                 step.on_set_stopped(&caller, queue, stopped)?
             }
             Command::Label { caller, change } => step.on_label(&caller, change)?,
-            Command::Publish { before } => step.on_publish(before),
+            Command::Publish { cursors } => step.on_publish(&cursors),
+            Command::Reshape(topology) => step.on_reshape(topology)?,
             Command::IssueId => reply = Reply::Issued(step.reserve_id()),
             Command::Master { attempt, says } => step.on_master(attempt, *says)?,
             Command::LoseMasters(attempts) => {
@@ -89,6 +90,7 @@ impl State {
             Command::Undrain { node, caller } => step.on_drain(node, &caller, None)?,
         }
         step.fail_overwhelmed();
+        step.pause_or_resume();
         Ok(reply)
     }
 }
@@ -111,15 +113,32 @@ impl Step<'_> {
         retention: Retention,
         queues: Option<Config>,
         secret: Secret,
+        topology: Topology,
     ) -> Result<(), Rejection> {
         if self.state.cluster().is_none() {
             let tree = self.state.check_configuration(queues.unwrap_or_else(Config::standard))?;
             self.put_queues(Arc::new(tree));
             self.state.ledger.cluster = Some(ClusterId(self.now));
             self.state.ledger.secret = secret;
+            self.state.ledger.cursors = vec![0; topology.shards.len().max(1)].into();
+            self.put_topology(topology);
         }
         self.state.ledger.retention = retention;
         Ok(())
+    }
+
+    fn on_reshape(&mut self, topology: Topology) -> Result<(), Rejection> {
+        let current = self.state.topology();
+        if (topology.revision, topology.shards.len()) != (current.revision, current.shards.len()) {
+            return Err(Rejection::TopologyChanged);
+        }
+        self.put_topology(topology);
+        Ok(())
+    }
+
+    fn put_topology(&mut self, topology: Topology) {
+        self.state.ledger.topology = Arc::new(Topology { revision: self.index, ..topology });
+        self.changes.insert(Change::Topology);
     }
 
     fn on_due(&mut self, due: Due) {

@@ -1,14 +1,20 @@
-//! Events leave the outbox, and the oldest ended records leave the state.
+//! Events leave the outbox, and the oldest ended records leave the state. While too many
+//! events cannot leave, work that would add to them is paused.
 
 use heddle_api::{ApplicationId, ContainerId};
 use imbl::OrdSet;
 
 use super::Step;
+use crate::Change;
 use crate::load::Sign;
 
 impl Step<'_> {
-    pub(super) fn on_publish(&mut self, before: u64) {
-        self.state.outbox.drop_before(before);
+    pub(super) fn on_publish(&mut self, cursors: &[u64]) {
+        let (end, old) = (self.state.outbox.end(), &self.state.ledger.cursors);
+        let new = cursors.iter().chain(std::iter::repeat(&0));
+        self.state.ledger.cursors =
+            old.iter().zip(new).map(|(&old, &new)| old.max(new.min(end))).collect();
+        self.state.outbox.drop_before(self.state.cursors().iter().copied().min().unwrap_or(0));
         let (keep, published) = (self.state.ledger.retention, self.state.outbox.published);
         while let Some(id) =
             surplus(&self.state.indexes.ended_applications, keep.applications, published)
@@ -19,6 +25,22 @@ impl Step<'_> {
             surplus(&self.state.indexes.ended_containers, keep.containers, published)
         {
             self.forget_container(id);
+        }
+    }
+
+    /// Work resumes only at half the limit, since each switch makes the scheduler start afresh.
+    pub(super) fn pause_or_resume(&mut self) {
+        let (ledger, waiting) = (&mut self.state.ledger, self.state.outbox.events.len());
+        let limit = ledger.retention.events;
+        let paused = if ledger.paused { waiting > limit / 2 } else { waiting >= limit };
+        if std::mem::replace(&mut ledger.paused, paused) == paused {
+            return;
+        }
+        self.changes.insert(Change::Policy);
+        let holders =
+            self.state.holders().filter(|it| self.state.is_paused(self.state.owner_of(it)));
+        for ask in Vec::from_iter(holders.map(|ask| ask.id)) {
+            self.change_ask(ask, |ask| ask.hold = None);
         }
     }
 

@@ -52,6 +52,7 @@ impl Step<'_> {
         tree.adjust(leaf, &mut spec);
         self.state.admit(&tree, leaf, &caller, None)?;
         tree.check_ask(leaf, &spec)?;
+        self.state.check_outbox_has_room(&tree[leaf].name)?;
 
         let (id, now) = (id.unwrap_or_else(|| self.issue_id()), self.now);
         let status_of = |id: &ApplicationId| self.state.applications[id].final_status();

@@ -7,6 +7,21 @@ use crate::queue::UserStanding;
 use crate::{Ask, Queue, QueueId, Role};
 
 impl Explainer<'_> {
+    pub(super) fn history_behind(&self, ask: &Ask) -> Option<Obstacle> {
+        let state = self.state;
+        if !state.is_paused(state.owner_of(ask)) {
+            return None;
+        }
+        let detail = format!(
+            "only queue SYSTEM starts work, since {} events wait for timeline shard {}, and the limit is {}",
+            state.outbox.events.len(),
+            state.slowest_shard(),
+            state.ledger.retention.events
+        );
+        let remedy = "It starts when that shard is back: see `heddle admin shards`.";
+        obstacle(Reason::HistoryBehind, detail, remedy)
+    }
+
     pub(super) fn preempting(&self, ask: &Ask) -> Option<Obstacle> {
         let hold = ask.hold.as_ref().filter(|hold| hold.preempts)?;
         let nodes = first_of(hold.nodes.keys().next()?, hold.nodes.len());

@@ -87,6 +87,7 @@ impl<'a> Explainer<'a> {
     /// For an ask with tasks that wait. Of several things, the one that will last longest.
     pub fn obstacle_to(&self, ask: &'a Ask) -> Option<Obstacle> {
         own_obstacle(self.state.owner_of(ask), ask)
+            .or_else(|| self.history_behind(ask))
             .or_else(|| self.no_fitting_node(ask))
             .or_else(|| self.preempting(ask))
             .or_else(|| self.limit(ask))

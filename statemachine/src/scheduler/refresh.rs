@@ -125,7 +125,7 @@ impl Scheduler {
         let tasks = Tasks {
             running: ask.running(),
             leaving: ask.leaving,
-            ready: ask.ready(),
+            ready: if state.is_paused(application) { 0 } else { ask.ready() },
             claimed: self.work[work].tasks.claimed,
             batch: ask.batch(),
             started: application.started_at.is_some(),

@@ -184,7 +184,7 @@ fn perform(simulation: &mut Simulation, action: Action) {
             )
         }
         Action::Publish { lag } => {
-            Command::Publish { before: (state.unpublished().end + 1).saturating_sub(lag) }
+            Command::Publish { cursors: vec![(state.unpublished().end + 1).saturating_sub(lag)] }
         }
         Action::Configure { which } => Command::Configure {
             caller: caller("admin"),
@@ -400,8 +400,9 @@ proptest! {
         which in 0..CONFIGS.len(),
         actions in prop::collection::vec(action(), 1..150),
         containers in prop_oneof![Just(usize::MAX), 0..8usize],
+        events in prop_oneof![3 => Just(usize::MAX), 1 => 4..40usize],
     ) {
-        let mut simulation = Simulation::new(Retention { applications: 3, containers });
+        let mut simulation = Simulation::new(Retention { applications: 3, containers, events });
         simulation.configure(config(CONFIGS[which])).unwrap();
         for action in actions {
             perform(&mut simulation, action);

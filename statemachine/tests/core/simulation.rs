@@ -17,7 +17,12 @@ impl Simulation {
         let scheduler = Scheduler::new(&state);
         let mut simulation = Self { state, now: 1000, index: 0, scheduler, unplanned };
         simulation
-            .apply(Command::Open { secret: Default::default(), retention, queues: None })
+            .apply(Command::Open {
+                secret: Default::default(),
+                retention,
+                queues: None,
+                topology: Topology::default(),
+            })
             .unwrap();
         simulation
     }

@@ -50,6 +50,7 @@ transcripts!(
     on_demand,
     order,
     orders,
+    outbox,
     placement,
     preemption,
     preemption_affinity,
@@ -157,9 +158,11 @@ impl Runner {
             "keep" => {
                 let applications = arguments.or("applications", usize::MAX)?;
                 let containers = arguments.or("containers", usize::MAX)?;
+                let events = arguments.or("events", usize::MAX)?;
                 Command::Open {
                     secret: Default::default(),
-                    retention: Retention { applications, containers },
+                    retention: Retention { applications, containers, events },
+                    topology: Topology::default(),
                     queues: None,
                 }
             }
@@ -209,7 +212,7 @@ impl Runner {
                 return Ok(None);
             }
             "land" => Command::Plan(self.late.take().ok_or("no plan is late")?),
-            "publish" => Command::Publish { before: state.unpublished().end },
+            "publish" => Command::Publish { cursors: vec![state.unpublished().end] },
             _ => return self.look(name, arguments).map(|()| None),
         }))
     }

@@ -1,0 +1,159 @@
+//! Which servers there are, and which of them should hold each timeline shard.
+//!
+//! This is the goal. Each Raft group's leader steers its own membership towards it. The control
+//! leader works out a new topology with the functions here, and `apply` only stores it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_api::{ApplicationId, BaseUrl, Incarnation, ReplicaId, ServerRole, ShardId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Topology {
+    /// The log index at which it last changed.
+    pub revision: u64,
+    pub members: BTreeMap<ReplicaId, Member>,
+    /// An id is never used again.
+    pub removed: BTreeSet<ReplicaId>,
+    /// The replicas of each shard. The number of shards never changes.
+    pub shards: Vec<BTreeSet<ReplicaId>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub url: BaseUrl,
+    pub role: ServerRole,
+    /// Of the data directory that joined. A founder has none here.
+    pub incarnation: Option<Incarnation>,
+    /// It is removed as soon as no group needs it.
+    pub leaving: bool,
+}
+
+impl Topology {
+    /// Every founder holds every shard.
+    pub fn found(founders: &BTreeMap<ReplicaId, BaseUrl>, shards: ShardId) -> Self {
+        let member = |url: &BaseUrl| Member {
+            url: url.clone(),
+            role: ServerRole::Control,
+            incarnation: None,
+            leaving: false,
+        };
+        Self {
+            members: founders.iter().map(|(&id, url)| (id, member(url))).collect(),
+            shards: vec![founders.keys().copied().collect(); shards as usize],
+            ..Self::default()
+        }
+    }
+
+    /// Ids count up, so dealing them out in turn is the most even hash that there is.
+    pub fn shard_of(&self, application: ApplicationId) -> ShardId {
+        application.sequence.checked_rem(self.shards.len() as u64).unwrap_or(0) as ShardId
+    }
+
+    pub fn shard_ids(&self) -> std::ops::Range<ShardId> {
+        0..self.shards.len() as ShardId
+    }
+
+    /// Those of `role` that are not leaving.
+    pub fn staying(&self, role: ServerRole) -> BTreeSet<ReplicaId> {
+        let staying = self.members.iter().filter(|(_, it)| it.role == role && !it.leaving);
+        staying.map(|(&id, _)| id).collect()
+    }
+
+    /// Gives each shard as many replicas as the control group has voters, on timeline servers as
+    /// far as there are any, evenly, and with few moves.
+    pub fn place_shards(&mut self) {
+        let (control, timeline) =
+            (self.staying(ServerRole::Control), self.staying(ServerRole::Timeline));
+        let (everywhere, pool, wanted) = match control.len().checked_sub(timeline.len()) {
+            Some(lacking) => (timeline, control, lacking),
+            None => (BTreeSet::new(), timeline, control.len()),
+        };
+        let shards = &mut self.shards;
+        shards.iter_mut().for_each(|replicas| replicas.retain(|id| pool.contains(id)));
+        let by_load = |shards: &[BTreeSet<ReplicaId>]| {
+            let load = |id| shards.iter().filter(|replicas| replicas.contains(id)).count();
+            BTreeSet::from_iter(pool.iter().map(|id| (load(id), *id)))
+        };
+        for shard in 0..shards.len() {
+            let (loads, replicas) = (by_load(shards), &mut shards[shard]);
+            let (holders, others): (Vec<_>, Vec<_>) =
+                loads.into_iter().map(|(_, id)| id).partition(|id| replicas.contains(id));
+            *replicas = holders.into_iter().chain(others).take(wanted).collect();
+        }
+        loop {
+            let loads = by_load(shards);
+            let Some((&(least, idle), &(most, busy))) = loads.first().zip(loads.last()) else {
+                break;
+            };
+            let movable = shards.iter_mut().find(|it| it.contains(&busy) && !it.contains(&idle));
+            let Some(replicas) = movable.filter(|_| most > least + 1) else { break };
+            replicas.remove(&busy);
+            replicas.insert(idle);
+        }
+        shards.iter_mut().for_each(|replicas| replicas.extend(&everywhere));
+    }
+
+    /// The replica that should lead `shard` while it is up, so that all lead about as many.
+    pub fn preferred_leader(&self, shard: ShardId) -> Option<ReplicaId> {
+        let mut leads = BTreeMap::<ReplicaId, usize>::new();
+        let is_control = |id| self.members.get(&id).is_none_or(|it| it.role == ServerRole::Control);
+        let mut choices = self.shards.iter().map(|replicas| {
+            let chosen = replicas
+                .iter()
+                .copied()
+                .min_by_key(|&id| (is_control(id), leads.get(&id).copied()));
+            *leads.entry(chosen?).or_default() += 1;
+            chosen
+        });
+        choices.nth(shard as usize)?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn placed(topology: &mut Topology) -> String {
+        topology.place_shards();
+        let digits = |ids: &BTreeSet<_>| ids.iter().map(ToString::to_string).collect::<String>();
+        Vec::from_iter(topology.shards.iter().map(digits)).join(" ")
+    }
+
+    fn add(topology: &mut Topology, id: ReplicaId, role: ServerRole) {
+        let member = Member { role, leaving: false, ..topology.members[&1].clone() };
+        topology.members.insert(id, member);
+    }
+
+    fn three() -> Topology {
+        Topology::found(&(1..=3).map(|id| (id, "a:1".parse().unwrap())).collect(), 4)
+    }
+
+    #[test]
+    fn shards_follow_the_voters() {
+        let mut topology = three();
+        add(&mut topology, 4, ServerRole::Control);
+        assert_eq!(placed(&mut topology), "1234 1234 1234 1234");
+        topology.members.get_mut(&2).unwrap().leaving = true;
+        assert_eq!(placed(&mut topology), "134 134 134 134");
+        let leaders = Vec::from_iter((0..4).filter_map(|it| topology.preferred_leader(it)));
+        assert_eq!(leaders, [1, 3, 4, 1]);
+    }
+
+    #[test]
+    fn each_timeline_server_takes_its_share_and_nothing_else_moves() {
+        let mut topology = three();
+        for id in 4..=9 {
+            let before = topology.shards.clone();
+            add(&mut topology, id, ServerRole::Timeline);
+            let placement = placed(&mut topology);
+            let load = |id| topology.shards.iter().filter(|it| it.contains(&id)).count();
+            assert!(topology.shards.iter().all(|it| it.len() == 3), "{placement}");
+            assert_eq!(load(id), (12 / (id as usize - 3)).min(4), "{placement}");
+            assert!(id < 6 || (1..=3).all(|control| load(control) == 0), "{placement}");
+            let arrivals = topology.shards.iter().zip(&before).flat_map(|(new, old)| new - old);
+            assert!(id < 6 || arrivals.into_iter().all(|it| it == id), "{placement}");
+            assert_eq!(placed(&mut topology), placement);
+        }
+    }
+}
