@@ -111,6 +111,9 @@ pub struct ApplicationFilter {
     /// With the queues below it.
     pub queue: Option<QueueName>,
     pub tag: Option<String>,
+    /// The earliest and the latest time of submission.
+    pub since: Option<u64>,
+    pub until: Option<u64>,
     pub cursor: Option<ApplicationId>,
     pub limit: Option<usize>,
 }

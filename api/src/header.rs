@@ -20,3 +20,6 @@ pub const LOG_OFFSET: &str = "heddle-log-offset";
 pub const LOG_COMPLETE: &str = "heddle-log-complete";
 /// On a piece of a log: how many bytes before it, from the offset that was asked for, are gone.
 pub const LOG_DROPPED: &str = "heddle-log-dropped";
+
+/// On a list from the timeline that may go on: the `fromid` to ask for next, encoded for a URL.
+pub const NEXT_FROM_ID: &str = "heddle-next-fromid";

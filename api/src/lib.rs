@@ -24,6 +24,7 @@ mod problem;
 mod queue;
 mod resources;
 mod text;
+pub mod timeline;
 mod token;
 mod url;
 mod usage;

@@ -53,3 +53,12 @@ pub const EXIT_DIAGNOSTICS_BYTES_MAX: usize = 512;
 pub const POLL_APPLICATIONS_MAX: usize = 1024;
 pub const POLL_CONTAINERS_MAX: usize = 2048;
 pub const TROUBLE_BYTES_MAX: usize = 1024;
+
+pub const ENTITY_ID_BYTES_MAX: usize = 512;
+/// As stored, with all that has been merged into it but its metrics' older points.
+pub const ENTITY_BYTES_MAX: usize = 2 << 20;
+pub const POINTS_PER_WRITE_MAX: usize = 20_000;
+/// The names of those of an application's metrics that count towards its flow run.
+pub const TOTALS_MAX: usize = 1000;
+pub const FILTER_BYTES_MAX: usize = 8192;
+pub const FILTER_DEPTH_MAX: usize = 16;

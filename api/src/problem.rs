@@ -26,6 +26,7 @@ pub enum Code {
     UnknownApplication,
     UnknownAttempt,
     UnknownContainer,
+    UnknownEntity,
     UnknownNode,
     UnknownFile,
     Unidentified,
@@ -39,6 +40,8 @@ pub enum Code {
     AttemptOver,
     NotRegistered,
     TooManyAsks,
+    TooManyWrites,
+    EntityFull,
     Conflict,
     NodeNameTaken,
     ForeignCluster,
@@ -67,8 +70,11 @@ impl Code {
             Self::UnknownQueue => {
                 (400, "`heddle queue list` and /v1/queues show those that there are.")
             }
-            Self::UnknownApplication | Self::UnknownAttempt | Self::UnknownContainer => {
-                (404, "Check the id. Work that ended long ago is forgotten: see docs/limits.md.")
+            Self::UnknownApplication
+            | Self::UnknownAttempt
+            | Self::UnknownContainer
+            | Self::UnknownEntity => {
+                (404, "Check the id. History is kept for a time: see docs/timeline.md.")
             }
             Self::UnknownNode => (404, "Choose a node from GET /v1/nodes."),
             Self::UnknownFile => (404, "List the folder to see the files that there are."),
@@ -84,6 +90,8 @@ impl Code {
             Self::TooManyAsks => {
                 (429, "Wait for containers to end, or ask for several at a time with `count`.")
             }
+            Self::TooManyWrites => (429, "Nothing was taken. Send it again shortly."),
+            Self::EntityFull => (413, "Spread the data over more entities: see docs/limits.md."),
             Self::Forbidden => (403, "Ask someone who may, or the admin, to do it."),
             Self::ForeignOrigin => {
                 (403, "Call the API from a program, or from a page that Heddle serves.")

@@ -208,6 +208,11 @@ impl State {
         self.applications.get(&id).map(|application| &**application)
     }
 
+    /// Whether there are applications that only the history knows.
+    pub fn has_forgotten(&self) -> bool {
+        self.ledger.tally.submitted > self.applications.len() as u64
+    }
+
     pub fn ask(&self, id: AskId) -> Option<&Ask> {
         match id.is_first() {
             true => self.application(id.application).map(|application| &application.ask),

@@ -12,6 +12,7 @@ mod log;
 mod record;
 mod snapshot;
 mod store;
+pub mod timeline;
 
 pub use directory::DataDirectory;
 pub use error::Error;

@@ -6,6 +6,7 @@
 mod cluster;
 mod master;
 mod servers;
+mod timeline;
 
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 
 pub use master::Session;
 pub use servers::{Servers, addressed};
+pub use timeline::TimelineWriter;
 
 use crate::*;
 

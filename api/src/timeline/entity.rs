@@ -1,0 +1,130 @@
+//! An entity, as it is written and as it is read.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Number;
+use crate::text::words;
+
+/// The predefined types.
+pub mod kind {
+    pub const CLUSTER: &str = "YARN_CLUSTER";
+    pub const USER: &str = "YARN_USER";
+    pub const QUEUE: &str = "YARN_QUEUE";
+    pub const FLOW_ACTIVITY: &str = "YARN_FLOW_ACTIVITY";
+    pub const FLOW_RUN: &str = "YARN_FLOW_RUN";
+    pub const APPLICATION: &str = "YARN_APPLICATION";
+    pub const ATTEMPT: &str = "YARN_APPLICATION_ATTEMPT";
+    pub const CONTAINER: &str = "YARN_CONTAINER";
+    pub const DOMAIN: &str = "YARN_DOMAIN";
+}
+
+/// The body of `PUT /ws/v2/timeline/entities`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entities {
+    pub entities: Vec<Entity>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entity {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub id: String,
+    /// Part of its identity. Lists are in the order of this, taken as unsigned, and then of `id`.
+    #[serde(default, rename = "idprefix")]
+    pub prefix: i64,
+    #[serde(default, rename = "createdtime", skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<u64>,
+    #[serde(default)]
+    pub info: BTreeMap<String, Value>,
+    #[serde(default)]
+    pub configs: BTreeMap<String, String>,
+    /// Read newest first.
+    #[serde(default)]
+    pub events: Vec<Event>,
+    #[serde(default)]
+    pub metrics: Vec<Metric>,
+    #[serde(default, rename = "relatesto")]
+    pub relates_to: Relations,
+    #[serde(default, rename = "isrelatedto")]
+    pub is_related_to: Relations,
+    /// Of a flow's activity on one day.
+    #[serde(default, rename = "flowruns", skip_serializing_if = "Vec::is_empty")]
+    pub flow_runs: Vec<Entity>,
+}
+
+/// The ids of other entities, by their type.
+pub type Relations = BTreeMap<String, BTreeSet<String>>;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Event {
+    pub id: String,
+    pub timestamp: u64,
+    #[serde(default)]
+    pub info: BTreeMap<String, Value>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Metric {
+    pub id: String,
+    #[serde(default = "single_value", rename = "type")]
+    pub kind: MetricKind,
+    #[serde(default = "not_aggregated", rename = "aggregationOp")]
+    pub aggregation: Aggregation,
+    /// By time, newest first.
+    pub values: BTreeMap<Reverse<u64>, Number>,
+}
+
+words! {
+    MetricKind, "a type of metric" {
+        /// Only its newest point is kept.
+        SingleValue = "SINGLE_VALUE",
+        TimeSeries = "TIME_SERIES",
+    }
+}
+
+words! {
+    /// How the newest points of all of an application's entities make the application's own.
+    Aggregation, "an aggregation" {
+        None = "NOP",
+        Sum = "SUM",
+        Max = "MAX",
+    }
+}
+
+fn single_value() -> MetricKind {
+    MetricKind::SingleValue
+}
+
+fn not_aggregated() -> Aggregation {
+    Aggregation::None
+}
+
+impl Entity {
+    pub fn new(kind: impl Into<String>, id: impl ToString) -> Self {
+        Self { kind: kind.into(), id: id.to_string(), ..Self::default() }
+    }
+
+    /// The newest value of a metric.
+    pub fn metric(&self, id: &str) -> Option<Number> {
+        self.metrics.iter().find(|it| it.id == id)?.values.values().next().copied()
+    }
+}
+
+impl Metric {
+    pub fn single(id: impl Into<String>, at: u64, value: impl Into<Number>) -> Self {
+        let values = [(Reverse(at), value.into())].into();
+        Self { id: id.into(), kind: single_value(), aggregation: not_aggregated(), values }
+    }
+
+    pub fn aggregated(self, aggregation: Aggregation) -> Self {
+        Self { aggregation, ..self }
+    }
+}

@@ -1,0 +1,301 @@
+//! The filters of a list of entities.
+//!
+//! ```text
+//! filter = term { ("AND" | "OR") term }
+//! term   = "(" filter ")" | key operator value      for info, configs and metrics
+//! term   = "(" filter ")" | "!(" items ")" | items  for events and relations
+//! items  = item { "," item }
+//! ```
+//!
+//! As in YARN, `AND` and `OR` bind alike and from the left, and there is no quoting.
+
+use std::cmp::Ordering;
+use std::iter::Peekable;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::limits::{FILTER_BYTES_MAX, FILTER_DEPTH_MAX};
+use crate::text::words;
+use crate::{Invalid, quoted, within};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Filter<T>(Vec<(Join, Term<T>)>);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+enum Term<T> {
+    Test(T),
+    Group(Filter<T>),
+}
+
+words! {
+    Join, "a way to join two terms" {
+        And = "AND",
+        Or = "OR",
+    }
+}
+
+words! {
+    Operator, "a comparison" {
+        Equal = "eq",
+        /// Also holds if the key is absent.
+        NotEqual = "ne",
+        ExistsNotEqual = "ene",
+        Less = "lt",
+        LessOrEqual = "le",
+        Greater = "gt",
+        GreaterOrEqual = "ge",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Comparison<V> {
+    pub key: String,
+    pub operator: Operator,
+    pub value: V,
+}
+
+/// That an entity has `item`, or that it has not.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member<I> {
+    pub item: I,
+    pub is_wanted: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Relation {
+    pub kind: String,
+    pub id: String,
+}
+
+impl<T> Filter<T> {
+    pub fn holds(&self, test: &impl Fn(&T) -> bool) -> bool {
+        self.0.iter().fold(true, |so_far, (join, term)| match (join, so_far, term) {
+            (Join::And, false, _) | (Join::Or, true, _) => so_far,
+            (_, _, Term::Test(each)) => test(each),
+            (_, _, Term::Group(group)) => group.holds(test),
+        })
+    }
+}
+
+impl Operator {
+    /// `order` is how the entity's value stands to the filter's, if the entity has one.
+    pub fn holds(self, order: Option<Ordering>) -> bool {
+        let Some(order) = order else { return self == Self::NotEqual };
+        match self {
+            Self::Equal => order.is_eq(),
+            Self::NotEqual | Self::ExistsNotEqual => order.is_ne(),
+            Self::Less => order.is_lt(),
+            Self::LessOrEqual => order.is_le(),
+            Self::Greater => order.is_gt(),
+            Self::GreaterOrEqual => order.is_ge(),
+        }
+    }
+}
+
+/// `conffilters`
+impl FromStr for Filter<Comparison<String>> {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        parse(text, "()", &|words| equality(words, str::to_owned))
+    }
+}
+
+impl Filter<Comparison<String>> {
+    /// `infofilters`, whose values are JSON text. What is not JSON is taken for a string.
+    pub fn of_info(text: &str) -> Result<Self, Invalid> {
+        let json = |text: &str| text.parse().unwrap_or_else(|_| Value::from(text)).to_string();
+        parse(text, "()", &|words| equality(words, json))
+    }
+}
+
+/// `metricfilters`
+impl FromStr for Filter<Comparison<i64>> {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        parse(text, "()", &|words| {
+            let (key, operator, value) = comparison(words)?;
+            let value = value.parse().map_err(|_| expected("a whole number", Some(value)))?;
+            Ok(Term::Test(Comparison { key, operator, value }))
+        })
+    }
+}
+
+/// `eventfilters`
+impl FromStr for Filter<Member<String>> {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        parse(text, "(),", &|words| members(words, |id| Ok(vec![id.to_owned()])))
+    }
+}
+
+/// `relatesto` and `isrelatedto`
+impl FromStr for Filter<Member<Relation>> {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let relations = |item: &str| {
+            let sound = item.split_once(':').filter(|_| !item.split(':').any(str::is_empty));
+            let (kind, ids) = sound.ok_or_else(|| expected("type:id", Some(item)))?;
+            Ok(ids.split(':').map(|id| Relation { kind: kind.into(), id: id.into() }).collect())
+        };
+        parse(text, "(),", &|words| members(words, relations))
+    }
+}
+
+type ParseTerm<'a, T> = &'a dyn Fn(&mut Words<'_>) -> Result<Term<T>, Invalid>;
+
+struct Words<'a> {
+    rest: Peekable<std::vec::IntoIter<&'a str>>,
+    /// Each of these is a word of its own, with or without spaces round it.
+    marks: &'static str,
+}
+
+impl<'a> Words<'a> {
+    fn new(text: &'a str, marks: &'static str) -> Self {
+        let is_mark = |character| marks.contains(character);
+        let pieces = text.split_whitespace().flat_map(|it| it.split_inclusive(is_mark));
+        let words = pieces.flat_map(|piece| {
+            <[&str; 2]>::from(piece.split_at(piece.find(is_mark).unwrap_or(piece.len())))
+        });
+        let rest = Vec::from_iter(words.filter(|word| !word.is_empty())).into_iter().peekable();
+        Self { rest, marks }
+    }
+
+    fn skip(&mut self, word: &str) -> bool {
+        self.rest.next_if_eq(&word).is_some()
+    }
+
+    fn expect(&mut self, mark: &str) -> Result<(), Invalid> {
+        if self.skip(mark) { Ok(()) } else { Err(expected(mark, self.rest.next())) }
+    }
+
+    fn word(&mut self, what: &str) -> Result<&'a str, Invalid> {
+        match self.rest.next() {
+            Some(word) if !self.marks.contains(word) => Ok(word),
+            other => Err(expected(what, other)),
+        }
+    }
+}
+
+fn expected(what: &str, found: Option<&str>) -> Invalid {
+    Invalid(format!("expected {what}, and found {}", found.map_or("the end".into(), quoted)))
+}
+
+fn parse<T>(text: &str, marks: &'static str, term: ParseTerm<'_, T>) -> Result<Filter<T>, Invalid> {
+    within("its length", text.len(), 0..=FILTER_BYTES_MAX)?;
+    let mut words = Words::new(text, marks);
+    let filter = chain(&mut words, term, 0)?;
+    words.rest.next().map_or(Ok(filter), |extra| Err(expected("AND or OR", Some(extra))))
+}
+
+fn chain<T>(
+    words: &mut Words<'_>,
+    term: ParseTerm<'_, T>,
+    depth: usize,
+) -> Result<Filter<T>, Invalid> {
+    within("the depth of its brackets", depth, 0..=FILTER_DEPTH_MAX)?;
+    let (mut terms, mut join) = (Vec::new(), Join::And);
+    loop {
+        if words.skip("(") {
+            terms.push((join, Term::Group(chain(words, term, depth + 1)?)));
+            words.expect(")")?;
+        } else {
+            terms.push((join, term(words)?));
+        }
+        match words.rest.next_if(|&word| word != ")") {
+            Some(word) => join = word.parse()?,
+            None => return Ok(Filter(terms)),
+        }
+    }
+}
+
+fn comparison<'a>(words: &mut Words<'a>) -> Result<(String, Operator, &'a str), Invalid> {
+    Ok((words.word("a key")?.into(), words.word("a comparison")?.parse()?, words.word("a value")?))
+}
+
+fn equality(
+    words: &mut Words<'_>,
+    value: impl Fn(&str) -> String,
+) -> Result<Term<Comparison<String>>, Invalid> {
+    let (key, operator, text) = comparison(words)?;
+    Invalid::unless(operator <= Operator::ExistsNotEqual, || {
+        format!("{operator} is only for metrics: use eq, ne or ene")
+    })?;
+    Ok(Term::Test(Comparison { key, operator, value: value(text) }))
+}
+
+fn members<I>(
+    words: &mut Words<'_>,
+    items: impl Fn(&str) -> Result<Vec<I>, Invalid>,
+) -> Result<Term<Member<I>>, Invalid> {
+    let is_wanted = !words.skip("!");
+    if !is_wanted {
+        words.expect("(")?;
+    }
+    let mut terms = Vec::new();
+    while terms.is_empty() || words.skip(",") {
+        let word = words.word("an item")?;
+        Invalid::unless(!word.starts_with('!'), || "! begins a term, as in !(a,b)".into())?;
+        let test = |item| (Join::And, Term::Test(Member { item, is_wanted }));
+        terms.extend(items(word)?.into_iter().map(test));
+    }
+    if !is_wanted {
+        words.expect(")")?;
+    }
+    Ok(Term::Group(Filter(terms)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_events(filter: &str, events: &str) -> bool {
+        let filter: Filter<Member<String>> = filter.parse().unwrap();
+        filter.holds(&|it| events.contains(&it.item) == it.is_wanted)
+    }
+
+    #[test]
+    fn and_and_or_bind_alike_and_from_the_left() {
+        assert!(!with_events("a OR b AND c", "a"));
+        assert!(with_events("a or (b and c)", "a"));
+        assert!(with_events("((a , b) AND !(c,d))OR e", "ab"));
+        assert!(!with_events("!(c,d)", "c"));
+    }
+
+    #[test]
+    fn an_info_value_is_json_if_it_can_be() {
+        for (text, json) in [("2", "2"), ("\"2\"", "\"2\""), ("a,b", "\"a,b\""), ("[1,2]", "[1,2]")]
+        {
+            let filter = Filter::of_info(&format!("(k EQ {text})")).unwrap();
+            assert!(filter.holds(&|it| it.key == "k" && it.value == json), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_malformed_is_refused() {
+        for text in ["", "k", "k eq", "k is 1", "k lt 1", "k eq 1 AND", "(k eq 1", "k eq 1)", "()"]
+        {
+            assert!(Filter::of_info(text).is_err(), "{text}");
+        }
+        for text in ["a b", "a,", ",a", "!a", "a,!(b)", "!(a OR b)", "!((a))", "a XOR b"] {
+            assert!(text.parse::<Filter<Member<String>>>().is_err(), "{text}");
+        }
+        for text in ["T", "T:", ":x", "T::x"] {
+            assert!(text.parse::<Filter<Member<Relation>>>().is_err(), "{text}");
+        }
+        assert!("k gt 1.5".parse::<Filter<Comparison<i64>>>().is_err());
+    }
+
+    #[test]
+    fn depth_and_length_are_bounded() {
+        let nested = |depth| format!("{}k eq 1{}", "(".repeat(depth), ")".repeat(depth));
+        assert!(Filter::of_info(&nested(FILTER_DEPTH_MAX)).is_ok());
+        assert!(Filter::of_info(&nested(FILTER_DEPTH_MAX + 1)).is_err());
+        assert!(Filter::of_info(&format!("k eq {}", "x".repeat(FILTER_BYTES_MAX))).is_err());
+    }
+}

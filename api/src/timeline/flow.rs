@@ -1,0 +1,34 @@
+//! The flow that an application belongs to, by its tags.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ApplicationId;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Flow {
+    pub name: String,
+    pub run: i64,
+    pub version: String,
+}
+
+impl Flow {
+    pub const NAME_TAG: &str = "TIMELINE_FLOW_NAME_TAG";
+    pub const RUN_TAG: &str = "TIMELINE_FLOW_RUN_ID_TAG";
+    pub const VERSION_TAG: &str = "TIMELINE_FLOW_VERSION_TAG";
+
+    /// What comes from a tag is in lower case, as in YARN.
+    pub fn of(id: ApplicationId, name: &str, tags: &[String], submitted_at: u64) -> Self {
+        let tag = |wanted: &str| {
+            let mut pairs = tags.iter().filter_map(|tag| tag.split_once(':'));
+            let found = pairs.find(|(key, it)| key.eq_ignore_ascii_case(wanted) && !it.is_empty());
+            found.map(|(_, value)| value.to_lowercase())
+        };
+        let unnamed = || format!("flow_{}_{}", id.cluster, id.sequence);
+        let own_name = || if name.is_empty() { unnamed() } else { name.to_owned() };
+        Self {
+            name: tag(Self::NAME_TAG).unwrap_or_else(own_name),
+            run: tag(Self::RUN_TAG).and_then(|it| it.parse().ok()).unwrap_or(submitted_at as i64),
+            version: tag(Self::VERSION_TAG).unwrap_or_else(|| "1".into()),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The values of metrics, and a way to add them that does not depend on their order.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+const BILLION: i128 = 1_000_000_000;
+
+/// A plain number in JSON.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub enum Number {
+    Whole(i128),
+    Real(f64),
+}
+
+/// Floating point would round each replica's sum by the way that it was reached.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Billionths(pub i128);
+
+impl Number {
+    /// Whether it is in the range of a `long`, so that billions of its like can be added.
+    pub fn is_in_range(self) -> bool {
+        match self {
+            Self::Whole(whole) => i64::try_from(whole).is_ok(),
+            Self::Real(real) => real.abs() <= i64::MAX as f64,
+        }
+    }
+}
+
+impl From<i64> for Number {
+    fn from(whole: i64) -> Self {
+        Self::Whole(whole.into())
+    }
+}
+
+impl From<Number> for Billionths {
+    fn from(number: Number) -> Self {
+        let (whole, rest) = match number {
+            Number::Whole(whole) => (whole, 0),
+            Number::Real(real) => (real as i128, (real.fract() * 1e9).round() as i128),
+        };
+        Self(whole.saturating_mul(BILLION).saturating_add(rest))
+    }
+}
+
+impl From<Billionths> for Number {
+    fn from(Billionths(amount): Billionths) -> Self {
+        match amount % BILLION {
+            0 => Self::Whole(amount / BILLION),
+            _ => Self::Real(amount as f64 / 1e9),
+        }
+    }
+}
+
+impl std::ops::AddAssign for Billionths {
+    fn add_assign(&mut self, other: Self) {
+        self.0 = self.0.wrapping_add(other.0);
+    }
+}
+
+impl std::ops::SubAssign for Billionths {
+    fn sub_assign(&mut self, other: Self) {
+        self.0 = self.0.wrapping_sub(other.0);
+    }
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Whole(whole) => whole.fmt(formatter),
+            Self::Real(real) => real.fmt(formatter),
+        }
+    }
+}
+
+impl Serialize for Number {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            _ if !serializer.is_human_readable() => Self::serialize(self, serializer),
+            Self::Whole(whole) => serializer.serialize_i128(whole),
+            Self::Real(real) => serializer.serialize_f64(real),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return Self::deserialize(deserializer);
+        }
+        let number = serde_json::Number::deserialize(deserializer)?;
+        let real = || Self::Real(number.as_f64().unwrap_or(f64::NAN));
+        Ok(number.as_i128().map_or_else(real, Self::Whole))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sum(json: &str) -> String {
+        let mut sum = Billionths::default();
+        for number in serde_json::from_str::<Vec<Number>>(json).unwrap() {
+            sum += number.into();
+        }
+        serde_json::to_string(&Number::from(sum)).unwrap()
+    }
+
+    #[test]
+    fn sums_are_exact() {
+        assert_eq!(sum("[0.1, 0.2]"), "0.3");
+        assert_eq!(sum("[1e18, 0.5, -1e18, -2]"), "-1.5");
+        assert_eq!(sum("[9223372036854775807, 9223372036854775807, 1]"), "18446744073709551615");
+    }
+}

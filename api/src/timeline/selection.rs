@@ -1,0 +1,75 @@
+//! Which parts of an entity a reader wants.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::limits::FILTER_BYTES_MAX;
+use crate::text::words;
+use crate::{Invalid, within};
+
+words! {
+    Field, "a field" {
+        Events = "EVENTS",
+        Info = "INFO",
+        Configs = "CONFIGS",
+        Metrics = "METRICS",
+        RelatesTo = "RELATES_TO",
+        IsRelatedTo = "IS_RELATED_TO",
+        All = "ALL",
+    }
+}
+
+/// Names, by how they begin: `a,b` or `(a,b)` for those that do, and `!(a,b)` for the rest.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Prefixes {
+    prefixes: Vec<String>,
+    excluded: bool,
+}
+
+impl Prefixes {
+    pub const ANY: Self = Self { prefixes: Vec::new(), excluded: true };
+
+    pub fn admit(&self, name: &str) -> bool {
+        self.prefixes.iter().any(|prefix| name.starts_with(prefix)) != self.excluded
+    }
+}
+
+impl FromStr for Prefixes {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        within("its length", text.len(), 0..=FILTER_BYTES_MAX)?;
+        let negated = text.trim().strip_prefix('!');
+        let rest = negated.unwrap_or(text).trim();
+        let bracketed = rest.strip_prefix('(').and_then(|it| it.strip_suffix(')'));
+        let prefixes = Vec::from_iter(bracketed.unwrap_or(rest).split(',').map(str::trim));
+        let is_sound =
+            |it: &&str| !it.is_empty() && !it.starts_with('!') && !it.contains(['(', ')']);
+        Invalid::unless(
+            prefixes.iter().all(is_sound) && bracketed.is_some() >= negated.is_some(),
+            || "write prefixes as a,b or (a,b), or as !(a,b) to leave them out".into(),
+        )?;
+        let prefixes = prefixes.into_iter().map(String::from).collect();
+        Ok(Self { prefixes, excluded: negated.is_some() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prefixes_keep_or_leave_out() {
+        let kept = |text: &str| {
+            let prefixes: Prefixes = text.parse().unwrap();
+            ["map.in", "red.in", "x"].map(|name| prefixes.admit(name))
+        };
+        assert_eq!(kept("map,red"), [true, true, false]);
+        assert_eq!(kept(" ( map ) "), [true, false, false]);
+        assert_eq!(kept("!(map, x)"), [false, true, false]);
+        for text in ["!map", "(map", "map)", "a,,b", "()", "(a),(b)", "a,!b"] {
+            assert!(text.parse::<Prefixes>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! What an entity holds, as it is stored, and how one write merges into another.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use heddle_api::timeline::{self as api, Aggregation, MetricKind, Number, Relations};
+use heddle_statemachine::Time;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Fields {
+    pub created_at: Option<Time>,
+    pub info: Info,
+    pub configs: BTreeMap<String, String>,
+    pub events: BTreeMap<(Reverse<Time>, String), Info>,
+    pub metrics: BTreeMap<String, Metric>,
+    pub relates_to: Relations,
+    pub is_related_to: Relations,
+}
+
+/// The values are JSON, written in one way, so that replicas store and compare them unparsed.
+pub(super) type Info = BTreeMap<String, String>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Metric {
+    pub is_series: bool,
+    pub aggregation: Aggregation,
+    pub newest: Point,
+    /// Newest first. Empty in a row, since these have keys of their own.
+    pub older: Vec<Point>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Point {
+    pub at: Time,
+    pub value: Number,
+}
+
+/// What a merge did to one metric.
+pub(super) struct Merged {
+    pub name: String,
+    pub before: Option<(Aggregation, Point)>,
+    pub after: (Aggregation, Point),
+    /// The points to keep outside the row.
+    pub older: Vec<Point>,
+}
+
+impl Fields {
+    /// Keys overwrite, and events, points and relations add up. Doing it twice changes nothing more.
+    pub fn merge(&mut self, new: Self) -> Vec<Merged> {
+        self.created_at = new.created_at.or(self.created_at);
+        merge_maps(&mut self.info, new.info, |old, new| *old = new);
+        merge_maps(&mut self.configs, new.configs, |old, new| *old = new);
+        merge_maps(&mut self.events, new.events, Extend::extend);
+        merge_maps(&mut self.relates_to, new.relates_to, Extend::extend);
+        merge_maps(&mut self.is_related_to, new.is_related_to, Extend::extend);
+        let merge = |(name, mut metric): (String, Metric)| {
+            let old = self.metrics.get(&name);
+            let before = old.map(|old| (old.aggregation, old.newest));
+            if let Some(old) = old {
+                metric.follow(old);
+            }
+            let (older, after) =
+                (std::mem::take(&mut metric.older), (metric.aggregation, metric.newest));
+            self.metrics.insert(name.clone(), metric);
+            Merged { name, before, after, older }
+        };
+        new.metrics.into_iter().map(merge).collect()
+    }
+
+    pub fn set_info(&mut self, key: &str, value: impl Serialize) {
+        let json = serde_json::to_string(&value).expect("it is plain data");
+        if json != "null" {
+            self.info.insert(key.into(), json);
+        }
+    }
+}
+
+fn merge_maps<K: Ord, V>(old: &mut BTreeMap<K, V>, new: BTreeMap<K, V>, merge: fn(&mut V, V)) {
+    if old.is_empty() {
+        *old = new;
+        return;
+    }
+    for (key, value) in new {
+        match old.get_mut(&key) {
+            Some(old) => merge(old, value),
+            None => drop(old.insert(key, value)),
+        }
+    }
+}
+
+impl Metric {
+    pub fn single(aggregation: Aggregation, at: Time, value: Number) -> Self {
+        Self { is_series: false, aggregation, newest: Point { at, value }, older: Vec::new() }
+    }
+
+    /// Takes in what was written before it. The newest point goes by its own time, not by when it
+    /// came, so a write that is late or repeated sets nothing back.
+    fn follow(&mut self, earlier: &Self) {
+        self.is_series |= earlier.is_series;
+        if self.aggregation == Aggregation::None {
+            self.aggregation = earlier.aggregation;
+        }
+        let mut points = std::mem::take(&mut self.older);
+        points.extend([self.newest, earlier.newest].iter().chain(&earlier.older));
+        points.sort_by_key(|point| Reverse(point.at));
+        points.dedup_by_key(|point| point.at);
+        self.newest = points.remove(0);
+        if self.is_series {
+            self.older = points;
+        }
+    }
+}
+
+impl From<api::Entity> for Fields {
+    fn from(entity: api::Entity) -> Self {
+        let text = |info: BTreeMap<String, Value>| {
+            info.into_iter().map(|(key, value)| (key, value.to_string()))
+        };
+        let mut fields = Self {
+            created_at: entity.created_at,
+            info: text(entity.info).collect(),
+            configs: entity.configs,
+            relates_to: entity.relates_to,
+            is_related_to: entity.is_related_to,
+            ..Self::default()
+        };
+        for api::Event { id, timestamp, info } in entity.events {
+            fields.events.entry((Reverse(timestamp), id)).or_default().extend(text(info));
+        }
+        for api::Metric { id, kind, aggregation, values } in entity.metrics {
+            let mut points = values.into_iter().map(|(Reverse(at), value)| Point { at, value });
+            let Some(newest) = points.next() else { continue };
+            let older = Vec::from_iter(points);
+            let is_series = kind == MetricKind::TimeSeries || !older.is_empty();
+            let mut metric = Metric { is_series, aggregation, newest, older };
+            if let Some(earlier) = fields.metrics.get(&id) {
+                metric.follow(earlier);
+            }
+            fields.metrics.insert(id, metric);
+        }
+        fields
+    }
+}
+
+impl From<Fields> for api::Entity {
+    fn from(fields: Fields) -> Self {
+        let json = |info: Info| {
+            info.into_iter().map(|(key, text)| (key, text.parse().unwrap_or_default())).collect()
+        };
+        let event =
+            |((Reverse(timestamp), id), info)| api::Event { id, timestamp, info: json(info) };
+        let metric = |(id, Metric { is_series, aggregation, newest, older })| {
+            let kind = if is_series { MetricKind::TimeSeries } else { MetricKind::SingleValue };
+            let values = [newest].into_iter().chain(older).map(|it| (Reverse(it.at), it.value));
+            api::Metric { id, kind, aggregation, values: values.collect() }
+        };
+        Self {
+            created_at: fields.created_at,
+            info: json(fields.info),
+            configs: fields.configs,
+            events: fields.events.into_iter().map(event).collect(),
+            metrics: fields.metrics.into_iter().map(metric).collect(),
+            relates_to: fields.relates_to,
+            is_related_to: fields.is_related_to,
+            ..Self::default()
+        }
+    }
+}

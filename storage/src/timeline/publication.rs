@@ -1,0 +1,77 @@
+//! What the replicas tell the timeline of an event in their outbox.
+
+use heddle_api::{ApplicationId, AttemptState, Secret};
+use heddle_statemachine::{Event, EventKind, Explainer, Role, State};
+use serde::{Deserialize, Serialize};
+
+use super::{ApplicationRecord, AttemptRecord, ContainerRecord};
+
+/// The event's subject as it is now, which may be further on than when the event happened.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Publication(pub(super) News);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) enum News {
+    /// With its secret, so that a server can check its containers' tokens without the control state.
+    Application(Box<ApplicationRecord>, Secret),
+    /// A master's comes with its attempt and the next, since attempts have no events of their own.
+    Container(Box<ContainerRecord>, Vec<AttemptRecord>),
+}
+
+impl Publication {
+    /// `None` only if `event` is not in the outbox of `state`, which may have forgotten its subject.
+    pub fn new(state: &State, event: &Event) -> Option<Self> {
+        match event.kind {
+            EventKind::ApplicationSubmitted(id)
+            | EventKind::ApplicationStarted(id)
+            | EventKind::ApplicationFinished(id) => {
+                let (application, now) = (state.application(id)?, state.now());
+                let explain = |_| Explainer::new(state, now).diagnostics(application);
+                let diagnostics = application.finished_at().map(explain).unwrap_or_default();
+                let record = ApplicationRecord::new(state, application, now, diagnostics);
+                Some(Self::of_application(record, state.secret_of(id)))
+            }
+            EventKind::ContainerStarted(id) | EventKind::ContainerEnded(id) => {
+                let container = state.container(id)?;
+                let record = ContainerRecord::new(state, container);
+                let is_master = container.role == Role::Master;
+                let attempts = if is_master { attempts_around(state, &record) } else { Vec::new() };
+                Some(Self(News::Container(Box::new(record), attempts)))
+            }
+        }
+    }
+
+    pub fn of_application(record: ApplicationRecord, secret: Secret) -> Self {
+        Self(News::Application(Box::new(record), secret))
+    }
+
+    pub fn of_container(record: ContainerRecord) -> Self {
+        Self(News::Container(Box::new(record), Vec::new()))
+    }
+
+    /// It goes to this application's shard.
+    pub fn application(&self) -> ApplicationId {
+        match &self.0 {
+            News::Application(record, _) => record.id,
+            News::Container(record, _) => record.id.application(),
+        }
+    }
+}
+
+fn attempts_around(state: &State, container: &ContainerRecord) -> Vec<AttemptRecord> {
+    let id = container.id.attempt;
+    let master = state.application(id.application).and_then(|it| it.master.as_ref());
+    let kept = master.iter().flat_map(|it| &it.attempts).skip_while(|it| it.id < id).take(2);
+    let kept = Vec::from_iter(kept.map(|attempt| AttemptRecord::new(state, attempt)));
+    if kept.first().is_some_and(|first| first.id == id) {
+        return kept;
+    }
+    // So many have followed it, while its shard was away, that only its container is left to ask.
+    vec![AttemptRecord {
+        container: Some(container.id),
+        node_url: Some(container.node_url.clone()),
+        finished_at: container.finished_at,
+        diagnostics: container.diagnostics.clone(),
+        ..AttemptRecord::bare(id, AttemptState::Failed, container.started_at)
+    }]
+}

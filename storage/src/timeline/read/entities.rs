@@ -1,0 +1,177 @@
+//! Questions about entities. Those about one application get `None` if there is no such thing.
+
+use std::cmp::Reverse;
+
+use heddle_api::limits::PAGE_ITEMS_MAX;
+use heddle_api::{ApplicationId, UserName};
+use serde::{Deserialize, Serialize};
+
+use super::reader::{Reader, Span};
+use super::{Filters, Found, Shown, View, Window};
+use crate::timeline::keys::{Table, folded};
+use crate::timeline::rows::{Head, Row};
+use crate::timeline::{Context, Subject};
+use crate::{Error, Record};
+
+/// The types of an application's entities, other than its own.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TypesOf(pub ApplicationId);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EntityOf {
+    pub application: ApplicationId,
+    pub subject: Subject,
+    /// Whether the lowest prefix that there is will do, should there be nothing with the subject's.
+    pub any_prefix: bool,
+    pub view: View,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EntitiesOf {
+    pub application: ApplicationId,
+    pub kind: String,
+    /// Only this attempt's containers, whatever `kind` says.
+    pub attempt: Option<u32>,
+    pub list: List<Subject>,
+}
+
+/// What was written with `subappwrite`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FiledUnder {
+    pub user: UserName,
+    pub kind: String,
+    pub id: Option<String>,
+    pub list: List<FiledPlace>,
+}
+
+/// The prefix, the id, and whose it is.
+pub type FiledPlace = (u64, String, UserName, ApplicationId);
+
+/// Of a flow, or of one of its runs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ApplicationsOf {
+    pub user: UserName,
+    pub flow: String,
+    pub run: Option<i64>,
+    pub list: List<ApplicationPlace>,
+}
+
+pub type ApplicationPlace = (Reverse<i64>, Reverse<ApplicationId>);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct List<P> {
+    pub filters: Filters,
+    pub view: View,
+    pub window: Window<P>,
+}
+
+impl TypesOf {
+    pub(super) fn answer(
+        self,
+        reader: &Reader<'_>,
+    ) -> Result<Option<(Context, Vec<String>)>, Error> {
+        let Some(head) = reader.read::<Head>(&Head::key(self.0))? else { return Ok(None) };
+        let (mut kinds, mut last) = (Vec::new(), Subject::Application);
+        let after =
+            |last: &Subject| Span::of((Table::Rows, self.0)).after(Subject::all_of(last.kind()));
+        while kinds.len() < PAGE_ITEMS_MAX
+            && let Some(next) = reader.first(after(&last))?
+        {
+            last = next;
+            kinds.push(last.kind().to_owned());
+        }
+        kinds.sort();
+        Ok(Some((head.context(), kinds)))
+    }
+}
+
+impl EntityOf {
+    pub(super) fn answer(
+        self,
+        reader: &Reader<'_>,
+    ) -> Result<Option<(Context, Option<Shown>)>, Error> {
+        let Self { application, mut subject, any_prefix, view } = self;
+        let Some(head) = reader.read::<Head>(&Head::key(application))? else { return Ok(None) };
+        let mut shown = reader.fetch(&head, &subject, &Filters::default(), &view)?;
+        if let Subject::Custom { kind, prefix, id } = &mut subject
+            && shown.is_none()
+            && any_prefix
+            && let Some(lowest) =
+                reader.first(Span::of((Table::Prefixes, application, &*kind, &*id)))?
+        {
+            *prefix = lowest;
+            shown = reader.fetch(&head, &subject, &Filters::default(), &view)?;
+        }
+        Ok(Some((head.context(), shown)))
+    }
+}
+
+type Entities = Option<(Context, Found<Subject, Shown>)>;
+
+impl EntitiesOf {
+    pub(super) fn answer(self, reader: &Reader<'_>) -> Result<Entities, Error> {
+        let Self { application, kind, attempt, list: List { filters, view, window } } = self;
+        let Some(head) = reader.read::<Head>(&Head::key(application))? else { return Ok(None) };
+        let beginning = attempt.map_or_else(|| Subject::all_of(&kind), Subject::containers_of);
+        let span = Span::of((Table::Rows, application)).only(beginning);
+        let found = reader.walk(span, &window, |subject, bytes| {
+            reader.show(&head, subject, Row::decode(bytes)?, &filters, &view)
+        })?;
+        Ok(Some((head.context(), found)))
+    }
+}
+
+impl FiledUnder {
+    pub(super) fn answer(self, reader: &Reader<'_>) -> Result<Found<FiledPlace, Shown>, Error> {
+        let Self { user, kind, id, list: List { filters, view, window } } = self;
+        let mut head: Option<Head> = None;
+        let mut fetch = |prefix, id: &str, application| {
+            if head.as_ref().is_none_or(|head| head.record.id != application) {
+                head = reader.read(&Head::key(application))?;
+            }
+            let subject = Subject::Custom { kind: kind.clone(), prefix, id: id.into() };
+            head.as_ref().map_or(Ok(None), |head| reader.fetch(head, &subject, &filters, &view))
+        };
+        let Some(id) = id else {
+            let span = Span::of((Table::Filed, &user, &kind));
+            return reader.walk(span, &window, |place, _| fetch(place.0, &place.1, place.3));
+        };
+        let from = window.from.map(|(prefix, _, owner, application)| (prefix, owner, application));
+        let window = Window { from, limit: window.limit, examined_max: window.examined_max };
+        let span = Span::of((Table::FiledById, &user, &kind, &id));
+        let found = reader.walk(span, &window, |place, _| fetch(place.0, &id, place.2))?;
+        let with_id = |(prefix, owner, application)| (prefix, id.clone(), owner, application);
+        let items = found.items.into_iter().map(|(place, shown)| (with_id(place), shown)).collect();
+        Ok(Found { items, next: found.next.map(with_id) })
+    }
+}
+
+impl ApplicationsOf {
+    pub(super) fn answer(
+        self,
+        reader: &Reader<'_>,
+    ) -> Result<Found<ApplicationPlace, Shown>, Error> {
+        let Self { user, flow, run, list: List { filters, view, window } } = self;
+        let span = Span::of((Table::OfFlow, user, folded(&flow)))
+            .between(Reverse(run.unwrap_or(i64::MAX)), Reverse(run.unwrap_or(i64::MIN)));
+        reader.walk(span, &window, |&(_, Reverse(id)), _| match reader.read(&Head::key(id))? {
+            Some(head) => reader.fetch(&head, &Subject::Application, &filters, &view),
+            None => Ok(None),
+        })
+    }
+}
+
+impl Reader<'_> {
+    fn fetch(
+        &self,
+        head: &Head,
+        subject: &Subject,
+        filters: &Filters,
+        view: &View,
+    ) -> Result<Option<Shown>, Error> {
+        // An application's own row may expire before one that was written after its end.
+        let row = self.read(&Row::key(head.record.id, subject))?;
+        let row = row.or_else(|| (*subject == Subject::Application).then(Row::default));
+        row.map_or(Ok(None), |row| self.show(head, subject, row, filters, view))
+    }
+}

@@ -1,0 +1,194 @@
+//! Questions about what the replicas have published.
+
+use std::cmp::Reverse;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use heddle_api::{ApplicationId, ContainerId, ContainerState, QueueName, Secret, UserName};
+use heddle_statemachine::Time;
+use serde::{Deserialize, Serialize};
+
+use super::reader::{Reader, Span};
+use super::{Found, Window};
+use crate::timeline::keys::{Table, folded, key};
+use crate::timeline::rows::{Additive, Group, HOUR_MS, Head, Ledger, Published, Row};
+use crate::timeline::{ApplicationRecord, AttemptRecord, ContainerRecord, Criteria, Subject};
+use crate::{Error, Record};
+
+/// As many as the control state keeps. Older ones are still entities.
+const ATTEMPTS_SHOWN_MAX: u32 = 100;
+
+/// Whether a step of expiry would find anything to do.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ExpiryIsDue {
+    pub now: Time,
+    pub retention: Duration,
+}
+
+/// What it takes to tell whether someone may write to an application.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AccessTo {
+    pub application: ApplicationId,
+    /// The one whose token they show.
+    pub container: Option<ContainerId>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Access {
+    pub owner: UserName,
+    pub secret: Secret,
+    /// When the container ended, or else the application, if either has.
+    pub ended_at: Option<Time>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HistoryOf(pub ApplicationId);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Histories {
+    pub criteria: Criteria,
+    pub window: Window<HistoryPlace>,
+}
+
+pub type HistoryPlace = Reverse<ApplicationId>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    pub record: ApplicationRecord,
+    /// The latest, oldest first.
+    pub attempts: Vec<AttemptRecord>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ContainersOf {
+    pub ids: RangeInclusive<ContainerId>,
+    pub state: Option<ContainerState>,
+    pub task_index: Option<u32>,
+    pub window: Window<Subject>,
+}
+
+impl ExpiryIsDue {
+    pub(super) fn answer(self, reader: &Reader<'_>) -> Result<bool, Error> {
+        let Ledger { swept_to, .. } = reader.read(&key(Table::Ledger))?.unwrap_or_default();
+        let oldest = reader.first(Span::of(Table::Due).between(swept_to, Time::MAX))?;
+        let age = |since: Time| u128::from(self.now.saturating_sub(since));
+        Ok(oldest.is_some_and(|since| age(since) > self.retention.as_millis()))
+    }
+}
+
+impl AccessTo {
+    pub(super) fn answer(self, reader: &Reader<'_>) -> Result<Option<Access>, Error> {
+        let Some(head) = reader.read::<Head>(&Head::key(self.application))? else {
+            return Ok(None);
+        };
+        let ended_at = match self.container {
+            // An unmanaged master's number is that of no container.
+            None | Some(ContainerId { number: 0, .. }) => None,
+            Some(id) => {
+                let row = reader.read::<Row>(&Row::key(self.application, &id.into()))?;
+                match row.and_then(|row| row.published).as_deref() {
+                    Some(Published::Container(record)) => record.finished_at,
+                    // It has expired, unless it has yet to be published.
+                    _ => (Some(id) <= head.last_container).then_some(0),
+                }
+            }
+        };
+        let ApplicationRecord { user: owner, finished_at, .. } = head.record;
+        Ok(Some(Access { owner, secret: head.secret, ended_at: ended_at.or(finished_at) }))
+    }
+}
+
+impl HistoryOf {
+    pub(super) fn answer(self, reader: &Reader<'_>) -> Result<Option<History>, Error> {
+        let head = reader.read::<Head>(&Head::key(self.0))?;
+        head.map(|head| with_attempts(reader, head.record)).transpose()
+    }
+}
+
+impl Histories {
+    pub(super) fn answer(self, reader: &Reader<'_>) -> Result<Found<HistoryPlace, History>, Error> {
+        let Self { criteria, window } = self;
+        let (mut first, mut last) = (ApplicationId::MIN, ApplicationId::MAX);
+        // A span of ends from 0 also has the applications that have no end.
+        let finished = criteria.finished.as_ref().filter(|span| *span.start() > 0);
+        for (table, span) in
+            [(Table::SubmittedIn, criteria.submitted.as_ref()), (Table::FinishedIn, finished)]
+        {
+            let Some(span) = span else { continue };
+            let Some(ids) = ids_in(reader, table, span)? else { return Ok(Found::default()) };
+            (first, last) = (first.max(ids.0), last.min(ids.1));
+        }
+        let span = narrowest_index(&criteria).between(Reverse(last), Reverse(first));
+        reader.walk(span, &window, |&Reverse(id), bytes| {
+            let head = match bytes {
+                [] => reader.read(&Head::key(id))?,
+                head => Some(Head::decode(head)?),
+            };
+            let record = head.map(|head| head.record).filter(|record| criteria.admit(record));
+            record.map(|record| with_attempts(reader, record)).transpose()
+        })
+    }
+}
+
+fn narrowest_index(Criteria { user, queue, types, states, .. }: &Criteria) -> Span {
+    match (user, queue.as_ref().filter(|&it| *it != QueueName::root()), &types[..], &states[..]) {
+        (Some(user), ..) => Span::of((Table::OfUser, user)),
+        (_, Some(queue), ..) => Span::of((Table::OfQueue, queue.as_str())),
+        (.., [kind], _) => Span::of((Table::OfType, folded(kind))),
+        (.., [state]) => Span::of((Table::OfState, state.as_str())),
+        _ => Span::of(Table::Heads),
+    }
+}
+
+/// The lowest and the highest that were submitted, or ended, in the hours that `span` touches.
+fn ids_in(
+    reader: &Reader<'_>,
+    table: Table,
+    span: &RangeInclusive<Time>,
+) -> Result<Option<(ApplicationId, ApplicationId)>, Error> {
+    let hours = Span::of(table).between(span.start() / HOUR_MS, span.end() / HOUR_MS);
+    let mut all = Group::default();
+    let join = |_: &u64, bytes: &[u8]| {
+        Group::decode(bytes).map(|hour| all.join(&hour)).map(|()| None::<()>)
+    };
+    let is_cut_short = reader.walk(hours, &Window::new(None, 1), join)?.next.is_some();
+    Ok(if is_cut_short { Some((ApplicationId::MIN, ApplicationId::MAX)) } else { all.ids })
+}
+
+fn with_attempts(reader: &Reader<'_>, record: ApplicationRecord) -> Result<History, Error> {
+    let (latest, mut attempts) = (record.attempt.id.number, Vec::new());
+    if latest > 1 {
+        let first = Subject::Attempt(latest.saturating_sub(ATTEMPTS_SHOWN_MAX - 1));
+        let span = Span::of((Table::Rows, record.id)).between(first, Subject::Attempt(latest - 1));
+        let earlier = reader.gather(span, usize::MAX, |_: &Subject, bytes| {
+            Ok(match Row::decode(bytes)?.published.map(|it| *it) {
+                Some(Published::Attempt(attempt)) => Some(attempt),
+                _ => None,
+            })
+        })?;
+        attempts.extend(earlier.into_iter().map(|(_, attempt)| attempt));
+    }
+    attempts.push(record.attempt.clone());
+    Ok(History { record, attempts })
+}
+
+impl ContainersOf {
+    pub(super) fn answer(
+        self,
+        reader: &Reader<'_>,
+    ) -> Result<Found<Subject, ContainerRecord>, Error> {
+        let (first, last) = self.ids.into_inner();
+        let span = Span::of((Table::Rows, first.application()))
+            .between(Subject::from(first), Subject::from(last));
+        let is_wanted = |it: &ContainerRecord| {
+            self.state.is_none_or(|state| state == it.state())
+                && self.task_index.is_none_or(|index| index == it.task_index)
+        };
+        reader.walk(span, &self.window, |_, bytes| {
+            Ok(match Row::decode(bytes)?.published.map(|it| *it) {
+                Some(Published::Container(container)) => Some(container).filter(is_wanted),
+                _ => None,
+            })
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! What is remembered of an application, an attempt and a container.
+//!
+//! Live work is shown by way of the same records, so it looks the same once it is only history.
+
+use std::collections::BTreeSet;
+
+use heddle_api::{
+    ApplicationId, ApplicationState, AttemptId, AttemptState, BaseUrl, ContainerId, ContainerState,
+    ExitStatus, FinalStatus, LabelName, NodeName, QueueName, Resources, TaskCounts, Usage,
+    UserName,
+};
+use heddle_statemachine::{
+    Application, Attempt, Contact, Container, Losses, MasterSpec, Meter, State, Time,
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ApplicationRecord {
+    pub id: ApplicationId,
+    pub user: UserName,
+    pub name: String,
+    pub kind: String,
+    pub queue: QueueName,
+    pub priority: i32,
+    pub tags: Vec<String>,
+    pub labels: BTreeSet<LabelName>,
+    pub state: ApplicationState,
+    pub final_status: FinalStatus,
+    pub diagnostics: String,
+    pub progress: f64,
+    pub submitted_at: Time,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+    pub expires_at: Option<Time>,
+    pub tasks: TaskCounts,
+    pub task_resources: Resources,
+    /// With the progress that it last told of.
+    pub master: Option<(MasterSpec, f32)>,
+    /// The latest.
+    pub attempt: AttemptRecord,
+    pub containers: u64,
+    pub used: Resources,
+    pub meter: Meter,
+    pub losses: Losses,
+    pub revision: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AttemptRecord {
+    pub id: AttemptId,
+    pub state: AttemptState,
+    /// These three are its master's.
+    pub container: Option<ContainerId>,
+    pub node_url: Option<BaseUrl>,
+    pub contact: Option<Contact>,
+    pub blacklist: Vec<NodeName>,
+    pub started_at: Time,
+    pub finished_at: Option<Time>,
+    pub diagnostics: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ContainerRecord {
+    pub id: ContainerId,
+    pub node: NodeName,
+    pub node_url: BaseUrl,
+    pub ask: Option<String>,
+    pub launched: bool,
+    pub task_index: u32,
+    pub task_attempt: u32,
+    pub resources: Resources,
+    pub started_at: Time,
+    pub finished_at: Option<Time>,
+    pub exit_status: Option<ExitStatus>,
+    pub diagnostics: String,
+    pub usage: Option<Usage>,
+}
+
+/// YARN's `applicationType`.
+pub fn type_of(application: &Application) -> &str {
+    application.master.as_ref().map_or("JOB", |master| &master.spec.kind)
+}
+
+impl ApplicationRecord {
+    /// `diagnostics` are the caller's to give, since the reason for a wait is dear to work out.
+    pub fn new(state: &State, application: &Application, now: Time, diagnostics: String) -> Self {
+        let attempt = match &application.master {
+            Some(master) => AttemptRecord::new(state, master.attempt()),
+            None => AttemptRecord {
+                finished_at: application.finished_at(),
+                diagnostics: diagnostics.clone(),
+                ..AttemptRecord::bare(
+                    application.attempt(),
+                    application.attempt_state(),
+                    application.submitted_at,
+                )
+            },
+        };
+        Self {
+            id: application.id,
+            user: application.user.clone(),
+            name: application.name.clone(),
+            kind: type_of(application).into(),
+            queue: application.queue.clone(),
+            priority: application.priority,
+            tags: application.tags.clone(),
+            labels: application.ask.spec.selector.labels.clone(),
+            state: application.state(),
+            final_status: application.final_status(),
+            diagnostics,
+            progress: application.progress(),
+            submitted_at: application.submitted_at,
+            started_at: application.started_at,
+            finished_at: application.finished_at(),
+            expires_at: application.expires_at,
+            tasks: application.counts(),
+            task_resources: application.ask.spec.resources.clone(),
+            master: application.master.as_ref().map(|it| (it.spec.clone(), it.progress)),
+            attempt,
+            containers: application.containers,
+            used: application.load.used.clone(),
+            meter: application.meter_at(now),
+            losses: application.losses.clone(),
+            revision: application.revision,
+        }
+    }
+}
+
+impl AttemptRecord {
+    pub fn new(state: &State, attempt: &Attempt) -> Self {
+        let node = attempt.container.and_then(|id| state.node(&state.container(id)?.node));
+        Self {
+            container: attempt.container,
+            node_url: node.map(|node| node.agent.url.clone()),
+            contact: attempt.contact.clone(),
+            blacklist: attempt.blacklist.nodes.iter().cloned().collect(),
+            finished_at: attempt.end.as_ref().map(|end| end.at),
+            diagnostics: attempt.end.iter().map(|end| end.diagnostics.as_str()).collect(),
+            ..Self::bare(attempt.id, attempt.state(), attempt.started_at)
+        }
+    }
+
+    pub(super) fn bare(id: AttemptId, state: AttemptState, started_at: Time) -> Self {
+        let (container, node_url, contact, blacklist, finished_at, diagnostics) =
+            Default::default();
+        Self {
+            id,
+            state,
+            container,
+            node_url,
+            contact,
+            blacklist,
+            started_at,
+            finished_at,
+            diagnostics,
+        }
+    }
+}
+
+impl ContainerRecord {
+    pub fn new(state: &State, container: &Container) -> Self {
+        let end = container.end.as_ref();
+        let node = state.node(&container.node).expect("nodes are never forgotten");
+        Self {
+            id: container.id,
+            node: container.node.clone(),
+            node_url: node.agent.url.clone(),
+            ask: container.ask_name.as_deref().map(Into::into),
+            launched: container.launched_index.is_some(),
+            task_index: container.task.index,
+            task_attempt: container.task.attempt,
+            resources: container.resources.clone(),
+            started_at: container.placed_at,
+            finished_at: end.map(|end| end.at),
+            exit_status: end.map(|end| end.status),
+            diagnostics: end.map(|end| end.diagnostics.clone()).unwrap_or_default(),
+            usage: end.and_then(|end| end.usage),
+        }
+    }
+
+    pub fn state(&self) -> ContainerState {
+        self.finished_at.map_or(ContainerState::Running, |_| ContainerState::Complete)
+    }
+}

@@ -1,0 +1,266 @@
+//! The values that a shard stores.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use heddle_api::timeline::{Aggregation, Billionths, Flow, Number};
+use heddle_api::{ApplicationId, ContainerId, Secret, UserName};
+use heddle_statemachine::Time;
+use serde::{Deserialize, Serialize};
+
+use super::fields::Fields;
+use super::keys::{Encode, Key, Table, key};
+use super::{ApplicationRecord, AttemptRecord, ContainerRecord, Subject};
+use crate::Record;
+
+pub(super) const HOUR_MS: u64 = 3600 * 1000;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    /// Of the last write. It never runs backwards.
+    pub now: Time,
+    /// The sequence number of the first event of the outbox that would be new here.
+    pub published: u64,
+    /// How many [`Due`]s there have been.
+    pub dues: u64,
+    /// None is older. A scan that starts here need not step over those that have been deleted.
+    pub swept_to: Time,
+}
+
+/// Every row and sample is on one of these, for a time no later than that of its last write.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Due(pub Vec<Bytes>);
+
+/// An application. It is kept for as long as any of its rows, one of which is about itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Head {
+    pub record: ApplicationRecord,
+    pub flow: Flow,
+    pub secret: Secret,
+    pub rows: u64,
+    pub last_container: Option<ContainerId>,
+    pub totals: BTreeMap<String, Total>,
+}
+
+/// Where an application stands in the hierarchy.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Context {
+    pub application: ApplicationId,
+    pub user: UserName,
+    pub flow: Flow,
+}
+
+/// One metric of an application, from the newest values of its entities.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Total {
+    pub at: Time,
+    pub summands: u64,
+    pub sum: Billionths,
+    pub peak: Option<Billionths>,
+    pub peak_of_expired: Option<Billionths>,
+    /// What was written to the application's own entity.
+    pub own: Option<Billionths>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Row {
+    pub written_at: Time,
+    /// Apart from the fields, where no write of a user's can reach it.
+    pub published: Option<Box<Published>>,
+    pub fields: Fields,
+    pub filed_under: BTreeSet<UserName>,
+    /// A write was refused for want of room.
+    pub overflowed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) enum Published {
+    Attempt(AttemptRecord),
+    Container(ContainerRecord),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Sample {
+    pub written_at: Time,
+    pub value: Number,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Count(pub u64);
+
+/// Some applications, such as those of one run or one day. Each kind fills in what it needs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub applications: u64,
+    pub unfinished: u64,
+    /// How many of them are in each queue just below this one.
+    pub queues: BTreeMap<String, u64>,
+    /// The rest only ever widen: an application that leaves takes nothing back.
+    pub ids: Option<(ApplicationId, ApplicationId)>,
+    pub created_at: Option<Time>,
+    pub finished_at: Option<Time>,
+    /// The flow, as its newest application has it.
+    pub flow: Option<(ApplicationId, Flow)>,
+}
+
+/// The sum of one metric over a group.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Figure {
+    pub applications: u64,
+    pub sum: Billionths,
+    pub at: Time,
+}
+
+/// Whose days.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Scope {
+    Cluster,
+    User(UserName),
+    Queue(String),
+}
+
+/// What is made of one part for each application, in any order and on any number of shards.
+pub(super) trait Additive: Record + Default + PartialEq {
+    fn join(&mut self, other: &Self);
+    fn leave(&mut self, other: &Self);
+    fn is_empty(&self) -> bool;
+}
+
+impl Additive for Group {
+    fn join(&mut self, other: &Self) {
+        self.applications += other.applications;
+        self.unfinished += other.unfinished;
+        for (queue, count) in &other.queues {
+            *self.queues.entry(queue.clone()).or_default() += count;
+        }
+        self.ids =
+            self.ids.into_iter().chain(other.ids).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        self.created_at = self.created_at.into_iter().chain(other.created_at).min();
+        self.finished_at = self.finished_at.max(other.finished_at);
+        if other.flow.as_ref().map(|it| it.0) > self.flow.as_ref().map(|it| it.0) {
+            self.flow.clone_from(&other.flow);
+        }
+    }
+
+    fn leave(&mut self, other: &Self) {
+        self.applications -= other.applications;
+        self.unfinished -= other.unfinished;
+        for (queue, count) in &other.queues {
+            self.queues.entry(queue.clone()).and_modify(|left| *left -= count);
+        }
+        self.queues.retain(|_, left| *left > 0);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.applications == 0
+    }
+}
+
+impl Additive for Figure {
+    fn join(&mut self, other: &Self) {
+        self.applications += other.applications;
+        self.sum += other.sum;
+        self.at = self.at.max(other.at);
+    }
+
+    fn leave(&mut self, other: &Self) {
+        self.applications -= other.applications;
+        self.sum -= other.sum;
+    }
+
+    fn is_empty(&self) -> bool {
+        self.applications == 0
+    }
+}
+
+impl Head {
+    pub fn key(id: ApplicationId) -> Key {
+        key((Table::Heads, Reverse(id)))
+    }
+
+    pub fn context(&self) -> Context {
+        let ApplicationRecord { id, user, .. } = &self.record;
+        Context { application: *id, user: user.clone(), flow: self.flow.clone() }
+    }
+
+    /// Megabyte-seconds and vcore-seconds, once they are final.
+    pub fn resource_metrics(&self) -> impl Iterator<Item = (&'static str, Time, Number)> {
+        let amounts = self.record.meter.seconds().map(|it| Number::Whole(it as i128));
+        let named = ["YARN_APPLICATION_MEMORY", "YARN_APPLICATION_CPU"].into_iter().zip(amounts);
+        named.filter_map(|(name, amount)| Some((name, self.record.finished_at?, amount)))
+    }
+}
+
+impl Total {
+    /// If its entities disagree on how, those that say `SUM` have it.
+    pub fn aggregate(&self) -> Option<(Aggregation, Billionths)> {
+        let peak = self.peak.max(self.peak_of_expired).map(|peak| (Aggregation::Max, peak));
+        (self.summands > 0).then_some((Aggregation::Sum, self.sum)).or(peak)
+    }
+
+    pub fn value(&self) -> Option<Billionths> {
+        self.aggregate().map(|(_, value)| value).or(self.own)
+    }
+}
+
+impl Row {
+    pub fn key(application: ApplicationId, subject: &Subject) -> Key {
+        key((Table::Rows, application, subject))
+    }
+
+    /// The keys that lead to it.
+    pub fn index_keys(&self, head: &Head, subject: &Subject) -> Vec<Key> {
+        let Subject::Custom { kind, prefix, id } = subject else { return Vec::new() };
+        let (application, whose) = (head.record.id, (&head.record.user, head.record.id));
+        let by_id = (*prefix != 0).then(|| key((Table::Prefixes, application, kind, id, prefix)));
+        let filed = self.filed_under.iter().flat_map(|user| {
+            [
+                key((Table::Filed, user, kind, (prefix, id), whose)),
+                key((Table::FiledById, user, kind, (id, prefix), whose)),
+            ]
+        });
+        by_id.into_iter().chain(filed).collect()
+    }
+}
+
+impl Published {
+    pub fn has_ended(&self) -> bool {
+        match self {
+            Self::Attempt(attempt) => attempt.finished_at.is_some(),
+            Self::Container(container) => container.finished_at.is_some(),
+        }
+    }
+}
+
+impl Encode for Scope {
+    fn encode_to(&self, key: &mut Key) {
+        match self {
+            Self::Cluster => 0u8.encode_to(key),
+            Self::User(user) => (1u8, user).encode_to(key),
+            Self::Queue(queue) => (2u8, queue).encode_to(key),
+        }
+    }
+}
+
+macro_rules! records {
+    ($($type:ty = $name:literal, $version:literal;)+) => {$(
+        impl Record for $type {
+            const NAME: &str = $name;
+            const VERSION: u16 = $version;
+        }
+    )+};
+}
+
+records! {
+    Ledger = "a shard's ledger", 1;
+    Due = "a list of what is due to expire", 1;
+    Head = "an application's history", 1;
+    Row = "an entity", 1;
+    Sample = "a point of a metric", 1;
+    Count = "a count of entities", 1;
+    Group = "a group of applications", 1;
+    Figure = "a sum of metrics", 1;
+}
+
+pub(super) use records;

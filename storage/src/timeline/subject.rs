@@ -1,0 +1,110 @@
+//! What an entity is about, within its application.
+
+use heddle_api::timeline::kind;
+use heddle_api::{ApplicationId, AttemptId, ContainerId, Invalid};
+use serde::{Deserialize, Serialize};
+
+use super::keys::{Decode, Encode, Key, key};
+
+/// The predefined types go by their numbers, and have no use for a prefix.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Subject {
+    Application,
+    Attempt(u32),
+    Container(u32, u64),
+    Custom { kind: String, prefix: u64, id: String },
+}
+
+const APPLICATION: u8 = 0;
+const ATTEMPT: u8 = 1;
+const CONTAINER: u8 = 2;
+const CUSTOM: u8 = 3;
+
+impl Subject {
+    pub fn new(of: ApplicationId, kind: String, prefix: i64, id: String) -> Result<Self, Invalid> {
+        let (owner, subject) = match kind.as_str() {
+            kind::APPLICATION => (id.parse()?, Self::Application),
+            kind::ATTEMPT => id.parse().map(|id: AttemptId| (id.application, id.into()))?,
+            kind::CONTAINER => id.parse().map(|id: ContainerId| (id.application(), id.into()))?,
+            _ => return Ok(Self::Custom { kind, prefix: prefix.cast_unsigned(), id }),
+        };
+        if owner == of { Ok(subject) } else { Err(Invalid(format!("{id} is not of {of}"))) }
+    }
+
+    pub fn kind(&self) -> &str {
+        match self {
+            Self::Application => kind::APPLICATION,
+            Self::Attempt(_) => kind::ATTEMPT,
+            Self::Container(..) => kind::CONTAINER,
+            Self::Custom { kind, .. } => kind,
+        }
+    }
+
+    pub fn prefix(&self) -> i64 {
+        if let Self::Custom { prefix, .. } = self { prefix.cast_signed() } else { 0 }
+    }
+
+    pub fn id(&self, of: ApplicationId) -> String {
+        match *self {
+            Self::Application => of.to_string(),
+            Self::Attempt(number) => of.attempt(number).to_string(),
+            Self::Container(attempt, number) => of.attempt(attempt).container(number).to_string(),
+            Self::Custom { ref id, .. } => id.clone(),
+        }
+    }
+
+    pub(super) fn is_custom(&self) -> bool {
+        matches!(self, Self::Custom { .. })
+    }
+
+    /// How all subjects of one type begin, in a key.
+    pub(super) fn all_of(kind: &str) -> Key {
+        match kind {
+            kind::APPLICATION => key(APPLICATION),
+            kind::ATTEMPT => key(ATTEMPT),
+            kind::CONTAINER => key(CONTAINER),
+            _ => key((CUSTOM, kind)),
+        }
+    }
+
+    /// How the containers of one attempt begin.
+    pub(super) fn containers_of(attempt: u32) -> Key {
+        key((CONTAINER, attempt))
+    }
+}
+
+impl From<AttemptId> for Subject {
+    fn from(id: AttemptId) -> Self {
+        Self::Attempt(id.number)
+    }
+}
+
+impl From<ContainerId> for Subject {
+    fn from(id: ContainerId) -> Self {
+        Self::Container(id.attempt.number, id.number)
+    }
+}
+
+impl Encode for Subject {
+    fn encode_to(&self, key: &mut Key) {
+        match self {
+            Self::Application => APPLICATION.encode_to(key),
+            Self::Attempt(number) => (ATTEMPT, number).encode_to(key),
+            Self::Container(attempt, number) => (CONTAINER, attempt, number).encode_to(key),
+            Self::Custom { kind, prefix, id } => (CUSTOM, kind, prefix, id).encode_to(key),
+        }
+    }
+}
+
+impl Decode for Subject {
+    fn decode_from(key: &mut &[u8]) -> Option<Self> {
+        match u8::decode_from(key)? {
+            APPLICATION => Some(Self::Application),
+            ATTEMPT => Decode::decode_from(key).map(Self::Attempt),
+            CONTAINER => Decode::decode_from(key).map(|(of, number)| Self::Container(of, number)),
+            _ => {
+                Decode::decode_from(key).map(|(kind, prefix, id)| Self::Custom { kind, prefix, id })
+            }
+        }
+    }
+}

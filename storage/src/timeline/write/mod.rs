@@ -1,0 +1,125 @@
+//! The commands of a shard's log, and how they are carried out.
+
+mod draft;
+mod entities;
+mod expiry;
+mod footprint;
+mod history;
+mod put;
+mod totals;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use heddle_api::ApplicationId;
+use heddle_api::limits::{ENTITY_BYTES_MAX, TOTALS_MAX};
+use heddle_statemachine::Time;
+use serde::{Deserialize, Serialize};
+
+use self::draft::Draft;
+pub use self::put::Put;
+use super::Publication;
+use super::keys::{Key, Table, key};
+use super::rows::{Due, Head, Ledger, records};
+use crate::{Batch, Error, Record, Store};
+
+/// So that a step of expiry can stop soon after it has done enough.
+const KEYS_PER_DUE_MAX: usize = 250;
+
+/// Each is safe to repeat.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Write {
+    Entities(Vec<Put>),
+    /// In the order of their sequence numbers in the outbox. Those that are not new are ignored.
+    History(Vec<(u64, Publication)>),
+    /// One bounded step of removing what was last written longer ago than this.
+    Expire {
+        retention_ms: u64,
+    },
+}
+
+/// What was left out of a write. The rest of it has been done.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcome(pub Vec<Refusal>);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("the timeline has no {0}")]
+    UnknownApplication(ApplicationId),
+    #[error("entity {id:?} of {application} would be larger than {ENTITY_BYTES_MAX} bytes")]
+    EntityFull { application: ApplicationId, id: String },
+    #[error("entity {id:?} would give {application} more than {TOTALS_MAX} metrics")]
+    TooManyTotals { application: ApplicationId, id: String },
+}
+
+records! {
+    Write = "a write to the timeline", 1;
+    Outcome = "the outcome of a write to the timeline", 1;
+}
+
+impl Write {
+    pub fn expire(retention: Duration) -> Self {
+        Self::Expire { retention_ms: retention.as_millis().try_into().unwrap_or(u64::MAX) }
+    }
+}
+
+/// Turns a run of writes into one batch. Each sees those before it, and where one run ends and the
+/// next begins makes no difference to what is stored.
+pub struct Applier<'a> {
+    draft: Draft<'a>,
+    ledger: Ledger,
+    /// What the current write has to put on a [`Due`], by the time that its age counts from.
+    due: BTreeMap<Time, Vec<Bytes>>,
+}
+
+impl<'a> Applier<'a> {
+    pub fn new(store: &'a dyn Store) -> Result<Self, Error> {
+        let ledger = store.read(&key(Table::Ledger))?.unwrap_or_default();
+        Ok(Self { draft: Draft::new(store), ledger, due: BTreeMap::new() })
+    }
+
+    /// `at` is the leader's time. An error is a fault of this replica's disk.
+    pub fn apply(&mut self, at: Time, write: Write) -> Result<Outcome, Error> {
+        self.ledger.now = self.ledger.now.max(at);
+        let mut outcome = Outcome::default();
+        match write {
+            Write::Entities(puts) => {
+                puts.into_iter().try_for_each(|put| self.on_put(put, &mut outcome))?;
+            }
+            Write::History(publications) => self.on_history(publications)?,
+            Write::Expire { retention_ms } => self.on_expire(retention_ms)?,
+        }
+        for (time, keys) in std::mem::take(&mut self.due) {
+            for keys in keys.chunks(KEYS_PER_DUE_MAX) {
+                self.draft.put(key((Table::Due, time, self.ledger.dues)), &Due(keys.to_vec()));
+                self.ledger.dues += 1;
+            }
+        }
+        self.draft.put(key(Table::Ledger), &self.ledger);
+        Ok(outcome)
+    }
+
+    /// Every key in it begins with a byte from `0x10` up.
+    pub fn finish(self) -> Batch {
+        self.draft.into_batch()
+    }
+
+    /// Has `key` looked at again when `since` is longer ago than the retention.
+    fn expire_later(&mut self, since: Time, key: Key) {
+        self.due.entry(since).or_default().push(key.into());
+    }
+
+    /// Says whether there is such an application.
+    fn change_head(
+        &mut self,
+        id: ApplicationId,
+        change: impl FnOnce(&mut Self, &mut Head) -> Result<(), Error>,
+    ) -> Result<bool, Error> {
+        let Some(before) = self.draft.read::<Head>(&Head::key(id))? else { return Ok(false) };
+        let mut after = before.clone();
+        change(self, &mut after)?;
+        self.replace_head(id, Some(&before), Some(&after).filter(|head| head.rows > 0))?;
+        Ok(true)
+    }
+}

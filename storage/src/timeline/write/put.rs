@@ -1,0 +1,98 @@
+//! Entities on their way into the log, and what a user may not write.
+
+use bytes::Bytes;
+use heddle_api::limits::{ENTITY_ID_BYTES_MAX, NAME_BYTES_MAX, POINTS_PER_WRITE_MAX};
+use heddle_api::timeline::{Entity, kind};
+use heddle_api::{ApplicationId, Invalid, UserName, quoted, within};
+use serde::{Deserialize, Serialize};
+
+use crate::timeline::Subject;
+use crate::timeline::fields::Fields;
+use crate::timeline::rows::records;
+use crate::{Error, Record};
+
+/// Types of entities that only the cluster makes.
+const DERIVED: [&str; 6] =
+    [kind::CLUSTER, kind::USER, kind::QUEUE, kind::FLOW_ACTIVITY, kind::FLOW_RUN, kind::DOMAIN];
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Put {
+    pub application: ApplicationId,
+    /// For `subappwrite`.
+    pub(super) filed_under: Option<UserName>,
+    /// Encoded once, so that the log copies bytes on the way, and only `apply` takes them apart.
+    changes: Bytes,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Changes(Vec<(Subject, Fields)>);
+
+records! { Changes = "the entities of a write", 1; }
+
+impl Put {
+    /// Refuses all if any is unsound, or would pass for something that the replicas publish.
+    pub fn new(
+        application: ApplicationId,
+        entities: Vec<Entity>,
+        filed_under: Option<UserName>,
+    ) -> Result<Self, Invalid> {
+        let points = entities.iter().flat_map(|it| &it.metrics).map(|it| it.values.len()).sum();
+        within("the number of points", points, 0..=POINTS_PER_WRITE_MAX)?;
+        let changes = entities.into_iter().enumerate().map(|(index, entity)| {
+            let change = checked(application, entity);
+            change.map_err(|why| Invalid(format!("entities[{index}]: {why}")))
+        });
+        let changes = Changes(changes.collect::<Result<_, _>>()?).encode().into();
+        Ok(Self { application, filed_under, changes })
+    }
+
+    /// A domain is an entity of a type that [`Put::new`] refuses.
+    pub fn of_domain(application: ApplicationId, domain: Entity) -> Result<Self, Invalid> {
+        within("the length of id", domain.id.len(), 1..=ENTITY_ID_BYTES_MAX)?;
+        let subject = Subject::new(application, kind::DOMAIN.into(), 0, domain.id.clone())?;
+        let changes = Changes(vec![(subject, domain.into())]).encode().into();
+        Ok(Self { application, filed_under: None, changes })
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.changes.len()
+    }
+
+    pub(super) fn changes(&self) -> Result<Vec<(Subject, Fields)>, Error> {
+        Changes::decode(&self.changes).map(|changes| changes.0)
+    }
+}
+
+fn checked(application: ApplicationId, mut entity: Entity) -> Result<(Subject, Fields), Invalid> {
+    let refuse = |name: &str| Err(Invalid(format!("only the cluster writes {}", quoted(name))));
+    within("the length of type", entity.kind.len(), 1..=NAME_BYTES_MAX)?;
+    within("the length of id", entity.id.len(), 1..=ENTITY_ID_BYTES_MAX)?;
+    if DERIVED.contains(&entity.kind.as_str()) {
+        return refuse(&entity.kind);
+    }
+    if !entity.flow_runs.is_empty() {
+        return refuse("flowruns");
+    }
+    for metric in &entity.metrics {
+        within("the length of a metric's id", metric.id.len(), 1..=NAME_BYTES_MAX)?;
+        // It would be added to the application's own.
+        if metric.id.starts_with(kind::APPLICATION) {
+            return refuse(&metric.id);
+        }
+        if !metric.values.values().all(|value| value.is_in_range()) {
+            return Err(Invalid(format!("a value of {} is beyond ±2⁶³", quoted(&metric.id))));
+        }
+    }
+    let (kind, id) = (std::mem::take(&mut entity.kind), std::mem::take(&mut entity.id));
+    let subject = Subject::new(application, kind, entity.prefix, id)?;
+    if !subject.is_custom() {
+        let (events, metrics) = (entity.events.iter(), entity.metrics.iter());
+        let ids = events.map(|it| &it.id).chain(metrics.map(|it| &it.id));
+        let is_ours =
+            |name: &&String| name.starts_with("YARN_") || name.starts_with("SYSTEM_INFO_");
+        if let Some(name) = entity.info.keys().chain(ids).find(is_ours) {
+            return refuse(name);
+        }
+    }
+    Ok((subject, entity.into()))
+}

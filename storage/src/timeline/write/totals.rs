@@ -1,0 +1,99 @@
+//! Entities' metrics make their application's.
+//!
+//! A write takes an entity's old value out and puts its new one in, in the batch that changes the
+//! entity. So there is no timer, and no moment at which a sum is not exact.
+
+use std::cmp::Reverse;
+
+use heddle_api::ApplicationId;
+use heddle_api::timeline::{Aggregation, Billionths};
+
+use super::Applier;
+use crate::Error;
+use crate::timeline::Subject;
+use crate::timeline::fields::{Fields, Merged};
+use crate::timeline::keys::{Decode, Table, key, past};
+use crate::timeline::rows::{Count, Head, Total};
+
+impl Applier<'_> {
+    pub(super) fn count(
+        &mut self,
+        head: &mut Head,
+        subject: &Subject,
+        Merged { name, before, after: (aggregation, point), .. }: Merged,
+    ) -> Result<(), Error> {
+        if !head.totals.contains_key(&name) {
+            head.totals.insert(name.clone(), Total::default());
+        }
+        let total = head.totals.get_mut(&name).expect("it has just been seen to");
+        let (metric, value) = ((head.record.id, name.as_str()), Billionths::from(point.value));
+        total.at = total.at.max(point.at);
+        match aggregation {
+            _ if *subject == Subject::Application => {
+                total.own = Some(value);
+                return Ok(());
+            }
+            Aggregation::Sum => {
+                total.summands += 1;
+                total.sum += value;
+            }
+            Aggregation::Max => self.add_peak(metric, total, value)?,
+            Aggregation::None => {}
+        }
+        match before {
+            Some((Aggregation::Sum, old)) => {
+                total.summands -= 1;
+                total.sum -= old.value.into();
+            }
+            Some((Aggregation::Max, old)) => self.remove_peak(metric, total, old.value.into())?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// An entity that expires stays counted, or a long run's totals would dwindle as it went on.
+    pub(super) fn count_for_good(&mut self, head: &mut Head, fields: &Fields) -> Result<(), Error> {
+        for (name, metric) in
+            fields.metrics.iter().filter(|it| it.1.aggregation == Aggregation::Max)
+        {
+            let Some(total) = head.totals.get_mut(name) else { continue };
+            let value = metric.newest.value.into();
+            total.peak_of_expired = total.peak_of_expired.max(Some(value));
+            self.remove_peak((head.record.id, name), total, value)?;
+        }
+        Ok(())
+    }
+
+    fn add_peak(
+        &mut self,
+        metric: (ApplicationId, &str),
+        total: &mut Total,
+        value: Billionths,
+    ) -> Result<(), Error> {
+        let key = key((Table::Peaks, metric, Reverse(value)));
+        let Count(count) = self.draft.read(&key)?.unwrap_or_default();
+        self.draft.put(key, &Count(count + 1));
+        total.peak = total.peak.max(Some(value));
+        Ok(())
+    }
+
+    fn remove_peak(
+        &mut self,
+        metric: (ApplicationId, &str),
+        total: &mut Total,
+        value: Billionths,
+    ) -> Result<(), Error> {
+        let all = key((Table::Peaks, metric));
+        let key = key((&all, Reverse(value)));
+        if let Some(Count(count @ 2..)) = self.draft.read(&key)? {
+            self.draft.put(key, &Count(count - 1));
+            return Ok(());
+        }
+        self.draft.delete(key.clone());
+        if total.peak == Some(value) {
+            let next = self.draft.first_key(key..past(all.clone()))?;
+            total.peak = next.and_then(|key| Some(Reverse::decode_from(&mut &key[all.len()..])?.0));
+        }
+        Ok(())
+    }
+}
