@@ -18,8 +18,8 @@ pub async fn replica(
     services: Services,
 ) -> Result<(Replica, impl Future<Output = heddle_raft::Fault>), heddle_raft::Fault> {
     let (replica, life) = Replica::open(host.clone(), settings, disks).await?;
-    let serving = serve(listener, server_router(host, replica.clone(), accounts, services));
-    Ok((replica, side_by_side(life, serving)))
+    let (router, background) = server_router(host, replica.clone(), accounts, services);
+    Ok((replica, side_by_side(side_by_side(life, background), serve(listener, router))))
 }
 
 pub async fn agent(

@@ -10,13 +10,14 @@ use heddle::daemon;
 use heddle_api::agent::Offer;
 use heddle_api::client::Client;
 use heddle_api::{
-    ApplicationId, BaseUrl, ContainerId, JobRequest, RaftStatus, ReplicaId, Resources,
+    ApplicationId, BaseUrl, ContainerId, JobRequest, RaftStatus, ReplicaId, Resources, ServerRole,
 };
 use heddle_host::SharedHost;
 use heddle_http::Accounts;
-use heddle_raft::{Disks, Replica};
+use heddle_raft::{Disks, Fault, Joining, Replica, Settings};
 use heddle_statemachine::State;
 use heddle_storage::MemoryStore;
+use heddle_storage::shard::MemoryVolume;
 use turmoil::Sim;
 
 use crate::host::SimulatedHost;
@@ -35,6 +36,7 @@ pub struct World {
     urls: BTreeMap<ReplicaId, BaseUrl>,
     /// Every host, with its disks.
     hosts: BTreeMap<String, Vec<Arc<MemoryStore>>>,
+    volumes: BTreeMap<String, Arc<MemoryVolume>>,
     severed: BTreeSet<(String, String)>,
     /// Those that are up.
     replicas: Rc<RefCell<BTreeMap<ReplicaId, Replica>>>,
@@ -64,13 +66,14 @@ impl World {
             trace: Trace::default(),
             urls: (1..=replicas).map(|id| (id, url(&Self::server(id)))).collect(),
             hosts: BTreeMap::new(),
+            volumes: BTreeMap::new(),
             severed: BTreeSet::new(),
             replicas: Rc::default(),
             statuses: BTreeMap::new(),
             processes: Processes::default(),
             acknowledged: Rc::default(),
         };
-        (1..=replicas).for_each(|id| world.add_replica(id));
+        (1..=replicas).for_each(|id| world.add_replica(Settings::new(id, world.urls.clone())));
         (1..=agents).for_each(|number| world.add_agent(format!("agent-{number}")));
         world
     }
@@ -79,14 +82,32 @@ impl World {
         format!("server-{id}")
     }
 
-    fn add_replica(&mut self, id: ReplicaId) {
+    /// Starts a server that joins through `through`.
+    pub fn join(
+        &mut self,
+        id: ReplicaId,
+        through: ReplicaId,
+        role: ServerRole,
+        replaces: Option<ReplicaId>,
+    ) {
+        self.trace.note(self.now(), format_args!("{} joins", Self::server(id)));
+        let joining = Some(Joining { through: url(&Self::server(through)), role, replaces });
+        self.add_replica(Settings {
+            joining,
+            ..Settings::new(id, [(id, url(&Self::server(id)))].into())
+        });
+    }
+
+    fn add_replica(&mut self, settings: Settings) {
+        let id = settings.id;
         let (log, snapshots) = (Arc::<MemoryStore>::default(), Arc::<MemoryStore>::default());
-        let disks = Disks { log: log.clone(), snapshots: snapshots.clone() };
-        let settings = heddle_raft::Settings {
+        let shards = self.volumes.entry(Self::server(id)).or_default().clone();
+        let disks = Disks { log: log.clone(), snapshots: snapshots.clone(), shards };
+        let settings = Settings {
             node_timeout: Self::NODE_TIMEOUT,
             // Few, so that a replica that was away needs a snapshot.
             snapshot_entries: 20,
-            ..heddle_raft::Settings::new(id, self.urls.clone())
+            ..settings
         };
         let replicas = self.replicas.clone();
         self.add_host(Self::server(id), vec![log, snapshots], async move |host| {
@@ -103,7 +124,9 @@ impl World {
             )
             .await?;
             replicas.borrow_mut().insert(id, replica);
-            Err(life.await.into())
+            let fault = life.await;
+            replicas.borrow_mut().remove(&id);
+            if matches!(fault, Fault::Removed(_)) { Ok(()) } else { Err(fault.into()) }
         });
     }
 
@@ -169,6 +192,7 @@ impl World {
         self.sim.crash(host);
         linked.iter().for_each(|(one, other)| self.sim.repair(&**one, &**other));
         self.hosts[host].iter().for_each(|disk| disk.crash());
+        self.volumes.get(host).into_iter().for_each(|volume| volume.crash());
     }
 
     pub fn restart(&mut self, host: &str) {
@@ -234,6 +258,11 @@ impl World {
         let statuses: Vec<_> = self.replicas.borrow().values().map(Replica::status).collect();
         let leading = statuses.into_iter().filter(|status| status.leader == Some(status.id));
         leading.max_by_key(|status| status.term).map(|status| status.id)
+    }
+
+    /// Those that are up.
+    pub fn replicas(&self) -> BTreeMap<ReplicaId, Replica> {
+        self.replicas.borrow().clone()
     }
 
     /// Of the replicas that are up.

@@ -108,6 +108,9 @@ impl From<heddle_raft::Error> for Failure {
             heddle_raft::Error::NotLeader => Self::no_leader(),
             heddle_raft::Error::Rejected(rejection) => rejection.into(),
             heddle_raft::Error::ForeignAgent { .. } => Self::new(Code::ForeignCluster, error),
+            heddle_raft::Error::ShardUnavailable(_) => Self::new(Code::ShardUnavailable, error),
+            heddle_raft::Error::UnknownReplica(_) => Self::new(Code::UnknownReplica, error),
+            heddle_raft::Error::QuorumAtRisk { .. } => Self::new(Code::QuorumAtRisk, error),
         }
     }
 }

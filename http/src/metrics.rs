@@ -8,6 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use heddle_api::NodeState;
+use heddle_raft::View;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -45,6 +46,15 @@ pub(crate) async fn of_replica(State(server): State<Server>) -> Response {
     page.gauge("raft_applied_index", "The last entry applied", raft.applied_index.unwrap_or(0));
     page.gauge("raft_snapshot_index", "The latest snapshot", raft.snapshot_index.unwrap_or(0));
     page.gauge("outbox_events", "Events not yet published", state.unpublished().count() as u64);
+    let shards = server.replica.timeline().views();
+    let of_shards =
+        |value: fn(&View) -> u64| shards.iter().map(move |(id, it)| (id.to_string(), value(it)));
+    page.by("shard", "shard_term", "A shard's current term", of_shards(|it| it.term));
+    page.by("shard", "shard_is_leader", "1 on a shard's leader", of_shards(|it| it.leads.into()));
+    let applied = of_shards(|it| it.applied.unwrap_or(0));
+    page.by("shard", "shard_applied_index", "The last entry of a shard that is applied", applied);
+    let purged = of_shards(|it| it.purged.unwrap_or(0));
+    page.by("shard", "shard_purged_index", "The last entry of a shard that is trimmed", purged);
 
     page.counter("applications_submitted", "Applications accepted", tally.submitted);
     page.counter("applications_succeeded", "Applications that succeeded", tally.succeeded);
@@ -88,9 +98,24 @@ impl Page {
     }
 
     fn by_state<const N: usize>(&mut self, name: &str, help: &str, values: [(&str, u64); N]) {
+        self.by(
+            "state",
+            name,
+            help,
+            values.into_iter().map(|(state, it)| (state.to_lowercase(), it)),
+        );
+    }
+
+    fn by(
+        &mut self,
+        label: &'static str,
+        name: &str,
+        help: &str,
+        values: impl Iterator<Item = (String, u64)>,
+    ) {
         let family = Family::<Labels, Gauge<u64, AtomicU64>>::default();
-        for (state, value) in values {
-            family.get_or_create(&vec![("state", state.to_lowercase())]).set(value);
+        for (which, value) in values {
+            family.get_or_create(&vec![(label, which)]).set(value);
         }
         self.0.register(name, help, family);
     }

@@ -1,5 +1,6 @@
 //! A replica's routes, and the order of its layers.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Router;
@@ -34,12 +35,13 @@ pub(crate) struct Context {
     pub requests: Requests,
 }
 
+/// The future is what the routes have to do between requests. Poll it beside the serving.
 pub fn server_router(
     host: SharedHost,
     replica: Replica,
     accounts: Accounts,
     services: Services,
-) -> Router {
+) -> (Router, impl Future<Output = Infallible>) {
     let transport = Transport::new(host.clone());
     let server =
         Arc::new(Context { replica, host, transport, accounts, requests: Requests::default() });
@@ -66,5 +68,5 @@ pub fn server_router(
         .layer(from_fn_with_state(server.clone(), whereabouts::name_replicas))
         .layer(from_fn_with_state(server.clone(), metrics::count_request));
     let for_peers = internal::peer_routes().route_layer(from_fn(origin::refuse_other_sites));
-    for_clients.merge(for_peers).with_state(server)
+    (for_clients.merge(for_peers).with_state(server), std::future::pending())
 }

@@ -1,6 +1,8 @@
 //! Two kinds of failure: of one request, and of the replica.
 
-use heddle_api::ClusterId;
+use std::collections::BTreeSet;
+
+use heddle_api::{ClusterId, ReplicaId, ShardId};
 use heddle_statemachine::Rejection;
 
 /// Why a request was not served. The replica is fine.
@@ -13,6 +15,20 @@ pub enum Error {
     Rejected(Rejection),
     #[error("the agent's data directory belongs to cluster {theirs}, and this is cluster {ours}")]
     ForeignAgent { theirs: ClusterId, ours: ClusterId },
+    /// A write that ends this way may still be committed.
+    #[error("timeline shard {0} has no leader that is in touch with a majority of its replicas")]
+    ShardUnavailable(ShardId),
+    #[error("there is no server {0}")]
+    UnknownReplica(ReplicaId),
+    #[error(
+        "without server {id}, {group} would have the voters {voters:?}, of which only {up:?} are up"
+    )]
+    QuorumAtRisk {
+        id: ReplicaId,
+        group: String,
+        voters: BTreeSet<ReplicaId>,
+        up: BTreeSet<ReplicaId>,
+    },
 }
 
 /// Why the replica cannot go on.
@@ -24,6 +40,10 @@ pub enum Fault {
     Raft(String),
     #[error("{0}")]
     NotAMember(String),
+    #[error(
+        "server {0} has been removed from the cluster. Its data directory is of no further use"
+    )]
+    Removed(ReplicaId),
 }
 
 impl Fault {

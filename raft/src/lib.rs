@@ -1,24 +1,33 @@
-//! One replica of the control state.
+//! One server: a replica of the control state, and of some of the timeline's shards.
 //!
 //! [`Replica`] is the handle that HTTP routes use to read, propose and wait. Behind it, `machine`
 //! applies what Raft commits, `peers` talks to the other replicas and decides who is one, and
-//! `leader` holds the duties that only the leader has.
+//! `leader` holds the duties that only the leader has. [`Timeline`] is the same for the shards.
+//! Every group shares the transport and the identity in `peers`, and is kept to the right members by
+//! `steering`.
 
 mod applied;
 mod error;
 mod feed;
+mod group;
 mod leader;
 mod leadership;
 mod machine;
 mod peers;
 mod replica;
 mod settings;
+mod steering;
+mod survey;
+mod timeline;
 
 pub use applied::Subscription;
 pub use error::{Error, Fault};
 pub use feed::Update;
+pub use group::View;
 pub use peers::{MESSAGE_BYTES_MAX, MESSAGE_PATH, SNAPSHOT_PATH};
 pub use replica::{Disks, Replica};
-pub use settings::Settings;
+pub use settings::{Joining, Settings};
+pub use survey::Survey;
+pub use timeline::Timeline;
 
 type Raft = openraft::Raft<heddle_storage::consensus::Types, machine::Machine>;

@@ -4,7 +4,7 @@ use std::io;
 
 use futures_util::{Stream, TryStreamExt};
 use heddle_statemachine::{Proposal, Reply};
-use heddle_storage::consensus::{AppliedMembership, LogId, Types};
+use heddle_storage::consensus::{AppliedMembership, LogId, Response, Types};
 use heddle_storage::{Image, Record, Snapshots};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
@@ -12,13 +12,14 @@ use openraft::{EntryPayload, RaftSnapshotBuilder};
 use tokio::sync::oneshot;
 
 use crate::applied::Applied;
+use crate::peers::Transferable;
 
-pub(crate) type Snapshot = SnapshotOf<Types, Image>;
+type Snapshot = SnapshotOf<Types, Image>;
 
 pub(crate) struct Machine {
     applied: Applied,
     snapshots: Snapshots,
-    /// Dropped with the task that applies, whose death openraft would notice only at its next use.
+    /// Dropped with the task that applies.
     _alive: oneshot::Sender<()>,
 }
 
@@ -31,18 +32,12 @@ impl Machine {
     }
 }
 
-pub(crate) fn snapshot_of(image: Image) -> Snapshot {
-    let (last_log_id, last_membership) = (image.applied, image.membership.clone());
-    Snapshot { meta: SnapshotMetaOf::<Types> { last_log_id, last_membership }, snapshot: image }
-}
-
 impl RaftStateMachine<Types> for Machine {
     type SnapshotData = Image;
     type SnapshotBuilder = Builder;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, AppliedMembership)> {
-        let Image { applied, membership, .. } = self.applied.image();
-        Ok((applied, membership))
+        Ok(self.applied.image().position())
     }
 
     async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
@@ -62,7 +57,7 @@ impl RaftStateMachine<Types> for Machine {
                 EntryPayload::Blank => self.applied.advance(id, None),
             }
             if let Some(responder) = responder {
-                responder.send(reply);
+                responder.send(Response::Control(reply));
             }
             // A long backlog must not keep heartbeats off this thread.
             tokio::task::consume_budget().await;
@@ -85,7 +80,7 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        Ok(self.snapshots.latest().map(snapshot_of))
+        Ok(self.snapshots.latest().map(Image::into_snapshot))
     }
 }
 
@@ -100,7 +95,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         self.snapshots.save(self.image.clone()).await?;
-        Ok(snapshot_of(self.image.clone()))
+        Ok(self.image.clone().into_snapshot())
     }
 }
 

@@ -1,35 +1,38 @@
 //! A replica's life, and the handle through which it is used.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use heddle_api::{BaseUrl, RaftStatus, ReplicaId};
+use heddle_api::{BaseUrl, RaftStatus, ReplicaId, ServerRole};
 use heddle_host::{SharedHost, Transport};
 use heddle_statemachine::{Change, Command, Proposal, Reply, State, Time};
-use heddle_storage::consensus::{Payload, Runtime};
-use heddle_storage::{Log, Record, SharedStore, Snapshots};
-use openraft::async_runtime::WatchReceiver;
+use heddle_storage::consensus::{Payload, Response, Runtime};
+use heddle_storage::shard::SharedVolume;
+use heddle_storage::{Image, Log, Record, SharedStore, Snapshots};
 use openraft::impls::ProgressResponder;
 use openraft::{BasicNode, ReadPolicy};
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use crate::applied::{Applied, Subscription};
+use crate::group::{Group, View, heir, metrics_of, until_dead};
 use crate::leader::Reign;
 use crate::leadership::Leadership;
 use crate::machine::Machine;
 use crate::peers::{Network, Roster};
-use crate::{Error, Fault, Raft, Settings, leader};
+use crate::{Error, Fault, Raft, Settings, Timeline, leader};
 
 /// Proposals from requests that may be in Raft's hands at once. More wait for their turn.
 const PROPOSALS_MAX: usize = 1024;
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Two stores, so that writing a snapshot does not hold up the log.
+/// The control group has two stores, so that writing a snapshot does not hold up the log.
 #[derive(Clone)]
 pub struct Disks {
     pub log: SharedStore,
     pub snapshots: SharedStore,
+    pub shards: SharedVolume,
 }
 
 #[derive(Clone)]
@@ -43,6 +46,7 @@ pub(crate) struct Shared {
     pub roster: Arc<Roster>,
     pub network: Network,
     pub leadership: Leadership,
+    pub timeline: Timeline,
     /// Present from when this replica has committed its first command as leader.
     pub reign: watch::Sender<Option<Arc<Reign>>>,
     proposals: Semaphore,
@@ -65,13 +69,19 @@ impl Replica {
             host: host.clone(),
             transport: Transport::new(host.clone()),
             roster: roster.clone(),
-            urls: Arc::new(settings.peers.clone()),
         };
         let config = Arc::new(settings.raft_config());
-        let build = Raft::build(settings.id, config, network.clone(), log, machine);
+        let build = Raft::build(
+            settings.id,
+            config,
+            network.of_group::<Image>(Group::Control),
+            log,
+            machine,
+        );
         let raft = Runtime::scope(host.random(), build).await.map_err(Fault::raft)?;
 
         let replica = Self(Arc::new(Shared {
+            timeline: Timeline::new(network.clone(), settings.clone()),
             host,
             settings,
             raft,
@@ -82,63 +92,61 @@ impl Replica {
             reign: watch::Sender::default(),
             proposals: Semaphore::new(PROPOSALS_MAX),
         }));
-        let life = replica.clone().live(machine_gone);
+        let life = replica.clone().live(machine_gone, disks.shards);
         Ok((replica.clone(), replica.seeded(life)))
     }
 
-    async fn live(self, machine_gone: oneshot::Receiver<()>) -> Fault {
-        let Shared { raft, network, leadership, .. } = &*self.0;
+    async fn live(self, mut machine_gone: oneshot::Receiver<()>, shards: SharedVolume) -> Fault {
+        let Shared { raft, network, leadership, timeline, settings, .. } = &*self.0;
         if let Err(fault) = self.join().await {
             return fault;
         }
         tokio::select! {
-            // Raft's own account of its end is the more telling, so it goes first.
             biased;
-            fault = self.until_raft_stops() => fault,
-            _ = machine_gone => {
-                let told = tokio::time::timeout(Duration::from_secs(1), self.until_raft_stops());
-                told.await.unwrap_or_else(|_| Fault::raft("the state machine is gone"))
-            }
-            fault = network.confirm_membership() => fault,
-            fault = self.remember_cluster() => fault,
+            fault = until_dead(raft, &mut machine_gone) => fault,
+            fault = network.confirm_membership(self.leader(), settings.joining.as_ref()) => fault,
+            fault = self.remember_topology() => fault,
+            never = self.compare_flags() => match never {},
             never = leadership.follow(raft) => match never {},
             never = leader::serve_when_elected(&self) => match never {},
+            fault = Box::pin(timeline.live(shards, self.leader())) => fault,
         }
     }
 
     async fn join(&self) -> Result<(), Fault> {
         let Shared { raft, network, roster, settings, .. } = &*self.0;
-        network.seek_admission().await?;
+        network.seek_admission(settings.joining.as_ref()).await?;
         raft.run();
-        if roster.is_founder() && !raft.is_initialized().await.map_err(Fault::raft)? {
-            let members = settings.peers.iter().map(|(&id, url)| (id, BasicNode::new(url)));
+        if roster.may_found() && !raft.is_initialized().await.map_err(Fault::raft)? {
+            let members = roster.introduction().founders.into_iter();
+            let members = BTreeMap::from_iter(members.map(|id| (id, BasicNode::default())));
             // This is refused if a peer got in first, which does just as well.
-            let _ = raft.initialize(members.collect::<BTreeMap<_, _>>()).await;
+            let _ = raft.initialize(members).await;
         }
         Ok(())
     }
 
-    async fn until_raft_stops(&self) -> Fault {
-        let mut metrics = self.0.raft.server_metrics();
-        while metrics.changed().await.is_ok() {}
-        // Any call to a core that has stopped fails with the reason.
-        match self.0.raft.is_initialized().await {
-            Err(fatal) => Fault::raft(fatal),
-            Ok(_) => Fault::raft("its metrics are gone"),
+    /// Ties the data directory to the cluster as soon as there is one, and keeps its topology.
+    async fn remember_topology(&self) -> Fault {
+        let roster = &self.0.roster;
+        loop {
+            let known = roster.topology().revision;
+            let changes = self.subscribe(Change::Topology);
+            let state = changes.until(Duration::MAX, |it| it.topology().revision > known).await;
+            let Some(cluster) = state.cluster() else { continue };
+            if let Err(error) = roster.on_topology(cluster, state.topology().clone()).await {
+                return error.into();
+            }
+            if state.topology().removed.contains(&self.id()) {
+                return Fault::Removed(self.id());
+            }
         }
     }
 
-    /// Ties the data directory to the cluster, as soon as there is one.
-    async fn remember_cluster(&self) -> Fault {
-        let mut commands = self.0.applied.watch_any();
-        let cluster = loop {
-            match self.0.applied.peek(State::cluster) {
-                Some(cluster) => break cluster,
-                None => drop(commands.changed().await),
-            }
-        };
-        if let Err(error) = self.0.roster.on_founded(cluster).await {
-            return error.into();
+    async fn compare_flags(&self) -> Infallible {
+        let shards = self.0.roster.until_topology(|it| !it.shards.is_empty()).await.shard_ids().end;
+        if ![shards, Settings::SHARDS_DEFAULT].contains(&self.0.settings.shards) {
+            tracing::warn!("--shards is ignored: the cluster was founded with {shards}");
         }
         self.compare_queues().await;
         std::future::pending().await
@@ -167,8 +175,24 @@ impl Replica {
         self.0.settings.id
     }
 
-    pub fn peers(&self) -> &BTreeMap<ReplicaId, BaseUrl> {
-        &self.0.settings.peers
+    pub fn url_of(&self, id: ReplicaId) -> Option<BaseUrl> {
+        self.0.roster.url_of(id)
+    }
+
+    /// Where clients and agents should turn: the voters, and those that are about to be.
+    pub fn urls(&self) -> Vec<BaseUrl> {
+        let topology = self.0.roster.topology();
+        match topology.members.is_empty() {
+            true => self.0.settings.peers.values().cloned().collect(),
+            false => {
+                let voters = topology.staying(ServerRole::Control);
+                voters.into_iter().filter_map(|id| self.url_of(id)).collect()
+            }
+        }
+    }
+
+    pub fn timeline(&self) -> &Timeline {
+        &self.0.timeline
     }
 
     /// The leader, for as long as it is in touch.
@@ -177,16 +201,14 @@ impl Replica {
     }
 
     pub fn status(&self) -> RaftStatus {
-        let metrics = self.0.raft.metrics().borrow_watched().clone();
-        let members = metrics.committed_membership_config.membership();
-        // A joint membership's first set is the one that it changes from.
-        let voters = members.get_joint_config().first().into_iter().flatten().copied().collect();
+        let metrics = metrics_of(&self.0.raft);
+        let View { voters, learners, .. } = View::of(&metrics);
         RaftStatus {
             id: self.id(),
             leader: self.0.leadership.current(),
             term: metrics.current_term,
-            voters,
-            learners: members.learner_ids().collect(),
+            voters: voters.into_iter().collect(),
+            learners: learners.into_iter().collect(),
             last_log_index: metrics.last_log_index,
             applied_index: metrics.last_applied.map(|id| id.index),
             snapshot_index: metrics.snapshot.map(|id| id.index),
@@ -232,8 +254,8 @@ impl Replica {
         let write =
             self.0.raft.write(payload).with_leader(reign.vote.leader_id).responder(responder);
         write.await.map_err(|_| Error::NotLeader)?;
-        match applied.await {
-            Ok(Ok(response)) => response.data.map_err(Error::Rejected),
+        match applied.await.map(|written| written.map(|it| it.data)) {
+            Ok(Ok(Response::Control(reply))) => reply.map_err(Error::Rejected),
             _ => Err(Error::NotLeader),
         }
     }
@@ -242,17 +264,14 @@ impl Replica {
         self.0.reign.borrow().clone().ok_or(Error::NotLeader)
     }
 
-    /// If this replica leads, has the follower that answered last take over without an
-    /// election timeout. Returns the new leader.
+    /// Has others take over the groups that this server leads, without an election timeout. Returns
+    /// the control group's new leader.
     pub async fn hand_over(&self) -> Option<ReplicaId> {
-        let metrics = self.0.raft.metrics().borrow_watched().clone();
-        let (matched, acknowledged) = (metrics.replication?, metrics.heartbeat?);
-        let followers = metrics.membership_config.voter_ids().filter(|&id| id != self.id());
-        // Not the one with the longest log: in an idle cluster, that may be a dead one.
-        let heir = followers.max_by_key(|id| {
-            let acknowledged = acknowledged.get(id).copied().flatten();
-            (acknowledged.map(|at| at.into_inner()), matched.get(id).copied().flatten())
-        })?;
+        tokio::join!(self.hand_over_control(), self.0.timeline.hand_over(HANDOVER_TIMEOUT)).0
+    }
+
+    async fn hand_over_control(&self) -> Option<ReplicaId> {
+        let heir = heir(&metrics_of(&self.0.raft))?;
         self.0.raft.trigger().transfer_leader(heir).await.ok()?;
         let mut leader = self.leader();
         let succeeded = leader.wait_for(|leader| leader.is_some_and(|id| id != self.id()));
@@ -264,6 +283,7 @@ impl Replica {
 mod tests {
     use heddle_host::RealHost;
     use heddle_storage::MemoryStore;
+    use heddle_storage::shard::MemoryVolume;
 
     use super::*;
 
@@ -271,7 +291,8 @@ mod tests {
     async fn fault_after(mishap: impl AsyncFnOnce(Raft)) -> String {
         let store = || Arc::new(MemoryStore::default());
         let settings = Settings::new(1, [(1, "127.0.0.1:1".parse().unwrap())].into());
-        let disks = Disks { log: store(), snapshots: store() };
+        let disks =
+            Disks { log: store(), snapshots: store(), shards: Arc::new(MemoryVolume::default()) };
         let (replica, life) = Replica::open(RealHost::shared(), settings, disks).await.unwrap();
         let cause = async {
             drop(replica.0.reign.subscribe().wait_for(Option::is_some).await);

@@ -3,15 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use heddle_api::{BaseUrl, ReplicaId};
+use heddle_api::{BaseUrl, ReplicaId, ServerRole, ShardId};
 use heddle_statemachine::Retention;
 use openraft::{Config, SnapshotPolicy};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub id: ReplicaId,
-    /// Every replica, this one included. The ids are fixed for life; the URLs may change.
+    /// The founders, this replica included, or for one that joins only itself. URLs may change.
     pub peers: BTreeMap<ReplicaId, BaseUrl>,
+    pub joining: Option<Joining>,
+    /// For a new cluster. One that exists keeps its own.
+    pub shards: ShardId,
+    /// How long the timeline keeps what is written to it.
+    pub timeline_retention: Duration,
     pub node_timeout: Duration,
     pub retention: Retention,
     /// For a new cluster. One that exists keeps its own.
@@ -21,7 +26,19 @@ pub struct Settings {
     pub snapshot_entries: u64,
 }
 
+/// How a server with an empty directory gets into a cluster that exists.
+#[derive(Debug, Clone)]
+pub struct Joining {
+    /// Any member.
+    pub through: BaseUrl,
+    pub role: ServerRole,
+    /// A member that is to leave in exchange.
+    pub replaces: Option<ReplicaId>,
+}
+
 impl Settings {
+    pub const SHARDS_DEFAULT: ShardId = 4;
+    pub const TIMELINE_RETENTION_DEFAULT: Duration = Duration::from_secs(30 * 24 * 3600);
     pub const NODE_TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
     pub const SNAPSHOT_ENTRIES_DEFAULT: u64 = 20_000;
 
@@ -29,11 +46,33 @@ impl Settings {
         Self {
             id,
             peers,
+            joining: None,
+            shards: Self::SHARDS_DEFAULT,
+            timeline_retention: Self::TIMELINE_RETENTION_DEFAULT,
             node_timeout: Self::NODE_TIMEOUT_DEFAULT,
             retention: Retention::default(),
             queues: None,
             snapshot_entries: Self::SNAPSHOT_ENTRIES_DEFAULT,
         }
+    }
+
+    pub(crate) fn role(&self) -> ServerRole {
+        self.joining.as_ref().map_or(ServerRole::Control, |joining| joining.role)
+    }
+
+    /// Slower than the control group's, since there are several and no work waits for them.
+    pub(crate) fn shard_config(&self, shard: ShardId) -> Config {
+        let config = Config {
+            cluster_name: format!("shard {shard}"),
+            heartbeat_interval: 400,
+            election_timeout_min: 500,
+            election_timeout_max: 1000,
+            // Entries differ too much in size for a count to bound the log, so `trim` does.
+            snapshot_policy: SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX,
+            ..self.raft_config()
+        };
+        config.validate().expect("the timings agree with each other")
     }
 
     pub(crate) fn raft_config(&self) -> Config {

@@ -57,6 +57,9 @@ enum Command {
     /// Show, configure, stop and start queues
     #[command(subcommand)]
     Queue(queue::Command),
+    /// Look after the cluster itself
+    #[command(subcommand)]
+    Admin(admin::Command),
     /// The parent of a node's containers, which its agent starts
     #[command(hide = true)]
     Keeper(keeper::Arguments),
@@ -95,6 +98,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Logs(arguments) => arguments.execute().await,
             Command::Node(command) => command.execute().await.map(succeed),
             Command::Queue(command) => command.execute().await.map(succeed),
+            Command::Admin(command) => command.execute().await.map(succeed),
             Command::Keeper(arguments) => arguments.execute().await.map(succeed),
         }
     });

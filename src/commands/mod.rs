@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod admin;
 pub mod agent;
 pub mod app;
 pub mod dev;

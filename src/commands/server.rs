@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use heddle_api::{BaseUrl, ReplicaId, parse_duration, quoted};
+use heddle_api::{BaseUrl, ReplicaId, ServerRole, ShardId, parse_duration, quoted};
 use heddle_auxiliary::{Daemon, Role, Services};
 use heddle_host::RealHost;
 use heddle_http::Accounts;
-use heddle_raft::{Disks, Settings};
+use heddle_raft::{Disks, Fault, Joining, Settings};
 use heddle_statemachine::Retention;
 use heddle_storage::DataDirectory;
 
@@ -21,20 +21,51 @@ use crate::{announce, daemon};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// This replica's id among the peers
+    /// This server's id. One that has left the cluster is never used again
     #[arg(long, value_name = "N")]
     id: ReplicaId,
 
     #[command(flatten)]
     listen: Listen,
 
-    /// Where to keep the log and snapshots
+    /// Where to keep the log, the snapshots and the timeline
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
 
-    /// All 1, 3 or 5 replicas, this one included: 1=URL,2=URL,3=URL
-    #[arg(long, required = true, value_name = "ID=URL", value_delimiter = ',', value_parser = peer)]
+    /// The 1, 3 or 5 replicas that found the cluster, this one included: 1=URL,2=URL,3=URL
+    #[arg(long, value_name = "ID=URL", value_delimiter = ',', value_parser = peer)]
     peers: Vec<(ReplicaId, BaseUrl)>,
+
+    /// In place of --peers: join the cluster that the server at this URL belongs to
+    #[arg(long, value_name = "URL")]
+    join: Option<BaseUrl>,
+
+    /// With --join: the server that is to be removed as soon as this one has caught up
+    #[arg(long, value_name = "ID")]
+    replace: Option<ReplicaId>,
+
+    /// With --join: "timeline" holds shards of the timeline, and has no vote in the control group
+    #[arg(long, default_value = "control")]
+    role: ServerRole,
+
+    /// How many shards the timeline of a new cluster has. It never changes
+    #[arg(long, value_name = "N", default_value_t = Settings::SHARDS_DEFAULT,
+          value_parser = clap::value_parser!(ShardId).range(1..=64))]
+    shards: ShardId,
+
+    /// The caches and write buffers of all shards on this server
+    #[arg(long, value_name = "N", default_value_t = 192,
+          value_parser = clap::value_parser!(u32).range(32..=1 << 20))]
+    timeline_memory_mb: u32,
+
+    /// How long the timeline keeps entities, history and logs after they were last written
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = timeline_retention)]
+    timeline_retention: Duration,
+
+    /// How many events may wait for the timeline before only queue SYSTEM starts work
+    #[arg(long, value_name = "N", default_value_t = Retention::default().events as u32,
+          value_parser = clap::value_parser!(u32).range(10..))]
+    outbox_limit: u32,
 
     /// The queues of a new cluster: TOML, a capacity-scheduler.xml or a fair-scheduler.xml
     #[arg(long, value_name = "FILE")]
@@ -81,11 +112,17 @@ pub(super) fn node_timeout(text: &str) -> Result<Duration> {
     Ok(timeout)
 }
 
+fn timeline_retention(text: &str) -> Result<Duration> {
+    let retention = parse_duration(text)?;
+    ensure!(retention.as_secs() > 0, "it must be at least 1s");
+    Ok(retention)
+}
+
 impl Arguments {
     pub async fn execute(self) -> Result<()> {
         let mut stop = self.lifetime.stop_requests()?;
         process::start_logging();
-        let settings = self.settings()?;
+        let mut settings = self.settings()?;
         let plan = self.auxiliary.plan(Role::Server)?;
         let accounts = Accounts {
             admin: process::own_user(),
@@ -96,7 +133,7 @@ impl Arguments {
         // The port comes first, so that a start that fails on it leaves no directory behind.
         let host = RealHost::shared();
         let (listener, url) = self.listen.bind(&host).await?;
-        let known_as = &settings.peers[&self.id];
+        let known_as = settings.peers.entry(self.id).or_insert(url.clone());
         if known_as.port() != listener.port() && self.listen.advertise.is_none() {
             tracing::warn!(
                 "the peers will look for this replica at {known_as}, but it listens at {url}"
@@ -114,8 +151,11 @@ impl Arguments {
             services = Services::set_up(plan, identity) => services?,
             () = stop.next() => return Ok(()),
         };
-        let disks =
-            Disks { log: directory.store("log")?, snapshots: directory.store("snapshots")? };
+        let disks = Disks {
+            log: directory.store("log")?,
+            snapshots: directory.store("snapshots")?,
+            shards: directory.volume("timeline", (self.timeline_memory_mb as usize) << 20)?,
+        };
         let (replica, life) =
             daemon::replica(host, listener, disks, settings, accounts, services.clone()).await?;
         tracing::info!("replica {} serves on {url}", self.id);
@@ -127,7 +167,14 @@ impl Arguments {
             }
         };
         let outcome = tokio::select! {
-            fault = life => Err(fault.into()),
+            fault = life => match fault {
+                // It was asked for, so a supervisor should not start the process again.
+                Fault::Removed(_) => {
+                    tracing::info!("{fault}");
+                    Ok(())
+                }
+                fault => Err(fault.into()),
+            },
             fault = services.live() => Err(fault.into()),
             never = announce::changes(&replica, &services) => match never {},
             () = stopped => Ok(()),
@@ -136,7 +183,20 @@ impl Arguments {
         outcome
     }
 
-    fn settings(&self) -> Result<Settings> {
+    fn joining(&self) -> Result<Option<Joining>> {
+        let (role, replaces) = (self.role, self.replace);
+        let Some(through) = self.join.clone() else {
+            ensure!(role == ServerRole::Control, "--role {role} needs --join in place of --peers");
+            ensure!(replaces.is_none(), "--replace needs --join in place of --peers");
+            return Ok(None);
+        };
+        ensure!(self.peers.is_empty(), "give --peers or --join, not both");
+        ensure!(replaces != Some(self.id), "a replacement needs an --id of its own");
+        Ok(Some(Joining { through, role, replaces }))
+    }
+
+    fn founders(&self) -> Result<BTreeMap<ReplicaId, BaseUrl>> {
+        ensure!(!self.peers.is_empty(), "give --peers to found a cluster, or --join to join one");
         let mut peers = BTreeMap::new();
         for (id, url) in &self.peers {
             ensure!(peers.values().all(|other| other != url), "--peers names {url} twice");
@@ -148,17 +208,25 @@ impl Arguments {
         if let Some(advertised) = &self.listen.advertise {
             *own = advertised.clone();
         }
+        Ok(peers)
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let joining = self.joining()?;
         let queues = self.queues.as_deref().map(values::queue_file).transpose()?;
         queues.iter().flat_map(|it| &it.warnings).for_each(|it| tracing::warn!("--queues: {it}"));
         Ok(Settings {
-            id,
-            peers,
+            id: self.id,
+            peers: if joining.is_some() { BTreeMap::new() } else { self.founders()? },
+            joining,
+            shards: self.shards,
+            timeline_retention: self.timeline_retention,
             queues: queues.map(|parsed| parsed.config),
             node_timeout: self.node_timeout,
             retention: Retention {
                 applications: self.keep_applications,
                 containers: self.keep_containers,
-                ..Retention::default()
+                events: self.outbox_limit as usize,
             },
             snapshot_entries: self.snapshot_entries,
         })

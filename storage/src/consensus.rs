@@ -15,6 +15,7 @@ use openraft::{BasicNode, EntryPayload};
 use serde::{Deserialize, Serialize};
 
 use crate::Record;
+use crate::timeline::Outcome;
 
 /// Draws its randomness from a task-local seed, which is what makes a simulation repeat.
 pub type Runtime = openraft_rt::deterministic_rng::DeterministicRng<openraft::impls::TokioRuntime>;
@@ -22,7 +23,7 @@ pub type Runtime = openraft_rt::deterministic_rng::DeterministicRng<openraft::im
 openraft::declare_raft_types!(
     pub Types:
         D = Payload,
-        R = Result<Reply, Rejection>,
+        R = Response,
         AsyncRuntime = Runtime,
 );
 
@@ -31,6 +32,13 @@ pub type LogId = alias::LogIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
 pub type Membership = openraft::Membership<ReplicaId, BasicNode>;
 pub type AppliedMembership = alias::StoredMembershipOf<Types>;
+
+/// What applying an entry gives, in the control group or in a shard.
+#[derive(Debug)]
+pub enum Response {
+    Control(Result<Reply, Rejection>),
+    Shard(Outcome),
+}
 
 /// An encoded command. It is encoded once, by the leader, and only the state machine looks inside.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

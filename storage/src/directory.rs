@@ -6,6 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::shard::{RocksVolume, SharedVolume};
+use crate::store::tuning::Budget;
 use crate::{Error, RocksStore, SharedStore};
 
 /// Holds the id of the process that has it locked.
@@ -76,10 +78,13 @@ impl DataDirectory {
     }
 
     fn open_store(&self, name: &str, buffer_bytes: usize) -> Result<SharedStore, Error> {
-        let path = self.path.join(name);
-        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
-        created.and_then(|()| self.sync()).map_err(|error| unusable(&self.path, error))?;
-        Ok(Arc::new(RocksStore::open(&path, buffer_bytes)?))
+        Ok(Arc::new(RocksStore::open(&make_private_folder(&self.path, name)?, buffer_bytes)?))
+    }
+
+    /// The folder `name`, for databases that have `memory_bytes` among them.
+    pub fn volume(&self, name: &str, memory_bytes: usize) -> Result<SharedVolume, Error> {
+        let path = make_private_folder(&self.path, name)?;
+        Ok(Arc::new(RocksVolume { path, budget: Budget::new(memory_bytes) }))
     }
 
     /// Replaces the file `name`, wholly or not at all.
@@ -98,6 +103,15 @@ impl DataDirectory {
     fn sync(&self) -> io::Result<()> {
         File::open(&self.path)?.sync_all()
     }
+}
+
+pub(crate) fn make_private_folder(parent: &Path, name: &str) -> Result<PathBuf, Error> {
+    let path = parent.join(name);
+    let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
+    created
+        .and_then(|()| File::open(parent)?.sync_all())
+        .map_err(|error| unusable(parent, error))?;
+    Ok(path)
 }
 
 fn unusable(path: &Path, error: io::Error) -> Error {

@@ -1,15 +1,17 @@
 //! Everything that Heddle keeps on disk.
 //!
 //! At the bottom is [`Store`], an ordered key-value store: RocksDB in production, and memory that
-//! forgets unsynced writes in the simulator. Raft's [`Log`] and [`Snapshots`] are built on it, so
-//! the simulator runs their real code. Every value is a [`Record`], which names its version and
-//! carries a checksum.
+//! forgets unsynced writes in the simulator. Raft's [`Log`], [`Snapshots`] and the timeline's
+//! [`shard`]s are built on it, so the simulator runs their real code. Every value is a [`Record`],
+//! which names its version and carries a checksum.
 
 pub mod consensus;
 mod directory;
 mod error;
+mod frames;
 mod log;
 mod record;
+pub mod shard;
 mod snapshot;
 mod store;
 pub mod timeline;
@@ -19,4 +21,6 @@ pub use error::Error;
 pub use log::Log;
 pub use record::Record;
 pub use snapshot::{Image, ImageReader, Snapshots};
-pub use store::{Batch, Durability, MemoryStore, RocksStore, SharedStore, Store};
+pub use store::{
+    Batch, Database, Durability, MemoryStore, RocksStore, SharedDatabase, SharedStore, Store,
+};

@@ -1,13 +1,12 @@
 //! Snapshots of the control state.
 //!
 //! An [`Image`] is the state together with its place in the log, copied at one moment and at no
-//! cost. On disk and on the wire it is the same stream of records, each after its length as a
-//! little-endian `u32`: a head, the state's parts, and an end that counts them.
+//! cost. On disk and on the wire it is the same stream of [`frames`]: a head, the state's parts,
+//! and an end that counts them.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use bytes::{Buf, BytesMut};
 use heddle_host::SharedHost;
 use heddle_statemachine::State;
 use heddle_statemachine::snapshot::Part;
@@ -15,10 +14,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::consensus::{AppliedMembership, LogId, StoredLogId, StoredMembership};
-use crate::record::RECORD_BYTES_MAX;
+use crate::frames::{self, CHUNK_BYTES, Frames};
 use crate::{Batch, Durability, Error, Record, SharedStore};
-
-const CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Default)]
 pub struct Image {
@@ -62,9 +59,7 @@ impl Image {
             while chunk.len() < CHUNK_BYTES
                 && let Some(frame) = frames.next()
             {
-                let record = frame.encode();
-                chunk.extend((record.len() as u32).to_le_bytes());
-                chunk.extend(record);
+                frames::append(&mut chunk, &frame);
             }
             (!chunk.is_empty()).then_some(chunk)
         })
@@ -74,7 +69,7 @@ impl Image {
 /// Puts an [`Image`] together from its stream, however that is split up.
 #[derive(Default)]
 pub struct ImageReader {
-    unread: BytesMut,
+    unread: Frames,
     image: Option<Image>,
     parts: u64,
     complete: bool,
@@ -82,15 +77,8 @@ pub struct ImageReader {
 
 impl ImageReader {
     pub fn push(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        self.unread.extend_from_slice(bytes);
-        while let Some((length, rest)) = self.unread.split_first_chunk() {
-            let length = u32::from_le_bytes(*length) as usize;
-            if length > RECORD_BYTES_MAX {
-                return Err(damaged("a part has an impossible length"));
-            }
-            let Some(record) = rest.get(..length) else { break };
-            let frame = Frame::decode(record)?;
-            self.unread.advance(size_of::<u32>() + length);
+        self.unread.push(bytes);
+        while let Some(frame) = self.unread.pop()? {
             self.on_frame(frame)?;
         }
         Ok(())

@@ -112,6 +112,9 @@ async fn contents(cluster: &Cluster, id: ReplicaId) -> Vec<Value> {
     for list in ["applications?limit=10000&", "nodes?", "queues?"] {
         pages.push(cluster.web(id).get(&format!("/v1/{list}stale=true")).await.json);
     }
+    // What nodes measure is not replicated: only the leader has it, and only after a while.
+    let nodes = pages[1].get_mut("items").and_then(Value::as_array_mut);
+    nodes.into_iter().flatten().for_each(|node| node["usage"] = Value::Null);
     pages
 }
 

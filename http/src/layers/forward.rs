@@ -9,10 +9,11 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use heddle_api::ReplicaId;
+use heddle_api::agent::POLL_PATH;
 use heddle_api::client::addressed;
+use heddle_api::{Code, ReplicaId, Wait};
 use heddle_host::transport;
 use tokio::time::{Instant, timeout};
 
@@ -27,6 +28,10 @@ const FORWARDED: &str = "heddle-forwarded";
 /// Several elections' worth.
 const HOLD: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// A request or its reply can be lost while the leader stays in touch, and then only this ends the wait.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+/// The longest that the leader holds an agent's poll, in the largest cluster.
+const POLL_HOLD_MAX: Duration = Duration::from_secs(100);
 
 pub async fn to_leader(
     State(server): State<Server>,
@@ -77,6 +82,13 @@ fn may_be_held(request: &Request<Bytes>) -> bool {
     request.method() == Method::GET || parameters(request.uri()).any(|(name, _)| name == "wait")
 }
 
+/// How long the head of the leader's reply may take.
+fn patience_for(request: &Request<Bytes>) -> Duration {
+    let wait = parameters(request.uri()).find(|(name, _)| name == "wait");
+    let Wait(wait) = wait.and_then(|(_, wait)| wait.parse().ok()).unwrap_or_default();
+    ANSWER_TIMEOUT + if request.uri().path() == POLL_PATH { POLL_HOLD_MAX } else { wait }
+}
+
 /// For routes that any replica can serve if it has heard of their subject. Only the leader can say
 /// that there is no such thing.
 pub async fn to_leader_if_unknown(
@@ -113,13 +125,18 @@ async fn attempt(
     let response = if leader == server.replica.id() {
         next.clone().run(request.clone().map(Body::from)).await
     } else {
-        let Some(url) = server.replica.peers().get(&leader) else { return Attempt::Unconnected };
-        let mut request = addressed(request, url);
+        let Some(url) = server.replica.url_of(leader) else { return Attempt::Unconnected };
+        let patience = patience_for(request);
+        let mut request = addressed(request, &url);
         request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
-        match server.transport.send(request.map(transport::full)).await {
-            Ok(response) => relay::passed_back(response),
-            Err(error) if error.unconnected => return Attempt::Unconnected,
-            Err(_) => return Attempt::Failed,
+        match timeout(patience, server.transport.send(request.map(transport::full))).await {
+            Ok(Ok(response)) => relay::passed_back(response),
+            Ok(Err(error)) if error.unconnected => return Attempt::Unconnected,
+            Ok(Err(_)) => return Attempt::Failed,
+            Err(_) => {
+                let detail = format!("the leader has not answered in {}", Wait(patience));
+                return Attempt::Answered(Failure::new(Code::NoLeader, detail).into_response());
+            }
         }
     };
     match response.status() {

@@ -8,10 +8,11 @@ mod logs;
 mod masters;
 mod page;
 mod queues;
+mod replicas;
 
 use axum::Router;
 use axum::middleware::from_fn_with_state;
-use axum::routing::{get, post, put};
+use axum::routing::{delete, get, post, put};
 
 pub(crate) use applications::{find_application, kill_application};
 pub(crate) use containers::{find_container, signal_container};
@@ -46,6 +47,7 @@ pub(crate) fn routes() -> Router<Server> {
         .route("/v1/nodes/{name}/drain", put(cluster::drain).delete(cluster::undrain))
         .route("/v1/nodes", get(cluster::nodes))
         .route("/v1/nodes/{name}", get(cluster::node))
+        .route("/v1/replicas/{id}", delete(replicas::remove))
         .route("/v1/queues", get(queues::list))
         .route("/v1/queues/{name}", get(queues::one))
         .route("/v1/queues/{name}/stop", post(queues::set_stopped::<true>))
@@ -59,4 +61,6 @@ pub(crate) fn local_routes(server: &Server) -> Router<Server> {
         .route(LOG_ROUTE, get(logs::fetch))
         .route_layer(from_fn_with_state(server.clone(), forward::to_leader_if_unknown))
         .route("/v1/raft", get(cluster::raft))
+        .route("/v1/replicas", get(replicas::list))
+        .route("/v1/shards", get(replicas::shards))
 }

@@ -7,7 +7,9 @@
 mod agents;
 mod liveness;
 mod masters;
+mod members;
 mod planning;
+mod publishing;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -17,7 +19,7 @@ use std::time::Duration;
 
 use heddle_api::agent::Measured;
 use heddle_api::{NodeName, Secret};
-use heddle_statemachine::{Command, Reply, State, Time};
+use heddle_statemachine::{Command, Reply, State, Time, Topology};
 use heddle_storage::consensus::Vote;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
@@ -75,21 +77,26 @@ async fn reign(replica: &Replica, vote: Vote) -> Infallible {
         measured: Mutex::default(),
         clock: Mutex::new((0, Instant::now())),
     });
-    let Settings { retention, queues, .. } = &replica.0.settings;
+    let Settings { retention, queues, shards, .. } = &replica.0.settings;
     let is_new = replica.0.applied.peek(State::cluster).is_none();
-    let (queues, secret) = match is_new {
-        true => (queues.clone(), Secret(replica.0.host.secret())),
+    let (queues, secret, topology) = match is_new {
+        true => {
+            let founders = replica.0.roster.introduction().founders.into_iter();
+            let founders = founders.filter_map(|id| Some((id, replica.url_of(id)?))).collect();
+            (queues.clone(), Secret(replica.0.host.secret()), Topology::found(&founders, *shards))
+        }
         false => Default::default(),
     };
-    let open =
-        Command::Open { retention: *retention, queues, secret, topology: Default::default() };
+    let open = Command::Open { retention: *retention, queues, secret, topology };
     while reign.commit(replica, open.clone()).await.is_none() {}
     replica.0.reign.send_replace(Some(reign.clone()));
     tokio::select! {
         never = planning::place_work(replica, &reign) => never,
         never = liveness::lose_the_silent(replica, &reign) => never,
         never = upkeep::meet_deadlines(replica, &reign) => never,
-        never = upkeep::empty_outbox(replica, &reign) => never,
+        never = publishing::publish(replica, &reign) => never,
+        never = members::steer(replica) => never,
+        never = members::keep_topology(replica, &reign) => never,
     }
 }
 

@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use heddle_statemachine::{Command, State};
-use tokio::time::{sleep, timeout};
+use heddle_statemachine::Command;
+use tokio::time::timeout;
 
 use super::Reign;
 use crate::Replica;
@@ -12,8 +12,6 @@ use crate::Replica;
 const EXPIRIES_PER_COMMAND_MAX: usize = 1024;
 /// Deadlines are in wall time, which may jump while we sleep.
 const SLEEP_MAX_MS: u64 = 1000;
-/// Nothing waits for the outbox, so events are left to gather.
-const PUBLISH_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) async fn meet_deadlines(replica: &Replica, reign: &Reign) -> Infallible {
     let applied = &replica.0.applied;
@@ -34,19 +32,5 @@ pub(super) async fn meet_deadlines(replica: &Replica, reign: &Reign) -> Infallib
                 reign.commit(replica, Command::Expire(overdue)).await;
             }
         }
-    }
-}
-
-/// There is no history to write events to, so they are dropped unread.
-pub(super) async fn empty_outbox(replica: &Replica, reign: &Reign) -> Infallible {
-    let applied = &replica.0.applied;
-    let mut commands = applied.watch_any();
-    loop {
-        while applied.peek(State::unpublished).is_empty() {
-            let _ = commands.changed().await;
-        }
-        sleep(PUBLISH_DELAY).await;
-        let before = applied.peek(State::unpublished).end;
-        reign.commit(replica, Command::Publish { cursors: vec![before] }).await;
     }
 }

@@ -1,22 +1,27 @@
 //! A replica asks its peers whether it is who it thinks it is.
 //!
-//! With an empty directory it may be new, or it may have been wiped. Before the cluster is founded
-//! it needs a majority that counts itself. Afterwards it needs as many without counting itself, and
-//! then at least one of them also answered when its id was first admitted, and remembers.
+//! With an empty directory it may be new, or it may have been wiped. One of the founders needs a
+//! majority of them that counts itself before the cluster is founded. Afterwards it needs as many
+//! without counting itself, and then at least one of them also answered when its id was first
+//! admitted, and remembers. A server that joins later is admitted by the control log, which gives
+//! each id to one directory for good.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use heddle_api::ReplicaId;
+use heddle_api::{BaseUrl, ReplicaId};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::Network;
 use super::roster::Standing;
 use super::wire::{Answer, Message, Refusal};
-use crate::Fault;
+use crate::{Fault, Joining};
 
 const HELLO_TIMEOUT: Duration = Duration::from_millis(500);
+/// The leader looks at every member before it lets one be replaced.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_WHILE_WAITING: Duration = Duration::from_millis(50);
 const RETRY_WHILE_SERVING: Duration = Duration::from_secs(1);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
@@ -32,56 +37,119 @@ struct Replies {
 
 impl Network {
     /// Returns when this replica may take part in Raft.
-    pub async fn seek_admission(&self) -> Result<(), Fault> {
+    pub async fn seek_admission(&self, joining: Option<&Joining>) -> Result<(), Fault> {
         let mut complained = Instant::now();
         while !self.roster.is_admitted() {
-            let replies = self.greet_all().await;
-            if replies.refusals.values().any(|refusal| *refusal == Refusal::OtherIncarnation) {
-                return Err(Fault::NotAMember(format!(
-                    "replica {} has taken part before, with data that this directory does not \
-                     have, so it may not vote again ({}). Start it with its own data directory, or \
-                     see \"A damaged or lost data directory\" in docs/operations.md",
-                    self.roster.introduction().id,
-                    replies.complaints.join("; "),
-                )));
-            }
-            self.check_not_outvoted(&replies)?;
-            let (own_voice, standing) =
-                if replies.founded { (0, Standing::Latecomer) } else { (1, Standing::Founder) };
-            if replies.welcomes.len() + own_voice >= self.majority() {
-                return Ok(self.roster.on_admitted(standing).await?);
-            }
+            let complaint = match joining {
+                Some(joining) => self.ask_to_join(joining).await?,
+                None => self.ask_founders().await?,
+            };
+            let Some(complaint) = complaint else { break };
             if complained.elapsed() > COMPLAINT_INTERVAL {
                 complained = Instant::now();
-                tracing::warn!("waiting for more peers: {}", replies.complaints.join("; "));
+                tracing::warn!("{complaint}");
             }
             sleep(RETRY_WHILE_WAITING).await;
         }
         Ok(())
     }
 
-    /// Greets the peers until all have welcomed this replica. Ends only if most of them say that
-    /// its data is not their cluster's.
-    pub async fn confirm_membership(&self) -> Fault {
-        let (mut welcomes, mut refusals) = (BTreeSet::new(), BTreeMap::new());
-        while welcomes.len() + 1 < self.urls.len() {
-            let replies = self.greet_all().await;
-            if let Err(fault) = self.check_not_outvoted(&replies) {
-                return fault;
-            }
-            if !replies.refusals.is_empty() && replies.refusals != refusals {
-                tracing::error!("a peer refuses this replica: {}", replies.complaints.join("; "));
-            }
-            welcomes.extend(replies.welcomes);
-            refusals = replies.refusals;
-            sleep(RETRY_WHILE_SERVING).await;
+    /// Gives the reason if it is not admitted yet.
+    async fn ask_founders(&self) -> Result<Option<String>, Fault> {
+        let replies = self.greet_all().await;
+        let complaints = replies.complaints.join("; ");
+        let is_known = |it: &Refusal| matches!(it, Refusal::OtherIncarnation | Refusal::Removed);
+        if replies.refusals.values().any(is_known) {
+            return Err(self.has_taken_part(&complaints));
         }
-        std::future::pending().await
+        self.check_not_outvoted(&replies)?;
+        let (own_voice, standing) =
+            if replies.founded { (0, Standing::Latecomer) } else { (1, Standing::Founder) };
+        if replies.welcomes.len() + own_voice < self.majority() {
+            return Ok(Some(format!("waiting for more peers: {complaints}")));
+        }
+        self.roster.on_admitted(standing).await?;
+        Ok(None)
     }
 
-    /// A single refusal is not enough, since the stranger may be the peer.
+    /// Gives the reason if it is not admitted yet.
+    async fn ask_to_join(&self, joining: &Joining) -> Result<Option<String>, Fault> {
+        let Joining { ref through, role, replaces } = *joining;
+        let ask = async |url| {
+            self.exchange_at(&url, None, Message::Join { role, replaces }, JOIN_TIMEOUT).await
+        };
+        let answer = match ask(through.clone()).await {
+            Ok(Answer::Redirect(leader)) => ask(leader).await,
+            answer => answer,
+        };
+        match answer {
+            Ok(Answer::Joined { cluster, founders, topology }) => {
+                self.roster.on_joined(cluster, founders, topology).await?;
+                Ok(None)
+            }
+            Ok(Answer::Refused(it @ Refusal::IdTaken)) => Err(self.has_taken_part(&it.to_string())),
+            Ok(Answer::Refused(it)) => {
+                Err(Fault::NotAMember(format!("cannot join {through}: {it}")))
+            }
+            other => Ok(Some(format!("waiting to join {through}: {}", super::complaint(other)))),
+        }
+    }
+
+    fn has_taken_part(&self, evidence: &str) -> Fault {
+        Fault::NotAMember(format!(
+            "replica {} has taken part before, with data that this directory does not have, so it \
+             may not vote again ({evidence}). Start it with its own data directory, or with a new \
+             --id and --join: see \"A damaged or lost data directory\" in docs/operations.md",
+            self.roster.id(),
+        ))
+    }
+
+    /// Greets the peers until all have welcomed this replica, and again whenever it has no leader.
+    /// Ends only if it has been removed, or most of them say that its data is not their cluster's.
+    pub async fn confirm_membership(
+        &self,
+        leader: watch::Receiver<Option<ReplicaId>>,
+        joining: Option<&Joining>,
+    ) -> Fault {
+        let (mut welcomes, mut refusals) = (BTreeSet::new(), BTreeMap::new());
+        loop {
+            let is_lost = leader.borrow().is_none();
+            if is_lost || !self.roster.others().is_subset(&welcomes) {
+                let mut replies = self.greet_all().await;
+                // Every other server may have moved, and this is how they learn where this one is.
+                if let Some(Joining { through, .. }) =
+                    joining.filter(|_| replies.welcomes.is_empty())
+                    && let Ok(Answer::Refused(refusal @ Refusal::Removed)) =
+                        self.exchange_at(through, None, Message::Hello, HELLO_TIMEOUT).await
+                {
+                    replies.refusals.insert(self.roster.id(), refusal);
+                }
+                if replies.refusals.values().any(|refusal| *refusal == Refusal::Removed) {
+                    return Fault::Removed(self.roster.id());
+                }
+                if let Err(fault) = self.check_not_outvoted(&replies) {
+                    return fault;
+                }
+                if !replies.refusals.is_empty() && replies.refusals != refusals {
+                    tracing::error!(
+                        "a peer refuses this replica: {}",
+                        replies.complaints.join("; ")
+                    );
+                }
+                welcomes.extend(replies.welcomes);
+                refusals = replies.refusals;
+            }
+            sleep(RETRY_WHILE_SERVING).await;
+        }
+    }
+
+    /// A single refusal is not enough, since the stranger may be the peer. Nor does a server count
+    /// that has taken over the address of one that has left.
     fn check_not_outvoted(&self, replies: &Replies) -> Result<(), Fault> {
-        if replies.refusals.len() < self.majority() {
+        let (is_admitted, refusals) = (self.roster.is_admitted(), replies.refusals.values());
+        let counted =
+            refusals.filter(|it| !is_admitted || !matches!(it, Refusal::WrongReplica { .. }));
+        if counted.count() < self.majority() {
             return Ok(());
         }
         Err(Fault::NotAMember(format!(
@@ -91,30 +159,31 @@ impl Network {
     }
 
     fn majority(&self) -> usize {
-        self.urls.len() / 2 + 1
+        self.roster.others().len().div_ceil(2) + 1
+    }
+
+    /// Whether server `id` answers at `url`, be it only to refuse.
+    pub async fn reach(&self, id: ReplicaId, url: &BaseUrl) -> Result<(), String> {
+        match self.exchange_at(url, Some(id), Message::Hello, 2 * HELLO_TIMEOUT).await? {
+            Answer::Refused(wrong @ Refusal::WrongReplica { .. }) => Err(wrong.to_string()),
+            _ => Ok(()),
+        }
     }
 
     async fn greet_all(&self) -> Replies {
-        let own = self.roster.introduction().id;
-        let greetings =
-            self.urls.keys().filter(|&&id| id != own).map(|&id| async move {
-                (id, self.exchange(id, Message::Hello, HELLO_TIMEOUT).await)
-            });
+        let greet = async |id| (id, self.exchange(id, Message::Hello, HELLO_TIMEOUT).await);
         let mut replies = Replies::default();
-        for (id, answer) in join_all(greetings).await {
-            let complaint = match answer {
+        for (id, answer) in join_all(self.roster.others().into_iter().map(greet)).await {
+            match &answer {
                 Ok(Answer::Welcome { founded }) => {
                     replies.welcomes.insert(id);
                     replies.founded |= founded;
                     continue;
                 }
-                Ok(Answer::Refused(refusal)) => {
-                    replies.refusals.entry(id).or_insert(refusal).to_string()
-                }
-                Ok(other) => format!("{other:?}"),
-                Err(cause) => cause,
-            };
-            replies.complaints.push(format!("peer {id}: {complaint}"));
+                Ok(Answer::Refused(refusal)) => drop(replies.refusals.insert(id, refusal.clone())),
+                _ => {}
+            }
+            replies.complaints.push(format!("peer {id}: {}", super::complaint(answer)));
         }
         replies
     }

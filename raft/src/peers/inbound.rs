@@ -1,22 +1,28 @@
-//! Raft's messages on their way in. Both entry points take a body and give the body of the reply.
+//! Peers' messages on their way in. Both entry points take a body and give the body of the reply.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 
+use heddle_api::ShardId;
+use heddle_storage::consensus::{Types, Vote};
+use heddle_storage::shard::CheckpointReader;
 use heddle_storage::{ImageReader, Record};
+use openraft::Raft;
 use openraft::raft::{AppendEntriesResponse, TransferLeaderRequest};
+use openraft::storage::RaftStateMachine;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 
-use super::SNAPSHOT_STALL_MAX;
-use super::wire::{Answer, Envelope, Message};
-use crate::Replica;
-use crate::machine::snapshot_of;
+use super::wire::{Answer, Envelope, Message, Rpc};
+use super::{SNAPSHOT_STALL_MAX, Transferable};
+use crate::group::Group;
+use crate::timeline::Holding;
+use crate::{Error, Replica};
 
 const SNAPSHOT_ENVELOPE_BYTES_MAX: u32 = 4096;
 const SNAPSHOT_READ_BYTES: usize = 1 << 20;
 
 /// Leaves early with the answer that says what went wrong.
-type Attempt = Result<Answer, Answer>;
+type Attempt<T = Answer> = Result<T, Answer>;
 
 fn unable(cause: impl ToString) -> Answer {
     Answer::Unable(cause.to_string())
@@ -31,10 +37,12 @@ impl Replica {
         self.seeded(self.answer_snapshot(body)).await.unwrap_or_else(|answer| answer).encode()
     }
 
-    async fn open_envelope(&self, bytes: &[u8]) -> Result<Envelope, Answer> {
+    async fn open_envelope(&self, bytes: &[u8]) -> Attempt<Envelope> {
         let envelope = Envelope::decode(bytes).map_err(unable)?;
-        if let Some(refusal) =
-            self.0.roster.vet(&envelope.from, envelope.to).await.map_err(unable)?
+        // One that asks to join is a stranger by its own account, and the log decides about it.
+        if !matches!(envelope.message, Message::Join { .. })
+            && let Some(refusal) =
+                self.0.roster.vet(&envelope.from, envelope.to).await.map_err(unable)?
         {
             return Err(Answer::Refused(refusal));
         }
@@ -46,35 +54,40 @@ impl Replica {
 
     async fn answer_message(&self, body: &[u8]) -> Attempt {
         let Envelope { from, message, .. } = self.open_envelope(body).await?;
-        let raft = &self.0.raft;
-        Ok(match message {
-            Message::Hello => {
-                Answer::Welcome { founded: self.0.roster.introduction().cluster.is_some() }
-            }
-            Message::Append(append) => {
-                self.0.leadership.on_heard_from(from.id);
-                match raft.append_entries(append.into()).await.map_err(unable)? {
-                    AppendEntriesResponse::Success => Answer::Accepted,
-                    AppendEntriesResponse::PartialSuccess(id) => {
-                        Answer::AcceptedThrough(id.map(Into::into))
-                    }
-                    AppendEntriesResponse::Conflict => Answer::Conflict,
-                    AppendEntriesResponse::HigherVote(vote) => Answer::Vote(vote.into()),
+        match message {
+            Message::Hello => Ok(Answer::Welcome { founded: self.0.roster.cluster().is_some() }),
+            Message::Inspect => Ok(Answer::Views(self.views())),
+            Message::Join { role, replaces } => match self.on_join(from, role, replaces).await {
+                Err(Error::NotLeader) => {
+                    let leader = self.0.leadership.current().and_then(|id| self.url_of(id));
+                    leader.map(Answer::Redirect).ok_or_else(|| unable("it knows of no leader"))
                 }
+                answer => answer.map_err(unable),
+            },
+            Message::Raft(Group::Control, rpc) => {
+                if matches!(rpc, Rpc::Append(_)) {
+                    self.0.leadership.on_heard_from(from.id);
+                }
+                answer_rpc(&self.0.raft, rpc).await
             }
-            Message::PreVote(candidacy) => {
-                Answer::Ballot(raft.pre_vote(candidacy.into()).await.map_err(unable)?.into())
+            Message::Raft(Group::Shard(shard), rpc) => {
+                let holding = self.holding(shard)?;
+                if let Rpc::PreVote(candidacy) | Rpc::Vote(candidacy) = &rpc
+                    && candidacy.last_log_id() < holding.disk.floor()
+                {
+                    return Err(unable("it has given up a longer log than the candidate's"));
+                }
+                answer_rpc(&holding.raft, rpc).await
             }
-            Message::Vote(candidacy) => {
-                Answer::Ballot(raft.vote(candidacy.into()).await.map_err(unable)?.into())
+            Message::Errand(shard, errand) => {
+                Ok(Answer::Served(self.0.timeline.serve(shard, errand).await))
             }
-            Message::TransferLeader { from, to, last } => {
-                let request = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));
-                raft.handle_transfer_leader(request).await.map_err(unable)?.map_err(unable)?;
-                Answer::Accepted
-            }
-            Message::Snapshot { .. } => unable("a snapshot has a route of its own"),
-        })
+            Message::Snapshot { .. } => Err(unable("a snapshot has a route of its own")),
+        }
+    }
+
+    fn holding(&self, shard: ShardId) -> Attempt<std::sync::Arc<Holding>> {
+        self.0.timeline.holding(shard).ok_or_else(|| unable("it does not hold the shard"))
     }
 
     async fn answer_snapshot(&self, body: impl AsyncRead + Send) -> Attempt {
@@ -82,27 +95,81 @@ impl Replica {
         let length = patiently(body.read_u32_le()).await?;
         let mut envelope = vec![0; length.min(SNAPSHOT_ENVELOPE_BYTES_MAX) as usize];
         patiently(body.read_exact(&mut envelope)).await?;
-        let Message::Snapshot { vote } = self.open_envelope(&envelope).await?.message else {
+        let Message::Snapshot { group, vote } = self.open_envelope(&envelope).await?.message else {
             return Err(unable("this route takes only snapshots"));
         };
+        let host = &self.0.host;
+        match group {
+            Group::Control => {
+                let reader =
+                    self.feed_reader(body, ImageReader::default(), ImageReader::push).await?;
+                install(&self.0.raft, vote.into(), reader.finish().map_err(unable)?).await
+            }
+            Group::Shard(shard) => {
+                let holding = self.holding(shard)?;
+                let disk = holding.disk.clone();
+                let reader = host.unblock(move || disk.receive()).await.map_err(unable)?;
+                let reader = self.feed_reader(body, reader, CheckpointReader::push).await?;
+                let checkpoint = host.unblock(move || reader.finish()).await.map_err(unable)?;
+                install(&holding.raft, vote.into(), checkpoint).await
+            }
+        }
+    }
 
-        let mut reader = ImageReader::default();
+    async fn feed_reader<R: Send + 'static>(
+        &self,
+        mut body: Pin<&mut (impl AsyncRead + Send)>,
+        mut reader: R,
+        push: fn(&mut R, &[u8]) -> Result<(), heddle_storage::Error>,
+    ) -> Attempt<R> {
         loop {
             let mut chunk = Vec::with_capacity(SNAPSHOT_READ_BYTES);
             if patiently(body.read_buf(&mut chunk)).await? == 0 {
-                break;
+                return Ok(reader);
             }
-            let push = move || reader.push(&chunk).map(|()| reader);
+            let push = move || push(&mut reader, &chunk).map(|()| reader);
             reader = self.0.host.unblock(push).await.map_err(unable)?;
         }
-        let snapshot = snapshot_of(reader.finish().map_err(unable)?);
-        let index = snapshot.meta.last_log_id.map(|id| id.index);
-        tracing::info!(index, "catching up from the leader's snapshot");
-        let installed = self.0.raft.install_full_snapshot(vote.into(), snapshot).await;
-        Ok(Answer::Vote(installed.map_err(unable)?.vote.into()))
     }
 }
 
-async fn patiently<T>(read: impl Future<Output = std::io::Result<T>>) -> Result<T, Answer> {
+async fn answer_rpc<M: RaftStateMachine<Types>>(raft: &Raft<Types, M>, rpc: Rpc) -> Attempt {
+    Ok(match rpc {
+        Rpc::Append(append) => match raft.append_entries(append.into()).await.map_err(unable)? {
+            AppendEntriesResponse::Success => Answer::Accepted,
+            AppendEntriesResponse::PartialSuccess(id) => {
+                Answer::AcceptedThrough(id.map(Into::into))
+            }
+            AppendEntriesResponse::Conflict => Answer::Conflict,
+            AppendEntriesResponse::HigherVote(vote) => Answer::Vote(vote.into()),
+        },
+        Rpc::PreVote(candidacy) => {
+            Answer::Ballot(raft.pre_vote(candidacy.into()).await.map_err(unable)?.into())
+        }
+        Rpc::Vote(candidacy) => {
+            Answer::Ballot(raft.vote(candidacy.into()).await.map_err(unable)?.into())
+        }
+        Rpc::TransferLeader { from, to, last } => {
+            let request = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));
+            raft.handle_transfer_leader(request).await.map_err(unable)?.map_err(unable)?;
+            Answer::Accepted
+        }
+    })
+}
+
+async fn install<M: RaftStateMachine<Types, SnapshotData: Transferable>>(
+    raft: &Raft<Types, M>,
+    vote: Vote,
+    data: M::SnapshotData,
+) -> Attempt {
+    let snapshot = data.into_snapshot();
+    let (group, index) =
+        (&raft.config().cluster_name, snapshot.meta.last_log_id.map(|id| id.index));
+    tracing::info!(group, index, "catching up from the leader's snapshot");
+    let installed = raft.install_full_snapshot(vote, snapshot).await;
+    Ok(Answer::Vote(installed.map_err(unable)?.vote.into()))
+}
+
+async fn patiently<T>(read: impl Future<Output = std::io::Result<T>>) -> Attempt<T> {
     timeout(SNAPSHOT_STALL_MAX, read).await.map_err(unable)?.map_err(unable)
 }

@@ -1,4 +1,4 @@
-//! Traffic between replicas: HTTP on the same port as everything else, with [`Record`]s as bodies.
+//! Traffic between servers, for every group: HTTP on the same port as everything else, with [`Record`]s as bodies.
 //!
 //! [`Record`]: heddle_storage::Record
 
@@ -6,10 +6,13 @@ mod admission;
 mod inbound;
 mod outbound;
 mod roster;
+mod transferable;
 mod wire;
 
 pub(crate) use outbound::Network;
 pub(crate) use roster::Roster;
+pub(crate) use transferable::Transferable;
+pub(crate) use wire::{Answer, Introduction, Message, Refusal};
 
 pub const MESSAGE_PATH: &str = "/internal/raft/message";
 pub const SNAPSHOT_PATH: &str = "/internal/raft/snapshot";
@@ -17,3 +20,13 @@ pub const MESSAGE_BYTES_MAX: usize = 64 << 20;
 
 /// A snapshot may take any time, but either side gives it up after this long without progress.
 const SNAPSHOT_STALL_MAX: std::time::Duration = std::time::Duration::from_secs(20);
+
+/// Why an exchange did not give what was hoped for.
+fn complaint(outcome: Result<Answer, String>) -> String {
+    match outcome {
+        Ok(Answer::Refused(refusal)) => refusal.to_string(),
+        Ok(Answer::Unable(cause)) | Err(cause) => cause,
+        Ok(Answer::Redirect(_)) => "the leader is changing".into(),
+        Ok(_) => "its answer is to another question".into(),
+    }
+}

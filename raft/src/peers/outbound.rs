@@ -1,7 +1,6 @@
 //! Raft's messages on their way out.
 
-use std::collections::BTreeMap;
-use std::convert::Infallible;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use futures_util::{Stream, StreamExt, stream};
 use heddle_api::{BaseUrl, ReplicaId};
 use heddle_host::{SharedHost, Transport, transport};
 use heddle_storage::consensus::{Types, Vote};
-use heddle_storage::{Image, Record};
+use heddle_storage::{Error, Record};
 use http::{Request, Response};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
@@ -20,12 +19,13 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
+use openraft::type_config::alias::SnapshotOf;
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use tokio::sync::Notify;
 
-use super::wire::{Answer, Envelope, Message};
-use super::{MESSAGE_PATH, Roster, SNAPSHOT_PATH, SNAPSHOT_STALL_MAX};
-use crate::machine::Snapshot;
+use super::wire::{Answer, Envelope, Message, Rpc};
+use super::{MESSAGE_PATH, Roster, SNAPSHOT_PATH, SNAPSHOT_STALL_MAX, Transferable};
+use crate::group::Group;
 
 /// openraft suggests one heartbeat interval, in which a slow disk could never take a full message.
 const APPEND_TIMEOUT: Duration = Duration::from_secs(3);
@@ -35,46 +35,60 @@ pub struct Network {
     pub host: SharedHost,
     pub transport: Transport,
     pub roster: Arc<Roster>,
-    pub urls: Arc<BTreeMap<ReplicaId, BaseUrl>>,
 }
 
 impl Network {
-    pub(super) async fn exchange(
+    pub(crate) fn of_group<D>(&self, group: Group) -> Peers<D> {
+        Peers { network: self.clone(), group, snapshots: PhantomData }
+    }
+
+    pub(crate) async fn exchange(
         &self,
         to: ReplicaId,
         message: Message,
         deadline: Duration,
     ) -> Result<Answer, String> {
-        let request = self.post(to, MESSAGE_PATH, self.envelope(to, message).into())?;
+        self.exchange_at(&self.url_of(to)?, Some(to), message, deadline).await
+    }
+
+    pub(super) async fn exchange_at(
+        &self,
+        url: &BaseUrl,
+        to: Option<ReplicaId>,
+        message: Message,
+        deadline: Duration,
+    ) -> Result<Answer, String> {
+        let request = post(url, MESSAGE_PATH, self.envelope(to, message).into())?;
         read_answer(self.transport.call(request, deadline).await)
     }
 
-    fn envelope(&self, to: ReplicaId, message: Message) -> Vec<u8> {
-        Envelope { from: self.roster.introduction(), to, message }.encode()
+    fn url_of(&self, id: ReplicaId) -> Result<BaseUrl, String> {
+        self.roster.url_of(id).ok_or_else(|| "it is not among the peers".into())
     }
 
-    fn post<B>(&self, to: ReplicaId, path: &str, body: B) -> Result<Request<B>, String> {
-        let url = self.urls.get(&to).ok_or("it is not among the peers")?;
-        Request::post(format!("{url}{path}")).body(body).map_err(|error| error.to_string())
+    fn envelope(&self, to: Option<ReplicaId>, message: Message) -> Vec<u8> {
+        Envelope { from: self.roster.introduction(), to, message }.encode()
     }
 
     async fn send_snapshot(
         &self,
         to: ReplicaId,
-        vote: Vote,
-        image: Image,
+        announcement: Message,
+        data: impl Transferable,
     ) -> Result<Answer, String> {
-        let envelope = self.envelope(to, Message::Snapshot { vote: vote.into() });
+        let envelope = self.envelope(Some(to), announcement);
         let head = [&(envelope.len() as u32).to_le_bytes()[..], &envelope].concat();
         let progress = Arc::new(Notify::new());
         let on_progress = progress.clone();
         let frames =
-            stream::iter([head]).chain(chunks(self.host.clone(), image)).map(move |chunk| {
+            stream::iter([Ok(head)]).chain(chunks(self.host.clone(), data)).map(move |chunk| {
                 on_progress.notify_one();
-                Ok::<_, Infallible>(Frame::data(Bytes::from(chunk)))
+                let chunk =
+                    chunk.inspect_err(|error| tracing::error!("cannot send a snapshot: {error}"));
+                chunk.map(|chunk| Frame::data(Bytes::from(chunk)))
             });
         let body = BodyExt::map_err(StreamBody::new(frames), Into::into).boxed_unsync();
-        let request = self.post(to, SNAPSHOT_PATH, body)?;
+        let request = post(&self.url_of(to)?, SNAPSHOT_PATH, body)?;
         let exchange =
             async { transport::collect("the peer", self.transport.send(request).await?).await };
         let stalled = async {
@@ -87,9 +101,16 @@ impl Network {
     }
 }
 
+fn post<B>(url: &BaseUrl, path: &str, body: B) -> Result<Request<B>, String> {
+    Request::post(format!("{url}{path}")).body(body).map_err(|error| error.to_string())
+}
+
 /// Encodes a chunk whenever the connection has room for one.
-fn chunks(host: SharedHost, image: Image) -> impl Stream<Item = Vec<u8>> + Send {
-    stream::unfold(image.into_chunks(), move |mut chunks| {
+fn chunks(
+    host: SharedHost,
+    data: impl Transferable,
+) -> impl Stream<Item = Result<Vec<u8>, Error>> + Send {
+    stream::unfold(data.chunks(), move |mut chunks| {
         let host = host.clone();
         async move { host.unblock(move || Some((chunks.next()?, chunks))).await }
     })
@@ -103,49 +124,55 @@ fn read_answer(response: Result<Response<Bytes>, transport::Error>) -> Result<An
     Answer::decode(response.body()).map_err(|_| "its answer is not this release's".into())
 }
 
-impl RaftNetworkFactory<Types> for Network {
-    type Network = Peer;
+/// The network as one group sees it, whose snapshots are `D`s.
+pub(crate) struct Peers<D> {
+    network: Network,
+    group: Group,
+    snapshots: PhantomData<fn(D)>,
+}
 
-    async fn new_client(&mut self, id: ReplicaId, _: &BasicNode) -> Peer {
-        Peer { network: self.clone(), id }
+impl<D: Transferable> RaftNetworkFactory<Types> for Peers<D> {
+    type Network = Peer<D>;
+
+    async fn new_client(&mut self, id: ReplicaId, _: &BasicNode) -> Peer<D> {
+        Peer { peers: self.network.of_group(self.group), id }
     }
 }
 
-pub struct Peer {
-    network: Network,
+pub(crate) struct Peer<D> {
+    peers: Peers<D>,
     id: ReplicaId,
 }
 
 /// Every failure counts as unreachable, because only that makes openraft back off.
 fn failed(outcome: Result<Answer, String>) -> Unreachable<Types> {
-    Unreachable::from_string(match outcome {
-        Ok(Answer::Refused(refusal)) => refusal.to_string(),
-        Ok(Answer::Unable(cause)) | Err(cause) => cause,
-        Ok(other) => format!("unexpected answer {other:?}"),
-    })
+    Unreachable::from_string(super::complaint(outcome))
 }
 
 type Called<T> = Result<T, RPCError<Types>>;
 
-impl Peer {
-    async fn canvass(&self, message: Message, option: RPCOption) -> Called<VoteResponse<Types>> {
-        match self.network.exchange(self.id, message, option.hard_ttl()).await {
+impl<D> Peer<D> {
+    async fn call(&self, rpc: Rpc, deadline: Duration) -> Result<Answer, String> {
+        self.peers.network.exchange(self.id, Message::Raft(self.peers.group, rpc), deadline).await
+    }
+
+    async fn canvass(&self, rpc: Rpc, option: RPCOption) -> Called<VoteResponse<Types>> {
+        match self.call(rpc, option.hard_ttl()).await {
             Ok(Answer::Ballot(ballot)) => Ok(ballot.into()),
             other => Err(failed(other).into()),
         }
     }
 }
 
-impl RaftNetworkV2<Types> for Peer {
-    type SnapshotData = Image;
+impl<D: Transferable> RaftNetworkV2<Types> for Peer<D> {
+    type SnapshotData = D;
 
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Called<AppendEntriesResponse<Types>> {
-        let message = Message::Append(request.into());
-        Ok(match self.network.exchange(self.id, message, APPEND_TIMEOUT).await {
+        Ok(match self.call(Rpc::Append(request.into()), APPEND_TIMEOUT).await {
             Ok(Answer::Accepted) => AppendEntriesResponse::Success,
             Ok(Answer::AcceptedThrough(id)) => {
                 AppendEntriesResponse::PartialSuccess(id.map(Into::into))
@@ -161,7 +188,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         option: RPCOption,
     ) -> Called<VoteResponse<Types>> {
-        self.canvass(Message::PreVote(request.into()), option).await
+        self.canvass(Rpc::PreVote(request.into()), option).await
     }
 
     async fn vote(
@@ -169,7 +196,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         option: RPCOption,
     ) -> Called<VoteResponse<Types>> {
-        self.canvass(Message::Vote(request.into()), option).await
+        self.canvass(Rpc::Vote(request.into()), option).await
     }
 
     async fn transfer_leader(
@@ -177,12 +204,12 @@ impl RaftNetworkV2<Types> for Peer {
         request: TransferLeaderRequest<Types>,
         option: RPCOption,
     ) -> Called<TransferLeaderResponse<Types>> {
-        let message = Message::TransferLeader {
+        let rpc = Rpc::TransferLeader {
             from: (*request.from_leader()).into(),
             to: *request.to_node_id(),
             last: request.last_log_id().map(|&id| id.into()),
         };
-        match self.network.exchange(self.id, message, option.hard_ttl()).await {
+        match self.call(rpc, option.hard_ttl()).await {
             Ok(Answer::Accepted) => Ok(Ok(())),
             other => Err(failed(other).into()),
         }
@@ -191,13 +218,18 @@ impl RaftNetworkV2<Types> for Peer {
     async fn full_snapshot(
         &mut self,
         vote: Vote,
-        snapshot: Snapshot,
+        snapshot: SnapshotOf<Types, D>,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        // A leader that has just been deposed may have applied its successor's entries.
+        if snapshot.meta.last_log_id.is_some_and(|id| id.leader_id > vote.leader_id) {
+            return Err(failed(Err("this replica no longer leads".into())).into());
+        }
+        let announcement = Message::Snapshot { group: self.peers.group, vote: vote.into() };
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            outcome = self.network.send_snapshot(self.id, vote, snapshot.snapshot) => match outcome {
+            outcome = self.peers.network.send_snapshot(self.id, announcement, snapshot.snapshot) => match outcome {
                 Ok(Answer::Vote(vote)) => Ok(SnapshotResponse::new(vote.into())),
                 other => Err(failed(other).into()),
             },

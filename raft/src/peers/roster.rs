@@ -1,4 +1,4 @@
-//! Who this replica is, and which data directory it knows each of its peers by.
+//! Who this replica is, where its peers are, and which data directory it knows each by.
 //!
 //! A replica that has lost its disk has forgotten its votes and its promises to keep entries. If it
 //! took part again under its old id, a minority could elect a leader that lacks committed writes.
@@ -8,11 +8,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_api::{ClusterId, Incarnation, ReplicaId};
+use heddle_api::{BaseUrl, ClusterId, Incarnation, ReplicaId};
 use heddle_host::SharedHost;
+use heddle_statemachine::Topology;
 use heddle_storage::{Batch, Durability, Error, Record, SharedStore};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use super::wire::{Introduction, Refusal};
 use crate::{Fault, Settings};
@@ -24,8 +26,11 @@ pub struct Roster {
     host: SharedHost,
     store: SharedStore,
     /// Always as on disk.
-    identity: Arc<Mutex<Identity>>,
+    identity: watch::Sender<Identity>,
     writing: Arc<Mutex<()>>,
+    /// Addresses from this server's flags, and from its peers' messages.
+    given: BTreeMap<ReplicaId, BaseUrl>,
+    heard: Mutex<BTreeMap<ReplicaId, BaseUrl>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,6 +40,10 @@ struct Identity {
     founders: BTreeSet<ReplicaId>,
     standing: Standing,
     cluster: Option<ClusterId>,
+    /// A copy, so that the shards can start while the control group has no leader.
+    topology: Arc<Topology>,
+    /// They have been made, so if they are missing, votes have been lost.
+    has_shard_logs: bool,
     acquaintances: BTreeMap<ReplicaId, Acquaintance>,
 }
 
@@ -66,7 +75,8 @@ impl Roster {
         store: SharedStore,
         settings: &Settings,
     ) -> Result<Self, Fault> {
-        let founders: BTreeSet<_> = settings.peers.keys().copied().collect();
+        let named = settings.peers.keys().copied().filter(|_| settings.joining.is_none());
+        let founders = BTreeSet::from_iter(named);
         let on_disk = store.clone();
         let stored = host.unblock(move || on_disk.read::<Identity>(KEY)).await?;
         let identity = stored.unwrap_or_else(|| Identity {
@@ -75,55 +85,133 @@ impl Roster {
             founders: founders.clone(),
             standing: Standing::Applicant,
             cluster: None,
+            topology: Arc::default(),
+            has_shard_logs: false,
             acquaintances: BTreeMap::new(),
         });
-        let applicant = identity.standing == Standing::Applicant;
-        if identity.id != settings.id || (identity.founders != founders && !applicant) {
-            return Err(Fault::NotAMember(format!(
-                "the data directory belongs to replica {} of a cluster with the peers {:?}, not to \
-                 replica {} of {founders:?}. Give the same --peers as before, or an empty directory",
-                identity.id, identity.founders, settings.id
-            )));
-        }
-        let roster =
-            Self { host, store, identity: Arc::new(Mutex::new(identity)), writing: Arc::default() };
+        identity.check(settings, &founders)?;
+        let roster = Self {
+            host,
+            store,
+            identity: watch::Sender::new(identity),
+            writing: Arc::default(),
+            given: settings.peers.clone(),
+            heard: Mutex::default(),
+        };
         // An applicant has promised nothing yet, so a mistyped list of peers can be put right.
-        roster.change(move |identity| identity.founders = founders).await?;
+        if !roster.is_admitted() {
+            roster.change(move |identity| identity.founders = founders).await?;
+        }
         Ok(roster)
+    }
+
+    pub fn id(&self) -> ReplicaId {
+        self.identity.borrow().id
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.identity.borrow().cluster
     }
 
     pub fn introduction(&self) -> Introduction {
         let Identity { id, incarnation, standing, cluster, ref founders, .. } =
-            *self.identity.lock();
-        let admitted = standing != Standing::Applicant;
-        Introduction { id, incarnation, admitted, cluster, founders: founders.clone() }
+            *self.identity.borrow();
+        let (admitted, url) = (standing != Standing::Applicant, self.given[&id].clone());
+        Introduction { id, url, incarnation, admitted, cluster, founders: founders.clone() }
     }
 
     pub fn is_admitted(&self) -> bool {
-        self.identity.lock().standing != Standing::Applicant
+        self.identity.borrow().standing != Standing::Applicant
     }
 
-    pub fn is_founder(&self) -> bool {
-        self.identity.lock().standing == Standing::Founder
+    pub fn may_found(&self) -> bool {
+        self.identity.borrow().standing == Standing::Founder
+    }
+
+    pub fn is_among_founders(&self) -> bool {
+        let identity = self.identity.borrow();
+        identity.founders.contains(&identity.id)
+    }
+
+    pub fn has_shard_logs(&self) -> bool {
+        self.identity.borrow().has_shard_logs
+    }
+
+    /// The latest that this server has seen. It is empty until the founding.
+    pub fn topology(&self) -> Arc<Topology> {
+        self.identity.borrow().topology.clone()
+    }
+
+    pub async fn until_topology(&self, holds: impl Fn(&Topology) -> bool) -> Arc<Topology> {
+        let mut changes = self.identity.subscribe();
+        let identity = changes.wait_for(|identity| holds(&identity.topology)).await;
+        identity.expect("this is the sender").topology.clone()
+    }
+
+    /// The members besides this one.
+    pub fn others(&self) -> BTreeSet<ReplicaId> {
+        let Identity { id, founders, topology, .. } = &*self.identity.borrow();
+        let all = topology.members.keys().chain(founders.difference(&topology.removed));
+        all.copied().filter(|other| other != id).collect()
+    }
+
+    /// The operator's word comes first, and then the server's own.
+    pub fn url_of(&self, id: ReplicaId) -> Option<BaseUrl> {
+        let recorded = || Some(self.identity.borrow().topology.members.get(&id)?.url.clone());
+        self.given.get(&id).cloned().or_else(|| self.own_word_on(id)).or_else(recorded)
+    }
+
+    /// Where server `id` has said that it is, since this one started.
+    pub fn own_word_on(&self, id: ReplicaId) -> Option<BaseUrl> {
+        match id == self.id() {
+            true => self.given.get(&id).cloned(),
+            false => self.heard.lock().get(&id).cloned(),
+        }
     }
 
     pub async fn on_admitted(&self, standing: Standing) -> Result<(), Error> {
         self.change(move |identity| identity.standing = standing).await
     }
 
-    pub async fn on_founded(&self, cluster: ClusterId) -> Result<(), Error> {
-        self.change(move |identity| identity.cluster = Some(cluster)).await
+    pub async fn on_joined(
+        &self,
+        cluster: ClusterId,
+        founders: BTreeSet<ReplicaId>,
+        topology: Arc<Topology>,
+    ) -> Result<(), Error> {
+        let join = move |it: &mut Identity| {
+            (it.standing, it.founders) = (Standing::Latecomer, founders);
+            (it.cluster, it.topology) = (Some(cluster), topology);
+        };
+        self.change(join).await
+    }
+
+    /// For a topology that is later than the one that is known.
+    pub async fn on_topology(
+        &self,
+        cluster: ClusterId,
+        topology: Arc<Topology>,
+    ) -> Result<(), Error> {
+        self.change(move |it| (it.cluster, it.topology) = (Some(cluster), topology)).await
+    }
+
+    pub async fn on_shard_logs_made(&self) -> Result<(), Error> {
+        self.change(|identity| identity.has_shard_logs = true).await
     }
 
     /// Decides whether to listen to `peer`, and remembers it durably if it is new.
-    pub async fn vet(&self, peer: &Introduction, to: ReplicaId) -> Result<Option<Refusal>, Error> {
+    pub async fn vet(
+        &self,
+        peer: &Introduction,
+        to: Option<ReplicaId>,
+    ) -> Result<Option<Refusal>, Error> {
         let met = Acquaintance { incarnation: peer.incarnation, admitted: peer.admitted };
         let is_news = move |identity: &Identity, peer: &Introduction| {
             let known = identity.acquaintances.get(&peer.id);
             identity.objection(peer, to).is_none()
                 && known.is_none_or(|it| !it.admitted && *it != met)
         };
-        if is_news(&self.identity.lock(), peer) {
+        if is_news(&self.identity.borrow(), peer) {
             let peer = peer.clone();
             let meet = move |identity: &mut Identity| {
                 if is_news(identity, &peer) {
@@ -132,7 +220,11 @@ impl Roster {
             };
             self.change(meet).await?;
         }
-        Ok(self.identity.lock().objection(peer, to))
+        let objection = self.identity.borrow().objection(peer, to);
+        if objection.is_none() && peer.admitted {
+            self.heard.lock().insert(peer.id, peer.url.clone());
+        }
+        Ok(objection)
     }
 
     /// The whole change runs off this task, so a cancelled request cannot leave it half done.
@@ -141,28 +233,57 @@ impl Roster {
             (self.store.clone(), self.identity.clone(), self.writing.clone());
         let change = move || {
             let _writing = writing.lock();
-            let mut identity = current.lock().clone();
+            let mut identity = current.borrow().clone();
             edit(&mut identity);
             let mut batch = Batch::default();
             batch.put(KEY, &identity);
-            store.write(batch, Durability::Synced).map(|()| *current.lock() = identity)
+            store.write(batch, Durability::Synced).map(|()| drop(current.send_replace(identity)))
         };
         self.host.unblock(change).await
     }
 }
 
 impl Identity {
-    fn objection(&self, peer: &Introduction, to: ReplicaId) -> Option<Refusal> {
+    /// Whether the directory may be used with these flags, which name `founders` unless they join.
+    fn check(&self, settings: &Settings, founders: &BTreeSet<ReplicaId>) -> Result<(), Fault> {
+        let Topology { members, removed, .. } = &*self.topology;
+        // Once the members have changed, a list of peers only says where some of them are.
+        let has_changed = !removed.is_empty() || members.len() > self.founders.len();
+        let is_bound = self.standing != Standing::Applicant && !founders.is_empty() && !has_changed;
+        if self.id != settings.id || (is_bound && self.founders != *founders) {
+            return Err(Fault::NotAMember(format!(
+                "the data directory belongs to replica {} of a cluster with the peers {:?}, not to \
+                 replica {} of {founders:?}. Give the same --peers as before, or an empty directory",
+                self.id, self.founders, settings.id
+            )));
+        }
+        match members.get(&self.id).map(|member| member.role) {
+            None if removed.contains(&self.id) => Err(Fault::Removed(self.id)),
+            Some(role) if role != settings.role() => Err(Fault::NotAMember(format!(
+                "server {} has the role {role} for life. Give --role {role}, or a new --id and an \
+                 empty directory",
+                self.id
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn objection(&self, peer: &Introduction, to: Option<ReplicaId>) -> Option<Refusal> {
         if let (Some(theirs), Some(yours)) = (self.cluster, peer.cluster)
             && theirs != yours
         {
             return Some(Refusal::OtherCluster { theirs, yours });
         }
-        if to != self.id {
+        if to.is_some_and(|to| to != self.id) {
             return Some(Refusal::WrongReplica { actual: self.id });
         }
-        if peer.founders != self.founders || !self.founders.contains(&peer.id) {
+        // One that has joined may be news to a replica that lags, and may even lead by now.
+        let has_joined = peer.admitted && peer.cluster.is_some();
+        if peer.founders != self.founders || !(self.founders.contains(&peer.id) || has_joined) {
             return Some(Refusal::OtherFounders { founders: self.founders.clone() });
+        }
+        if self.topology.removed.contains(&peer.id) {
+            return Some(Refusal::Removed);
         }
         let known = self.acquaintances.get(&peer.id)?;
         let stands = known.admitted || !peer.admitted;

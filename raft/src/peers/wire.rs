@@ -1,17 +1,23 @@
 //! What replicas send each other.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use heddle_api::{ClusterId, Incarnation, ReplicaId};
+use heddle_api::{BaseUrl, ClusterId, Incarnation, ReplicaId, ServerRole, ShardId};
+use heddle_statemachine::Topology;
 use heddle_storage::Record;
-use heddle_storage::consensus::{StoredEntry, StoredLogId, StoredVote, Types};
+use heddle_storage::consensus::{LogId, StoredEntry, StoredLogId, StoredVote, Types};
 use openraft::raft::{AppendEntriesRequest, VoteRequest, VoteResponse};
 use serde::{Deserialize, Serialize};
 
+use crate::group::{Group, View};
+use crate::timeline::{Errand, Served};
+
 #[derive(Serialize, Deserialize)]
-pub struct Envelope {
+pub(crate) struct Envelope {
     pub from: Introduction,
-    pub to: ReplicaId,
+    /// Absent if the sender knows only an address.
+    pub to: Option<ReplicaId>,
     pub message: Message,
 }
 
@@ -19,6 +25,7 @@ pub struct Envelope {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Introduction {
     pub id: ReplicaId,
+    pub url: BaseUrl,
     pub incarnation: Incarnation,
     pub admitted: bool,
     pub cluster: Option<ClusterId>,
@@ -26,20 +33,29 @@ pub struct Introduction {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Message {
+pub(crate) enum Message {
     Hello,
+    /// Asks how the receiver's groups stand.
+    Inspect,
+    Join {
+        role: ServerRole,
+        replaces: Option<ReplicaId>,
+    },
+    Raft(Group, Rpc),
+    /// The snapshot's stream follows the envelope.
+    Snapshot {
+        group: Group,
+        vote: StoredVote,
+    },
+    Errand(ShardId, Errand),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Rpc {
     Append(Append),
     PreVote(Candidacy),
     Vote(Candidacy),
-    TransferLeader {
-        from: StoredVote,
-        to: ReplicaId,
-        last: Option<StoredLogId>,
-    },
-    /// The snapshot's stream follows the envelope.
-    Snapshot {
-        vote: StoredVote,
-    },
+    TransferLeader { from: StoredVote, to: ReplicaId, last: Option<StoredLogId> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,8 +73,8 @@ pub struct Candidacy {
     by_transfer: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Answer {
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Answer {
     Welcome {
         founded: bool,
     },
@@ -71,6 +87,15 @@ pub enum Answer {
     /// The receiver's vote: the reason for not appending, or the answer to a snapshot.
     Vote(StoredVote),
     Ballot(Ballot),
+    Views(BTreeMap<Group, View>),
+    Joined {
+        cluster: ClusterId,
+        founders: BTreeSet<ReplicaId>,
+        topology: Arc<Topology>,
+    },
+    /// Ask the leader, which is there.
+    Redirect(BaseUrl),
+    Served(Served),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -90,6 +115,12 @@ pub enum Refusal {
     OtherCluster { theirs: ClusterId, yours: ClusterId },
     #[error("it knows this id by another data directory")]
     OtherIncarnation,
+    #[error("this id has been removed from the cluster")]
+    Removed,
+    #[error("the cluster has given this id to another data directory")]
+    IdTaken,
+    #[error("{0}")]
+    Unwanted(String),
 }
 
 impl Record for Envelope {
@@ -100,6 +131,12 @@ impl Record for Envelope {
 impl Record for Answer {
     const NAME: &str = "a peer's answer";
     const VERSION: u16 = 1;
+}
+
+impl Candidacy {
+    pub fn last_log_id(&self) -> Option<LogId> {
+        self.last.map(Into::into)
+    }
 }
 
 impl From<AppendEntriesRequest<Types>> for Append {

@@ -48,6 +48,18 @@ impl Log {
         let writer = Writer::start(host.clone(), store.clone());
         Ok(Self { host, store, writer, memory: Arc::new(Mutex::new(memory)) })
     }
+
+    /// Waits for all that has been appended to reach the disk.
+    pub async fn close(self) -> Result<(), Error> {
+        self.writer.write(Batch::default()).await
+    }
+}
+
+/// Has `batch` remove all of the closed log in `store` but its vote. Returns where the log ends.
+pub(crate) fn erase(store: &SharedStore, batch: &mut Batch) -> Result<Option<LogId>, Error> {
+    batch.delete(key::COMMITTED).delete(key::PURGED);
+    batch.delete_range(&key::entry(0)[..]..key::ENTRIES_END);
+    Ok(Memory::load(store)?.last)
 }
 
 impl Memory {

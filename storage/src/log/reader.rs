@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, ControlFlow, Range, RangeBounds};
 
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use openraft::RaftLogReader;
 
 use super::{Log, index_after, key};
@@ -19,17 +20,20 @@ impl RaftLogReader<Types> for Log {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let start = match range.start_bound() {
-            Bound::Included(&index) => index,
-            Bound::Excluded(&index) => index.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&index) => index.saturating_add(1),
-            Bound::Excluded(&index) => index,
-            Bound::Unbounded => u64::MAX,
-        };
-        Ok(self.read(start..end, usize::MAX).await?)
+        Ok(self.read(indexes(range), usize::MAX).await?)
+    }
+
+    /// The default would read a replica's whole backlog into memory before applying any of it.
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let runs = stream::try_unfold((self.clone(), indexes(range)), async |(log, wanted)| {
+            let run = log.read(wanted.clone(), MESSAGE_BYTES).await?;
+            let rest = run.last().map(|last| (log, last.log_id.index + 1..wanted.end));
+            io::Result::Ok(rest.map(|rest| (stream::iter(run).map(Ok), rest)))
+        });
+        Box::pin(runs.try_flatten())
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
@@ -63,6 +67,20 @@ impl Log {
             }
         }
     }
+}
+
+fn indexes(range: impl RangeBounds<u64>) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(&index) => index,
+        Bound::Excluded(&index) => index.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&index) => index.saturating_add(1),
+        Bound::Excluded(&index) => index,
+        Bound::Unbounded => u64::MAX,
+    };
+    start..end
 }
 
 fn take_bytes(entries: impl Iterator<Item = Entry>, bytes_max: usize) -> Vec<Entry> {

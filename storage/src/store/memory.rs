@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included};
 use std::ops::Range;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Batch, Durability, Operation, Store, Visit};
+use super::{Batch, Database, Durability, Operation, SharedStore, Store, Visit};
 use crate::Error;
 
 type Map = BTreeMap<Vec<u8>, Vec<u8>>;
@@ -16,7 +17,8 @@ pub struct MemoryStore(Mutex<Contents>);
 
 #[derive(Default)]
 struct Contents {
-    visible: Map,
+    /// Views share it, and a write copies it only while there is one.
+    visible: Arc<Map>,
     durable: Map,
     unsynced: Batch,
 }
@@ -25,7 +27,7 @@ impl MemoryStore {
     /// Drops all that was written after the last sync.
     pub fn crash(&self) {
         let mut contents = self.0.lock();
-        contents.visible = contents.durable.clone();
+        contents.visible = Arc::new(contents.durable.clone());
         contents.unsynced = Batch::default();
     }
 }
@@ -50,12 +52,19 @@ impl Store for MemoryStore {
 
     fn write(&self, batch: Batch, durability: Durability) -> Result<(), Error> {
         let Contents { visible, durable, unsynced } = &mut *self.0.lock();
-        apply(visible, batch.clone());
+        apply(Arc::make_mut(visible), batch.clone());
         unsynced.append(batch);
         if durability == Durability::Synced {
             apply(durable, std::mem::take(unsynced));
         }
         Ok(())
+    }
+}
+
+impl Database for MemoryStore {
+    fn view(self: Arc<Self>) -> SharedStore {
+        let visible = self.0.lock().visible.clone();
+        Arc::new(Self(Mutex::new(Contents { visible, ..Contents::default() })))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod memory;
 mod rocks;
+pub(crate) mod tuning;
 
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
@@ -12,6 +13,7 @@ pub use rocks::RocksStore;
 use crate::{Error, Record};
 
 pub type SharedStore = Arc<dyn Store>;
+pub type SharedDatabase = Arc<dyn Database>;
 
 type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, Error>;
 
@@ -28,6 +30,12 @@ pub trait Store: Send + Sync + 'static {
     /// Applies all of `batch` or none. A crash keeps every batch up to some point, and that point
     /// is no earlier than the last synced one.
     fn write(&self, batch: Batch, durability: Durability) -> Result<(), Error>;
+}
+
+/// A store that can be read as it was at one moment, while writes go on.
+pub trait Database: Store {
+    /// Nothing may be written to the view.
+    fn view(self: Arc<Self>) -> SharedStore;
 }
 
 impl dyn Store {
@@ -128,6 +136,20 @@ mod tests {
             values(&RocksStore::open(folder.path(), 1 << 20).unwrap(), b"a"..b"z", 9),
             "aCe"
         );
+    }
+
+    #[test]
+    fn a_view_does_not_see_later_writes() {
+        let folder = tempfile::tempdir().unwrap();
+        let rocks = Arc::new(RocksStore::open(folder.path(), 1 << 20).unwrap());
+        for database in [rocks as SharedDatabase, Arc::new(MemoryStore::default())] {
+            put(&*database, "a", Durability::Buffered);
+            let view = database.clone().view();
+            put(&*database, "b", Durability::Buffered);
+            assert_eq!(values(&*view, b"a"..b"z", 9), "a");
+            assert_eq!(view.last(b"a"..b"z").unwrap().unwrap(), b"a");
+            assert_eq!(view.get(b"b").unwrap(), None);
+        }
     }
 
     #[test]

@@ -4,15 +4,15 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, DBRecoveryMode, ErrorKind,
-    Options, ReadOptions, WriteBatch, WriteOptions,
+    DB, DBRawIterator, ErrorKind, Options, ReadOptions, Snapshot, WriteBatch, WriteOptions,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Durability, Operation, Store, Visit};
+use super::{Batch, Database, Durability, Operation, SharedStore, Store, Visit, tuning};
 use crate::{Error, Record};
 
 pub struct RocksStore {
@@ -37,8 +37,11 @@ impl Record for Synced {
 impl RocksStore {
     /// Writes gather in `buffer_bytes` of memory, and half as much again is a cache.
     pub fn open(path: &Path, buffer_bytes: usize) -> Result<Self, Error> {
-        let database =
-            DB::open(&options(buffer_bytes), path).map_err(|error| fault("open", path, error))?;
+        Self::open_with(path, &tuning::standalone(buffer_bytes))
+    }
+
+    pub(crate) fn open_with(path: &Path, options: &Options) -> Result<Self, Error> {
+        let database = DB::open(options, path).map_err(|error| fault("open", path, error))?;
         let mark = path.join("HEDDLE-SYNCED");
         let synced = fs::read(&mark).ok().and_then(|bytes| Synced::decode(&bytes).ok());
         if synced
@@ -52,32 +55,46 @@ impl RocksStore {
         Ok(Self { database, path: path.to_owned(), synced: Mutex::new(file) })
     }
 
-    fn iterator(&self, keys: Range<&[u8]>) -> DBRawIterator<'_> {
-        let mut options = ReadOptions::default();
-        options.set_iterate_range(keys);
-        self.database.raw_iterator_opt(options)
+    fn latest(&self) -> Reader<'_> {
+        Reader { store: self, options: ReadOptions::default() }
     }
 }
 
-/// The data is written once, in order, and seldom read, so buffers and caches are small.
-fn options(buffer_bytes: usize) -> Options {
-    let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&Cache::new_lru_cache(buffer_bytes / 2));
+/// One read, of the latest state or of a snapshot.
+struct Reader<'a> {
+    store: &'a RocksStore,
+    options: ReadOptions,
+}
 
-    let mut options = Options::default();
-    options.create_if_missing(true);
-    options.set_block_based_table_factory(&table);
-    options.set_write_buffer_size(buffer_bytes);
-    options.set_max_write_buffer_number(4);
-    options.set_compression_type(DBCompressionType::Lz4);
-    options.set_max_open_files(128);
-    options.set_keep_log_file_num(4);
-    options.set_stats_dump_period_sec(0);
-    options.set_stats_persist_period_sec(0);
-    // The default silently drops all that follows a damaged record, acknowledged or not. This
-    // forgives only a last record that a crash cut short.
-    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
-    options
+impl<'a> Reader<'a> {
+    fn get(self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        let value = self.store.database.get_opt(key, &self.options);
+        value.map_err(|error| fault("read", &self.store.path, error))
+    }
+
+    fn scan(self, keys: Range<&[u8]>, visit: Visit<'_>) -> Result<(), Error> {
+        let (path, mut iterator) = (&self.store.path, self.iterator(keys));
+        iterator.seek_to_first();
+        while let Some((key, value)) = iterator.item() {
+            if visit(key, value)?.is_break() {
+                break;
+            }
+            iterator.next();
+        }
+        iterator.status().map_err(|error| fault("read", path, error))
+    }
+
+    fn last(self, keys: Range<&[u8]>) -> Result<Option<Vec<u8>>, Error> {
+        let (path, mut iterator) = (&self.store.path, self.iterator(keys));
+        iterator.seek_to_last();
+        iterator.status().map_err(|error| fault("read", path, error))?;
+        Ok(iterator.value().map(<[u8]>::to_vec))
+    }
+
+    fn iterator(mut self, keys: Range<&[u8]>) -> DBRawIterator<'a> {
+        self.options.set_iterate_range(keys);
+        self.store.database.raw_iterator_opt(self.options)
+    }
 }
 
 fn fault(action: &str, path: &Path, error: rocksdb::Error) -> Error {
@@ -90,26 +107,15 @@ fn fault(action: &str, path: &Path, error: rocksdb::Error) -> Error {
 
 impl Store for RocksStore {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        self.database.get(key).map_err(|error| fault("read", &self.path, error))
+        self.latest().get(key)
     }
 
     fn scan(&self, keys: Range<&[u8]>, visit: Visit<'_>) -> Result<(), Error> {
-        let mut iterator = self.iterator(keys);
-        iterator.seek_to_first();
-        while let Some((key, value)) = iterator.item() {
-            if visit(key, value)?.is_break() {
-                break;
-            }
-            iterator.next();
-        }
-        iterator.status().map_err(|error| fault("read", &self.path, error))
+        self.latest().scan(keys, visit)
     }
 
     fn last(&self, keys: Range<&[u8]>) -> Result<Option<Vec<u8>>, Error> {
-        let mut iterator = self.iterator(keys);
-        iterator.seek_to_last();
-        iterator.status().map_err(|error| fault("read", &self.path, error))?;
-        Ok(iterator.value().map(<[u8]>::to_vec))
+        self.latest().last(keys)
     }
 
     fn write(&self, batch: Batch, durability: Durability) -> Result<(), Error> {
@@ -134,5 +140,45 @@ impl Store for RocksStore {
             );
         }
         Ok(())
+    }
+}
+
+impl Database for RocksStore {
+    fn view(self: Arc<Self>) -> SharedStore {
+        Arc::new(View::new(self, |store| store.database.snapshot()))
+    }
+}
+
+self_cell::self_cell!(
+    struct View {
+        owner: Arc<RocksStore>,
+        #[covariant]
+        dependent: Snapshot,
+    }
+);
+
+impl View {
+    fn reader(&self) -> Reader<'_> {
+        let mut reader = self.borrow_owner().latest();
+        reader.options.set_snapshot(self.borrow_dependent());
+        reader
+    }
+}
+
+impl Store for View {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        self.reader().get(key)
+    }
+
+    fn scan(&self, keys: Range<&[u8]>, visit: Visit<'_>) -> Result<(), Error> {
+        self.reader().scan(keys, visit)
+    }
+
+    fn last(&self, keys: Range<&[u8]>) -> Result<Option<Vec<u8>>, Error> {
+        self.reader().last(keys)
+    }
+
+    fn write(&self, _: Batch, _: Durability) -> Result<(), Error> {
+        unreachable!("nothing writes to a view")
     }
 }

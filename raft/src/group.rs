@@ -1,0 +1,118 @@
+//! What the control group and the shards have in common: each is one openraft instance.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use heddle_api::{ReplicaId, ShardId};
+use heddle_storage::consensus::Types;
+use openraft::async_runtime::WatchReceiver;
+use openraft::storage::RaftStateMachine;
+use openraft::{Raft, RaftMetrics};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use crate::Fault;
+
+/// Two heartbeats of the slowest group.
+const SILENCE_MAX: Duration = Duration::from_secs(1);
+
+pub(crate) type Metrics = RaftMetrics<Types>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Group {
+    Control,
+    Shard(ShardId),
+}
+
+/// How a group looks to one of its replicas.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct View {
+    pub term: u64,
+    /// This replica leads, and is in touch with a quorum.
+    pub leads: bool,
+    /// The last committed membership that is not joint.
+    pub voters: BTreeSet<ReplicaId>,
+    pub learners: BTreeSet<ReplicaId>,
+    pub applied: Option<u64>,
+    pub purged: Option<u64>,
+}
+
+impl View {
+    pub(crate) fn of(metrics: &Metrics) -> Self {
+        let members = metrics.committed_membership_config.membership();
+        // A joint membership's first set is the one that it changes from.
+        let voters = members.get_joint_config().first().cloned().unwrap_or_default();
+        let in_touch = in_touch(metrics);
+        Self {
+            term: metrics.current_term,
+            leads: is_majority(&voters, |id| in_touch.contains_key(id)),
+            learners: members.learner_ids().collect(),
+            applied: metrics.last_applied.map(|id| id.index),
+            purged: metrics.purged.map(|id| id.index),
+            voters,
+        }
+    }
+}
+
+pub(crate) fn metrics_of<M: RaftStateMachine<Types>>(raft: &Raft<Types, M>) -> Metrics {
+    raft.metrics().borrow_watched().clone()
+}
+
+pub(crate) fn is_majority(
+    voters: &BTreeSet<ReplicaId>,
+    counts: impl Fn(&ReplicaId) -> bool,
+) -> bool {
+    voters.iter().filter(|id| counts(id)).count() > voters.len() / 2
+}
+
+/// On a leader, itself and the replicas that answer it, each with the last entry that it has.
+pub(crate) fn in_touch(metrics: &Metrics) -> BTreeMap<ReplicaId, Option<u64>> {
+    let (Some(matched), Some(acknowledged)) = (&metrics.replication, &metrics.heartbeat) else {
+        return BTreeMap::new();
+    };
+    let answers = |id| {
+        let at = acknowledged.get(id).copied().flatten();
+        at.is_some_and(|at| openraft::Instant::elapsed(&at.into_inner()) < SILENCE_MAX)
+    };
+    let followers = matched.iter().filter(|(id, _)| answers(*id));
+    let followers = followers.map(|(&id, last)| (id, last.map(|it| it.index)));
+    followers.chain([(metrics.id, metrics.last_log_index)]).collect()
+}
+
+/// On a leader, the voter that answered last.
+pub(crate) fn heir(metrics: &Metrics) -> Option<ReplicaId> {
+    let (matched, acknowledged) = (metrics.replication.as_ref()?, metrics.heartbeat.as_ref()?);
+    let followers = metrics.membership_config.voter_ids().filter(|&id| id != metrics.id);
+    // Not the one with the longest log: in an idle cluster, that may be a dead one.
+    followers.max_by_key(|id| {
+        let acknowledged = acknowledged.get(id).copied().flatten();
+        (acknowledged.map(|at| at.into_inner()), matched.get(id).copied().flatten())
+    })
+}
+
+/// Ends when the core does, or the task that applies, whose death openraft would notice only at its
+/// next use.
+pub(crate) async fn until_dead<M: RaftStateMachine<Types>>(
+    raft: &Raft<Types, M>,
+    machine_gone: &mut oneshot::Receiver<()>,
+) -> Fault {
+    tokio::select! {
+        // Raft's own account of its end is the more telling, so it goes first.
+        biased;
+        fault = until_core_stops(raft) => fault,
+        _ = machine_gone => {
+            let told = tokio::time::timeout(Duration::from_secs(1), until_core_stops(raft));
+            told.await.unwrap_or_else(|_| Fault::raft("the state machine is gone"))
+        }
+    }
+}
+
+async fn until_core_stops<M: RaftStateMachine<Types>>(raft: &Raft<Types, M>) -> Fault {
+    let mut metrics = raft.server_metrics();
+    while metrics.changed().await.is_ok() {}
+    // Any call to a core that has stopped fails with the reason.
+    match raft.is_initialized().await {
+        Err(fatal) => Fault::raft(fatal),
+        Ok(_) => Fault::raft("its metrics are gone"),
+    }
+}

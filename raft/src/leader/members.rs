@@ -1,0 +1,159 @@
+//! Servers join and leave. The leader records what is wanted, and steers the control group there.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use heddle_api::{ReplicaId, ServerRole};
+use heddle_statemachine::{Change, Command, Member, Topology};
+use tokio::time::sleep;
+
+use super::Reign;
+use crate::group::{is_majority, metrics_of};
+use crate::peers::{Answer, Introduction, Refusal};
+use crate::steering::{Goal, Steering};
+use crate::{Error, Replica};
+
+const VOTERS_MAX: usize = 7;
+const MEMBERS_MAX: usize = 64;
+const RETIREMENT_PAUSE: Duration = Duration::from_millis(200);
+const ADDRESS_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+impl Replica {
+    /// It is safe to repeat, since the log remembers the directory that an id was given to.
+    pub(crate) async fn on_join(
+        &self,
+        applicant: Introduction,
+        role: ServerRole,
+        replaces: Option<ReplicaId>,
+    ) -> Result<Answer, Error> {
+        let Introduction { id, incarnation, url, .. } = applicant;
+        let mut topology = Topology::clone(self.read().await?.topology());
+        match topology.members.get(&id) {
+            Some(member) if member.incarnation == Some(incarnation) => return Ok(self.joined()),
+            None if !topology.removed.contains(&id) => {}
+            _ => return Ok(Answer::Refused(Refusal::IdTaken)),
+        }
+        if let Err(cause) = self.0.network.reach(id, &url).await {
+            return Ok(Answer::Unable(format!("the leader cannot reach {url}: {cause}")));
+        }
+        let member = Member { url, role, incarnation: Some(incarnation), leaving: false };
+        topology.members.insert(id, member);
+        let prepared = match replaces {
+            Some(old) if old == id => Err(Error::UnknownReplica(old)),
+            Some(old) => self.dismiss(&mut topology, old, Some(id)).await.map(drop),
+            None => Ok(()),
+        };
+        if let Err(error) = prepared {
+            return Ok(Answer::Refused(Refusal::Unwanted(error.to_string())));
+        }
+        if topology.members.len() > MEMBERS_MAX
+            || topology.staying(ServerRole::Control).len() > VOTERS_MAX
+        {
+            let limits =
+                format!("a cluster has at most {MEMBERS_MAX} servers and {VOTERS_MAX} voters");
+            return Ok(Answer::Refused(Refusal::Unwanted(limits)));
+        }
+        topology.place_shards();
+        self.propose(Command::Reshape(topology)).await?;
+        tracing::info!("server {id} joins");
+        Ok(self.joined())
+    }
+
+    fn joined(&self) -> Answer {
+        let state = self.read_stale();
+        let cluster = state.cluster().expect("a reign begins with the founding");
+        let founders = self.0.roster.introduction().founders;
+        Answer::Joined { cluster, founders, topology: state.topology().clone() }
+    }
+
+    /// Marks a server as leaving. It is removed once every group has let go of it.
+    pub async fn remove_member(&self, id: ReplicaId) -> Result<(), Error> {
+        let mut topology = Topology::clone(self.read().await?.topology());
+        if self.dismiss(&mut topology, id, None).await? {
+            self.propose(Command::Reshape(topology)).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether `id` was not leaving already.
+    async fn dismiss(
+        &self,
+        topology: &mut Topology,
+        id: ReplicaId,
+        newcomer: Option<ReplicaId>,
+    ) -> Result<bool, Error> {
+        match topology.members.get_mut(&id) {
+            Some(member) if !member.leaving => member.leaving = true,
+            None if !topology.removed.contains(&id) => return Err(Error::UnknownReplica(id)),
+            _ => return Ok(false),
+        }
+        topology.place_shards();
+        let survey = self.survey().await;
+        let is_up = |id: &ReplicaId| survey.is_up(id) || Some(*id) == newcomer;
+        let control = ("the control group".to_owned(), topology.staying(ServerRole::Control));
+        let shards =
+            (0..).zip(&topology.shards).map(|(id, it)| (format!("shard {id}"), it.clone()));
+        match [control].into_iter().chain(shards).find(|(_, voters)| !is_majority(voters, is_up)) {
+            Some((group, voters)) => {
+                let up = voters.iter().copied().filter(is_up).collect();
+                Err(Error::QuorumAtRisk { id, group, voters, up })
+            }
+            None => Ok(true),
+        }
+    }
+}
+
+/// Every member follows the control log, which is how it learns where the shards belong.
+pub(super) async fn steer(replica: &Replica) -> Infallible {
+    let mut steering = Steering::default();
+    loop {
+        let changes = replica.subscribe(Change::Topology);
+        let topology = replica.0.applied.peek(|state| state.topology().clone());
+        let voters = topology.staying(ServerRole::Control);
+        let learners = topology.members.keys().copied().filter(|id| !voters.contains(id)).collect();
+        let pause = steering.step(&replica.0.raft, &Goal { voters, learners, leader: None }).await;
+        changes.until(pause, |state| state.topology().revision != topology.revision).await;
+    }
+}
+
+/// Removes the servers that have left every group, and notes the addresses of those that have moved.
+pub(super) async fn keep_topology(replica: &Replica, reign: &Reign) -> Infallible {
+    let is_leaving = |topology: &Topology| topology.members.values().any(|member| member.leaving);
+    loop {
+        let changes = replica.subscribe(Change::Topology);
+        let state = changes.until(ADDRESS_CHECK_INTERVAL, |it| is_leaving(it.topology())).await;
+        let old = state.topology().clone();
+        drop(state);
+        let mut new = Topology::clone(&old);
+        for (&id, member) in &mut new.members {
+            member.url = replica.0.roster.own_word_on(id).unwrap_or(member.url.clone());
+        }
+        if is_leaving(&old)
+            && let Some(needed) = needed_servers(replica, &old).await
+        {
+            let gone = new.members.extract_if(.., |id, it| it.leaving && !needed.contains(id));
+            new.removed.extend(gone.map(|(id, _)| id));
+        }
+        if new != *old {
+            reign.commit(replica, Command::Reshape(new)).await;
+        }
+        sleep(RETIREMENT_PAUSE).await;
+    }
+}
+
+/// It is not known while a shard has no leader.
+async fn needed_servers(replica: &Replica, topology: &Topology) -> Option<BTreeSet<ReplicaId>> {
+    let shards =
+        join_all(topology.shard_ids().map(|shard| replica.0.timeline.members(shard))).await;
+    let metrics = metrics_of(&replica.0.raft);
+    let voters = metrics.membership_config.voter_ids();
+    let mut needed =
+        BTreeSet::from_iter(voters.chain(metrics.committed_membership_config.voter_ids()));
+    needed.insert(replica.id());
+    for members in shards {
+        needed.extend(members.ok()?);
+    }
+    Some(needed)
+}

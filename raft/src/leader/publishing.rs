@@ -1,0 +1,98 @@
+//! Writes the outbox's events to the timeline, and then commits how far each shard has got.
+//!
+//! A new leader starts from the committed cursors, so it may send a shard events that it already has.
+//! The shard knows them by their sequence numbers, and ignores them.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use heddle_api::ShardId;
+use heddle_statemachine::{Command, State};
+use heddle_storage::Record;
+use heddle_storage::timeline::{Publication, Write};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::Reign;
+use crate::Replica;
+
+/// No work waits for the history, so events are left to gather, and cursors for longer still.
+const GATHER_DELAY: Duration = Duration::from_millis(150);
+const COMMIT_DELAY: Duration = Duration::from_millis(400);
+const EVENTS_EXAMINED_MAX: usize = 16_384;
+const EVENTS_PER_WRITE_MAX: usize = 512;
+const WRITE_BYTES_MAX: usize = 2 << 20;
+
+pub(super) async fn publish(replica: &Replica, reign: &Reign) -> Infallible {
+    let applied = &replica.0.applied;
+    let cursors = watch::Sender::new(applied.peek(|state| state.cursors().to_vec()));
+    let shards = applied.peek(|state| state.topology().shard_ids());
+    let feeding = join_all(shards.map(|shard| feed(replica, shard, &cursors)));
+    let committing = async {
+        let mut changes = cursors.subscribe();
+        while changes.changed().await.is_ok() {
+            sleep(COMMIT_DELAY).await;
+            let cursors = changes.borrow_and_update().clone();
+            if reign.commit(replica, Command::Publish { cursors }).await.is_none() {
+                changes.mark_changed();
+            }
+        }
+    };
+    tokio::join!(feeding, committing);
+    unreachable!("neither ends")
+}
+
+/// One write is in flight at a time, so a shard never sees a gap.
+async fn feed(replica: &Replica, shard: ShardId, cursors: &watch::Sender<Vec<u64>>) {
+    let applied = &replica.0.applied;
+    let mut commands = applied.watch_any();
+    let mut cursor = cursors.borrow()[shard as usize];
+    let mut is_down = false;
+    loop {
+        let waiting = || applied.peek(|state| state.unpublished().end - cursor);
+        while waiting() == 0 {
+            let _ = commands.changed().await;
+        }
+        if waiting() < EVENTS_PER_WRITE_MAX as u64 {
+            sleep(GATHER_DELAY).await;
+        }
+        let state = applied.state();
+        let (write, next) = replica.0.host.unblock(move || gather(&state, shard, cursor)).await;
+        if let Some(write) = write {
+            let written = replica.0.timeline.write_encoded(shard, write).await;
+            match (&written, std::mem::replace(&mut is_down, written.is_err())) {
+                (Err(error), false) => tracing::warn!("history is delayed: {error}"),
+                (Ok(_), true) => tracing::info!("shard {shard} takes history again"),
+                _ => {}
+            }
+            if written.is_err() {
+                continue;
+            }
+        }
+        cursor = next;
+        cursors.send_modify(|cursors| cursors[shard as usize] = cursor);
+    }
+}
+
+/// The next write for `shard` if it has any events, encoded, and the cursor that follows it.
+fn gather(state: &State, shard: ShardId, cursor: u64) -> (Option<Vec<u8>>, u64) {
+    let (mut publications, mut next) = (Vec::new(), cursor);
+    for (sequence, event) in state.events_from(cursor).take(EVENTS_EXAMINED_MAX) {
+        if publications.len() == EVENTS_PER_WRITE_MAX {
+            break;
+        }
+        next = sequence + 1;
+        if state.topology().shard_of(event.kind.application()) == shard {
+            publications.extend(Publication::new(state, &event).map(|it| (sequence, it)));
+        }
+    }
+    while !publications.is_empty() {
+        let write = Write::History(publications.clone()).encode();
+        if write.len() <= WRITE_BYTES_MAX || publications.len() == 1 {
+            return (Some(write), next);
+        }
+        next = publications.split_off(publications.len() / 2)[0].0;
+    }
+    (None, next)
+}

@@ -1,0 +1,39 @@
+//! What a group sends to a replica that its log can no longer serve.
+
+use heddle_storage::consensus::{AppliedMembership, LogId, Types};
+use heddle_storage::shard::Checkpoint;
+use heddle_storage::{Error, Image};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
+
+pub(crate) trait Transferable: Sized + Send + 'static {
+    fn position(&self) -> (Option<LogId>, AppliedMembership);
+
+    /// Each step may block.
+    fn chunks(self) -> impl Iterator<Item = Result<Vec<u8>, Error>> + Send + 'static;
+
+    fn into_snapshot(self) -> SnapshotOf<Types, Self> {
+        let (last_log_id, last_membership) = self.position();
+        let meta = SnapshotMetaOf::<Types> { last_log_id, last_membership };
+        SnapshotOf::<Types, Self> { meta, snapshot: self }
+    }
+}
+
+impl Transferable for Image {
+    fn position(&self) -> (Option<LogId>, AppliedMembership) {
+        (self.applied, self.membership.clone())
+    }
+
+    fn chunks(self) -> impl Iterator<Item = Result<Vec<u8>, Error>> + Send + 'static {
+        self.into_chunks().map(Ok)
+    }
+}
+
+impl Transferable for Checkpoint {
+    fn position(&self) -> (Option<LogId>, AppliedMembership) {
+        (self.progress.applied(), self.progress.membership())
+    }
+
+    fn chunks(self) -> impl Iterator<Item = Result<Vec<u8>, Error>> + Send + 'static {
+        self.into_chunks()
+    }
+}

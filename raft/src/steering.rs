@@ -1,0 +1,121 @@
+//! Takes a group's membership to where the topology wants it, one safe step at a time.
+//!
+//! Each step is worked out afresh from the goal and the membership, so a new leader carries on
+//! wherever the last one stopped. A server is a learner until it has caught up, a voter stays until
+//! the one that replaces it has, and no step is taken that would leave no quorum in touch.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use heddle_api::ReplicaId;
+use heddle_storage::consensus::{Types, Vote};
+use openraft::storage::RaftStateMachine;
+use openraft::{BasicNode, ChangeMembers, Raft};
+use tokio::time::{Instant, timeout};
+
+use crate::group::{Metrics, heir, in_touch, is_majority, metrics_of};
+
+const PAUSE_WHILE_MOVING: Duration = Duration::from_millis(100);
+const PAUSE_AT_REST: Duration = Duration::from_secs(1);
+/// A change that takes longer goes on in Raft, and a later step completes it.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A leader that has handed over may be about to stop. By now it would have fallen silent.
+const REIGN_BEFORE_YIELDING: Duration = Duration::from_secs(2);
+
+pub(crate) struct Goal {
+    pub voters: BTreeSet<ReplicaId>,
+    pub learners: BTreeSet<ReplicaId>,
+    /// It leads whenever it can.
+    pub leader: Option<ReplicaId>,
+}
+
+#[derive(Default)]
+pub(crate) struct Steering {
+    /// The vote that is being steered under, and since when.
+    reign: Option<(Vote, Instant)>,
+    /// The end of the log at the last step. A replica that has this much has caught up.
+    benchmark: Option<u64>,
+}
+
+enum Step {
+    Change(ChangeMembers<ReplicaId, BasicNode>),
+    Yield(ReplicaId),
+    Wait,
+    Rest,
+}
+
+impl Steering {
+    /// Does nothing unless this replica leads. Returns how long to pause before the next step.
+    pub async fn step<M: RaftStateMachine<Types>>(
+        &mut self,
+        raft: &Raft<Types, M>,
+        goal: &Goal,
+    ) -> Duration {
+        let metrics = metrics_of(raft);
+        if !metrics.state.is_leader() {
+            return PAUSE_AT_REST;
+        }
+        if self.reign.is_none_or(|(vote, _)| vote != metrics.vote) {
+            *self = Self { reign: Some((metrics.vote, Instant::now())), benchmark: None };
+        }
+        let step = self.choose(&metrics, goal);
+        self.benchmark = metrics.last_log_index;
+        // What fails here is tried again, if it is still wanted.
+        match step {
+            Step::Change(change) => {
+                tracing::info!(group = raft.config().cluster_name, "changing members: {change}");
+                let keep_as_learners = true;
+                drop(
+                    timeout(CHANGE_TIMEOUT, raft.change_membership(change, keep_as_learners)).await,
+                );
+            }
+            Step::Yield(heir) => drop(raft.trigger().transfer_leader(heir).await),
+            Step::Wait => {}
+            Step::Rest => return PAUSE_AT_REST,
+        }
+        PAUSE_WHILE_MOVING
+    }
+
+    fn choose(&self, metrics: &Metrics, goal: &Goal) -> Step {
+        let members = metrics.membership_config.membership();
+        let (voters, in_touch) = (BTreeSet::from_iter(members.voter_ids()), in_touch(metrics));
+        if metrics.membership_config != metrics.committed_membership_config
+            || !is_majority(&voters, |id| in_touch.contains_key(id))
+        {
+            return Step::Wait;
+        }
+        if members.get_joint_config().len() > 1 {
+            return Step::Change(ChangeMembers::AddVoterIds(BTreeSet::new()));
+        }
+        if !voters.contains(&metrics.id) {
+            return heir(metrics).map_or(Step::Wait, Step::Yield);
+        }
+        let nodes = BTreeSet::from_iter(members.nodes().map(|(&id, _)| id));
+        let wanted = &goal.voters | &goal.learners;
+        if !wanted.is_subset(&nodes) {
+            let missing = wanted.difference(&nodes).map(|&id| (id, BasicNode::default()));
+            return Step::Change(ChangeMembers::AddNodes(missing.collect()));
+        }
+        let unwanted = &(&nodes - &wanted) - &voters;
+        if !unwanted.is_empty() {
+            return Step::Change(ChangeMembers::RemoveNodes(unwanted));
+        }
+
+        let has_caught_up = |id: &ReplicaId| {
+            self.benchmark.is_some() && in_touch.get(id).is_some_and(|&last| last >= self.benchmark)
+        };
+        let ready = goal.voters.iter().filter(|id| voters.contains(id) || has_caught_up(id));
+        let mut stand_ins = Vec::from_iter(voters.difference(&goal.voters));
+        stand_ins.sort_by_key(|id| !in_touch.contains_key(id));
+        let next = BTreeSet::from_iter(ready.chain(stand_ins).copied().take(goal.voters.len()));
+        if next != voters && is_majority(&next, |id| in_touch.contains_key(id)) {
+            return Step::Change(ChangeMembers::ReplaceAllVoters(next));
+        }
+        let may_yield = self.reign.is_some_and(|(_, at)| at.elapsed() > REIGN_BEFORE_YIELDING);
+        match goal.leader.filter(|id| *id != metrics.id && voters.contains(id)) {
+            Some(preferred) if may_yield && has_caught_up(&preferred) => Step::Yield(preferred),
+            _ if voters != goal.voters => Step::Wait,
+            _ => Step::Rest,
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! A shard's life on one server: it is taken up, looked after, and given up when it has moved away.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use heddle_api::{ReplicaId, ShardId};
+use heddle_storage::Log;
+use heddle_storage::consensus::Types;
+use heddle_storage::shard::{Checkpoint, ShardDisk};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{BasicNode, Raft};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{sleep, timeout};
+
+use super::Timeline;
+use super::machine::Machine;
+use crate::Fault;
+use crate::group::{Group, metrics_of, until_dead};
+use crate::steering::{Goal, Steering};
+
+/// Of writes that are in Raft's hands at once. More wait for their turn.
+pub(super) const PROPOSED_BYTES_MAX: usize = 8 << 20;
+const DEPARTURE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// At the founding, the preferred leader has this many short tries to itself.
+const HEAD_START_TRIES: u32 = 10;
+const HEAD_START_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Holding {
+    pub shard: ShardId,
+    pub raft: Raft<Types, Machine>,
+    pub disk: Arc<ShardDisk>,
+    pub(super) room: Semaphore,
+}
+
+impl Holding {
+    /// The last one that this replica has heard of, which may be long gone.
+    pub(super) fn leader(&self) -> Option<ReplicaId> {
+        self.raft.server_metrics().borrow_watched().current_leader
+    }
+
+    pub(super) fn is_voter(&self) -> bool {
+        let metrics = self.raft.server_metrics();
+        let metrics = metrics.borrow_watched();
+        metrics.committed_membership_config.voter_ids().any(|id| id == metrics.id)
+    }
+}
+
+impl Timeline {
+    /// Ends only with a fault.
+    pub(super) async fn keep_shard(
+        &self,
+        shard: ShardId,
+        disk: Arc<ShardDisk>,
+        control_leader: &watch::Receiver<Option<ReplicaId>>,
+    ) -> Result<(), Fault> {
+        let (host, roster) = (&self.0.network.host, &self.0.network.roster);
+        loop {
+            // A founder is a voter from the start, even if the shard is already to move.
+            if !disk.is_held() && (disk.was_ever_held() || !roster.is_among_founders()) {
+                roster.until_topology(|it| it.shards[shard as usize].contains(&roster.id())).await;
+            }
+            self.hold(shard, disk.clone(), control_leader).await?;
+            // The leader may have taken this replica back meanwhile, and counted on its entries.
+            // Now that it is silent, the same answer means that it has not.
+            if self.is_released(shard).await {
+                tracing::info!("shard {shard} has moved away");
+                let disk = disk.clone();
+                host.unblock(move || disk.give_up()).await?;
+            }
+            while disk.needs_sweep() {
+                self.sweep(&disk).await?;
+                sleep(DEPARTURE_CHECK_INTERVAL).await;
+            }
+        }
+    }
+
+    /// Takes part in the shard's group, until that has let go of this server.
+    async fn hold(
+        &self,
+        shard: ShardId,
+        disk: Arc<ShardDisk>,
+        control_leader: &watch::Receiver<Option<ReplicaId>>,
+    ) -> Result<(), Fault> {
+        let super::Shared { network, settings, holdings, .. } = &*self.0;
+        let held = disk.clone();
+        network.host.unblock(move || held.hold()).await?;
+        let log = Log::open(network.host.clone(), disk.log_store()).await?;
+        let (machine, mut machine_gone) =
+            Machine::new(network.host.clone(), disk.clone(), settings.snapshot_entries);
+        let config = Arc::new(settings.shard_config(shard));
+        let peers = network.of_group::<Checkpoint>(Group::Shard(shard));
+        let raft = Raft::build(settings.id, config, peers, log.clone(), machine).await;
+        let raft = raft.map_err(Fault::raft)?;
+        raft.runtime_config().elect(disk.floor().is_none());
+        raft.run();
+        let room = Semaphore::new(PROPOSED_BYTES_MAX);
+        let holding = Arc::new(Holding { shard, raft, disk, room });
+        holdings.lock().insert(shard, holding.clone());
+
+        let duties = async {
+            self.found(&holding).await;
+            tokio::select! {
+                never = self.steer(&holding, control_leader) => match never {},
+                never = self.expire(&holding) => match never {},
+                error = self.keep_disk(&holding) => Err(error.into()),
+                () = self.until_released(shard) => Ok(()),
+            }
+        };
+        tokio::select! {
+            biased;
+            fault = until_dead(&holding.raft, &mut machine_gone) => Err(fault),
+            outcome = duties => outcome,
+        }?;
+        holdings.lock().remove(&shard);
+        holding.raft.shutdown().await.map_err(Fault::raft)?;
+        let _ = machine_gone.await;
+        Ok(log.close().await?)
+    }
+
+    /// Every founder starts the group with the same members, so it does not matter who is first.
+    async fn found(&self, Holding { shard, raft, disk, .. }: &Holding) {
+        let roster = &self.0.network.roster;
+        let is_new = disk.floor().is_none() && raft.is_initialized().await.is_ok_and(|it| !it);
+        if !is_new || !roster.is_among_founders() {
+            return;
+        }
+        let is_preferred = roster.topology().preferred_leader(*shard) == Some(roster.id());
+        if !is_preferred {
+            sleep(HEAD_START_TRIES * HEAD_START_PAUSE).await;
+        }
+        let founders =
+            roster.introduction().founders.into_iter().map(|id| (id, BasicNode::default()));
+        // This is refused if a peer got in first, which does just as well.
+        let _ = raft.initialize(std::collections::BTreeMap::from_iter(founders)).await;
+        // The others may still be opening their databases.
+        for _ in (0..HEAD_START_TRIES).filter(|_| is_preferred) {
+            sleep(HEAD_START_PAUSE).await;
+            if metrics_of(raft).current_leader.is_some() {
+                return;
+            }
+            let _ = raft.trigger().elect(true).await;
+        }
+    }
+
+    async fn steer(
+        &self,
+        Holding { shard, raft, .. }: &Holding,
+        control_leader: &watch::Receiver<Option<ReplicaId>>,
+    ) -> std::convert::Infallible {
+        let (roster, mut control_leader) = (&self.0.network.roster, control_leader.clone());
+        let mut steering = Steering::default();
+        loop {
+            // Without one, this server's topology may be long out of date.
+            let _ = control_leader.wait_for(Option::is_some).await.map(drop);
+            let topology = roster.topology();
+            let goal = Goal {
+                voters: topology.shards[*shard as usize].clone(),
+                learners: Default::default(),
+                leader: topology.preferred_leader(*shard),
+            };
+            let pause = steering.step(raft, &goal).await;
+            let _ =
+                timeout(pause, roster.until_topology(|it| it.revision != topology.revision)).await;
+        }
+    }
+
+    async fn until_released(&self, shard: ShardId) {
+        let roster = &self.0.network.roster;
+        loop {
+            roster.until_topology(|it| !it.shards[shard as usize].contains(&roster.id())).await;
+            if self.is_released(shard).await {
+                return;
+            }
+            sleep(DEPARTURE_CHECK_INTERVAL).await;
+        }
+    }
+
+    async fn is_released(&self, shard: ShardId) -> bool {
+        self.members(shard).await.is_ok_and(|it| !it.contains(&self.0.settings.id))
+    }
+}

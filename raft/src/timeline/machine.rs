@@ -1,0 +1,111 @@
+//! Gives openraft a shard's database to apply entries to.
+//!
+//! The database is its own snapshot. To build one is only to sync it, and to send one is to stream
+//! it as it is at that moment.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt};
+use heddle_host::SharedHost;
+use heddle_storage::consensus::{AppliedMembership, LogId, Response, Types, size_of_entry};
+use heddle_storage::shard::{Checkpoint, ShardDisk};
+use openraft::RaftSnapshotBuilder;
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
+use tokio::sync::oneshot;
+
+use crate::peers::Transferable;
+
+/// One atomic write applies this much of the log, plus at most one entry.
+const RUN_BYTES: usize = 1 << 20;
+
+type Snapshot = SnapshotOf<Types, Checkpoint>;
+
+#[derive(Clone)]
+pub(crate) struct Machine {
+    host: SharedHost,
+    disk: Arc<ShardDisk>,
+    segment_entries: u64,
+    _alive: Arc<oneshot::Sender<()>>,
+}
+
+impl Machine {
+    /// The receiver fails when the machine is gone, and nothing is being applied any more.
+    pub fn new(
+        host: SharedHost,
+        disk: Arc<ShardDisk>,
+        segment_entries: u64,
+    ) -> (Self, oneshot::Receiver<()>) {
+        let (alive, gone) = oneshot::channel();
+        (Self { host, disk, segment_entries, _alive: Arc::new(alive) }, gone)
+    }
+
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&ShardDisk) -> Result<T, heddle_storage::Error> + Send + 'static,
+    ) -> io::Result<T> {
+        let disk = self.disk.clone();
+        Ok(self.host.unblock(move || work(&disk)).await?)
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Checkpoint;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, AppliedMembership)> {
+        Ok(self.on_disk(ShardDisk::checkpoint).await?.map(|it| it.position()).unwrap_or_default())
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let mut is_done = false;
+        while !is_done {
+            let (mut run, mut responders, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while bytes < RUN_BYTES {
+                let Some((entry, responder)) = entries.try_next().await? else {
+                    is_done = true;
+                    break;
+                };
+                bytes += size_of_entry(&entry);
+                run.push(entry);
+                responders.push(responder);
+            }
+            let segment_entries = self.segment_entries;
+            let outcomes = self.on_disk(move |disk| disk.apply(run, segment_entries)).await?;
+            for (responder, outcome) in responders.into_iter().zip(outcomes) {
+                responder.into_iter().for_each(|it| it.send(Response::Shard(outcome.clone())));
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        _: &SnapshotMetaOf<Types>,
+        checkpoint: Checkpoint,
+    ) -> io::Result<()> {
+        self.on_disk(move |disk| disk.install(checkpoint)).await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        let checkpoint = self.on_disk(ShardDisk::checkpoint).await?;
+        Ok(checkpoint.filter(|it| it.progress.applied().is_some()).map(Checkpoint::into_snapshot))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Machine {
+    type SnapshotData = Checkpoint;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let checkpoint = self.on_disk(ShardDisk::sync).await?;
+        Ok(checkpoint.expect("Raft runs only while the shard is held").into_snapshot())
+    }
+}

@@ -1,0 +1,169 @@
+//! The timeline's shards, each a Raft group of its own.
+//!
+//! [`Timeline`] is the handle through which any server reads and writes any shard. It needs nothing
+//! of the control group but the topology, which every server keeps on disk. `errand` gets a call to
+//! the right server, `holding` runs the replicas that this server has, and `upkeep` bounds their disks.
+
+mod errand;
+mod holding;
+mod machine;
+mod upkeep;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use errand::{Errand, Served};
+use futures_util::future::{join_all, try_join_all};
+use heddle_api::{ApplicationId, ClusterId, ReplicaId, ShardId};
+use heddle_statemachine::Topology;
+use heddle_storage::Record;
+use heddle_storage::shard::{ShardDisk, SharedVolume};
+use heddle_storage::timeline::{Answer, Outcome, Query, Write};
+pub(crate) use holding::Holding;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+
+use crate::group::{Metrics, View, heir, metrics_of};
+use crate::peers::Network;
+use crate::{Error, Fault, Settings};
+
+/// Queries that run at once on one server, each on a thread. More wait for their turn.
+const READS_MAX: usize = 16;
+
+#[derive(Clone)]
+pub struct Timeline(Arc<Shared>);
+
+struct Shared {
+    network: Network,
+    settings: Settings,
+    holdings: Mutex<BTreeMap<ShardId, Arc<Holding>>>,
+    /// The other server that last served each shard.
+    last_servers: Mutex<BTreeMap<ShardId, ReplicaId>>,
+    reads: Arc<Semaphore>,
+    /// A query has met a damaged record or a failing disk.
+    read_fault: watch::Sender<Option<heddle_storage::Error>>,
+}
+
+impl Timeline {
+    pub(crate) fn new(network: Network, settings: Settings) -> Self {
+        Self(Arc::new(Shared {
+            network,
+            settings,
+            holdings: Mutex::default(),
+            last_servers: Mutex::default(),
+            reads: Arc::new(Semaphore::new(READS_MAX)),
+            read_fault: watch::Sender::default(),
+        }))
+    }
+
+    /// Like the next two, it fails only until this server has first heard of the founding.
+    pub fn cluster(&self) -> Result<ClusterId, Error> {
+        self.0.network.roster.cluster().ok_or(Error::NotLeader)
+    }
+
+    pub fn shard_count(&self) -> Result<ShardId, Error> {
+        Ok(self.topology()?.shard_ids().end)
+    }
+
+    pub fn shard_of(&self, application: ApplicationId) -> Result<ShardId, Error> {
+        Ok(self.topology()?.shard_of(application))
+    }
+
+    fn topology(&self) -> Result<Arc<Topology>, Error> {
+        self.cluster().map(|_| self.0.network.roster.topology())
+    }
+
+    /// Returns once a quorum has synced `write` and the shard's leader has applied it. It is sent
+    /// again through elections, so it may be applied more than once.
+    pub async fn write(&self, shard: ShardId, write: &Write) -> Result<Outcome, Error> {
+        self.write_encoded(shard, write.encode()).await
+    }
+
+    pub(crate) async fn write_encoded(
+        &self,
+        shard: ShardId,
+        write: Vec<u8>,
+    ) -> Result<Outcome, Error> {
+        match self.run(shard, Errand::Write(write.into())).await? {
+            Served::Written(outcome) => Ok(outcome),
+            _ => Err(Error::ShardUnavailable(shard)),
+        }
+    }
+
+    /// The answer has every write that was acknowledged before this call. A `stale` one is from any
+    /// replica, and needs no quorum.
+    pub async fn read(&self, shard: ShardId, query: Query, stale: bool) -> Result<Answer, Error> {
+        match self.run(shard, Errand::Read { query, stale }).await? {
+            Served::Read(answer) => Ok(answer),
+            _ => Err(Error::ShardUnavailable(shard)),
+        }
+    }
+
+    pub(crate) async fn members(&self, shard: ShardId) -> Result<BTreeSet<ReplicaId>, Error> {
+        match self.run(shard, Errand::Members).await? {
+            Served::Members(members) => Ok(members),
+            _ => Err(Error::ShardUnavailable(shard)),
+        }
+    }
+
+    pub(crate) fn holding(&self, shard: ShardId) -> Option<Arc<Holding>> {
+        self.0.holdings.lock().get(&shard).cloned()
+    }
+
+    fn all_holdings(&self) -> Vec<Arc<Holding>> {
+        self.0.holdings.lock().values().cloned().collect()
+    }
+
+    /// Of the shards that this server holds.
+    pub fn views(&self) -> BTreeMap<ShardId, View> {
+        self.all_holdings().iter().map(|it| (it.shard, View::of(&metrics_of(&it.raft)))).collect()
+    }
+
+    /// This server's copy of `shard` as it is now. It may block.
+    pub fn checkpoint(&self, shard: ShardId) -> Option<heddle_storage::shard::Checkpoint> {
+        self.holding(shard)?.disk.checkpoint().ok()?
+    }
+
+    /// Has others take over the shards that this server leads.
+    pub(crate) async fn hand_over(&self, patience: Duration) {
+        let hand_over = async |holding: Arc<Holding>| {
+            let raft = &holding.raft;
+            raft.trigger().transfer_leader(heir(&metrics_of(raft))?).await.ok()?;
+            let succeeded = |it: &Metrics| it.current_leader.is_some_and(|id| id != it.id);
+            raft.wait(Some(patience)).metrics(succeeded, "handed over").await.ok()
+        };
+        join_all(self.all_holdings().into_iter().map(hand_over)).await;
+    }
+
+    pub(crate) async fn live(
+        &self,
+        volume: SharedVolume,
+        control_leader: watch::Receiver<Option<ReplicaId>>,
+    ) -> Fault {
+        let shards = async {
+            let disks = (0..).zip(self.open_disks(volume).await?);
+            try_join_all(disks.map(|(id, disk)| self.keep_shard(id, disk, &control_leader))).await
+        };
+        let mut read_fault = self.0.read_fault.subscribe();
+        let read_fault = async { read_fault.wait_for(Option::is_some).await.ok()?.clone() };
+        tokio::select! {
+            Err(fault) = shards => fault,
+            Some(error) = read_fault => error.into(),
+        }
+    }
+
+    /// Every shard's log, since even one that has moved away has left its vote there.
+    async fn open_disks(&self, volume: SharedVolume) -> Result<Vec<Arc<ShardDisk>>, Fault> {
+        let Network { host, roster, .. } = &self.0.network;
+        let topology = roster.until_topology(|it| !it.shards.is_empty()).await;
+        let must_exist = roster.has_shard_logs();
+        let opened = topology.shard_ids().map(|shard| {
+            let volume = volume.clone();
+            host.unblock(move || ShardDisk::open(volume, shard, must_exist).map(Arc::new))
+        });
+        let disks = try_join_all(opened).await?;
+        roster.on_shard_logs_made().await?;
+        Ok(disks)
+    }
+}

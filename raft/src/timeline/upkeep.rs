@@ -1,0 +1,86 @@
+//! What keeps a shard's disk from growing for ever: trimming its log, and expiring its data.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use heddle_storage::Error;
+use heddle_storage::shard::ShardDisk;
+use heddle_storage::timeline::{ExpiryIsDue, Question, Write};
+use tokio::time::{Instant, sleep};
+
+use super::{Holding, Timeline};
+use crate::group::{Metrics, in_touch, metrics_of};
+
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
+const EXPIRY_INTERVAL_MAX: Duration = Duration::from_secs(60);
+
+impl Timeline {
+    pub(super) async fn keep_disk(&self, holding: &Holding) -> Error {
+        let Holding { raft, disk, .. } = holding;
+        let mut seen = None;
+        loop {
+            let metrics = metrics_of(raft);
+            // Until then it could elect itself with less than it once helped to commit.
+            if metrics.last_applied >= disk.floor() {
+                raft.runtime_config().elect(true);
+            }
+            let is_idle =
+                std::mem::replace(&mut seen, metrics.last_applied) == metrics.last_applied;
+            if !is_idle && let Err(error) = self.trim(holding, &metrics).await {
+                return error;
+            }
+            if let Err(error) = self.sweep(disk).await {
+                return error;
+            }
+            sleep(TRIM_INTERVAL).await;
+        }
+    }
+
+    async fn trim(
+        &self,
+        Holding { raft, disk, .. }: &Holding,
+        metrics: &Metrics,
+    ) -> Result<(), Error> {
+        let disk = disk.clone();
+        let progress = move || disk.checkpoint().map(|it| it.map(|checkpoint| checkpoint.progress));
+        let progress = self.0.network.host.unblock(progress).await?;
+        let slowest = in_touch(metrics).into_values().min().unwrap_or(Some(u64::MAX));
+        let through = progress.and_then(|it| it.dispensable(slowest));
+        if let Some(through) = through.filter(|&it| Some(it) > metrics.purged.map(|id| id.index)) {
+            // Raft purges nothing that is not in a snapshot, so a failure here only delays it.
+            let _ = raft.trigger().snapshot().await;
+            let is_synced = |it: &Metrics| it.snapshot.is_some_and(|id| id.index >= through);
+            let _ = raft.wait(Some(SYNC_TIMEOUT)).metrics(is_synced, "synced").await;
+            let _ = raft.trigger().purge_log(through).await;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn sweep(&self, disk: &Arc<ShardDisk>) -> Result<(), Error> {
+        if !disk.needs_sweep() {
+            return Ok(());
+        }
+        let disk = disk.clone();
+        self.0.network.host.unblock(move || disk.sweep()).await
+    }
+
+    /// The leader proposes it, one bounded step at a time, so that every replica removes the same.
+    pub(super) async fn expire(&self, &Holding { shard, ref raft, .. }: &Holding) -> Infallible {
+        let retention = self.0.settings.timeline_retention;
+        let is_due = async || {
+            let question = ExpiryIsDue { now: self.0.network.host.now_ms(), retention };
+            self.read(shard, question.into(), true).await.ok().and_then(ExpiryIsDue::reply)
+        };
+        loop {
+            sleep((retention / 10).min(EXPIRY_INTERVAL_MAX)).await;
+            while raft.is_leader() && is_due().await == Some(true) {
+                let started = Instant::now();
+                let _ = self.write(shard, &Write::expire(retention)).await;
+                // This leaves other writes half of the shard's time.
+                sleep(started.elapsed()).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! `heddle admin`
+
+mod replica;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List and remove servers. `heddle server --join` adds and replaces them
+    #[command(subcommand)]
+    Replica(replica::Command),
+    /// List the timeline's shards, with their leaders, replicas and lag
+    Shards(replica::List),
+}
+
+impl Command {
+    pub async fn execute(self) -> Result<()> {
+        match self {
+            Self::Replica(command) => command.execute().await,
+            Self::Shards(list) => list.shards().await,
+        }
+    }
+}

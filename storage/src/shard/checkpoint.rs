@@ -1,0 +1,118 @@
+//! A shard's data at one moment, and its way to another server.
+//!
+//! On the wire it is [`frames`]: runs of keys and values in order, and an end that counts them. Neither
+//! side holds more than a few runs in memory.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Generation, Progress};
+use crate::frames::{self, CHUNK_BYTES, Frames};
+use crate::{Batch, Durability, Error, Record, SharedStore, Store};
+
+/// Past every key, since none begins with this byte.
+const KEYS_END: &[u8] = &[0xff];
+
+pub struct Checkpoint {
+    pub progress: Progress,
+    /// It comes before its generation, so that it is dropped first.
+    view: SharedStore,
+    pub(super) generation: Arc<Generation>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Frame {
+    Pairs(Vec<(Bytes, Bytes)>),
+    End { pairs: u64 },
+}
+
+impl Record for Frame {
+    const NAME: &str = "a part of a shard's checkpoint";
+    const VERSION: u16 = 1;
+}
+
+impl Checkpoint {
+    pub(super) fn of(generation: Arc<Generation>) -> Result<Self, Error> {
+        let view = generation.database.clone().view();
+        Ok(Self { progress: Progress::of(&*view)?, view, generation })
+    }
+
+    pub fn store(&self) -> &dyn Store {
+        &*self.view
+    }
+
+    /// Reads the disk as it is read itself.
+    pub fn into_chunks(self) -> impl Iterator<Item = Result<Vec<u8>, Error>> + Send {
+        let (mut next_key, mut count) = (Some(Vec::new()), 0);
+        std::iter::from_fn(move || {
+            let frame = self.pairs_from(&next_key.take()?).map(|pairs| match pairs.last() {
+                None => Frame::End { pairs: count },
+                Some((last, _)) => {
+                    next_key = Some([last, &[0][..]].concat());
+                    count += pairs.len() as u64;
+                    Frame::Pairs(pairs)
+                }
+            });
+            let mut chunk = Vec::new();
+            Some(frame.map(|frame| frames::append(&mut chunk, &frame)).map(|()| chunk))
+        })
+    }
+
+    fn pairs_from(&self, first: &[u8]) -> Result<Vec<(Bytes, Bytes)>, Error> {
+        let (mut pairs, mut bytes) = (Vec::new(), 0);
+        self.view.scan(first..KEYS_END, &mut |key, value| {
+            pairs.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
+            bytes += key.len() + value.len();
+            Ok(if bytes < CHUNK_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        Ok(pairs)
+    }
+}
+
+/// Writes a checkpoint's stream to a new generation, which is swept away unless it is installed.
+pub struct CheckpointReader {
+    generation: Arc<Generation>,
+    frames: Frames,
+    pairs: u64,
+    complete: bool,
+}
+
+impl CheckpointReader {
+    pub(super) fn new(generation: Arc<Generation>) -> Self {
+        Self { generation, frames: Frames::default(), pairs: 0, complete: false }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.frames.push(bytes);
+        while let Some(frame) = self.frames.pop()? {
+            match frame {
+                Frame::Pairs(pairs) if !self.complete => {
+                    self.pairs += pairs.len() as u64;
+                    let mut batch = Batch::default();
+                    for (key, value) in pairs {
+                        batch.put_bytes(key, value.into());
+                    }
+                    self.generation.database.write(batch, Durability::Buffered)?;
+                }
+                Frame::End { pairs } if pairs == self.pairs => self.complete = true,
+                _ => return Err(damaged("parts are missing or out of order")),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Checkpoint, Error> {
+        if !self.complete || !self.frames.is_empty() {
+            return Err(damaged("it is cut short"));
+        }
+        self.generation.sync()?;
+        Checkpoint::of(self.generation)
+    }
+}
+
+fn damaged(cause: &str) -> Error {
+    Error::damaged("the checkpoint", cause)
+}

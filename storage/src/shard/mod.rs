@@ -1,0 +1,217 @@
+//! One server's copy of one timeline shard: a Raft log, and a database of what it has applied.
+//!
+//! Writes to the data are not synced, since the log has them. A checkpoint from the leader goes into
+//! a database of its own, a new *generation*, and one synced write to the log's store then makes
+//! that the current one. So a crash at any point leaves one whole copy.
+
+mod checkpoint;
+mod progress;
+mod volume;
+
+use std::sync::Arc;
+
+pub use checkpoint::{Checkpoint, CheckpointReader};
+use heddle_api::ShardId;
+use parking_lot::Mutex;
+pub use progress::{Progress, Stamped};
+use serde::{Deserialize, Serialize};
+pub(crate) use volume::RocksVolume;
+pub use volume::{MemoryVolume, Purpose, SharedVolume, Volume};
+
+use crate::consensus::{Entry, LogId, StoredLogId};
+use crate::timeline::Outcome;
+use crate::{Batch, Durability, Error, Record, SharedDatabase, SharedStore, Store, log};
+
+/// Every call that can fail may block.
+pub struct ShardDisk {
+    shard: ShardId,
+    volume: SharedVolume,
+    log: SharedStore,
+    contents: Mutex<Contents>,
+}
+
+#[derive(Default)]
+struct Contents {
+    /// Absent if this server has never held the shard.
+    shelf: Option<Shelf>,
+    current: Option<Arc<Generation>>,
+    /// With those that are being received, and those that a reader still uses.
+    open: Vec<Arc<Generation>>,
+    next_number: u64,
+}
+
+/// It shares the log's store, so that the two change together.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Shelf {
+    generation: Option<u64>,
+    floor: Option<StoredLogId>,
+}
+
+impl Shelf {
+    const KEY: &[u8] = b"shelf";
+}
+
+impl Record for Shelf {
+    const NAME: &str = "the pointer to a shard's data";
+    const VERSION: u16 = 1;
+}
+
+struct Generation {
+    number: u64,
+    database: SharedDatabase,
+}
+
+impl ShardDisk {
+    /// With `must_exist`, a log that is not there has been lost, and its votes with it.
+    pub fn open(volume: SharedVolume, shard: ShardId, must_exist: bool) -> Result<Self, Error> {
+        let (names, log_name) = (volume.names()?, format!("log-{shard}"));
+        let require = |name: &String| match names.contains(name) {
+            true => Ok(()),
+            false => Err(Error::damaged(format!("shard {shard}"), format!("{name} is missing"))),
+        };
+        if must_exist {
+            require(&log_name)?;
+        }
+        let log: SharedStore = volume.open(&log_name, Purpose::Log)?;
+        let shelf = log.read::<Shelf>(Shelf::KEY)?;
+        let number = shelf.and_then(|it| it.generation);
+        let disk = Self { shard, volume, log, contents: Mutex::default() };
+        let current_name = number.map(|number| disk.name_of(number));
+        current_name.iter().try_for_each(require)?;
+        for name in names.iter().filter(|name| name.starts_with(&disk.name_of(""))) {
+            if Some(name) != current_name.as_ref() {
+                disk.volume.remove(name)?;
+            }
+        }
+        *disk.contents.lock() =
+            Contents { shelf, next_number: number.unwrap_or(0), ..Contents::default() };
+        if number.is_some() {
+            let current = disk.open_next_generation()?;
+            disk.contents.lock().current = Some(current);
+            // Raft takes all that it finds applied for durable.
+            disk.sync()?;
+        }
+        Ok(disk)
+    }
+
+    fn name_of(&self, generation: impl std::fmt::Display) -> String {
+        format!("data-{}-{generation}", self.shard)
+    }
+
+    fn open_next_generation(&self) -> Result<Arc<Generation>, Error> {
+        let number = {
+            let next = &mut self.contents.lock().next_number;
+            std::mem::replace(next, *next + 1)
+        };
+        let database = self.volume.open(&self.name_of(number), Purpose::Data)?;
+        let generation = Arc::new(Generation { number, database });
+        self.contents.lock().open.push(generation.clone());
+        Ok(generation)
+    }
+
+    pub fn log_store(&self) -> SharedStore {
+        self.log.clone()
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.contents.lock().current.is_some()
+    }
+
+    pub fn was_ever_held(&self) -> bool {
+        self.contents.lock().shelf.is_some()
+    }
+
+    /// The end of the log that [`give_up`](Self::give_up) threw away. This server may have helped to
+    /// commit that much, so it must never help to elect a leader that has less.
+    pub fn floor(&self) -> Option<LogId> {
+        self.contents.lock().shelf?.floor.map(Into::into)
+    }
+
+    /// Starts an empty copy, unless there is one.
+    pub fn hold(&self) -> Result<(), Error> {
+        if self.is_held() {
+            return Ok(());
+        }
+        self.switch(Some(self.open_next_generation()?), self.floor(), Batch::default())
+    }
+
+    /// Throws away the data and the log, but not the vote. The log must be closed.
+    pub fn give_up(&self) -> Result<(), Error> {
+        let mut batch = Batch::default();
+        let last = log::erase(&self.log, &mut batch)?;
+        self.switch(None, last.max(self.floor()), batch)
+    }
+
+    /// Makes what a [`CheckpointReader`] has received the current copy.
+    pub fn install(&self, checkpoint: Checkpoint) -> Result<(), Error> {
+        self.switch(Some(checkpoint.generation), self.floor(), Batch::default())
+    }
+
+    fn switch(
+        &self,
+        current: Option<Arc<Generation>>,
+        floor: Option<LogId>,
+        mut batch: Batch,
+    ) -> Result<(), Error> {
+        let generation = current.as_ref().map(|it| it.number);
+        let shelf = Shelf { generation, floor: floor.map(Into::into) };
+        batch.put(Shelf::KEY, &shelf);
+        self.log.write(batch, Durability::Synced)?;
+        let mut contents = self.contents.lock();
+        (contents.shelf, contents.current) = (Some(shelf), current);
+        Ok(())
+    }
+
+    /// Whether there are generations besides the current one.
+    pub fn needs_sweep(&self) -> bool {
+        let contents = self.contents.lock();
+        contents.open.len() > usize::from(contents.current.is_some())
+    }
+
+    /// Removes the generations that nothing uses any more.
+    pub fn sweep(&self) -> Result<(), Error> {
+        let is_unused = |it: &mut Arc<Generation>| Arc::strong_count(it) == 1;
+        let unused = Vec::from_iter(self.contents.lock().open.extract_if(.., is_unused));
+        for generation in unused {
+            let name = self.name_of(generation.number);
+            drop(generation);
+            self.volume.remove(&name)?;
+        }
+        Ok(())
+    }
+
+    fn current(&self) -> Option<Arc<Generation>> {
+        self.contents.lock().current.clone()
+    }
+
+    /// Applies `entries`, and notes how far that is in the same atomic write. A segment of the log
+    /// has at most `segment_entries`.
+    pub fn apply(&self, entries: Vec<Entry>, segment_entries: u64) -> Result<Vec<Outcome>, Error> {
+        let generation = self.current().expect("Raft runs only while the shard is held");
+        let store: &dyn Store = &*generation.database;
+        let (batch, outcomes) = Progress::of(store)?.apply(store, entries, segment_entries)?;
+        store.write(batch, Durability::Buffered).map(|()| outcomes)
+    }
+
+    /// Makes all that has been applied durable, and returns it.
+    pub fn sync(&self) -> Result<Option<Checkpoint>, Error> {
+        let checkpoint = self.checkpoint()?;
+        checkpoint.as_ref().map(|it| it.generation.sync()).transpose()?;
+        Ok(checkpoint)
+    }
+
+    /// The data as it is at this moment, if the shard is held. It costs next to nothing.
+    pub fn checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
+        self.current().map(Checkpoint::of).transpose()
+    }
+
+    pub fn receive(&self) -> Result<CheckpointReader, Error> {
+        self.open_next_generation().map(CheckpointReader::new)
+    }
+}
+
+impl Generation {
+    fn sync(&self) -> Result<(), Error> {
+        self.database.write(Batch::default(), Durability::Synced)
+    }
+}

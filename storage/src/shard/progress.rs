@@ -1,0 +1,117 @@
+//! How far a shard's data has got in its log. It is written in the same atomic batch as the data.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use heddle_statemachine::Time;
+use openraft::EntryPayload;
+use serde::{Deserialize, Serialize};
+
+use crate::consensus::{
+    AppliedMembership, Entry, LogId, StoredLogId, StoredMembership, size_of_entry,
+};
+use crate::timeline::{Applier, Outcome, Write};
+use crate::{Batch, Error, Record, Store};
+
+/// The timeline's own keys begin at `0x10`.
+const KEY: &[u8] = b"\x01progress";
+/// The log is trimmed in segments, of this size or of so many entries.
+const SEGMENT_BYTES: usize = 16 << 20;
+/// How many are kept for a follower that is catching up.
+const SEGMENTS_MAX: usize = 64;
+
+/// An entry of a shard's log.
+#[derive(Serialize, Deserialize)]
+pub struct Stamped {
+    /// By the leader's clock. [`Applier`] keeps it from running backwards.
+    pub at: Time,
+    /// A [`Write`], encoded by the server that it came to. The leader does not look inside.
+    pub write: Bytes,
+}
+
+impl Record for Stamped {
+    const NAME: &str = "an entry of a shard's log";
+    const VERSION: u16 = 1;
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Progress {
+    applied: Option<StoredLogId>,
+    membership: Option<(StoredLogId, StoredMembership)>,
+    /// The last index of each of the latest whole segments.
+    segment_ends: VecDeque<u64>,
+    /// What has been applied since the last of those.
+    open_entries: u64,
+    open_bytes: usize,
+}
+
+impl Record for Progress {
+    const NAME: &str = "a shard's place in its log";
+    const VERSION: u16 = 1;
+}
+
+impl Progress {
+    pub(super) fn of(store: &dyn Store) -> Result<Self, Error> {
+        Ok(store.read(KEY)?.unwrap_or_default())
+    }
+
+    pub fn applied(&self) -> Option<LogId> {
+        self.applied.map(Into::into)
+    }
+
+    pub fn membership(&self) -> AppliedMembership {
+        let changed = self.membership.clone();
+        changed
+            .map(|(id, it)| AppliedMembership::new(Some(id.into()), it.into()))
+            .unwrap_or_default()
+    }
+
+    /// The index up to which the log can go, if the slowest follower has it up to `slowest`.
+    ///
+    /// One whole segment stays, so that a follower that is only a little late needs no checkpoint.
+    /// And more stay for one that is being sent a checkpoint, or it would need another straight away.
+    pub fn dispensable(&self, slowest: Option<u64>) -> Option<u64> {
+        let ends = &self.segment_ends;
+        let passed = ends.iter().rev().skip(1).find(|&&end| Some(end) <= slowest);
+        passed.or(ends.front().filter(|_| ends.len() == SEGMENTS_MAX)).copied()
+    }
+
+    pub(super) fn apply(
+        mut self,
+        store: &dyn Store,
+        entries: Vec<Entry>,
+        segment_entries: u64,
+    ) -> Result<(Batch, Vec<Outcome>), Error> {
+        let (mut applier, mut outcomes) = (Applier::new(store)?, Vec::new());
+        for entry in entries {
+            self.count(&entry, segment_entries);
+            outcomes.push(match entry.payload {
+                EntryPayload::Normal(payload) => {
+                    let Stamped { at, write } = Stamped::decode(&payload.0)?;
+                    applier.apply(at, Write::decode(&write)?)?
+                }
+                EntryPayload::Membership(members) => {
+                    self.membership = Some((entry.log_id.into(), (&members).into()));
+                    Outcome::default()
+                }
+                EntryPayload::Blank => Outcome::default(),
+            });
+        }
+        let mut batch = applier.finish();
+        batch.put(KEY, &self);
+        Ok((batch, outcomes))
+    }
+
+    fn count(&mut self, entry: &Entry, segment_entries: u64) {
+        self.applied = Some(entry.log_id.into());
+        self.open_entries += 1;
+        self.open_bytes += size_of_entry(entry);
+        if self.open_entries >= segment_entries || self.open_bytes >= SEGMENT_BYTES {
+            (self.open_entries, self.open_bytes) = (0, 0);
+            if self.segment_ends.len() == SEGMENTS_MAX {
+                self.segment_ends.pop_front();
+            }
+            self.segment_ends.push_back(entry.log_id.index);
+        }
+    }
+}

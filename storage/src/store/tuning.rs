@@ -1,0 +1,90 @@
+//! RocksDB's options for each kind of database, and the memory that the timeline's share.
+
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, Options,
+    WriteBufferManager,
+};
+
+const SHARD_LOG_BUFFER_BYTES: usize = 8 << 20;
+const SHARD_DATA_BUFFER_BYTES: usize = 32 << 20;
+
+/// One block cache, to which write buffers, indexes and filters are all charged. So it is all the
+/// memory that its databases take, however many they are and however large they grow.
+pub(crate) struct Budget {
+    cache: Cache,
+    buffers: WriteBufferManager,
+}
+
+/// For data that is written once, in order, and seldom read. Writes gather in `buffer_bytes` of
+/// memory, and half as much again is a cache.
+pub(crate) fn standalone(buffer_bytes: usize) -> Options {
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&Cache::new_lru_cache(buffer_bytes / 2));
+    common(&table, buffer_bytes)
+}
+
+fn common(table: &BlockBasedOptions, buffer_bytes: usize) -> Options {
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.set_block_based_table_factory(table);
+    options.set_write_buffer_size(buffer_bytes);
+    options.set_max_write_buffer_number(4);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_max_open_files(128);
+    options.set_keep_log_file_num(4);
+    options.set_stats_dump_period_sec(0);
+    options.set_stats_persist_period_sec(0);
+    // The default silently drops all that follows a damaged record, acknowledged or not. This
+    // forgives only a last record that a crash cut short.
+    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    options
+}
+
+impl Budget {
+    pub fn new(bytes: usize) -> Self {
+        let cache = Cache::new_lru_cache(bytes);
+        // A stall would wait for an idle database to flush, which nothing makes it do.
+        let may_stall = false;
+        let buffers = WriteBufferManager::new_write_buffer_manager_with_cache(
+            bytes / 2,
+            may_stall,
+            cache.clone(),
+        );
+        Self { cache, buffers }
+    }
+
+    pub fn shard_log(&self) -> Options {
+        self.shared(BlockBasedOptions::default(), SHARD_LOG_BUFFER_BYTES)
+    }
+
+    pub fn shard_data(&self) -> Options {
+        let mut table = BlockBasedOptions::default();
+        // Most writes first look for an entity that is not there yet.
+        table.set_bloom_filter(10.0, false);
+        // In small pieces, so that a miss in the cache never loads megabytes.
+        table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+        table.set_partition_filters(true);
+        let mut options = self.shared(table, SHARD_DATA_BUFFER_BYTES);
+        options.set_memtable_prefix_bloom_ratio(0.02);
+        options.set_memtable_whole_key_filtering(true);
+        options.set_max_open_files(512);
+        // Writes that were never synced may be torn anywhere, and the Raft log has them all. The
+        // mark of the last sync still shows up the loss of any other.
+        options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+        options
+    }
+
+    fn shared(&self, mut table: BlockBasedOptions, buffer_bytes: usize) -> Options {
+        table.set_block_cache(&self.cache);
+        table.set_cache_index_and_filter_blocks(true);
+        table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+        let mut options = common(&table, buffer_bytes);
+        options.set_write_buffer_manager(&self.buffers);
+        // One large sync at the end of a file would make the control log's small ones wait.
+        options.set_bytes_per_sync(1 << 20);
+        options.set_wal_bytes_per_sync(1 << 20);
+        // With one column family, all that this limits is the disk that an idle database reserves.
+        options.set_max_total_wal_size(4 << 20);
+        options
+    }
+}
