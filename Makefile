@@ -1,4 +1,4 @@
-.PHONY: build demo footprint latency scheduler-bench test lint setup
+.PHONY: build demo footprint latency scheduler-bench timeline-bench test lint setup
 
 # ops/setup.sh makes this a link into the project's cache.
 LINTERS = .linters/bin
@@ -18,6 +18,9 @@ latency: build
 
 scheduler-bench:
 	cargo bench --locked -p heddle-statemachine --bench scheduler
+
+timeline-bench: build
+	cargo run --locked --release -p heddle-chaos --bin timeline -- target/release/heddle
 
 test: lint
 	cargo test --locked --workspace

@@ -4,7 +4,7 @@
 
 use heddle_auxiliary::Services;
 use heddle_host::{Listener, SharedHost};
-use heddle_http::{Accounts, agent_router, serve, server_router};
+use heddle_http::{Accounts, Backlog, agent_router, serve, server_router};
 use heddle_nodeagent::{Agent, Inventory, Launcher, Ledger};
 use heddle_raft::{Disks, Replica};
 use heddle_storage::SharedStore;
@@ -16,9 +16,10 @@ pub async fn replica(
     settings: heddle_raft::Settings,
     accounts: Accounts,
     services: Services,
+    backlog: Backlog,
 ) -> Result<(Replica, impl Future<Output = heddle_raft::Fault>), heddle_raft::Fault> {
     let (replica, life) = Replica::open(host.clone(), settings, disks).await?;
-    let (router, background) = server_router(host, replica.clone(), accounts, services);
+    let (router, background) = server_router(host, replica.clone(), accounts, services, backlog);
     Ok((replica, side_by_side(side_by_side(life, background), serve(listener, router))))
 }
 

@@ -12,6 +12,7 @@ compile_error!(
 
 mod host;
 mod launcher;
+pub mod real;
 mod trace;
 mod world;
 

@@ -115,7 +115,7 @@ impl FromRequestParts<Server> for Acting {
     }
 }
 
-fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
+pub(crate) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
     let malformed =
         |cause| Failure::new(Code::MalformedRequest, format!("the body is not {cause}"));
     let body = match body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body).trim_ascii_end() {

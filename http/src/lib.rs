@@ -21,9 +21,11 @@ mod proxy;
 mod relay;
 mod serve;
 mod server;
+mod timeline;
 mod yarn;
 
 pub use agent::agent_router;
 pub use proxy::proxy_router;
 pub use serve::serve;
 pub use server::{Accounts, GroupLookup, server_router};
+pub use timeline::Backlog;

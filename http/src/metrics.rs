@@ -55,6 +55,11 @@ pub(crate) async fn of_replica(State(server): State<Server>) -> Response {
     page.by("shard", "shard_applied_index", "The last entry of a shard that is applied", applied);
     let purged = of_shards(|it| it.purged.unwrap_or(0));
     page.by("shard", "shard_purged_index", "The last entry of a shard that is trimmed", purged);
+    page.gauge(
+        "timeline_backlog_bytes",
+        "Asynchronous writes not yet committed",
+        server.backlog.bytes(),
+    );
 
     page.counter("applications_submitted", "Applications accepted", tally.submitted);
     page.counter("applications_succeeded", "Applications that succeeded", tally.succeeded);

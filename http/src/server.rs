@@ -13,7 +13,8 @@ use heddle_raft::Replica;
 
 use crate::layers::{caller, forward, origin, whereabouts};
 use crate::metrics::Requests;
-use crate::{auxiliary, failure, health, internal, metrics, native, yarn};
+use crate::timeline::{Backlog, commit_backlog};
+use crate::{auxiliary, failure, health, internal, metrics, native, timeline, yarn};
 
 /// What this machine knows about users.
 pub struct Accounts {
@@ -33,6 +34,7 @@ pub(crate) struct Context {
     pub transport: Transport,
     pub accounts: Accounts,
     pub requests: Requests,
+    pub backlog: Backlog,
 }
 
 /// The future is what the routes have to do between requests. Poll it beside the serving.
@@ -41,10 +43,17 @@ pub fn server_router(
     replica: Replica,
     accounts: Accounts,
     services: Services,
+    backlog: Backlog,
 ) -> (Router, impl Future<Output = Infallible>) {
     let transport = Transport::new(host.clone());
-    let server =
-        Arc::new(Context { replica, host, transport, accounts, requests: Requests::default() });
+    let server = Arc::new(Context {
+        replica,
+        host,
+        transport,
+        accounts,
+        requests: Requests::default(),
+        backlog,
+    });
 
     let on_the_leader = Router::new()
         .merge(native::routes())
@@ -55,6 +64,7 @@ pub fn server_router(
     let here = Router::new()
         .merge(native::local_routes(&server))
         .merge(yarn::local_routes())
+        .merge(timeline::routes(&server))
         .merge(auxiliary::routes(services))
         .route("/healthz", get(health::is_sound))
         .route("/metrics", get(metrics::of_replica));
@@ -68,5 +78,5 @@ pub fn server_router(
         .layer(from_fn_with_state(server.clone(), whereabouts::name_replicas))
         .layer(from_fn_with_state(server.clone(), metrics::count_request));
     let for_peers = internal::peer_routes().route_layer(from_fn(origin::refuse_other_sites));
-    (for_clients.merge(for_peers).with_state(server), std::future::pending())
+    (for_clients.merge(for_peers).with_state(server.clone()), commit_backlog(server))
 }

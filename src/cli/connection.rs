@@ -27,9 +27,13 @@ pub struct Connection {
 }
 
 impl Connection {
+    pub fn user(&self) -> UserName {
+        self.user.clone().unwrap_or_else(process::own_user)
+    }
+
     pub fn client(self) -> anyhow::Result<Client> {
         anyhow::ensure!(!self.server.is_empty(), "--server needs a URL");
-        let user = self.user.unwrap_or_else(process::own_user);
+        let user = self.user();
         Ok(Client::new(RealHost::shared(), self.server).with_user(user).with_patience(PATIENCE))
     }
 }

@@ -60,6 +60,9 @@ enum Command {
     /// Look after the cluster itself
     #[command(subcommand)]
     Admin(admin::Command),
+    /// Show flows, their runs and applications, and what those have recorded
+    #[command(subcommand)]
+    Timeline(timeline::Command),
     /// The parent of a node's containers, which its agent starts
     #[command(hide = true)]
     Keeper(keeper::Arguments),
@@ -99,6 +102,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Node(command) => command.execute().await.map(succeed),
             Command::Queue(command) => command.execute().await.map(succeed),
             Command::Admin(command) => command.execute().await.map(succeed),
+            Command::Timeline(command) => command.execute().await.map(succeed),
             Command::Keeper(arguments) => arguments.execute().await.map(succeed),
         }
     });

@@ -11,13 +11,13 @@ use heddle_api::{
 
 use crate::cli::connection::Connection;
 use crate::cli::output::{self, Format};
-use crate::cli::values::whole_seconds;
+use crate::cli::values::{moment, whole_seconds};
 
 const CONTAINERS_SHOWN_MAX: usize = 50;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List applications, the newest first
+    /// List applications, those in history too, the newest first
     List(List),
     /// Show one application and its containers
     Status(Status),
@@ -51,6 +51,14 @@ pub struct List {
     /// Only those with this tag
     #[arg(long)]
     tag: Option<String>,
+
+    /// Only those submitted from then on: 2h (ago), 2026-01-31 or 2026-01-31T08:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<u64>,
+
+    /// Only those submitted up to then
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<u64>,
 
     /// The most to list
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..))]
@@ -133,6 +141,8 @@ impl List {
             user: self.owner,
             queue: self.queue,
             tag: self.tag,
+            since: self.since,
+            until: self.until,
             ..ApplicationFilter::default()
         };
         let mut applications = Vec::new();

@@ -11,3 +11,4 @@ pub mod node;
 pub mod queue;
 pub mod run;
 pub mod server;
+pub mod timeline;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use heddle_api::{BaseUrl, ReplicaId, ServerRole, ShardId, parse_duration, quoted};
 use heddle_auxiliary::{Daemon, Role, Services};
 use heddle_host::RealHost;
-use heddle_http::Accounts;
+use heddle_http::{Accounts, Backlog};
 use heddle_raft::{Disks, Fault, Joining, Settings};
 use heddle_statemachine::Retention;
 use heddle_storage::DataDirectory;
@@ -156,12 +156,22 @@ impl Arguments {
             snapshots: directory.store("snapshots")?,
             shards: directory.volume("timeline", (self.timeline_memory_mb as usize) << 20)?,
         };
-        let (replica, life) =
-            daemon::replica(host, listener, disks, settings, accounts, services.clone()).await?;
+        let backlog = Backlog::default();
+        let (replica, life) = daemon::replica(
+            host,
+            listener,
+            disks,
+            settings,
+            accounts,
+            services.clone(),
+            backlog.clone(),
+        )
+        .await?;
         tracing::info!("replica {} serves on {url}", self.id);
 
         let stopped = async {
             stop.next().await;
+            backlog.close().await;
             if let Some(heir) = replica.hand_over().await {
                 tracing::info!("handed the lead to replica {heir}");
             }

@@ -143,8 +143,9 @@ async fn only_the_latest_ended_applications_are_kept() {
         ids.push(cluster.run(&shell("true")).await.id);
     }
     until("the oldest are forgotten", async || {
-        let kept = cluster.client.applications(&ApplicationFilter::default()).await.unwrap().items;
-        kept.iter().map(|it| it.id).eq([ids[4], ids[3], ids[0]])
+        let kept = cluster.web(1).get("/ws/v1/cluster/apps").await.json["apps"]["app"].take();
+        let kept = kept.as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap());
+        kept.eq([ids[0], ids[3], ids[4]].map(|id| id.to_string()))
     })
     .await;
     let metrics = async || cluster.web(1).get("/metrics").await.text;

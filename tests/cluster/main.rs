@@ -14,6 +14,7 @@ mod masters;
 mod nodes;
 mod queues;
 mod support;
+mod timeline;
 mod word_count;
 mod yarn;
 mod yarn_submit;

@@ -106,7 +106,7 @@ fn accepted_by_yarn(response: Response<Bytes>) -> Result<Response<Bytes>, Error>
         404 => Code::UnknownEntity,
         413 => Code::EntityFull,
         429 => Code::TooManyWrites,
-        503 => Code::NoLeader,
+        503 => Code::ShardUnavailable,
         _ => Code::Other,
     };
     let body: Value = serde_json::from_slice(response.body()).unwrap_or_default();

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use heddle_api::client::Client;
 use heddle_api::*;
+use heddle_chaos::real::megabytes;
 use heddle_host::RealHost;
 use heddle_nodeagent::keeper;
 use rustix::process::{Pid, Signal, kill_process};
@@ -127,20 +128,15 @@ impl Node {
     fn report_memory(&self, when: &str) -> Result<()> {
         let keeper = keeper::running_in(&self.root.join("agent")).context("there is no keeper")?;
         for measure in ["Rss", "Pss"] {
-            let (agent, keeper) =
-                (megabytes(self.agent.id(), measure)?, megabytes(keeper, measure)?);
+            let (agent, keeper) = (
+                megabytes(self.agent.id(), "smaps_rollup", measure)?,
+                megabytes(keeper, "smaps_rollup", measure)?,
+            );
             let both = agent + keeper;
             println!("{when}, {measure}: {both:.1} MB (agent {agent:.1}, keeper {keeper:.1})");
         }
         Ok(())
     }
-}
-
-fn megabytes(pid: u32, measure: &str) -> Result<f64> {
-    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
-    let line = rollup.lines().find_map(|line| line.strip_prefix(measure)?.strip_prefix(':'));
-    let kilobytes: f64 = line.context("no such line")?.trim_end_matches("kB").trim().parse()?;
-    Ok(kilobytes / 1024.0)
 }
 
 impl Drop for Node {

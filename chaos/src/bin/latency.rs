@@ -1,14 +1,12 @@
 //! Measures a real cluster of three replicas on this machine: `latency path/to/heddle`.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use heddle_api::client::Client;
-use heddle_api::{BaseUrl, ContainerFilter, JobRequest, LogQuery, LogStream};
-use heddle_host::RealHost;
-use rustix::process::{Pid, Signal, kill_process};
+use heddle_api::{ContainerFilter, JobRequest, LogQuery, LogStream};
+use heddle_chaos::real::Cluster;
+use rustix::process::{Signal, kill_process};
 
 const STARTS: usize = 200;
 const FAILOVERS: usize = 20;
@@ -54,48 +52,4 @@ fn report(what: &str, mut times: Vec<Duration>) {
     times.sort();
     let [least, median, most] = [0, times.len() / 2, times.len() - 1].map(|rank| times[rank]);
     println!("{what}: median {median:.1?}, from {least:.1?} to {most:.1?}, {} runs", times.len());
-}
-
-struct Cluster {
-    dev: Child,
-    replicas: Vec<(Pid, BaseUrl)>,
-}
-
-impl Cluster {
-    fn start(heddle: &str) -> Result<Self> {
-        let mut command = Command::new(heddle);
-        command
-            .args(["dev", "--port=0", "--agents=1"])
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
-        let mut cluster = Self { dev: command.spawn()?, replicas: Vec::new() };
-        let output = BufReader::new(cluster.dev.stdout.as_mut().context("it has no stdout")?);
-        for line in output.lines() {
-            match line?.split_whitespace().collect::<Vec<_>>()[..] {
-                [_, "pid", pid, url] => {
-                    let pid = Pid::from_raw(pid.parse()?).context("pid 0")?;
-                    cluster.replicas.push((pid, url.parse()?));
-                }
-                ["Heddle", "is", "ready", ..] => return Ok(cluster),
-                _ => {}
-            }
-        }
-        anyhow::bail!("`heddle dev` did not start")
-    }
-
-    /// Requests go through a follower, which is the slower way.
-    async fn leader_and_follower(&self) -> Result<(Pid, Client)> {
-        let client =
-            |index: usize| Client::new(RealHost::shared(), vec![self.replicas[index].1.clone()]);
-        client(0).queues().await?;
-        let leader = client(0).raft().await?.leader.context("there is no leader")? as usize - 1;
-        Ok((self.replicas[leader].0, client((leader + 1) % self.replicas.len())))
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        let _ = kill_process(Pid::from_child(&self.dev), Signal::TERM);
-        let _ = self.dev.wait();
-    }
 }

@@ -1,23 +1,26 @@
 //! `/v1/applications`
 
+use std::cmp::Reverse;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use axum::http::StatusCode;
 use axum::{Json, extract};
 use heddle_api::limits::{KILL_REASON_BYTES_MAX, TIMEOUT_SECONDS_MAX};
 use heddle_api::{
-    self as api, ApplicationFilter, ApplicationId, ApplicationQuery, ApplicationState, Explanation,
+    self as api, ApplicationFilter, ApplicationId, ApplicationQuery, Code, Explanation,
     KillRequest, Page, UpdateRequest, within,
 };
 use heddle_statemachine::{
-    Application, Caller, Change, Command, Explainer, Rejection, State, Update,
+    Application, Caller, Change, Command, Explainer, MasterSpec, Rejection, State, Update,
 };
+use heddle_storage::timeline::{AttemptRecord, Criteria, Found, History, Window};
 
-use super::page::page;
-use super::{QueueView, find_queue, show_master};
+use super::page::{checked_limit, page};
+use super::{QueueView, find_queue};
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
-use crate::failure::Answer;
+use crate::failure::{Answer, Failure};
 use crate::server::Server;
+use crate::timeline::{below_root, recall};
 
 pub async fn one(
     extract::State(server): extract::State<Server>,
@@ -34,7 +37,7 @@ pub async fn one(
         let changes = server.replica.subscribe(Change::Application(id));
         state = changes.until(wait.0, |state| state.application(id).is_none_or(is_news)).await;
     }
-    show_by_id(&server, &state, id).map(Json)
+    show_by_id(&server, &state, id).await.map(Json)
 }
 
 pub async fn list(
@@ -42,24 +45,62 @@ pub async fn list(
     Parameters(filter): Parameters<ApplicationFilter>,
     Current(state): Current,
 ) -> Answer<Json<Page<api::Application>>> {
-    let states =
-        filter.state.iter().flat_map(|states| states.split(',')).map(|it| it.trim().parse());
-    let states: Vec<ApplicationState> = states.collect::<Result<_, _>>()?;
-    let queue = filter.queue.as_ref().map(|name| find_queue(&state, name)).transpose()?;
+    let ApplicationFilter { state: states, queue, since, until, cursor, .. } = filter;
+    let states = states.iter().flat_map(|it| it.split(',')).map(|it| it.trim().parse());
+    let known_queue = queue.as_ref().map(|name| find_queue(&state, name)).transpose();
+    let submitted = since.unwrap_or(0)..=until.unwrap_or(u64::MAX);
+    if submitted.is_empty() {
+        return Err(Failure::invalid("until is before since"));
+    }
+    let criteria = Criteria {
+        states: states.collect::<Result<_, _>>()?,
+        final_status: filter.final_status,
+        user: filter.user.map(|user| user.to_string()),
+        queue: match known_queue {
+            Ok(Some(id)) => Some(state.queues()[id].name.clone()),
+            _ => queue.map(below_root),
+        },
+        exact_tag: filter.tag,
+        submitted: since.or(until).map(|_| submitted),
+        ..Criteria::default()
+    };
+    if let Err(unknown) = known_queue {
+        // A queue that has been removed may still have a history.
+        let of_queue = Criteria { queue: criteria.queue.clone(), ..Criteria::default() };
+        let parts = recall::histories(&server, &state, of_queue, Window::new(None, 1)).await?;
+        if parts.iter().all(|part| part.items.is_empty()) {
+            return Err(unknown.into());
+        }
+    }
+
+    // A cursor is the last id that has been examined, and a place in history the first that has not.
+    let place = |id: ApplicationId| {
+        Reverse(ApplicationId { sequence: id.sequence.saturating_sub(1), ..id })
+    };
+    let limit = checked_limit(filter.limit)?;
+    let window = Window::new(cursor.map(place), limit);
+    let mut parts = recall::histories(&server, &state, criteria.clone(), window).await?;
     let now = server.replica.now();
     let list = move || {
+        for part in &mut parts {
+            part.items.retain(|(id, it)| {
+                it.record.state.has_ended() && state.application(id.0).is_none()
+            });
+        }
         let explainer = Explainer::new(&state, now);
-        let matches = |application: &Application| {
-            (states.is_empty() || states.contains(&application.state()))
-                && filter.user.as_ref().is_none_or(|user| *user == application.user)
-                && filter.final_status.is_none_or(|status| status == application.final_status())
-                && queue.is_none_or(|id| application.queue.is_under(&state.queues()[id].name))
-                && filter.tag.as_ref().is_none_or(|tag| application.tags.contains(tag))
-        };
         let newest_first =
-            state.applications((Unbounded, filter.cursor.map_or(Unbounded, Excluded))).rev();
-        let shown = |each| matches(each).then(|| show(&explainer, each));
-        page(newest_first, filter.limit, |each| each.id.to_string(), shown)
+            state.applications((Unbounded, cursor.map_or(Unbounded, Excluded))).rev();
+        let shown = |each| criteria.admit(each).then(|| recall::live(&explainer, each, now));
+        let Page { items, next } = page(newest_first, Some(limit), |it| it.id.to_string(), shown)?;
+        parts.push(Found {
+            items: items.into_iter().map(|it| (Reverse(it.record.id), it)).collect(),
+            next: next.map(|id| id.parse()).transpose()?.map(place),
+        });
+        let found = Found::merge(parts, limit, |_, _| {});
+        let next = found
+            .next
+            .map(|Reverse(id)| ApplicationId { sequence: id.sequence + 1, ..id }.to_string());
+        Ok(Page { items: found.into_items().map(show).collect(), next })
     };
     server.host.unblock(list).await.map(Json)
 }
@@ -72,13 +113,13 @@ pub async fn kill(
     _: Parameters<Nothing>,
     JsonBody(KillRequest { reason }): JsonBody<KillRequest>,
 ) -> Answer<(StatusCode, Json<api::Application>)> {
-    let application =
-        show_by_id(&server, &kill_application(&server, caller, id, reason).await?, id)?;
+    let state = kill_application(&server, caller, id, reason).await?;
+    let application = show_by_id(&server, &state, id).await?;
     let ended = application.state.has_ended();
     Ok((if ended { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(application)))
 }
 
-/// Returns the state after the kill.
+/// Returns the state after the kill, which is left to say if there is no such application.
 pub async fn kill_application(
     server: &Server,
     caller: Caller,
@@ -88,8 +129,27 @@ pub async fn kill_application(
     let reason = reason.filter(|reason| !reason.is_empty());
     let length = reason.as_ref().map_or(0, String::len);
     within("the length of the reason", length, 0..=KILL_REASON_BYTES_MAX)?;
-    server.replica.propose(Command::Kill { application, caller, reason }).await?;
-    Ok(server.replica.read_stale())
+    let killed = server.replica.propose(Command::Kill { application, caller, reason }).await;
+    match killed.map_err(Failure::from) {
+        Err(failure) if failure.code != Code::UnknownApplication => Err(failure),
+        _ => Ok(server.replica.read_stale()),
+    }
+}
+
+pub async fn update_application(
+    server: &Server,
+    caller: Caller,
+    application: ApplicationId,
+    update: Update,
+) -> Answer<History> {
+    let updated = server.replica.propose(Command::Update { application, caller, update }).await;
+    let (updated, state) = (updated.map_err(Failure::from), server.replica.read_stale());
+    let history = recall::application(server, &state, application);
+    match updated {
+        Ok(_) => history.await,
+        Err(failure) if failure.code != Code::UnknownApplication => Err(failure),
+        Err(_) => history.await.and(Err(Rejection::AlreadyEnded { application }.into())),
+    }
 }
 
 pub async fn update(
@@ -102,8 +162,7 @@ pub async fn update(
     within("timeout_seconds", timeout_seconds.unwrap_or(0), 0..=TIMEOUT_SECONDS_MAX)?;
     let timeout_ms = timeout_seconds.map(|seconds| (seconds > 0).then_some(seconds * 1000));
     let update = Update { queue, priority, timeout_ms };
-    server.replica.propose(Command::Update { application, caller, update }).await?;
-    show_by_id(&server, &server.replica.read_stale(), application).map(Json)
+    Ok(Json(show(update_application(&server, caller, application, update).await?)))
 }
 
 pub async fn explain(
@@ -112,7 +171,11 @@ pub async fn explain(
     _: Parameters<Nothing>,
     Current(state): Current,
 ) -> Answer<Json<Explanation>> {
-    let application = find_application(&state, id)?;
+    let Some(application) = state.application(id) else {
+        let History { record, .. } = recall::application(&server, &state, id).await?;
+        let (state, tasks) = (record.state, record.tasks);
+        return Ok(Json(Explanation { id, state, tasks, obstacle: None, queue: None }));
+    };
     Ok(Json(Explanation {
         id,
         state: application.state(),
@@ -129,31 +192,62 @@ pub fn find_application(state: &State, id: ApplicationId) -> Answer<&Application
     Ok(state.application(id).ok_or(Rejection::UnknownApplication { application: id })?)
 }
 
-pub fn show_by_id(server: &Server, state: &State, id: ApplicationId) -> Answer<api::Application> {
-    Ok(show(&Explainer::new(state, server.replica.now()), find_application(state, id)?))
+pub async fn show_by_id(
+    server: &Server,
+    state: &State,
+    id: ApplicationId,
+) -> Answer<api::Application> {
+    recall::application(server, state, id).await.map(show)
 }
 
-fn show<'a>(explainer: &Explainer<'a>, application: &'a Application) -> api::Application {
+fn show(History { record, attempts }: History) -> api::Application {
     api::Application {
-        id: application.id,
-        name: application.name.clone(),
-        user: application.user.clone(),
-        queue: application.queue.clone(),
-        priority: application.priority,
-        tags: application.tags.clone(),
-        state: application.state(),
-        final_status: application.final_status(),
-        diagnostics: explainer.diagnostics(application),
-        attempt: application.attempt(),
-        submitted_at: application.submitted_at,
-        started_at: application.started_at,
-        finished_at: application.finished_at(),
-        expires_at: application.expires_at,
-        tasks: application.counts(),
-        task_resources: application.ask.spec.resources.clone(),
-        master: application.master.as_deref().map(show_master),
-        containers: application.containers,
-        containers_preempted: application.losses.containers,
-        revision: application.revision,
+        id: record.id,
+        name: record.name,
+        user: record.user,
+        queue: record.queue,
+        priority: record.priority,
+        tags: record.tags,
+        state: record.state,
+        final_status: record.final_status,
+        diagnostics: record.diagnostics,
+        attempt: record.attempt.id,
+        submitted_at: record.submitted_at,
+        started_at: record.started_at,
+        finished_at: record.finished_at,
+        expires_at: record.expires_at,
+        tasks: record.tasks,
+        task_resources: record.task_resources,
+        master: record.master.map(|(spec, progress)| show_master(spec, progress, attempts)),
+        containers: record.containers,
+        containers_preempted: record.losses.containers,
+        revision: record.revision,
     }
+}
+
+fn show_master(spec: MasterSpec, progress: f32, attempts: Vec<AttemptRecord>) -> api::Master {
+    let MasterSpec { kind, max_attempts, failure_window_ms, keep_containers, unmanaged } = spec;
+    let failure_window_seconds = failure_window_ms.map(|ms| ms / 1000);
+    let attempts = attempts.into_iter().map(|attempt| {
+        let contact = attempt.contact.as_ref();
+        api::Attempt {
+            id: attempt.id,
+            state: attempt.state,
+            container: attempt.container,
+            host: contact.and_then(|it| it.host.clone()),
+            port: contact.and_then(|it| it.port),
+            tracking_url: contact.and_then(|it| it.tracking_url.clone()),
+            started_at: attempt.started_at,
+            finished_at: attempt.finished_at,
+            diagnostics: attempt.diagnostics,
+        }
+    });
+    let options = api::MasterOptions {
+        kind,
+        max_attempts,
+        failure_window_seconds,
+        keep_containers,
+        unmanaged,
+    };
+    api::Master { options, progress, attempts: attempts.collect() }
 }

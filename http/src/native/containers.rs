@@ -9,12 +9,14 @@ use heddle_api::{
     SignalRequest,
 };
 use heddle_statemachine::{Caller, Command, Container, State};
+use heddle_storage::timeline::{ContainerRecord, ContainersOf, Found, Subject, Window};
 
 use super::jobs::idempotency;
-use super::page::page;
+use super::page::{checked_limit, page};
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
 use crate::server::Server;
+use crate::timeline::recall;
 
 pub async fn one(
     extract::State(server): extract::State<Server>,
@@ -22,7 +24,7 @@ pub async fn one(
     _: Parameters<Nothing>,
     Current(state): Current,
 ) -> Answer<Json<api::Container>> {
-    show_by_id(&server, &state, id).map(Json)
+    Ok(Json(show_record(&server, recall::container(&server, &state, id).await?)))
 }
 
 pub async fn list(
@@ -31,10 +33,51 @@ pub async fn list(
     Parameters(filter): Parameters<ContainerFilter>,
     Current(state): Current,
 ) -> Answer<Json<Page<api::Container>>> {
-    super::find_application(&state, id)?;
+    if state.application(id).is_none() {
+        recall::application(&server, &state, id).await?;
+    }
     if let Some(cursor) = filter.cursor.filter(|cursor| cursor.application() != id) {
         return Err(Failure::invalid(format!("the cursor {cursor} is not a container of {id}")));
     }
+    let limit = checked_limit(filter.limit)?;
+    let kept = kept_page(&server, &state, id, &filter)?;
+    if filter.state == Some(ContainerState::Running) {
+        return Ok(Json(kept));
+    }
+
+    // A cursor is the last id that has been examined, and a place in history the first that has not.
+    let place = |id: ContainerId| ContainerId { number: id.number.saturating_add(1), ..id };
+    let (first, last) = id.containers().into_inner();
+    let kept_to: Option<ContainerId> = kept.next.map(|id| id.parse()).transpose()?;
+    let question = ContainersOf {
+        ids: filter.cursor.map_or(first, place)..=kept_to.unwrap_or(last),
+        state: filter.state,
+        task_index: filter.task_index,
+        window: Window::new(None, limit),
+    };
+    let forgotten = recall::forgotten_containers(&server, &state, question).await?;
+    let kept = Found {
+        items: kept.items.into_iter().map(|it| (it.id.into(), it)).collect(),
+        next: kept_to.map(|id| place(id).into()),
+    };
+    let parts = vec![kept, forgotten.map(|_, record| show_record(&server, record))];
+    let found = Found::merge(parts, limit, |_, _| {});
+    let next = match found.next {
+        Some(Subject::Container(attempt, number)) => {
+            Some(id.attempt(attempt).container(number.saturating_sub(1)))
+        }
+        _ => None,
+    };
+    Ok(Json(Page { items: found.into_items().collect(), next: next.map(|id| id.to_string()) }))
+}
+
+/// Of those that the control state still has.
+fn kept_page(
+    server: &Server,
+    state: &State,
+    id: ApplicationId,
+    filter: &ContainerFilter,
+) -> Answer<Page<api::Container>> {
     let (first, last) = id.containers().into_inner();
     let ids = (filter.cursor.map_or(Included(first), Excluded), Included(last));
     let containers: Box<dyn Iterator<Item = &Container>> = match filter.state {
@@ -44,9 +87,9 @@ pub async fn list(
     let shown = |container: &Container| {
         let matches = filter.state.is_none_or(|state| state == container.state())
             && filter.task_index.is_none_or(|index| index == container.task.index);
-        matches.then(|| show(&server, &state, container))
+        matches.then(|| show(server, state, container))
     };
-    page(containers, filter.limit, |container| container.id.to_string(), shown).map(Json)
+    page(containers, filter.limit, |container| container.id.to_string(), shown)
 }
 
 pub async fn signal(
@@ -83,24 +126,28 @@ pub fn show_by_id(server: &Server, state: &State, id: ContainerId) -> Answer<api
 }
 
 pub fn show(server: &Server, state: &State, container: &Container) -> api::Container {
-    let end = container.end.as_ref();
-    let measured = end.is_none().then(|| server.replica.measured_on(&container.node)).flatten();
-    let observed = measured.as_ref().and_then(|it| it.containers.get(&container.id));
+    show_record(server, ContainerRecord::new(state, container))
+}
+
+fn show_record(server: &Server, record: ContainerRecord) -> api::Container {
+    let is_running = record.finished_at.is_none();
+    let measured = is_running.then(|| server.replica.measured_on(&record.node)).flatten();
+    let observed = measured.as_ref().and_then(|it| it.containers.get(&record.id));
     api::Container {
-        id: container.id,
-        node: container.node.clone(),
-        state: container.state(),
-        node_url: state.node(&container.node).expect("nodes are never forgotten").agent.url.clone(),
-        ask: container.ask_name.as_deref().map(Into::into),
-        launched: container.launched_index.is_some(),
-        task_index: container.task.index,
-        task_attempt: container.task.attempt,
-        resources: container.resources.clone(),
-        started_at: container.placed_at,
-        finished_at: end.map(|end| end.at),
-        exit_status: end.map(|end| end.status),
-        diagnostics: end.map(|end| end.diagnostics.clone()).unwrap_or_default(),
-        usage: end.and_then(|end| end.usage).or(observed.map(|it| it.usage)),
+        id: record.id,
+        state: record.state(),
+        node: record.node,
+        node_url: record.node_url,
+        ask: record.ask,
+        launched: record.launched,
+        task_index: record.task_index,
+        task_attempt: record.task_attempt,
+        resources: record.resources,
+        started_at: record.started_at,
+        finished_at: record.finished_at,
+        exit_status: record.exit_status,
+        diagnostics: record.diagnostics,
+        usage: record.usage.or(observed.map(|it| it.usage)),
         ports: observed.map(|it| it.ports.clone()).unwrap_or_default(),
         gpus: observed.map(|it| it.gpus.clone()).unwrap_or_default(),
     }

@@ -7,7 +7,7 @@ use heddle_api::{
     self as api, AllocateQuery, AllocateRequest, Allocation, ApplicationId, Code, ContainerId,
     FinishRequest, LaunchSpec, MasterToken, PreemptionWarning, RegisterRequest, Registered,
 };
-use heddle_statemachine::{AskSpec, Call, Contact, Explainer, Master, News, Role, Says, Wishes};
+use heddle_statemachine::{AskSpec, Call, Contact, Explainer, News, Role, Says, Wishes};
 
 use super::applications::show_by_id;
 use super::containers::{show, show_by_id as show_container};
@@ -116,7 +116,7 @@ pub async fn finish(
     request.validate()?;
     let FinishRequest { status, diagnostics } = request;
     let state = server.replica.on_master(attempt, Says::Finish { status, diagnostics }).await?;
-    show_by_id(&server, &state, attempt.application).map(Json)
+    show_by_id(&server, &state, attempt.application).await.map(Json)
 }
 
 /// A master in a container is handed its token. One outside has its owner fetch it.
@@ -137,40 +137,4 @@ pub async fn token(
     Ok(Json(MasterToken {
         token: state.secret_of(id).token(application.attempt().container(UNMANAGED)),
     }))
-}
-
-pub fn show_master(master: &Master) -> api::Master {
-    let heddle_statemachine::MasterSpec {
-        kind,
-        max_attempts,
-        failure_window_ms,
-        keep_containers,
-        unmanaged,
-    } = master.spec.clone();
-    let failure_window_seconds = failure_window_ms.map(|ms| ms / 1000);
-    let attempts = master.attempts.iter().map(|attempt| {
-        let (contact, end) = (attempt.contact.as_ref(), attempt.end.as_ref());
-        api::Attempt {
-            id: attempt.id,
-            state: attempt.state(),
-            container: attempt.container,
-            host: contact.and_then(|it| it.host.clone()),
-            port: contact.and_then(|it| it.port),
-            tracking_url: contact.and_then(|it| it.tracking_url.clone()),
-            started_at: attempt.started_at,
-            finished_at: end.map(|end| end.at),
-            diagnostics: end.map(|end| end.diagnostics.clone()).unwrap_or_default(),
-        }
-    });
-    api::Master {
-        options: api::MasterOptions {
-            kind,
-            max_attempts,
-            failure_window_seconds,
-            keep_containers,
-            unmanaged,
-        },
-        progress: master.progress,
-        attempts: attempts.collect(),
-    }
 }

@@ -14,11 +14,10 @@ use axum::Router;
 use axum::middleware::from_fn_with_state;
 use axum::routing::{delete, get, post, put};
 
-pub(crate) use applications::{find_application, kill_application};
+pub(crate) use applications::{find_application, kill_application, update_application};
 pub(crate) use containers::{find_container, signal_container};
 pub(crate) use jobs::{digest, submit_job};
 pub(crate) use logs::logs_gone;
-pub(crate) use masters::show_master;
 pub(crate) use queues::{QueueView, configure, find_queue};
 
 use crate::layers::forward;

@@ -15,8 +15,7 @@ pub fn page<Item: Copy, Shown>(
     cursor: impl Fn(Item) -> String,
     show: impl Fn(Item) -> Option<Shown>,
 ) -> Answer<Page<Shown>> {
-    let limit = limit.unwrap_or(PAGE_ITEMS_DEFAULT);
-    within("limit", limit, 1..=PAGE_ITEMS_MAX)?;
+    let limit = checked_limit(limit)?;
     let (mut shown, mut last) = (Vec::new(), None);
     for (examined, item) in items.enumerate() {
         if shown.len() == limit || examined == ITEMS_EXAMINED_MAX {
@@ -26,4 +25,10 @@ pub fn page<Item: Copy, Shown>(
         last = Some(item);
     }
     Ok(Page { items: shown, next: None })
+}
+
+pub fn checked_limit(limit: Option<usize>) -> Answer<usize> {
+    let limit = limit.unwrap_or(PAGE_ITEMS_DEFAULT);
+    within("limit", limit, 1..=PAGE_ITEMS_MAX)?;
+    Ok(limit)
 }

@@ -1,29 +1,28 @@
 //! `/ws/v1/cluster/apps`
 
+use std::num::NonZero;
+
 use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, extract};
 use heddle_api::{ApplicationId, ApplicationState, Resources};
-use heddle_statemachine::{Application, Explainer, Master, Time};
+use heddle_statemachine::{Explainer, State, Time};
+use heddle_storage::timeline::{ApplicationRecord, type_of};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::attempts::{address_of, logs_link};
+use super::attempts::logs_link;
 use super::failure::as_yarn_would;
-use super::filter::{ApplicationFilter, Query, deselected};
+use super::filter::{Query, criteria, deselected};
 use super::scheduler::percent_used;
 use super::shapes::{base_url, long, without_nulls, wrapped_list};
 use super::updates::show_timeout;
 use crate::extract::{Acting, Current, Ids, JsonBody};
 use crate::failure::{Answer, Failure};
-
-use crate::native::{find_application, kill_application};
+use crate::native::kill_application;
 use crate::server::Server;
-
-pub fn type_of(application: &Application) -> &str {
-    application.master.as_ref().map_or("JOB", |master| &master.spec.kind)
-}
+use crate::timeline::recall;
 
 pub async fn list(
     extract::State(server): extract::State<Server>,
@@ -31,12 +30,15 @@ pub async fn list(
     headers: HeaderMap,
     Current(state): Current,
 ) -> Answer<Response> {
-    let filter = ApplicationFilter::new(&Query(&uri), &state)?;
+    let criteria = criteria(&Query(&uri), &state)?;
+    let limit = Query(&uri).one::<NonZero<usize>>("limit")?.map_or(usize::MAX, Into::into);
     let view = View::new(&server, &uri, &headers)?;
     let list = move || {
         let explainer = Explainer::new(&state, view.now);
-        let matching = state.applications(..).filter(|application| filter.matches(application));
-        wrapped_list("apps", "app", matching.take(filter.limit).map(|it| view.show(&explainer, it)))
+        let matching = state.applications(..).filter(|&it| criteria.admit(it)).take(limit);
+        let records = matching
+            .map(|it| ApplicationRecord::new(&state, it, view.now, explainer.diagnostics(it)));
+        wrapped_list("apps", "app", records.map(|it| view.show(&explainer, &it)))
     };
     Ok(server.host.unblock(list).await)
 }
@@ -49,13 +51,24 @@ pub async fn one(
     Current(state): Current,
 ) -> Answer<Json<Value>> {
     let view = View::new(&server, &uri, &headers)?;
-    Ok(Json(
-        json!({ "app": view.show(&Explainer::new(&state, view.now), find_application(&state, id)?) }),
-    ))
+    let record = recall::application(&server, &state, id).await?.record;
+    Ok(Json(json!({ "app": view.show(&Explainer::new(&state, view.now), &record) })))
 }
 
-pub async fn state(Ids(id): Ids<ApplicationId>, Current(state): Current) -> Answer<Json<Value>> {
-    Ok(Json(json!({ "state": find_application(&state, id)?.state() })))
+pub async fn state(
+    extract::State(server): extract::State<Server>,
+    Ids(id): Ids<ApplicationId>,
+    Current(state): Current,
+) -> Answer<Json<Value>> {
+    Ok(Json(json!({ "state": state_of(&server, &state, id).await? })))
+}
+
+/// Clients poll this, so it leaves out the work of saying why an application waits.
+async fn state_of(server: &Server, state: &State, id: ApplicationId) -> Answer<ApplicationState> {
+    match state.application(id) {
+        Some(application) => Ok(application.state()),
+        None => Ok(recall::application(server, state, id).await?.record.state),
+    }
 }
 
 #[derive(Deserialize)]
@@ -72,7 +85,7 @@ pub async fn set_state(
     Current(state): Current,
     JsonBody(target): JsonBody<TargetState>,
 ) -> Answer<Response> {
-    let mut current = find_application(&state, id)?.state();
+    let mut current = state_of(&server, &state, id).await?;
     if target.state != current {
         if target.state != ApplicationState::Killed {
             let detail = format!("an application can be made KILLED, but not {}", target.state);
@@ -80,7 +93,7 @@ pub async fn set_state(
         }
         let killed = kill_application(&server, caller.clone(), id, target.diagnostics).await;
         let state = killed.map_err(|failure| as_yarn_would(failure, &caller))?;
-        current = find_application(&state, id)?.state();
+        current = state_of(&server, &state, id).await?;
         if !current.has_ended() {
             let location = format!("{}/ws/v1/cluster/apps/{id}/state", base_url(&headers));
             let body = Json(json!({ "state": current }));
@@ -103,27 +116,19 @@ impl View {
         Ok(Self { now: server.replica.now(), base_url: base_url(headers), deselected })
     }
 
-    fn show<'a>(&self, explainer: &Explainer<'a>, application: &'a Application) -> Value {
-        let (state, used) = (explainer.state(), &application.load.used);
-        let (started, ended) = (application.started_at.is_some(), application.outcome.is_some());
+    fn show(&self, explainer: &Explainer<'_>, application: &ApplicationRecord) -> Value {
+        let (state, used) = (explainer.state(), &application.used);
+        let (started, ended) = (application.started_at.is_some(), application.state.has_ended());
         let while_live = |amount: u64| if ended { -1 } else { long(amount) };
-        let [memory_seconds, vcore_seconds] = application.meter_at(self.now).seconds();
+        let [memory_seconds, vcore_seconds] = application.meter.seconds();
         let (losses, shares) = (&application.losses, explainer.shares());
-        let guarantee = explainer
-            .state()
-            .queues()
-            .get(application.queue.as_str())
-            .map(|id| &shares.guarantee[id]);
-        let held =
-            state.asks_of(application).fold(Resources::default(), |sum, ask| sum.plus(&ask.held()));
-        let labels =
-            Vec::from_iter(application.ask.spec.selector.labels.iter().map(|label| label.as_str()))
-                .join("&&");
-        let master = application.master.as_deref();
-        let attempt = master.map(Master::attempt);
-        let contact = attempt.and_then(|it| it.contact.as_ref());
-        let container = attempt.and_then(|it| it.container);
-        let node = container.and_then(|id| address_of(state, id));
+        let guarantee =
+            state.queues().get(application.queue.as_str()).map(|id| &shares.guarantee[id]);
+        let asks = state.application(application.id).into_iter().flat_map(|it| state.asks_of(it));
+        let held = asks.fold(Resources::default(), |sum, ask| sum.plus(&ask.held()));
+        let [master_labels, task_labels] = label_expressions(application);
+        let contact = application.attempt.contact.as_ref();
+        let node = application.attempt.node_url.as_ref().map(|url| url.authority());
         let own_page = || format!("{}/v1/applications/{}", self.base_url, application.id);
         let tracking_url = contact.and_then(|it| it.tracking_url.clone()).unwrap_or_else(own_page);
         let mut shown = json!({
@@ -131,30 +136,30 @@ impl View {
             "user": application.user,
             "name": application.name,
             "queue": application.queue,
-            "state": application.state(),
-            "finalStatus": application.final_status(),
-            "progress": (1e6 * application.progress()).round() / 1e4,
+            "state": application.state,
+            "finalStatus": application.final_status,
+            "progress": percent_done(application),
             "trackingUI": match (started, ended) {
                 (_, true) => "History",
                 (true, _) => "ApplicationMaster",
                 _ => "UNASSIGNED",
             },
             "trackingUrl": (started || ended).then_some(tracking_url),
-            "diagnostics": explainer.diagnostics(application),
+            "diagnostics": application.diagnostics,
             "clusterId": application.id.cluster,
-            "applicationType": type_of(application),
+            "applicationType": application.kind,
             "applicationTags": application.tags.join(",").to_lowercase(),
             "priority": application.priority,
             "startedTime": application.submitted_at,
             "launchTime": application.started_at.unwrap_or(0),
-            "finishedTime": application.finished_at().unwrap_or(0),
+            "finishedTime": application.finished_at.unwrap_or(0),
             "elapsedTime":
-                application.finished_at().unwrap_or(self.now).saturating_sub(application.submitted_at),
+                application.finished_at.unwrap_or(self.now).saturating_sub(application.submitted_at),
             "allocatedMB": while_live(used.memory_mb),
             "allocatedVCores": while_live(used.vcores),
             "reservedMB": while_live(held.memory_mb),
             "reservedVCores": while_live(held.vcores),
-            "runningContainers": while_live(application.load.containers_running),
+            "runningContainers": while_live(application.tasks.running),
             "memorySeconds": long(memory_seconds),
             "vcoreSeconds": long(vcore_seconds),
             "resourceSecondsMap": { "entry": [
@@ -169,19 +174,29 @@ impl View {
             "preemptedVcoreSeconds": long(losses.meter.seconds()[1]),
             "numAMContainerPreempted": losses.masters,
             "numNonAMContainerPreempted": losses.containers - losses.masters,
-            "amContainerLogs": container.and_then(|id| logs_link(state, id)),
+            "amContainerLogs": logs_link(&application.attempt, &application.user),
             "amHostHttpAddress": node,
             "masterNodeId": node,
             "amRPCAddress": contact.and_then(|it| Some(format!("{}:{}", it.host.as_ref()?, it.port?))),
             "logAggregationStatus": "DISABLED",
-            "unmanagedApplication": master.is_some_and(|master| master.spec.unmanaged),
-            "amNodeLabelExpression": if master.is_some() { &labels } else { "" },
-            "appNodeLabelExpression": if master.is_some() { "" } else { &labels },
+            "unmanagedApplication": application.master.as_ref().is_some_and(|it| it.0.unmanaged),
+            "amNodeLabelExpression": master_labels,
+            "appNodeLabelExpression": task_labels,
             "timeouts": { "timeout": [show_timeout(application, self.now)] },
         });
         self.deselected.iter().for_each(|&field| shown[field] = Value::Null);
         without_nulls(shown)
     }
+}
+
+pub fn percent_done(application: &ApplicationRecord) -> f64 {
+    (1e6 * application.progress).round() / 1e4
+}
+
+/// The master's, and that of the other containers.
+pub fn label_expressions(application: &ApplicationRecord) -> [String; 2] {
+    let labels = Vec::from_iter(application.labels.iter().map(|it| it.as_str())).join("&&");
+    if application.master.is_some() { [labels, String::new()] } else { [String::new(), labels] }
 }
 
 /// `/appstatistics`

@@ -6,25 +6,28 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use axum::{Json, extract};
 use heddle_api::{
-    ApplicationId, Attempt, AttemptId, Code, ContainerId, ExitStatus, Signal, quoted,
+    ApplicationId, AttemptId, Code, ContainerId, ExitStatus, Signal, UserName, quoted,
 };
-use heddle_statemachine::{Application, Container, Explainer, State, Time};
+use heddle_statemachine::Time;
+use heddle_storage::timeline::{AttemptRecord, ContainerRecord, History};
 use serde_json::{Value, json};
 
 use super::failure::as_yarn_would;
 use super::shapes::{bare_list, base_url, without_nulls};
 use crate::extract::{Acting, Current, Ids};
 use crate::failure::{Answer, Failure};
-use crate::native::{find_application, find_container, show_master, signal_container};
+use crate::native::signal_container;
 use crate::server::Server;
+use crate::timeline::recall;
 
-pub async fn list(Ids(id): Ids<ApplicationId>, Current(state): Current) -> Answer<Json<Value>> {
-    let application = find_application(&state, id)?;
-    let show = |attempt: Attempt| {
-        let node = attempt.container.and_then(|id| address_of(&state, id)).unwrap_or_default();
-        let record =
-            application.master.iter().flat_map(|it| &it.attempts).find(|it| it.id == attempt.id);
-        let blacklist = record.iter().flat_map(|it| &*it.blacklist.nodes).map(|name| name.as_str());
+pub async fn list(
+    extract::State(server): extract::State<Server>,
+    Ids(id): Ids<ApplicationId>,
+    Current(state): Current,
+) -> Answer<Json<Value>> {
+    let History { record, attempts } = recall::application(&server, &state, id).await?;
+    let show = |attempt: &AttemptRecord| {
+        let node = attempt.node_url.as_ref().map(|url| url.authority()).unwrap_or_default();
         json!({
             "id": attempt.id.number,
             "appAttemptId": attempt.id,
@@ -34,35 +37,21 @@ pub async fn list(Ids(id): Ids<ApplicationId>, Current(state): Current) -> Answe
             "containerId": attempt.container.map(|id| id.to_string()).unwrap_or_default(),
             "nodeId": node,
             "nodeHttpAddress": node,
-            "logsLink": attempt.container.and_then(|id| logs_link(&state, id)).unwrap_or_default(),
-            "blacklistedNodes": Vec::from_iter(blacklist).join(", "),
+            "logsLink": logs_link(attempt, &record.user).unwrap_or_default(),
+            "blacklistedNodes": Vec::from_iter(attempt.blacklist.iter().map(|it| it.as_str())).join(", "),
         })
     };
-    let attempts = Vec::from_iter(attempts_of(&state, application).into_iter().map(show));
-    Ok(Json(json!({ "appAttempts": { "appAttempt": attempts } })))
+    Ok(Json(json!({ "appAttempts": { "appAttempt": Vec::from_iter(attempts.iter().map(show)) } })))
 }
 
 pub async fn one(
+    extract::State(server): extract::State<Server>,
     Ids((id, attempt)): Ids<(ApplicationId, AttemptId)>,
     headers: HeaderMap,
     Current(state): Current,
 ) -> Answer<Json<Value>> {
-    let attempt = find_attempt(&state, id, attempt)?;
-    let tracking_url = attempt
-        .tracking_url
-        .unwrap_or_else(|| format!("{}/v1/applications/{id}", base_url(&headers)));
-    Ok(Json(without_nulls(json!({
-        "appAttemptId": attempt.id,
-        "appAttemptState": attempt.state,
-        "amContainerId": attempt.container,
-        "host": attempt.host.as_deref().unwrap_or("N/A"),
-        "rpcPort": attempt.port.map_or(-1, i32::from),
-        "trackingUrl": tracking_url,
-        "originalTrackingUrl": tracking_url,
-        "diagnosticsInfo": attempt.diagnostics,
-        "startedTime": attempt.started_at,
-        "finishedTime": attempt.finished_at.unwrap_or(0),
-    }))))
+    let history = recall::application(&server, &state, id).await?;
+    Ok(Json(show_attempt(find_attempt(&history, attempt)?, &base_url(&headers))))
 }
 
 pub async fn signal(
@@ -90,11 +79,11 @@ pub async fn containers(
     headers: HeaderMap,
     Current(state): Current,
 ) -> Answer<Response> {
-    find_attempt(&state, id, attempt)?;
+    find_attempt(&recall::application(&server, &state, id).await?, attempt)?;
+    let containers = recall::containers_of(&server, &state, attempt).await?;
     let (now, base_url) = (server.host.now_ms(), base_url(&headers));
     let list = move || {
-        let containers = state.containers(attempt.container(0)..=attempt.container(u64::MAX));
-        bare_list("container", containers.map(|it| show(&state, it, &base_url, now)))
+        bare_list("container", containers.iter().map(|it| show_container(it, &base_url, now)))
     };
     Ok(server.host.unblock(list).await)
 }
@@ -105,75 +94,72 @@ pub async fn container(
     headers: HeaderMap,
     Current(state): Current,
 ) -> Answer<Json<Value>> {
-    find_attempt(&state, id, attempt)?;
-    if container.attempt != attempt {
-        return Err(Failure::invalid(format!("{container} is not a container of {attempt}")));
-    }
-    let container = find_container(&state, container)?;
-    Ok(Json(show(&state, container, &base_url(&headers), server.host.now_ms())))
-}
-
-fn attempts_of(state: &State, application: &Application) -> Vec<Attempt> {
-    if let Some(master) = &application.master {
-        return show_master(master).attempts;
-    }
-    vec![Attempt {
-        id: application.attempt(),
-        state: application.attempt_state(),
-        container: None,
-        host: None,
-        port: None,
-        tracking_url: None,
-        started_at: application.submitted_at,
-        finished_at: application.finished_at(),
-        diagnostics: Explainer::new(state, state.now()).diagnostics(application),
-    }]
-}
-
-/// `host:port` of the container's node.
-pub fn address_of(state: &State, container: ContainerId) -> Option<String> {
-    Some(state.node(&state.container(container)?.node)?.agent.url.authority())
+    find_attempt(&recall::application(&server, &state, id).await?, attempt)?;
+    check_within(attempt, container)?;
+    let container = recall::container(&server, &state, container).await?;
+    Ok(Json(show_container(&container, &base_url(&headers), server.host.now_ms())))
 }
 
 /// The node's page, as in YARN, since a master's command may write its logs under any names.
-pub fn logs_link(state: &State, container: ContainerId) -> Option<String> {
-    let (node, user) =
-        (address_of(state, container)?, &state.application(container.application())?.user);
-    Some(format!("http://{node}/node/containerlogs/{container}/{user}"))
+pub fn logs_link(attempt: &AttemptRecord, user: &UserName) -> Option<String> {
+    let (node, container) = (attempt.node_url.as_ref()?, attempt.container?);
+    Some(format!("{node}/node/containerlogs/{container}/{user}"))
 }
 
-fn find_attempt(state: &State, id: ApplicationId, attempt: AttemptId) -> Answer<Attempt> {
+pub fn find_attempt(history: &History, attempt: AttemptId) -> Answer<&AttemptRecord> {
+    let id = history.record.id;
     if attempt.application != id {
         return Err(Failure::invalid(format!("{attempt} is not an attempt of {id}")));
     }
     let unknown = || Failure::new(Code::UnknownAttempt, format!("there is no attempt {attempt}"));
-    attempts_of(state, find_application(state, id)?)
-        .into_iter()
-        .find(|it| it.id == attempt)
-        .ok_or_else(unknown)
+    history.attempts.iter().find(|it| it.id == attempt).ok_or_else(unknown)
 }
 
-fn show(state: &State, container: &Container, base_url: &str, now: Time) -> Value {
-    let (end, resources) = (container.end.as_ref(), &container.resources);
-    let url = state.node(&container.node).map(|node| &node.agent.url);
+pub fn check_within(attempt: AttemptId, container: ContainerId) -> Answer<()> {
+    match container.attempt == attempt {
+        true => Ok(()),
+        false => Err(Failure::invalid(format!("{container} is not a container of {attempt}"))),
+    }
+}
+
+pub fn show_attempt(attempt: &AttemptRecord, base_url: &str) -> Value {
+    let contact = attempt.contact.as_ref();
+    let own_page = || format!("{base_url}/v1/applications/{}", attempt.id.application);
+    let tracking_url = contact.and_then(|it| it.tracking_url.clone()).unwrap_or_else(own_page);
     without_nulls(json!({
+        "appAttemptId": attempt.id,
+        "appAttemptState": attempt.state,
+        "amContainerId": attempt.container,
+        "host": contact.and_then(|it| it.host.as_deref()).unwrap_or("N/A"),
+        "rpcPort": contact.and_then(|it| it.port).map_or(-1, i32::from),
+        "trackingUrl": tracking_url,
+        "originalTrackingUrl": tracking_url,
+        "diagnosticsInfo": attempt.diagnostics,
+        "startedTime": attempt.started_at,
+        "finishedTime": attempt.finished_at.unwrap_or(0),
+    }))
+}
+
+pub fn show_container(container: &ContainerRecord, base_url: &str, now: Time) -> Value {
+    let ContainerRecord { resources, node_url, started_at, finished_at, .. } = container;
+    json!({
         "containerId": container.id,
         "containerState": container.state(),
-        "containerExitStatus": end.map_or(ExitStatus::NONE_YET, |end| end.status),
+        "containerExitStatus": container.exit_status.unwrap_or(ExitStatus::NONE_YET),
         "allocatedMB": resources.memory_mb,
         "allocatedVCores": resources.vcores,
         "allocatedResources": { "entry": [
             { "key": "memory-mb", "value": resources.memory_mb },
             { "key": "vcores", "value": resources.vcores },
         ]},
-        "assignedNodeId": url.map(|url| url.authority()),
-        "nodeId": url.map(|url| url.authority()),
-        "nodeHttpAddress": url,
+        "assignedNodeId": node_url.authority(),
+        "nodeId": node_url.authority(),
+        "nodeHttpAddress": node_url,
         "priority": 0,
-        "startedTime": container.placed_at,
-        "finishedTime": end.map_or(0, |end| end.at),
-        "elapsedTime": end.map_or(now, |end| end.at).saturating_sub(container.placed_at),
-        "diagnosticsInfo": end.map_or("", |end| &end.diagnostics),
+        "startedTime": started_at,
+        "finishedTime": finished_at.unwrap_or(0),
+        "elapsedTime": finished_at.unwrap_or(now).saturating_sub(*started_at),
+        "diagnosticsInfo": container.diagnostics,
         "logUrl": format!("{base_url}/v1/containers/{}/logs/stdout", container.id),
-    }))
+    })
 }

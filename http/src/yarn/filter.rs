@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use axum::http::Uri;
-use heddle_api::{ApplicationState, FinalStatus, QueueName, quoted};
-use heddle_statemachine::{Application, State};
+use heddle_api::quoted;
+use heddle_statemachine::State;
+use heddle_storage::timeline::Criteria;
 
-use super::applications::type_of;
 use super::input::parse;
 use crate::extract::parameters;
 use crate::failure::{Answer, Failure};
@@ -62,50 +62,18 @@ pub fn deselected(query: &Query<'_>) -> Answer<Vec<&'static str>> {
     query.list("deSelects")?.iter().map(field).collect()
 }
 
-pub struct ApplicationFilter {
-    states: Vec<ApplicationState>,
-    final_status: Option<FinalStatus>,
-    user: Option<String>,
-    name: Option<String>,
-    queue: Option<QueueName>,
-    types: Vec<String>,
-    tags: Vec<String>,
-    started: Option<RangeInclusive<u64>>,
-    finished: Option<RangeInclusive<u64>>,
-    pub limit: usize,
-}
-
-impl ApplicationFilter {
-    pub fn new(query: &Query<'_>, state: &State) -> Answer<Self> {
-        let queue = query.one("queue")?.map(|name| find_queue(state, &name)).transpose()?;
-        let queue = queue.map(|id| state.queues()[id].name.clone());
-        let tags = query.list::<String>("applicationTags")?;
-        Ok(Self {
-            states: [query.list("states")?, query.list("state")?].concat(),
-            final_status: query.one("finalStatus")?,
-            user: query.one("user")?,
-            name: query.one("name")?,
-            queue,
-            types: query.list("applicationTypes")?,
-            tags: tags.iter().map(|tag| tag.to_lowercase()).collect(),
-            started: query.period("startedTime")?,
-            finished: query.period("finishedTime")?,
-            limit: query.one::<std::num::NonZero<usize>>("limit")?.map_or(usize::MAX, Into::into),
-        })
-    }
-
-    pub fn matches(&self, application: &Application) -> bool {
-        let tagged = |tag: &String| self.tags.contains(&tag.to_lowercase());
-        let finished_at = application.finished_at().unwrap_or(0);
-        (self.states.is_empty() || self.states.contains(&application.state()))
-            && self.final_status.is_none_or(|status| status == application.final_status())
-            && self.user.as_ref().is_none_or(|user| user == application.user.as_str())
-            && self.name.as_ref().is_none_or(|name| *name == application.name)
-            && self.queue.as_ref().is_none_or(|queue| application.queue.is_under(queue))
-            && (self.types.is_empty()
-                || self.types.iter().any(|it| it.eq_ignore_ascii_case(type_of(application))))
-            && (self.tags.is_empty() || application.tags.iter().any(tagged))
-            && self.started.as_ref().is_none_or(|it| it.contains(&application.submitted_at))
-            && self.finished.as_ref().is_none_or(|it| it.contains(&finished_at))
-    }
+pub fn criteria(query: &Query<'_>, state: &State) -> Answer<Criteria> {
+    let queue = query.one("queue")?.map(|name| find_queue(state, &name)).transpose()?;
+    Ok(Criteria {
+        states: [query.list("states")?, query.list("state")?].concat(),
+        final_status: query.one("finalStatus")?,
+        user: query.one("user")?,
+        name: query.one("name")?,
+        queue: queue.map(|id| state.queues()[id].name.clone()),
+        types: query.list("applicationTypes")?,
+        tags: query.list("applicationTags")?,
+        exact_tag: None,
+        submitted: query.period("startedTime")?,
+        finished: query.period("finishedTime")?,
+    })
 }

@@ -1,11 +1,11 @@
 //! The ResourceManager's REST API, as a view of the same state. YARN's quirks stay in here.
 
-mod applications;
-mod attempts;
+pub(crate) mod applications;
+pub(crate) mod attempts;
 pub(crate) mod cluster;
 mod failure;
 pub(crate) mod filter;
-mod input;
+pub(crate) mod input;
 mod labels;
 mod nodes;
 mod scheduler;

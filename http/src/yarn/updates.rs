@@ -5,7 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use axum::{Json, extract};
 use heddle_api::limits::TIMEOUT_SECONDS_MAX;
 use heddle_api::{ApplicationId, quoted};
-use heddle_statemachine::{Application, Caller, Command, Time, Update};
+use heddle_statemachine::{Caller, State, Time, Update};
+use heddle_storage::timeline::ApplicationRecord;
 use serde_json::{Value, json};
 
 use super::failure::as_yarn_would;
@@ -13,14 +14,15 @@ use super::input::{field, text};
 use super::shapes::long;
 use crate::extract::{Acting, Current, Ids, JsonBody};
 use crate::failure::{Answer, Failure};
-use crate::native::find_application;
+use crate::native::update_application;
 use crate::server::Server;
+use crate::timeline::recall;
 
 type Shown = Answer<Json<Value>>;
 type Context = extract::State<Server>;
 
-pub async fn queue(Ids(id): Ids<ApplicationId>, Current(state): Current) -> Shown {
-    Ok(Json(json!({ "queue": find_application(&state, id)?.queue })))
+pub async fn queue(server: Context, Ids(id): Ids<ApplicationId>, Current(state): Current) -> Shown {
+    Ok(Json(json!({ "queue": find(&server, &state, id).await?.queue })))
 }
 
 pub async fn set_queue(
@@ -33,8 +35,12 @@ pub async fn set_queue(
     Ok(Json(json!({ "queue": change(&server, caller, id, update).await?.queue })))
 }
 
-pub async fn priority(Ids(id): Ids<ApplicationId>, Current(state): Current) -> Shown {
-    Ok(Json(json!({ "priority": find_application(&state, id)?.priority })))
+pub async fn priority(
+    server: Context,
+    Ids(id): Ids<ApplicationId>,
+    Current(state): Current,
+) -> Shown {
+    Ok(Json(json!({ "priority": find(&server, &state, id).await?.priority })))
 }
 
 pub async fn set_priority(
@@ -53,7 +59,7 @@ pub async fn timeouts(
     Current(state): Current,
 ) -> Shown {
     Ok(Json(
-        json!({ "timeouts": { "timeout": [show_timeout(find_application(&state, id)?, server.replica.now())] } }),
+        json!({ "timeouts": { "timeout": [show_timeout(&find(&server, &state, id).await?, server.replica.now())] } }),
     ))
 }
 
@@ -64,7 +70,7 @@ pub async fn timeout(
 ) -> Shown {
     require_lifetime(&kind)?;
     Ok(Json(
-        json!({ "timeout": show_timeout(find_application(&state, id)?, server.replica.now()) }),
+        json!({ "timeout": show_timeout(&find(&server, &state, id).await?, server.replica.now()) }),
     ))
 }
 
@@ -83,7 +89,7 @@ pub async fn set_timeout(
         Failure::invalid(format!("expiryTime {} is not a time in the next ten years, written like 2027-03-04T05:06:07.000+0000", quoted(&expiry)))
     })?;
     let update = Update {
-        timeout_ms: Some(Some(at.saturating_sub(find_application(&state, id)?.submitted_at))),
+        timeout_ms: Some(Some(at.saturating_sub(find(&server, &state, id).await?.submitted_at))),
         ..Update::default()
     };
     Ok(Json(json!({ "timeout": show_timeout(&change(&server, caller, id, update).await?, now) })))
@@ -94,13 +100,13 @@ async fn change(
     caller: Caller,
     application: ApplicationId,
     update: Update,
-) -> Answer<Application> {
-    let proposed = server
-        .replica
-        .propose(Command::Update { application, caller: caller.clone(), update })
-        .await;
-    proposed.map_err(|error| as_yarn_would(error.into(), &caller))?;
-    find_application(&server.replica.read_stale(), application).cloned()
+) -> Answer<ApplicationRecord> {
+    let updated = update_application(server, caller.clone(), application, update).await;
+    Ok(updated.map_err(|failure| as_yarn_would(failure, &caller))?.record)
+}
+
+async fn find(server: &Server, state: &State, id: ApplicationId) -> Answer<ApplicationRecord> {
+    Ok(recall::application(server, state, id).await?.record)
 }
 
 fn require_lifetime(kind: &str) -> Answer<()> {
@@ -129,11 +135,11 @@ fn parse_time(text: &str) -> Option<Time> {
     })
 }
 
-pub fn show_timeout(application: &Application, now: Time) -> Value {
+pub fn show_timeout(application: &ApplicationRecord, now: Time) -> Value {
     let (expiry, remaining) = application.expires_at.map_or(("UNLIMITED".into(), -1), |at| {
         let time = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at));
         let remaining =
-            if application.outcome.is_some() { 0 } else { at.saturating_sub(now) / 1000 };
+            if application.state.has_ended() { 0 } else { at.saturating_sub(now) / 1000 };
         (time.to_string().replace('Z', "+0000"), long(remaining))
     });
     json!({ "type": "LIFETIME", "expiryTime": expiry, "remainingTimeInSeconds": remaining })

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use heddle_api::client::Client;
+use heddle_api::timeline::Flow;
 use heddle_api::{
     Application, ApplicationId, FinalStatus, JobRequest, KillRequest, LaunchSpec, MasterOptions,
     PortName, QueueName, ResourceName, Submitted, quoted,
@@ -73,6 +74,18 @@ pub struct Arguments {
     /// A word to find the job by
     #[arg(long)]
     tag: Vec<String>,
+
+    /// The flow to file it under in the timeline [default: its name]
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    flow: Option<String>,
+
+    /// Jobs that give the same number make one run of their flow [default: the time of submission]
+    #[arg(long, value_name = "N")]
+    flow_run: Option<i64>,
+
+    /// The flow's version, such as a commit [default: 1]
+    #[arg(long, value_name = "TEXT")]
+    flow_version: Option<String>,
 
     /// How often to run a task again that has failed
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -160,6 +173,16 @@ impl Arguments {
         Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
+    fn tags(&self) -> Vec<String> {
+        let of_flow = [
+            (Flow::NAME_TAG, self.flow.clone()),
+            (Flow::RUN_TAG, self.flow_run.map(|run| run.to_string())),
+            (Flow::VERSION_TAG, self.flow_version.clone()),
+        ];
+        let of_flow = of_flow.into_iter().filter_map(|(tag, it)| Some(format!("{tag}:{}", it?)));
+        of_flow.chain(self.tag.iter().cloned()).collect()
+    }
+
     fn job(&self) -> Result<JobRequest> {
         Ok(self.placement.constrain(JobRequest {
             tasks: self.tasks,
@@ -171,7 +194,7 @@ impl Arguments {
             env: self.env.iter().cloned().collect(),
             files: self.files.gather()?,
             ports: self.ports.iter().cloned().collect(),
-            tags: self.tag.clone(),
+            tags: self.tags(),
             retries: if self.master { 0 } else { self.retries },
             master: self.master.then(|| MasterOptions {
                 max_attempts: self.retries.saturating_add(1),

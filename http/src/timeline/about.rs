@@ -1,0 +1,42 @@
+//! What the two services say of themselves.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::StatusCode;
+use heddle_storage::timeline::ExpiryIsDue;
+use serde_json::{Value, json};
+
+use super::asked::Asked;
+use crate::yarn::cluster::HADOOP_VERSION;
+
+pub async fn timeline() -> Json<Value> {
+    about("Timeline Reader API")
+}
+
+pub async fn history() -> Json<Value> {
+    about("Generic History Service API")
+}
+
+fn about(what: &str) -> Json<Value> {
+    let build = format!("Heddle {}", env!("CARGO_PKG_VERSION"));
+    Json(json!({
+        "About": what,
+        "timeline-service-version": HADOOP_VERSION,
+        "timeline-service-build-version": build,
+        "timeline-service-version-built-on": "",
+        "hadoop-version": HADOOP_VERSION,
+        "hadoop-build-version": build,
+        "hadoop-version-built-on": "",
+    }))
+}
+
+/// Any question will do, and this one is cheap.
+pub async fn health(asked: Asked) -> (StatusCode, Json<Value>) {
+    let probe = ExpiryIsDue { now: 0, retention: Duration::ZERO };
+    let (status, health, why) = match asked.shards().ask_all(probe).await {
+        Ok(_) => (StatusCode::OK, "RUNNING", String::new()),
+        Err(it) => (StatusCode::INTERNAL_SERVER_ERROR, "READER_CONNECTION_FAILURE", it.detail),
+    };
+    (status, Json(json!({ "healthStatus": health, "diagnosticsInfo": why })))
+}

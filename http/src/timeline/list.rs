@@ -1,0 +1,38 @@
+//! A list, with the place to go on from.
+
+use axum::Json;
+use axum::http::HeaderValue;
+use axum::response::{IntoResponse, Response};
+use heddle_api::header::NEXT_FROM_ID;
+use heddle_api::timeline::Entity;
+use heddle_storage::timeline::Found;
+
+use crate::server::Server;
+
+/// `from_id` names a place, and `show` need not set `FROM_ID`.
+pub async fn of_entities<P: Send + 'static, T: Send + 'static>(
+    server: &Server,
+    found: Found<P, T>,
+    from_id: impl Fn(&P) -> String + Send + 'static,
+    show: impl Fn(&P, T) -> Entity + Send + 'static,
+) -> Response {
+    let respond = move || {
+        let entities = Vec::from_iter(found.items.into_iter().map(|(place, item)| {
+            let mut entity = show(&place, item);
+            entity.info.insert("FROM_ID".into(), from_id(&place).into());
+            entity
+        }));
+        continued(Json(entities).into_response(), found.next.as_ref().map(from_id))
+    };
+    server.host.unblock(respond).await
+}
+
+/// YARN's lists have no room for a cursor, so it goes in a header.
+pub fn continued(mut response: Response, next: Option<String>) -> Response {
+    if let Some(next) = next {
+        let encoded = String::from_iter(form_urlencoded::byte_serialize(next.as_bytes()));
+        let value = HeaderValue::try_from(encoded.replace('+', "%20")).expect("it is encoded");
+        response.headers_mut().insert(NEXT_FROM_ID, value);
+    }
+    response
+}

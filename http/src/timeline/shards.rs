@@ -1,0 +1,85 @@
+//! Puts questions to the shards.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use heddle_api::{ApplicationId, Code, ShardId};
+use heddle_storage::timeline::Question;
+use tokio::time::{Instant, sleep};
+
+use super::recall::unknown_application;
+use crate::failure::{Answer, Failure};
+use crate::server::Context;
+
+/// As a rule an application is published in a tenth of this.
+const PUBLICATION_WAIT: Duration = Duration::from_secs(3);
+const PUBLICATION_LOOK_INTERVAL: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub struct Shards<'a> {
+    server: &'a Context,
+    is_stale: bool,
+}
+
+impl<'a> Shards<'a> {
+    /// Unless it `is_stale`, an answer has every write that was acknowledged before the question.
+    pub fn new(server: &'a Context, is_stale: bool) -> Self {
+        Self { server, is_stale }
+    }
+
+    /// Asks the shard that has `application`.
+    pub async fn ask<Q: Question>(
+        self,
+        application: ApplicationId,
+        question: Q,
+    ) -> Answer<Q::Reply> {
+        self.ask_shard(self.server.replica.timeline().shard_of(application)?, question).await
+    }
+
+    /// For a question that has no answer without `application`. If the shard lacks that only because
+    /// it has just been submitted, this waits for it.
+    pub async fn ask_about<T, Q: Question<Reply = Option<T>> + Clone>(
+        self,
+        application: ApplicationId,
+        question: Q,
+    ) -> Answer<T> {
+        let deadline = Instant::now() + PUBLICATION_WAIT;
+        let mut is_on_its_way = true;
+        loop {
+            match self.ask(application, question.clone()).await? {
+                Some(reply) => return Ok(reply),
+                None if self.is_stale || !is_on_its_way => {
+                    return Err(unknown_application(application));
+                }
+                None if Instant::now() >= deadline => {
+                    let detail = format!("{application} has yet to reach the timeline");
+                    return Err(Failure::new(Code::ShardUnavailable, detail));
+                }
+                // It may have arrived since the shard was asked, so that is asked once more anyway.
+                None => is_on_its_way = self.is_unpublished(application),
+            }
+            if is_on_its_way {
+                sleep(PUBLICATION_LOOK_INTERVAL).await;
+            }
+        }
+    }
+
+    fn is_unpublished(self, id: ApplicationId) -> bool {
+        let state = self.server.replica.read_stale();
+        state.application(id).is_some_and(|it| {
+            it.outcome.is_none() || state.events().any(|event| event.kind.application() == id)
+        })
+    }
+
+    pub async fn ask_all<Q: Question + Clone>(self, question: Q) -> Answer<Vec<Q::Reply>> {
+        let shards = 0..self.server.replica.timeline().shard_count()?;
+        try_join_all(shards.map(|shard| self.ask_shard(shard, question.clone()))).await
+    }
+
+    async fn ask_shard<Q: Question>(self, shard: ShardId, question: Q) -> Answer<Q::Reply> {
+        let answer =
+            self.server.replica.timeline().read(shard, question.into(), self.is_stale).await?;
+        let mismatch = || Failure::new(Code::Internal, "a shard answered some other question");
+        Q::reply(answer).ok_or_else(mismatch)
+    }
+}

@@ -1,0 +1,149 @@
+//! `PUT /ws/v2/timeline/entities` and `/domain`, and who may call them.
+
+use axum::extract::Request;
+use axum::http::request::Parts;
+use bytes::Bytes;
+use heddle_api::limits::BODY_BYTES_MAX;
+use heddle_api::timeline::{Entities, Entity, kind};
+use heddle_api::{ApplicationId, Code, Token, UserName};
+use heddle_statemachine::Caller;
+use heddle_storage::timeline::{Access, AccessTo, Put, Refusal, Write};
+use serde::Deserialize;
+
+use super::asked::Asked;
+use super::recall::unknown_application;
+use super::shards::Shards;
+use crate::bearer::shown_in;
+use crate::extract::{USER_PARAMETER, parameters, parse_json, read_body};
+use crate::failure::{Answer, Failure};
+use crate::layers::forward::MustBeCurrent;
+use crate::server::Server;
+
+/// For what a container wrote last, which may reach a server only after its end.
+const TOKEN_GRACE_MS: u64 = 10 * 60 * 1000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "lowercase")]
+struct Domain {
+    id: String,
+    description: Option<String>,
+    readers: Option<String>,
+    writers: Option<String>,
+    #[serde(alias = "createdTime")]
+    createdtime: Option<u64>,
+    /// These two are the server's to set.
+    #[serde(rename = "owner")]
+    _owner: Option<String>,
+    #[serde(rename = "modifiedtime", alias = "modifiedTime")]
+    _modified_at: Option<u64>,
+}
+
+pub async fn entities(mut asked: Asked, request: Request) -> Answer<()> {
+    let (is_async, is_filed) =
+        (take_flag(&mut asked, "async")?, take_flag(&mut asked, "subappwrite")?);
+    let (application, caller, body) = admit(&mut asked, request).await?;
+    let parse = move || -> Answer<Put> {
+        let Entities { entities } = parse_json(&body)?;
+        Ok(Put::new(application, entities, is_filed.then_some(caller))?)
+    };
+    let (server, put) = (&asked.server, asked.server.host.unblock(parse).await?);
+    match is_async {
+        true => server.backlog.push(server.replica.timeline().shard_of(application)?, put),
+        false => commit(server, put).await,
+    }
+}
+
+pub async fn domain(mut asked: Asked, request: Request) -> Answer<()> {
+    let (application, caller, body) = admit(&mut asked, request).await?;
+    let Domain { id, description, readers, writers, createdtime, .. } = parse_json(&body)?;
+    let info = [
+        ("owner", Some(caller.to_string())),
+        ("description", description),
+        ("readers", readers),
+        ("writers", writers),
+    ];
+    let info = info.into_iter().filter_map(|(key, it)| Some((key.into(), it?.into()))).collect();
+    let domain = Entity { info, created_at: createdtime, ..Entity::new(kind::DOMAIN, id) };
+    commit(&asked.server, Put::of_domain(application, domain)?).await
+}
+
+fn take_flag(asked: &mut Asked, name: &str) -> Answer<bool> {
+    let text = asked.take::<String>(name)?.map(|text| text.trim().to_lowercase());
+    text.map_or(Ok(false), |text| crate::yarn::input::parse(name, &text))
+}
+
+async fn commit(server: &Server, put: Put) -> Answer<()> {
+    let shard = server.replica.timeline().shard_of(put.application)?;
+    server.backlog.catch_up(shard).await?;
+    let outcome = server.replica.timeline().write(shard, &Write::Entities(vec![put])).await?;
+    match &outcome.0[..] {
+        [] => Ok(()),
+        [Refusal::UnknownApplication(id), ..] => Err(unknown_application(*id)),
+        [first, ..] => {
+            let detail =
+                format!("{first}. All but {} of the entities were written", outcome.0.len());
+            Err(Failure::new(Code::EntityFull, detail))
+        }
+    }
+}
+
+/// The application, who is writing to it, and the body.
+async fn admit(asked: &mut Asked, request: Request) -> Answer<(ApplicationId, UserName, Bytes)> {
+    let (parts, body) = request.into_parts();
+    let (token, named) = (shown_in(&parts.headers)?, named_in(&parts));
+    if token.is_none() && named.is_none() {
+        let detail = "say who you are with ?user.name=NAME, or show a container's token";
+        return Err(Failure::new(Code::Forbidden, detail));
+    }
+    let id = asked.take("appid")?.ok_or_else(|| Failure::invalid("the query has no appid"))?;
+    asked.finish()?;
+    let question = AccessTo { application: id, container: token.as_ref().map(|it| it.container) };
+    let is_last_try = parts.extensions.get::<MustBeCurrent>().is_some();
+    let access = access_to(&asked.server, question, is_last_try).await?;
+    match &token {
+        Some(token) => check_token(token, id, &access, asked.server.host.now_ms())?,
+        None if named.as_ref() == Some(&access.owner) => {}
+        None => {
+            let detail = format!("only {} and its containers may write to {id}", access.owner);
+            return Err(Failure::new(Code::Forbidden, detail));
+        }
+    }
+    let body = read_body(&parts.headers, body, BODY_BYTES_MAX).await?;
+    Ok((id, named.unwrap_or(access.owner), body))
+}
+
+fn named_in(parts: &Parts) -> Option<UserName> {
+    let Caller { user, .. } = parts.extensions.get().expect("every request has one");
+    let says_so = parameters(&parts.uri).any(|(name, _)| name == USER_PARAMETER);
+    (says_so || *user != UserName::anonymous()).then(|| user.clone())
+}
+
+fn check_token(token: &Token, id: ApplicationId, access: &Access, now: u64) -> Answer<()> {
+    let (container, own) = (token.container, token.container.application());
+    if own != id {
+        let detail = format!("the token of {container} speaks only for {own}");
+        Err(Failure::new(Code::Forbidden, detail))
+    } else if !access.secret.vouches_for(token) {
+        Err(Failure::new(Code::InvalidToken, "this cluster did not make that token"))
+    } else if access.ended_at.is_some_and(|at| now > at + TOKEN_GRACE_MS) {
+        Err(Failure::new(
+            Code::InvalidToken,
+            format!("{container} has ended, and its token with it"),
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+/// The shard knows all that it takes, so writes go on with no control leader. The control state is
+/// only asked whether an application that the shard lacks is on its way there.
+async fn access_to(server: &Server, question: AccessTo, is_last_try: bool) -> Answer<Access> {
+    let id = question.application;
+    if let Some(access) = Shards::new(server, true).ask(id, question.clone()).await? {
+        return Ok(access);
+    }
+    if is_last_try {
+        server.replica.read().await?;
+    }
+    Shards::new(server, false).ask_about(id, question).await
+}

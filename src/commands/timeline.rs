@@ -1,0 +1,333 @@
+//! `heddle timeline`
+
+use anyhow::{Result, ensure};
+use heddle_api::client::Client;
+use heddle_api::limits::PAGE_ITEMS_MAX;
+use heddle_api::timeline::Entity;
+use heddle_api::{ApplicationId, QueueName, UserName};
+use serde_json::Value;
+
+use crate::cli::connection::Connection;
+use crate::cli::output::{self, Format};
+use crate::cli::values::moment;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the flows that ran on each day, the latest day first
+    Flows(Flows),
+    /// List the runs of a flow, with their metrics
+    Runs(OfFlow),
+    /// List the applications of a flow, with their metrics
+    Apps(Applications),
+    /// List an application's entities of one type, or its types, or show one entity
+    Entities(Box<Entities>),
+    /// Show each day's totals for a user, a queue or the cluster
+    Days(Days),
+}
+
+#[derive(clap::Args)]
+struct Listing {
+    /// Only from then on: 2h (ago), 2026-01-31 or 2026-01-31T08:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<u64>,
+
+    /// Only up to then
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<u64>,
+
+    /// The most to list
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..))]
+    limit: usize,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct Flows {
+    #[command(flatten)]
+    listing: Listing,
+}
+
+#[derive(clap::Args)]
+pub struct OfFlow {
+    flow: String,
+
+    /// Whose flow it is [default: yours]
+    #[arg(long, value_name = "NAME")]
+    owner: Option<UserName>,
+
+    #[command(flatten)]
+    listing: Listing,
+}
+
+#[derive(clap::Args)]
+pub struct Applications {
+    /// Only those of this run
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    run: Option<i64>,
+
+    #[command(flatten)]
+    of: OfFlow,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "docs/timeline.md has the grammar of the filters.\n\n\
+                        Example:\n  heddle timeline entities $ID SHARD --metrics 'rows gt 500'")]
+pub struct Entities {
+    application: ApplicationId,
+
+    #[arg(id = "type", value_name = "TYPE")]
+    kind: Option<String>,
+
+    /// Show all of this one, as JSON
+    id: Option<String>,
+
+    /// A filter such as 'tries eq 2'
+    #[arg(long, value_name = "FILTER", requires = "type", conflicts_with = "id")]
+    info: Option<String>,
+
+    /// A filter such as 'codec ne lz4'
+    #[arg(long, value_name = "FILTER", requires = "type", conflicts_with = "id")]
+    configs: Option<String>,
+
+    /// A filter such as 'rows gt 500'
+    #[arg(long, value_name = "FILTER", requires = "type", conflicts_with = "id")]
+    metrics: Option<String>,
+
+    /// A filter such as 'OPENED AND !(CLOSED)'
+    #[arg(long, value_name = "FILTER", requires = "type", conflicts_with = "id")]
+    events: Option<String>,
+
+    #[command(flatten)]
+    listing: Listing,
+}
+
+#[derive(clap::Args)]
+pub struct Days {
+    /// Only this user's applications
+    #[arg(long, value_name = "NAME", conflicts_with = "queue")]
+    owner: Option<UserName>,
+
+    /// Only those of this queue and the queues below it
+    #[arg(long)]
+    queue: Option<QueueName>,
+
+    #[command(flatten)]
+    listing: Listing,
+}
+
+type Parameters = Vec<(&'static str, String)>;
+
+impl Command {
+    pub async fn execute(self) -> Result<()> {
+        match self {
+            Self::Flows(flows) => flows.execute().await,
+            Self::Runs(flow) => flow.list_runs().await,
+            Self::Apps(applications) => applications.execute().await,
+            Self::Entities(entities) => entities.execute().await,
+            Self::Days(days) => days.execute().await,
+        }
+    }
+}
+
+impl Flows {
+    async fn execute(self) -> Result<()> {
+        let (days, header) =
+            (self.listing.days(), ["DAY", "USER", "FLOW", "APPLICATIONS", "LATEST RUN"]);
+        let row = |it: &Entity| {
+            let latest = it.flow_runs.first().map(|run| info(run, "SYSTEM_INFO_FLOW_RUN_ID"));
+            [
+                day(it.created_at.unwrap_or(0)),
+                info(it, "SYSTEM_INFO_USER"),
+                info(it, "SYSTEM_INFO_FLOW_NAME"),
+                info(it, "SYSTEM_INFO_APPLICATIONS"),
+                latest.unwrap_or_default(),
+            ]
+        };
+        self.listing.show(&["flows"], days, header, row).await
+    }
+}
+
+impl OfFlow {
+    fn owner(&self) -> String {
+        self.owner.clone().unwrap_or_else(|| self.listing.connection.user()).to_string()
+    }
+
+    async fn list_runs(self) -> Result<()> {
+        let (owner, parameters) = (self.owner(), self.listing.all_created());
+        let header = ["RUN", "VERSION", "APPLICATIONS", "STARTED", "ENDED", "METRICS"];
+        let row = |it: &Entity| {
+            let has_ended = it.info.get("SYSTEM_INFO_UNFINISHED_APPLICATIONS") == Some(&0.into());
+            let end = it.info.get("SYSTEM_INFO_FLOW_RUN_END_TIME").filter(|_| has_ended);
+            [
+                info(it, "SYSTEM_INFO_FLOW_RUN_ID"),
+                info(it, "SYSTEM_INFO_FLOW_VERSION"),
+                info(it, "SYSTEM_INFO_APPLICATIONS"),
+                time(it.created_at),
+                time(end.and_then(Value::as_u64)),
+                metrics(it),
+            ]
+        };
+        self.listing
+            .show(&["users", &owner, "flows", &self.flow, "runs"], parameters, header, row)
+            .await
+    }
+}
+
+impl Applications {
+    async fn execute(self) -> Result<()> {
+        let (owner, run) = (self.of.owner(), self.run.map(|run| run.to_string()));
+        let mut path = vec!["users", &owner, "flows", &self.of.flow];
+        path.extend(run.iter().flat_map(|run| ["runs", run]).chain(["apps"]));
+        let header = ["ID", "NAME", "STATE", "RESULT", "SUBMITTED", "METRICS"];
+        let row = |it: &Entity| {
+            [
+                it.id.clone(),
+                info(it, "YARN_APPLICATION_NAME"),
+                info(it, "YARN_APPLICATION_STATE"),
+                info(it, "YARN_APPLICATION_FINAL_STATUS"),
+                time(it.created_at),
+                metrics(it),
+            ]
+        };
+        let parameters = self.of.listing.all_created();
+        self.of.listing.show(&path, parameters, header, row).await
+    }
+}
+
+impl Entities {
+    async fn execute(self) -> Result<()> {
+        let Self { application, kind, id, info, configs, metrics: by_metrics, events, listing } =
+            self;
+        let is_list = kind.is_some() && id.is_none();
+        ensure!(
+            is_list || listing.since.or(listing.until).is_none(),
+            "--since and --until go with a list of entities"
+        );
+        let Some(kind) = kind else {
+            let types = listing.connection.client()?.entity_types(application).await?;
+            return Ok(listing.format.list(&types, ["TYPE"], |kind| [kind.clone()])?);
+        };
+        let application = application.to_string();
+        let mut path = vec!["apps", &application, "entities", &kind];
+        let mut parameters = listing.all_created();
+        if let Some(id) = &id {
+            path.push(id);
+            parameters.push(("metricslimit", i64::MAX.to_string()));
+            let client = listing.connection.client()?;
+            return Ok(output::json(&client.timeline_entity(&path, &parameters).await?)?);
+        }
+        let filters = [
+            ("infofilters", info),
+            ("conffilters", configs),
+            ("metricfilters", by_metrics),
+            ("eventfilters", events),
+        ];
+        parameters.extend(filters.into_iter().filter_map(|(name, it)| Some((name, it?))));
+        let row = |it: &Entity| {
+            let event = it.events.first().map_or("-", |event| &event.id);
+            [it.id.clone(), time(it.created_at), event.into(), metrics(it)]
+        };
+        listing.show(&path, parameters, ["ID", "CREATED", "LAST EVENT", "METRICS"], row).await
+    }
+}
+
+impl Days {
+    async fn execute(self) -> Result<()> {
+        let path = match (&self.owner, &self.queue) {
+            (Some(user), _) => vec!["users", user.as_str(), "days"],
+            (_, Some(queue)) => vec!["queues", queue.as_str(), "days"],
+            _ => vec!["days"],
+        };
+        let row = |it: &Entity| {
+            [day(it.created_at.unwrap_or(0)), info(it, "SYSTEM_INFO_APPLICATIONS"), metrics(it)]
+        };
+        let days = self.listing.days();
+        self.listing.show(&path, days, ["DAY", "APPLICATIONS", "METRICS"], row).await
+    }
+}
+
+impl Listing {
+    fn days(&self) -> Parameters {
+        let [first, last] =
+            [self.since, self.until].map(|at| at.map(day).unwrap_or_default().replace('-', ""));
+        vec![("daterange", format!("{first}-{last}"))]
+    }
+
+    /// Every field, of those that were created in the span.
+    fn all_created(&self) -> Parameters {
+        let span = [("createdtimestart", self.since), ("createdtimeend", self.until)];
+        let span = span.into_iter().filter_map(|(name, at)| Some((name, at?.to_string())));
+        span.chain([("fields", "ALL".into())]).collect()
+    }
+
+    async fn show<const N: usize>(
+        self,
+        path: &[&str],
+        parameters: Parameters,
+        header: [&str; N],
+        row: impl Fn(&Entity) -> [String; N],
+    ) -> Result<()> {
+        let (entities, more) =
+            fetch(&self.connection.client()?, path, parameters, self.limit).await?;
+        self.format.list(&entities, header, row)?;
+        if more {
+            output::note("there may be more; raise --limit to see them");
+        }
+        Ok(())
+    }
+}
+
+/// Goes on past pages that a filter has left short. Says whether it stopped before the end.
+async fn fetch(
+    client: &Client,
+    path: &[&str],
+    parameters: Parameters,
+    limit: usize,
+) -> Result<(Vec<Entity>, bool)> {
+    let (mut entities, mut from) = (Vec::new(), None);
+    loop {
+        let mut parameters = parameters.clone();
+        parameters.push(("limit", PAGE_ITEMS_MAX.min(limit - entities.len()).to_string()));
+        parameters.extend(from.map(|from| ("fromid", from)));
+        let page = client.timeline_list(path, &parameters).await?;
+        entities.extend(page.items);
+        from = page.next;
+        if from.is_none() || entities.len() >= limit {
+            return Ok((entities, from.is_some()));
+        }
+    }
+}
+
+fn info(entity: &Entity, key: &str) -> String {
+    match entity.info.get(key) {
+        Some(Value::String(text)) => text.clone(),
+        other => other.map_or("-".into(), Value::to_string),
+    }
+}
+
+fn metrics(entity: &Entity) -> String {
+    let pairs = entity.metrics.iter().filter_map(|metric| {
+        let name = match metric.id.as_str() {
+            "YARN_APPLICATION_MEMORY" => "MB-seconds",
+            "YARN_APPLICATION_CPU" => "vcore-seconds",
+            other => other,
+        };
+        Some(format!("{name}={}", metric.values.values().next()?))
+    });
+    Vec::from_iter(pairs).join(" ")
+}
+
+/// A user may give an entity any number for its time, and the calendar ends in 9999.
+fn time(at: Option<u64>) -> String {
+    const LAST_MS: u64 = 253_402_300_799_999;
+    at.map_or("-".into(), |at| if at <= LAST_MS { output::time(at) } else { at.to_string() })
+}
+
+fn day(at: u64) -> String {
+    output::time(at)[.."2026-01-31".len()].into()
+}

@@ -1,0 +1,239 @@
+//! What random writes would seldom come upon.
+
+use heddle_api::limits::TOTALS_MAX;
+use heddle_api::timeline::{Aggregation, Entity, Event, Field, Metric, kind};
+use heddle_api::*;
+use heddle_storage::Record;
+use heddle_storage::timeline::*;
+use serde_json::json;
+
+use crate::shard::{Shard, ended, id, publish, put, running};
+
+fn with_application() -> (Shard, ApplicationRecord) {
+    let (shard, record) = (Shard::default(), running(id(1), 10));
+    shard.apply(&[(10, publish(0, &record))]);
+    (shard, record)
+}
+
+fn read(shard: &Shard, kind: &str, name: impl ToString) -> Option<Entity> {
+    let subject = Subject::new(id(1), kind.into(), 0, name.to_string()).unwrap();
+    let view = View { points: 9, ..View::of([Field::All]) };
+    shard.ask(EntityOf { application: id(1), subject, any_prefix: true, view })?.1.map(Into::into)
+}
+
+fn counter(name: impl ToString, at: u64, rows: i64) -> Entity {
+    let metrics = vec![Metric::single("rows", at, rows).aggregated(Aggregation::Sum)];
+    Entity { metrics, ..Entity::new("SHARD", name) }
+}
+
+fn total(shard: &Shard) -> String {
+    read(shard, kind::APPLICATION, id(1)).unwrap().metric("rows").unwrap().to_string()
+}
+
+fn container(sequence: u64, number: u64, finished_at: Option<u64>) -> Write {
+    let record = ContainerRecord {
+        id: id(1).attempt(1).container(number),
+        node: "n1".parse().unwrap(),
+        node_url: "127.0.0.1:1".parse().unwrap(),
+        ask: None,
+        launched: true,
+        task_index: 0,
+        task_attempt: 1,
+        resources: Resources::new(128, 1),
+        started_at: 10,
+        finished_at,
+        exit_status: finished_at.map(|_| ExitStatus(3)),
+        diagnostics: String::new(),
+        usage: None,
+    };
+    Write::History(vec![(sequence, Publication::of_container(record))])
+}
+
+#[test]
+fn a_sum_is_the_same_in_any_order_and_with_any_repeats() {
+    let writes = [("a", 1, 5), ("a", 2, 3), ("a", 3, i64::MAX), ("b", 1, 9), ("b", 2, i64::MAX)];
+    for seed in 0..20 {
+        let ((shard, _), mut order) = (with_application(), writes.repeat(2));
+        fastrand::Rng::with_seed(seed).shuffle(&mut order);
+        for (name, at, rows) in order {
+            shard.apply(&[(11, put(id(1), vec![counter(name, at, rows)]))]);
+        }
+        assert_eq!(total(&shard), "18446744073709551614");
+    }
+}
+
+#[test]
+fn a_late_publication_takes_nothing_back() {
+    let (shard, record) = with_application();
+    let end = publish(2, &ended(&record, ApplicationState::Killed, 20));
+    shard.apply(&[(20, container(1, 1, Some(20))), (20, end)]);
+    shard.apply(&[
+        (21, container(3, 1, None)),
+        (21, publish(4, &record)),
+        (21, container(4, 2, None)),
+    ]);
+
+    let application = read(&shard, kind::APPLICATION, id(1)).unwrap();
+    assert_eq!(application.info["YARN_APPLICATION_STATE"], "KILLED");
+    let events =
+        Vec::from_iter(application.events.iter().map(|it| &it.id["YARN_APPLICATION_".len()..]));
+    assert_eq!(events, ["FINISHED", "CREATED", "LAUNCHED", "STATE_UPDATED"]);
+    let [first, second] =
+        [1, 2].map(|it| read(&shard, kind::CONTAINER, id(1).attempt(1).container(it)));
+    assert_eq!(first.unwrap().info["YARN_CONTAINER_EXIT_STATUS"], 3);
+    assert_eq!(second, None, "its sequence number had been used");
+}
+
+#[test]
+fn users_can_add_to_history_and_neither_change_it_nor_make_it_up() {
+    let (shard, _) = with_application();
+    let [real, made_up] = [1, 2].map(|number| id(1).attempt(1).container(number));
+    let note = |id| Entity {
+        created_at: Some(1),
+        info: [("note".into(), json!("mine"))].into(),
+        ..Entity::new(kind::CONTAINER, id)
+    };
+    shard.apply(&[(11, put(id(1), vec![note(real), note(made_up)])), (12, container(1, 1, None))]);
+    let shown = read(&shard, kind::CONTAINER, real).unwrap();
+    assert_eq!((shown.created_at, &shown.info["note"]), (Some(10), &json!("mine")));
+    assert_eq!(read(&shard, kind::CONTAINER, made_up), None);
+    let children =
+        &read(&shard, kind::ATTEMPT, real.attempt).unwrap().info["SYSTEM_INFO_CHILDREN_ENTITY"];
+    assert_eq!(*children, json!([{ "type": kind::CONTAINER, "id": real }]));
+
+    let own = Entity::new(kind::APPLICATION, id(1));
+    let forgeries = [
+        Entity {
+            info: [("YARN_APPLICATION_STATE".into(), json!("FINISHED"))].into(),
+            ..own.clone()
+        },
+        Entity {
+            events: vec![Event { id: "YARN_APPLICATION_FINISHED".into(), ..Event::default() }],
+            ..own
+        },
+        Entity {
+            metrics: vec![Metric::single("YARN_APPLICATION_CPU", 1, -9)],
+            ..Entity::new("T", "x")
+        },
+        Entity::new(kind::APPLICATION, id(2)),
+        Entity::new(kind::CONTAINER, id(2).attempt(1).container(1)),
+        Entity::new(kind::FLOW_RUN, "ana@etl/10"),
+    ];
+    for forgery in forgeries {
+        assert!(Put::new(id(1), vec![forgery.clone()], None).is_err(), "{forgery:?}");
+    }
+}
+
+#[test]
+fn what_still_runs_outlives_the_retention_and_keeps_its_totals() {
+    let (shard, record) = with_application();
+    let many = (0..5000).map(|number| counter(number, 1, 2)).collect();
+    shard.apply(&[
+        (11, container(1, 1, Some(11))),
+        (11, container(2, 2, None)),
+        (11, put(id(1), many)),
+    ]);
+    assert_eq!(shard.expire(110, 100), 0);
+    assert_eq!(shard.expire(500, 100), 3, "it goes in bounded steps");
+    assert_eq!((read(&shard, "SHARD", 0), total(&shard)), (None, "10000".into()));
+    let [over, runs] = [1, 2].map(|number| id(1).attempt(1).container(number));
+    assert!(
+        read(&shard, kind::CONTAINER, over).is_none()
+            && read(&shard, kind::CONTAINER, runs).is_some()
+    );
+    let ended_at =
+        |it| shard.ask(AccessTo { application: id(1), container: Some(it) }).unwrap().ended_at;
+    assert_eq!([over, runs].map(ended_at), [Some(0), None], "a token is not revived");
+
+    let end = publish(4, &ended(&record, ApplicationState::Finished, 550));
+    shard.apply(&[(550, container(3, 2, Some(550))), (550, end)]);
+    shard.expire(650, 100);
+    assert!(shard.ask(HistoryOf(id(1))).is_some());
+    shard.expire(651, 100);
+    assert_eq!(shard.contents().len(), 1, "only the ledger is left");
+}
+
+#[test]
+fn an_entity_that_is_full_says_so_and_holds_up_no_other() {
+    let (shard, _) = with_application();
+    let large = |key: &str| Entity {
+        configs: [(key.into(), "x".repeat(900_000))].into(),
+        ..counter("big", 1, 1)
+    };
+    let too_much = Entity { metrics: counter("", 2, 50).metrics, ..large("c") };
+    let refusals = shard
+        .apply(&[(11, put(id(1), vec![large("a"), large("b"), too_much, counter("small", 1, 1)]))]);
+    assert_eq!(refusals, [Refusal::EntityFull { application: id(1), id: "big".into() }]);
+    let big = read(&shard, "SHARD", "big").unwrap();
+    assert_eq!((big.configs.len(), &big.info["SYSTEM_INFO_OVERFLOWED"]), (2, &json!(true)));
+    assert_eq!(total(&shard), "2");
+
+    let metric =
+        |number: usize| Metric::single(number.to_string(), 1, 1).aggregated(Aggregation::Max);
+    let wide = |count| {
+        put(
+            id(1),
+            vec![Entity { metrics: (0..count).map(metric).collect(), ..Entity::new("T", "x") }],
+        )
+    };
+    assert!(matches!(shard.apply(&[(12, wide(TOTALS_MAX))])[..], [Refusal::TooManyTotals { .. }]));
+    assert_eq!(shard.apply(&[(12, wide(TOTALS_MAX - 1))]), []);
+}
+
+#[test]
+fn history_is_found_by_an_index_and_not_by_a_scan() {
+    const HOUR: u64 = 3_600_000;
+    let shard = Shard::default();
+    let rare = ApplicationRecord {
+        user: "bo".parse().unwrap(),
+        queue: "etl.night".parse().unwrap(),
+        kind: "Spark".into(),
+        ..ended(&running(id(50), 50 * HOUR), ApplicationState::Killed, 50 * HOUR)
+    };
+    for number in 1..100 {
+        let record = if number == 50 { rare.clone() } else { running(id(number), number * HOUR) };
+        shard.apply(&[(0, publish(number, &record))]);
+    }
+    let (any, then) = (Criteria::default, Some(50 * HOUR..=50 * HOUR + 1));
+    for criteria in [
+        Criteria { user: Some("bo".into()), ..any() },
+        Criteria { queue: "etl".parse().ok(), ..any() },
+        Criteria { types: vec!["SPARK".into()], ..any() },
+        Criteria { states: vec![ApplicationState::Killed], ..any() },
+        Criteria { submitted: then.clone(), ..any() },
+        Criteria { finished: then, ..any() },
+    ] {
+        let found = shard
+            .ask(Histories { criteria, window: Window { from: None, limit: 9, examined_max: 1 } });
+        assert_eq!((found.next, &found.items[0].1.record), (None, &rare));
+    }
+}
+
+#[test]
+fn a_new_entity_takes_one_key() {
+    let (shard, _) = with_application();
+    let before = shard.contents().len();
+    shard.apply(&[(11, put(id(1), (0..1000).map(|number| counter(number, 1, 1)).collect()))]);
+    assert!(shard.contents().len() - before < 1010);
+}
+
+/// If this fails, a stored type has changed. Give its record a new version.
+#[test]
+fn the_stored_format_is_as_it_was() {
+    let entity = json!({
+        "type": "T", "id": "x", "idprefix": 1, "info": {"k": [1]}, "configs": {"k": "v"},
+        "events": [{"id": "E", "timestamp": 1}], "relatesto": {"U": ["y"]},
+        "metrics": [{"id": "m", "aggregationOp": "MAX", "values": {"1": 1, "2": 0.5}}],
+    });
+    let entities = vec![serde_json::from_value(entity).unwrap()];
+    let filed = Write::Entities(vec![Put::new(id(1), entities, "bo".parse().ok()).unwrap()]);
+    let record = ended(&running(id(1), 10), ApplicationState::Finished, 12);
+    let writes =
+        [publish(0, &record), container(1, 1, Some(11)), filed, Write::Expire { retention_ms: 9 }];
+    let (log, shard) = (writes.each_ref().map(Record::encode).concat(), Shard::default());
+    shard.apply(&writes.map(|write| (12, write)));
+    let stored =
+        Vec::from_iter(shard.contents().into_iter().flat_map(|(key, value)| [key, value])).concat();
+    let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
+    assert_eq!([fingerprint(&log), fingerprint(&stored)], [(278, 2561031056), (1770, 2224336601)]);
+}

@@ -1,0 +1,122 @@
+//! Random filters, each made as text for the parser and as a function for the model.
+
+use fastrand::Rng;
+use heddle_api::timeline::{Entity, Filter, Relations};
+use heddle_storage::timeline::Filters;
+use serde_json::{Value, json};
+
+use crate::model::real;
+
+pub const KEYS: [&str; 3] = ["a", "ab", "b"];
+
+pub type Test = Box<dyn Fn(&Entity) -> bool>;
+type Made = (String, Test);
+
+pub fn pick<T: Clone>(random: &mut Rng, among: &[T]) -> T {
+    among[random.usize(..among.len())].clone()
+}
+
+pub fn info_values() -> [(&'static str, Value); 4] {
+    [("2", json!(2)), ("\"2\"", json!("2")), ("x", json!("x")), ("[1,true]", json!([1, true]))]
+}
+
+pub fn filters(random: &mut Rng) -> (Filters, Test) {
+    let (mut filters, mut tests) = (Filters::default(), Vec::<Test>::new());
+    let mut maybe = |term: fn(&mut Rng) -> Made| {
+        let (text, test) = (random.u8(..5) == 0).then(|| chain(random, term, 2))?;
+        tests.push(test);
+        Some(text)
+    };
+    filters.info = maybe(info).map(|text| Filter::of_info(&text).unwrap());
+    filters.configs = maybe(config).map(|text| text.parse().unwrap());
+    filters.metrics = maybe(metric).map(|text| text.parse().unwrap());
+    filters.events = maybe(event).map(|text| text.parse().unwrap());
+    filters.relates_to =
+        maybe(|it| relation(it, |it| &it.relates_to)).map(|it| it.parse().unwrap());
+    filters.is_related_to =
+        maybe(|it| relation(it, |it| &it.is_related_to)).map(|it| it.parse().unwrap());
+    if random.u8(..5) == 0 {
+        let span = random.u64(..3)..=random.u64(2..6);
+        filters.created = Some(span.clone());
+        tests.push(Box::new(move |it| span.contains(&it.created_at.unwrap())));
+    }
+    (filters, Box::new(move |entity| tests.iter().all(|test| test(entity))))
+}
+
+fn chain(random: &mut Rng, term: fn(&mut Rng) -> Made, depth: u8) -> Made {
+    let next = |random: &mut Rng| match depth > 0 && random.u8(..4) == 0 {
+        true => {
+            let (text, test) = chain(random, term, depth - 1);
+            (format!("({text})"), test)
+        }
+        false => term(random),
+    };
+    (0..random.u8(..3)).fold(next(random), |(left_text, left), _| {
+        let (text, right) = next(random);
+        match random.bool() {
+            true => (format!("{left_text} AND {text}"), Box::new(move |it| left(it) && right(it))),
+            false => (format!("{left_text}  or {text}"), Box::new(move |it| left(it) || right(it))),
+        }
+    })
+}
+
+fn equality<T: PartialEq>(operator: &str, found: Option<T>, wanted: T) -> bool {
+    match operator {
+        "eq" => found == Some(wanted),
+        "ne" => found != Some(wanted),
+        _ => found.is_some() && found != Some(wanted),
+    }
+}
+
+fn info(random: &mut Rng) -> Made {
+    let (key, operator) = (pick(random, &KEYS), pick(random, &["eq", "ne", "ene"]));
+    let (text, value) = pick(random, &info_values());
+    (
+        format!("{key} {operator} {text}"),
+        Box::new(move |it| equality(operator, it.info.get(key), &value)),
+    )
+}
+
+fn config(random: &mut Rng) -> Made {
+    let (key, operator) = (pick(random, &KEYS), pick(random, &["eq", "ne", "ene"]));
+    let value = pick(random, &KEYS);
+    let test = move |it: &Entity| equality(operator, it.configs.get(key).map(|it| &**it), value);
+    (format!("{key} {operator} {value}"), Box::new(test))
+}
+
+fn metric(random: &mut Rng) -> Made {
+    let operator = pick(random, &["eq", "ne", "ene", "lt", "le", "gt", "ge"]);
+    let (key, value) = (pick(random, &KEYS), f64::from(random.i8(-3..4)));
+    let test = move |it: &Entity| match (operator, it.metric(key).map(real)) {
+        ("lt", found) => found.is_some_and(|found| found < value),
+        ("le", found) => found.is_some_and(|found| found <= value),
+        ("gt", found) => found.is_some_and(|found| found > value),
+        ("ge", found) => found.is_some_and(|found| found >= value),
+        (_, found) => equality(operator, found, value),
+    };
+    (format!("{key} {operator} {value}"), Box::new(test))
+}
+
+fn event(random: &mut Rng) -> Made {
+    let ids = Vec::from_iter((0..random.u8(1..3)).map(|_| pick(random, &KEYS)));
+    members(random, ids.join(","), ids, |it, id| it.events.iter().any(|event| event.id == id))
+}
+
+fn relation(random: &mut Rng, of: fn(&Entity) -> &Relations) -> Made {
+    let kind = pick(random, &["T", "U"]);
+    let ids = Vec::from_iter((0..random.u8(1..3)).map(|_| pick(random, &KEYS)));
+    let has = move |it: &Entity, id: &str| of(it).get(kind).is_some_and(|ids| ids.contains(id));
+    members(random, format!("{kind}:{}", ids.join(":")), ids, has)
+}
+
+fn members(
+    random: &mut Rng,
+    text: String,
+    ids: Vec<&'static str>,
+    has: impl Fn(&Entity, &str) -> bool + 'static,
+) -> Made {
+    match random.bool() {
+        true => (text, Box::new(move |it| ids.iter().all(|id| has(it, id)))),
+        false => (format!("!({text})"), Box::new(move |it| !ids.iter().any(|id| has(it, id)))),
+    }
+}

@@ -1,0 +1,7 @@
+//! The timeline's shards, without Raft: by example, and against a plain model.
+
+mod examples;
+mod filters;
+mod model;
+mod random;
+mod shard;

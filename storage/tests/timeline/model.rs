@@ -1,0 +1,146 @@
+//! What the timeline should hold, kept in the plainest way: no index, and every sum made afresh.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_api::timeline::{Aggregation, Entity, Event, Field, MetricKind, Number};
+use heddle_api::{ApplicationId, UserName};
+use heddle_statemachine::Time;
+use heddle_storage::timeline::{ApplicationRecord, View};
+
+#[derive(Default)]
+pub struct Model(pub BTreeMap<ApplicationId, Application>);
+
+pub struct Application {
+    pub record: ApplicationRecord,
+    pub flow: String,
+    pub run: i64,
+    pub published_at: Time,
+    /// By type, prefix and id.
+    pub entities: BTreeMap<(String, u64, String), Kept>,
+    pub expired: Vec<Entity>,
+}
+
+#[derive(Default)]
+pub struct Kept {
+    pub entity: Entity,
+    pub filed_under: BTreeSet<UserName>,
+    written_at: Time,
+    /// When each point was written, or stopped being the newest.
+    points_written_at: BTreeMap<(String, Time), Time>,
+}
+
+impl Model {
+    pub fn expire(&mut self, cutoff: Time) {
+        for Application { entities, expired, .. } in self.0.values_mut() {
+            expired.extend(
+                entities.extract_if(.., |_, it| it.written_at < cutoff).map(|it| it.1.entity),
+            );
+            for Kept { entity, points_written_at, .. } in entities.values_mut() {
+                for metric in &mut entity.metrics {
+                    let newest = *metric.values.keys().next().unwrap();
+                    let is_young = |at: Time| points_written_at[&(metric.id.clone(), at)] >= cutoff;
+                    metric.values.retain(|&at, _| at == newest || is_young(at.0));
+                }
+            }
+        }
+        self.0.retain(|_, it| {
+            it.record.finished_at.is_none() || it.published_at >= cutoff || !it.entities.is_empty()
+        });
+    }
+}
+
+impl Application {
+    pub fn put(&mut self, now: Time, new: Entity, filed_under: Option<UserName>) {
+        let key = (new.kind.clone(), new.prefix as u64, new.id.clone());
+        let kept = self.entities.entry(key).or_default();
+        kept.written_at = now;
+        kept.filed_under.extend(filed_under);
+        let old = &mut kept.entity;
+        (old.kind, old.prefix, old.id) = (new.kind, new.prefix, new.id);
+        old.created_at = new.created_at.or(old.created_at).or(Some(now));
+        old.info.extend(new.info);
+        old.configs.extend(new.configs);
+        for (ours, theirs) in
+            [(&mut old.relates_to, new.relates_to), (&mut old.is_related_to, new.is_related_to)]
+        {
+            theirs.into_iter().for_each(|(kind, ids)| ours.entry(kind).or_default().extend(ids));
+        }
+        let order = |event: &Event| (Reverse(event.timestamp), event.id.clone());
+        for event in new.events {
+            match old.events.binary_search_by_key(&order(&event), order) {
+                Ok(index) => old.events[index].info.extend(event.info),
+                Err(index) => old.events.insert(index, event),
+            }
+        }
+        for metric in new.metrics {
+            let index = old.metrics.binary_search_by_key(&&metric.id, |it| &it.id).unwrap_or_else(
+                |index| {
+                    old.metrics.insert(index, metric.clone());
+                    index
+                },
+            );
+            let ours = &mut old.metrics[index];
+            for at in ours.values.keys().take(1).chain(metric.values.keys()) {
+                kept.points_written_at.insert((metric.id.clone(), at.0), now);
+            }
+            if metric.kind == MetricKind::TimeSeries || metric.values.len() > 1 {
+                ours.kind = MetricKind::TimeSeries;
+            }
+            if metric.aggregation != Aggregation::None {
+                ours.aggregation = metric.aggregation;
+            }
+            ours.values.extend(metric.values);
+            while ours.kind == MetricKind::SingleValue && ours.values.len() > 1 {
+                ours.values.pop_last();
+            }
+        }
+    }
+
+    pub fn totals(&self) -> BTreeMap<String, f64> {
+        let entities = self.entities.values().map(|it| &it.entity).chain(&self.expired);
+        let (mut sums, mut peaks) = (BTreeMap::new(), BTreeMap::new());
+        for metric in entities.flat_map(|it| &it.metrics) {
+            let value = real(*metric.values.values().next().unwrap());
+            match metric.aggregation {
+                Aggregation::Sum => *sums.entry(metric.id.clone()).or_default() += value,
+                Aggregation::Max => {
+                    let peak = peaks.entry(metric.id.clone()).or_insert(value);
+                    *peak = value.max(*peak);
+                }
+                Aggregation::None => {}
+            }
+        }
+        peaks.extend(sums);
+        if self.record.finished_at.is_some() {
+            peaks.extend(
+                ["YARN_APPLICATION_CPU", "YARN_APPLICATION_MEMORY"].map(|it| (it.into(), 0.0)),
+            );
+        }
+        peaks
+    }
+}
+
+/// The tests' values are quarters, which floating point adds exactly.
+pub fn real(number: Number) -> f64 {
+    number.to_string().parse().unwrap()
+}
+
+pub fn seen_through(view: &View, entity: &Entity) -> Entity {
+    let mut seen = entity.clone();
+    let has = |field| view.fields.contains(&field) || view.fields.contains(&Field::All);
+    seen.info.retain(|_, _| has(Field::Info));
+    seen.events.retain(|_| has(Field::Events));
+    seen.relates_to.retain(|_, _| has(Field::RelatesTo));
+    seen.is_related_to.retain(|_, _| has(Field::IsRelatedTo));
+    seen.configs
+        .retain(|key, _| view.configs.as_ref().map_or(has(Field::Configs), |it| it.admit(key)));
+    seen.metrics.retain_mut(|metric| {
+        let in_period = metric.values.iter().filter(|(at, _)| view.period.contains(&at.0));
+        metric.values = in_period.take(view.points).map(|(&at, &value)| (at, value)).collect();
+        let is_wanted =
+            view.metrics.as_ref().map_or(has(Field::Metrics), |it| it.admit(&metric.id));
+        is_wanted && !metric.values.is_empty()
+    });
+    seen
+}

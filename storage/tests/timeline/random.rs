@@ -1,0 +1,452 @@
+//! Random writes, repeats, expiry, filters and paging, on three shards and on the model.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use heddle_api::timeline::*;
+use heddle_api::{ApplicationId, ApplicationState, QueueName, UserName};
+use heddle_statemachine::Time;
+use heddle_storage::timeline::*;
+
+use crate::filters::{KEYS, filters, info_values, pick};
+use crate::model::{Application, Model, real, seen_through};
+use crate::shard::{Shard, ended, id, publish, running};
+
+const SEEDS_DEFAULT: u64 = 12;
+const ROUNDS: usize = 25;
+const SHARDS: usize = 3;
+const RETENTION_MS: u64 = 2 * DAY_MS;
+
+const USERS: [&str; 2] = ["ana", "bo"];
+const FLOWS: [&str; 2] = ["etl", "e!*\u{e9}"];
+const QUEUES: [&str; 4] = ["q", "q.x", "q.y", "r"];
+const TYPES: [&str; 3] = ["T", "T\0", "U"];
+const IDS: [&str; 4] = ["a", "a\0", "ab", "\u{e9}"];
+const PREFIXES: [i64; 3] = [0, 5, -1];
+const ENDS: [ApplicationState; 2] = [ApplicationState::Finished, ApplicationState::Killed];
+
+#[test]
+fn shards_agree_with_a_plain_model_and_with_each_other() {
+    let seeds = std::env::var("PROPTEST_CASES").map_or(SEEDS_DEFAULT, |it| it.parse().unwrap());
+    let mut compared = 0;
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let mut world = World { random: Rng::with_seed(seed), now: 9 * DAY_MS, ..World::default() };
+        for _ in 0..ROUNDS {
+            (0..world.random.u8(1..16)).for_each(|_| world.write());
+            world.commit();
+            if world.random.u8(..3) == 0 {
+                world.expire();
+            }
+            (0..4).for_each(|_| world.compare_entities());
+            world.compare_filed();
+            world.compare_flows();
+            world.compare_days();
+            world.compare_histories();
+        }
+        world.end_and_outlive_everything();
+        compared += world.compared;
+    }
+    assert!(compared > 500 * seeds as usize, "only {compared} items matched anything");
+}
+
+type Sent = (ApplicationId, Vec<Entity>, Option<UserName>);
+
+#[derive(Default)]
+struct World {
+    random: Rng,
+    now: Time,
+    model: Model,
+    /// One replica of each shard takes writes in runs, and the other one at a time.
+    shards: [[Shard; 2]; SHARDS],
+    uncommitted: [Vec<(Time, Write)>; SHARDS],
+    sent: Vec<Sent>,
+    published: Vec<(ApplicationId, Write)>,
+    compared: usize,
+}
+
+impl World {
+    fn write(&mut self) {
+        self.now += self.random.u64(..DAY_MS / 16);
+        let Some(application) = self.some_application() else { return self.submit() };
+        let record = self.model.0[&application].record.clone();
+        match self.random.u8(..16) {
+            0..2 => self.submit(),
+            2 if record.finished_at.is_none() => {
+                let end = pick(&mut self.random, &ENDS);
+                self.publish(ended(&record, end, self.now));
+            }
+            3 if record.finished_at.is_none() => {
+                let queue = pick(&mut self.random, &QUEUES).parse().unwrap();
+                self.publish(ApplicationRecord { queue, revision: record.revision + 1, ..record });
+            }
+            4 => {
+                let (application, write) = pick(&mut self.random, &self.published);
+                self.send(application, write);
+            }
+            5..7 if !self.sent.is_empty() => {
+                let again = pick(&mut self.random, &self.sent);
+                self.put(again);
+            }
+            _ => {
+                let entities =
+                    (0..self.random.u8(1..8)).map(|_| entity(&mut self.random)).collect();
+                let filed_under = self.random.bool().then(|| self.some_user());
+                self.put((application, entities, filed_under));
+            }
+        }
+    }
+
+    fn some_application(&mut self) -> Option<ApplicationId> {
+        self.random.choice(self.model.0.keys()).copied()
+    }
+
+    fn some_user(&mut self) -> UserName {
+        pick(&mut self.random, &USERS).parse().unwrap()
+    }
+
+    /// Ids are not in the order of submission, as with those that YARN's clients set aside.
+    fn submit(&mut self) {
+        let id = id(self.random.u64(..8) * 1000 + self.published.len() as u64);
+        let (flow, run) = (pick(&mut self.random, &FLOWS).to_owned(), self.random.i64(-1..3));
+        let record = ApplicationRecord {
+            user: self.some_user(),
+            queue: pick(&mut self.random, &QUEUES).parse().unwrap(),
+            kind: pick(&mut self.random, &["JOB", "Spark"]).into(),
+            tags: vec![
+                format!("{}:{flow}", Flow::NAME_TAG),
+                format!("timeline_flow_run_id_tag:{run}"),
+            ],
+            ..running(id, self.now)
+        };
+        let (published_at, entities, expired) = Default::default();
+        let application =
+            Application { record: record.clone(), flow, run, published_at, entities, expired };
+        self.model.0.insert(id, application);
+        self.publish(record);
+    }
+
+    fn publish(&mut self, record: ApplicationRecord) {
+        let (id, write) = (record.id, publish(self.published.len() as u64, &record));
+        let application = self.model.0.get_mut(&id).unwrap();
+        (application.record, application.published_at) = (record, self.now);
+        self.published.push((id, write.clone()));
+        self.send(id, write);
+    }
+
+    fn put(&mut self, sent: Sent) {
+        let (id, entities, filed_under) = sent.clone();
+        if let Some(application) = self.model.0.get_mut(&id) {
+            entities
+                .iter()
+                .for_each(|it| application.put(self.now, it.clone(), filed_under.clone()));
+        }
+        self.send(id, Write::Entities(vec![Put::new(id, entities, filed_under).unwrap()]));
+        self.sent.push(sent);
+    }
+
+    fn send(&mut self, id: ApplicationId, write: Write) {
+        self.uncommitted[id.sequence as usize % SHARDS].push((self.now, write));
+    }
+
+    fn commit(&mut self) {
+        for ([one, other], writes) in self.shards.iter().zip(std::mem::take(&mut self.uncommitted))
+        {
+            let refusals = one.apply(&writes);
+            assert_eq!(refusals, Vec::from_iter(writes.chunks(1).flat_map(|it| other.apply(it))));
+            assert!(one.contents() == other.contents(), "the replicas differ");
+        }
+    }
+
+    fn expire(&mut self) {
+        self.shards.iter().flatten().for_each(|shard| _ = shard.expire(self.now, RETENTION_MS));
+        self.model.expire(self.now - RETENTION_MS);
+    }
+
+    fn end_and_outlive_everything(&mut self) {
+        for record in Vec::from_iter(self.model.0.values().map(|it| it.record.clone())) {
+            self.publish(ended(&record, ApplicationState::Finished, self.now));
+        }
+        self.commit();
+        self.now += RETENTION_MS + 1;
+        self.expire();
+        for shard in self.shards.iter().flatten() {
+            let left = Vec::from_iter(shard.contents().into_iter().map(|(key, _)| key));
+            assert!(left.iter().all(|key| key.len() == 1), "more than a ledger is left: {left:?}");
+        }
+    }
+
+    /// Reads a whole list, in pages and with a budget that are both small and keep changing.
+    fn pages<P: Ord + Clone, T>(
+        &mut self,
+        join: impl Fn(&mut T, T),
+        ask: impl Fn(&Shard, Window<P>) -> Found<P, T>,
+    ) -> Vec<(P, T)> {
+        let (mut all, mut from) = (Vec::new(), None);
+        loop {
+            let (limit, examined_max) = (self.random.usize(1..6), self.random.usize(1..9));
+            let window = Window { from: from.clone(), limit, examined_max };
+            let parts = self.shards.iter().map(|[shard, _]| ask(shard, window.clone())).collect();
+            let Found { items, next } = Found::merge(parts, limit, &join);
+            assert!(items.len() <= limit && (next.is_none() || next > from));
+            self.compared += items.len();
+            all.extend(items);
+            from = next;
+            if from.is_none() {
+                return all;
+            }
+        }
+    }
+
+    fn compare_entities(&mut self) {
+        let Some(application) = self.some_application() else { return };
+        let (kind, view) = (pick(&mut self.random, &TYPES).to_owned(), view(&mut self.random));
+        let (filters, test) = filters(&mut self.random);
+        let listed = self.pages(never, |shard, window| {
+            let list = List { filters: filters.clone(), view: view.clone(), window };
+            let reply =
+                shard.ask(EntitiesOf { application, kind: kind.clone(), attempt: None, list });
+            reply.map(|(_, found)| found).unwrap_or_default()
+        });
+        let kept = &self.model.0[&application].entities;
+        let of_kind = kept.values().map(|it| &it.entity).filter(|it| it.kind == kind);
+        let expected = of_kind.clone().filter(|it| test(it)).map(|it| seen_through(&view, it));
+        assert_eq!(entities(listed), Vec::from_iter(expected), "{filters:?} {view:?}");
+
+        let [shard, _] = &self.shards[application.sequence as usize % SHARDS];
+        let id = pick(&mut self.random, &IDS);
+        let prefix = self.random.bool().then(|| pick(&mut self.random, &PREFIXES));
+        let expected =
+            of_kind.clone().find(|it| it.id == id && prefix.is_none_or(|p| p == it.prefix));
+        let expected = expected.map(|it| seen_through(&view, it));
+        let subject =
+            Subject::new(application, kind.clone(), prefix.unwrap_or(0), id.into()).unwrap();
+        let (_, one) = shard
+            .ask(EntityOf { application, subject, any_prefix: prefix.is_none(), view })
+            .unwrap();
+        assert_eq!(one.map(Entity::from), expected);
+
+        let mut types = shard.ask(TypesOf(application)).unwrap().1;
+        types.retain(|it| it != kind::ATTEMPT);
+        assert_eq!(
+            types,
+            Vec::from_iter(BTreeSet::from_iter(kept.keys().map(|key| key.0.clone())))
+        );
+    }
+
+    fn compare_filed(&mut self) {
+        let (user, kind) = (self.some_user(), pick(&mut self.random, &TYPES).to_owned());
+        let id = self.random.bool().then(|| pick(&mut self.random, &IDS).to_owned());
+        let ((filters, test), view) = (filters(&mut self.random), View::of([Field::All]));
+        let listed = self.pages(never, |shard, window| {
+            let list = List { filters: filters.clone(), view: view.clone(), window };
+            shard.ask(FiledUnder { user: user.clone(), kind: kind.clone(), id: id.clone(), list })
+        });
+        let mut expected = BTreeMap::new();
+        for Application { record, entities, .. } in self.model.0.values() {
+            for ((its_kind, prefix, its_id), it) in entities {
+                let is_named = *its_kind == kind && id.as_ref().is_none_or(|id| id == its_id);
+                if is_named && it.filed_under.contains(&user) && test(&it.entity) {
+                    expected.insert(
+                        (prefix, its_id, &record.user, record.id),
+                        seen_through(&view, &it.entity),
+                    );
+                }
+            }
+        }
+        assert_eq!(entities(listed), Vec::from_iter(expected.into_values()));
+    }
+
+    fn compare_flows(&mut self) {
+        let (user, flow) = (self.some_user(), pick(&mut self.random, &FLOWS));
+        let run = self.random.bool().then(|| self.random.i64(-1..3));
+        let applications = self.pages(never, |shard, window| {
+            let list =
+                List { filters: Filters::default(), view: View::of([Field::Metrics]), window };
+            shard.ask(ApplicationsOf { user: user.clone(), flow: flow.to_uppercase(), run, list })
+        });
+        let runs = self.pages(Summary::join, |shard, window| {
+            let (user, flow, metrics) = (user.clone(), flow.into(), Some(Prefixes::ANY));
+            shard.ask(RunsOf {
+                user,
+                flow,
+                runs: i64::MIN..=i64::MAX,
+                metrics,
+                with_applications: false,
+                window,
+            })
+        });
+        let activities = self.pages(Summary::join, |shard, window| {
+            shard.ask(Activities { days: Days::default(), window })
+        });
+
+        let of_flow = self.model.0.values().filter(|it| it.record.user == user && it.flow == flow);
+        assert_eq!(summed(runs), sums(of_flow.clone().map(|it| (Reverse(it.run), it))));
+
+        let of_run = of_flow.filter(|it| run.is_none_or(|run| run == it.run));
+        let expected = of_run.map(|it| ((Reverse(it.run), Reverse(it.record.id)), it.totals()));
+        let applications = applications.into_iter().map(|(place, shown)| {
+            let entity = Entity::from(shown);
+            let value = |it: &Metric| (it.id.clone(), real(entity.metric(&it.id).unwrap()));
+            (place, entity.metrics.iter().map(value).collect())
+        });
+        assert_eq!(Vec::from_iter(applications), Vec::from_iter(BTreeMap::from_iter(expected)));
+
+        let mut expected = BTreeMap::<_, BTreeSet<_>>::new();
+        for it in self.model.0.values() {
+            let place = (day_of(it), it.record.user.clone(), it.flow.clone());
+            expected.entry(place).or_default().insert(Reverse(it.run));
+        }
+        let activities =
+            activities.into_iter().map(|(place, it)| (place, it.runs.into_keys().collect()));
+        assert_eq!(Vec::from_iter(activities), Vec::from_iter(expected));
+    }
+
+    fn compare_days(&mut self) {
+        let queue = Scope::Queue(pick(&mut self.random, &QUEUES).into());
+        for scope in [Scope::Cluster, Scope::User(self.some_user()), queue] {
+            let first = self.now / DAY_MS * DAY_MS - self.random.u64(..6) * DAY_MS;
+            let days = Days(first..=first + 3 * DAY_MS);
+            let listed = self.pages(Summary::join, |shard, window| {
+                shard.ask(DaysOf {
+                    scope: scope.clone(),
+                    days: days.clone(),
+                    metrics: Prefixes::ANY,
+                    window,
+                })
+            });
+            let in_scope = self.model.0.values().filter(|it| match &scope {
+                Scope::Cluster => true,
+                Scope::User(user) => it.record.user == *user,
+                Scope::Queue(queue) => it.record.queue.as_str().starts_with(queue),
+            });
+            let on_days = in_scope.map(|it| (day_of(it), it)).filter(|it| days.0.contains(&it.0.0));
+            assert_eq!(summed(listed), sums(on_days));
+        }
+    }
+
+    fn compare_histories(&mut self) {
+        let (random, now) = (&mut self.random, self.now);
+        let [submitted, finished] = [(); 2].map(|()| {
+            let first = now - random.u64(..3 * DAY_MS);
+            (random.u8(..3) == 0).then(|| first..=first + random.u64(..2 * DAY_MS))
+        });
+        let mut maybe =
+            |among: &[&str]| (random.u8(..3) == 0).then(|| pick(random, among).to_owned());
+        let (user, queue, kind, state) = (
+            maybe(&USERS),
+            maybe(&QUEUES),
+            maybe(&["job", "SPARK"]),
+            maybe(&["RUNNING", "KILLED"]),
+        );
+        let criteria = Criteria {
+            user: user.clone(),
+            queue: queue.as_ref().map(|it| it.parse::<QueueName>().unwrap()),
+            types: kind.iter().cloned().collect(),
+            states: state.iter().map(|it| it.parse().unwrap()).collect(),
+            submitted: submitted.clone(),
+            finished: finished.clone(),
+            ..Criteria::default()
+        };
+        let listed = self.pages(never, |shard, window| {
+            shard.ask(Histories { criteria: criteria.clone(), window })
+        });
+        let expected = self.model.0.values().rev().map(|it| &it.record).filter(|it| {
+            user.iter().all(|user| user == it.user.as_str())
+                && queue.iter().all(|queue| it.queue.as_str().starts_with(queue))
+                && kind.iter().all(|kind| kind.eq_ignore_ascii_case(&it.kind))
+                && state.iter().all(|state| state == it.state.as_str())
+                && submitted.iter().all(|span| span.contains(&it.submitted_at))
+                && finished.iter().all(|span| it.finished_at.is_some_and(|at| span.contains(&at)))
+        });
+        let listed = Vec::from_iter(listed.iter().map(|(_, it)| &it.record));
+        assert_eq!(listed, Vec::from_iter(expected), "{criteria:?}");
+    }
+}
+
+fn never<T>(_: &mut T, _: T) {
+    panic!("two shards have the same item");
+}
+
+fn entities<P>(listed: Vec<(P, Shown)>) -> Vec<Entity> {
+    listed.into_iter().map(|(_, shown)| shown.into()).collect()
+}
+
+fn day_of(application: &Application) -> Reverse<Time> {
+    Reverse(application.record.submitted_at / DAY_MS * DAY_MS)
+}
+
+/// For each group, how many applications it has, and their metrics.
+type Sums<P> = Vec<(P, (u64, BTreeMap<String, f64>))>;
+
+fn summed<P>(listed: Vec<(P, Summary)>) -> Sums<P> {
+    let sums = listed.into_iter().map(|(place, Summary { group, figures, .. })| {
+        let figures = figures.into_iter().map(|(name, it)| (name, real(it.sum.into())));
+        (place, (group.applications, figures.collect()))
+    });
+    sums.collect()
+}
+
+fn sums<'a, P: Ord>(members: impl Iterator<Item = (P, &'a Application)>) -> Sums<P> {
+    let mut groups = BTreeMap::<P, (u64, BTreeMap<String, f64>)>::new();
+    for (place, application) in members {
+        let (count, sums) = groups.entry(place).or_default();
+        *count += 1;
+        application
+            .totals()
+            .into_iter()
+            .for_each(|(name, it)| *sums.entry(name).or_default() += it);
+    }
+    groups.into_iter().collect()
+}
+
+fn some<T, C: FromIterator<T>>(random: &mut Rng, make: impl Fn(&mut Rng, String) -> T) -> C {
+    let keys = Vec::from_iter(KEYS.into_iter().filter(|_| random.bool()));
+    keys.into_iter().map(|key| make(random, key.into())).collect()
+}
+
+fn entity(random: &mut Rng) -> Entity {
+    let info = |random: &mut Rng| some(random, |random, key| (key, pick(random, &info_values()).1));
+    let relations = |random: &mut Rng| {
+        Relations::from([(pick(random, &["T", "U"]).into(), some(random, |_, id| id))])
+    };
+    let point = |random: &mut Rng| {
+        let quarters = Number::Real(f64::from(random.i8(-12..12)) / 4.0);
+        let value = if random.bool() { quarters } else { random.i64(-3..4).into() };
+        (Reverse(random.u64(..8)), value)
+    };
+    Entity {
+        prefix: pick(random, &PREFIXES),
+        created_at: random.bool().then(|| random.u64(..6)),
+        info: info(random),
+        configs: some(random, |random, key| (key, pick(random, &KEYS).into())),
+        events: some(random, |random, id| Event {
+            id,
+            timestamp: random.u64(..3),
+            info: info(random),
+        }),
+        metrics: some(random, |random, id| Metric {
+            // Were any one summed, its maximum would not show.
+            aggregation: if id == "b" { Aggregation::Max } else { pick(random, Aggregation::ALL) },
+            kind: pick(random, MetricKind::ALL),
+            values: (0..pick(random, &[1, 1, 1, 3])).map(|_| point(random)).collect(),
+            id,
+        }),
+        relates_to: relations(random),
+        is_related_to: relations(random),
+        ..Entity::new(pick(random, &TYPES), pick(random, &IDS))
+    }
+}
+
+fn view(random: &mut Rng) -> View {
+    let prefixes =
+        |random: &mut Rng| random.bool().then(|| pick(random, &["a", "!(ab,b)"]).parse().unwrap());
+    View {
+        configs: prefixes(random),
+        metrics: prefixes(random),
+        points: random.usize(1..6),
+        period: pick(random, &[0..=u64::MAX, 2..=5]),
+        ..View::of(Field::ALL.iter().copied().filter(|_| random.u8(..3) == 0))
+    }
+}

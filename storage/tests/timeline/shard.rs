@@ -1,0 +1,107 @@
+//! A shard to write to, and things to write.
+
+use std::ops::ControlFlow;
+
+use heddle_api::timeline::Entity;
+use heddle_api::*;
+use heddle_statemachine::Time;
+use heddle_storage::timeline::*;
+use heddle_storage::{Durability, MemoryStore, Record, Store};
+
+#[derive(Default)]
+pub struct Shard(MemoryStore);
+
+impl Shard {
+    /// As one run, and by way of the stored encoding.
+    pub fn apply(&self, writes: &[(Time, Write)]) -> Vec<Refusal> {
+        let (mut applier, mut refusals) = (Applier::new(&self.0).unwrap(), Vec::new());
+        for (at, write) in writes {
+            refusals.extend(applier.apply(*at, Write::decode(&write.encode()).unwrap()).unwrap().0);
+        }
+        self.0.write(applier.finish(), Durability::Buffered).unwrap();
+        refusals
+    }
+
+    /// As another server would.
+    pub fn ask<Q: Question>(&self, question: Q) -> Q::Reply {
+        let query = Query::decode(&question.into().encode()).unwrap();
+        Q::reply(Answer::decode(&answer(&self.0, query).unwrap().encode()).unwrap()).unwrap()
+    }
+
+    /// Says how many steps it took.
+    pub fn expire(&self, now: Time, retention_ms: u64) -> usize {
+        let retention = std::time::Duration::from_millis(retention_ms);
+        let due = (0..).take_while(|_| self.ask(ExpiryIsDue { now, retention }));
+        due.map(|_| self.apply(&[(now, Write::expire(retention))])).fold(0, |steps, _| steps + 1)
+    }
+
+    pub fn contents(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let mut all = Vec::new();
+        let mut visit = |key: &[u8], value: &[u8]| {
+            all.push((key.to_vec(), value.to_vec()));
+            Ok(ControlFlow::Continue(()))
+        };
+        self.0.scan(&[0][..]..&[0xff][..], &mut visit).unwrap();
+        all
+    }
+}
+
+pub fn id(sequence: u64) -> ApplicationId {
+    ApplicationId { cluster: ClusterId(7), sequence }
+}
+
+pub fn put(application: ApplicationId, entities: Vec<Entity>) -> Write {
+    Write::Entities(vec![Put::new(application, entities, None).unwrap()])
+}
+
+pub fn publish(sequence: u64, record: &ApplicationRecord) -> Write {
+    let publication = Publication::of_application(record.clone(), Secret::default());
+    Write::History(vec![(sequence, publication)])
+}
+
+pub fn running(id: ApplicationId, submitted_at: Time) -> ApplicationRecord {
+    let attempt = AttemptRecord {
+        id: id.attempt(1),
+        state: AttemptState::Running,
+        container: None,
+        node_url: None,
+        contact: None,
+        blacklist: Vec::new(),
+        started_at: submitted_at,
+        finished_at: None,
+        diagnostics: String::new(),
+    };
+    ApplicationRecord {
+        id,
+        user: "ana".parse().unwrap(),
+        name: "etl".into(),
+        kind: "JOB".into(),
+        queue: QueueName::default_queue(),
+        priority: 0,
+        tags: Vec::new(),
+        labels: Default::default(),
+        state: ApplicationState::Running,
+        final_status: FinalStatus::Undefined,
+        diagnostics: String::new(),
+        progress: 0.0,
+        submitted_at,
+        started_at: Some(submitted_at),
+        finished_at: None,
+        expires_at: None,
+        tasks: TaskCounts::default(),
+        task_resources: Resources::new(128, 1),
+        master: None,
+        attempt,
+        containers: 0,
+        used: Resources::default(),
+        meter: Default::default(),
+        losses: Default::default(),
+        revision: 1,
+    }
+}
+
+pub fn ended(record: &ApplicationRecord, state: ApplicationState, at: Time) -> ApplicationRecord {
+    let attempt = AttemptRecord { finished_at: Some(at), ..record.attempt.clone() };
+    let revision = record.revision + 1;
+    ApplicationRecord { state, finished_at: Some(at), attempt, revision, ..record.clone() }
+}

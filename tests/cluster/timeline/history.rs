@@ -1,0 +1,214 @@
+//! What the replicas publish, and the routes that fall back on it.
+
+use heddle_api::{ApplicationFilter, ContainerFilter, KillRequest, MasterOptions, QueueName};
+
+use super::*;
+
+const HISTORY: &str = "/ws/v1/applicationhistory/apps";
+
+/// Its master fails once.
+fn with_two_attempts(cluster: &Cluster) -> JobRequest {
+    let master = Some(MasterOptions { kind: "Spark".into(), ..MasterOptions::default() });
+    JobRequest { master, ..cluster.job(1, "[ -e $HERE/again ] || { touch $HERE/again; exit 3; }") }
+}
+
+async fn until_history_has_the_end_of(web: &Web, id: ApplicationId) {
+    until("its end is published", async || {
+        web.get(&format!("{HISTORY}/{id}")).await.json["finishedTime"].as_u64() > Some(0)
+    })
+    .await;
+}
+
+async fn until_the_replicas_keep(web: &Web, count: usize) {
+    until("the rest are forgotten", async || {
+        web.get("/ws/v1/cluster/apps").await.json["apps"]["app"].as_array().map_or(0, Vec::len)
+            == count
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_filter_on_one_attempt_gives_only_its_containers() {
+    let cluster = Cluster::start(1, 1).await;
+    let (id, web) = (cluster.run(&with_two_attempts(&cluster)).await.id, cluster.web(1));
+    until_history_has_the_end_of(&web, id).await;
+
+    let attempts = web.get(&format!("{HISTORY}/{id}/appattempts")).await.json;
+    assert_eq!(field_of_each(&attempts["appAttempt"], "appAttemptState"), ["FAILED", "FINISHED"]);
+    assert_eq!(read(&web, &format!("/apps/{id}/containers")).await.as_array().unwrap().len(), 2);
+    for (attempt, status) in [(id.attempt(1), 3), (id.attempt(2), 0)] {
+        let (its_own, path) =
+            ([attempt.container(1).to_string()], format!("{id}/appattempts/{attempt}"));
+        let parent = json!({ "id": attempt, "type": "YARN_APPLICATION_ATTEMPT" }).to_string();
+        let parent = parent.replace('{', "%7B").replace('}', "%7D");
+        for list in [
+            format!("/apps/{path}/containers"),
+            format!(
+                "/apps/{id}/entities/YARN_CONTAINER?infofilters=SYSTEM_INFO_PARENT_ENTITY eq {parent}"
+            ),
+        ] {
+            assert_eq!(field_of_each(&read(&web, &list).await, "id"), its_own, "{list}");
+        }
+        let listed = web.get(&format!("{HISTORY}/{path}/containers")).await.json;
+        assert_eq!(field_of_each(&listed["container"], "containerId"), its_own);
+        let one = web.get(&format!("{HISTORY}/{path}/containers/{}", its_own[0])).await.json;
+        assert_has(&one, json!({ "containerExitStatus": status, "containerState": "COMPLETE" }));
+        let entity =
+            read(&web, &format!("/apps/{id}/containers/{}?fields=EVENTS", its_own[0])).await;
+        assert_eq!(
+            field_of_each(&entity["events"], "id"),
+            ["YARN_CONTAINER_FINISHED", "YARN_CONTAINER_CREATED"]
+        );
+        assert_eq!(read(&web, &format!("/apps/{path}")).await["id"], attempt.to_string());
+    }
+    assert_eq!(web.get(&format!("{HISTORY}/{id}/appattempts/{}", id.attempt(3))).await.status, 404);
+}
+
+#[tokio::test]
+async fn history_is_filtered_by_user_queue_state_type_and_time() {
+    let cluster = Cluster::start_with(1, 1, &["--keep-applications=1"]).await;
+    let (web, mut all) = (cluster.web(1), Vec::new());
+    let in_system = JobRequest { queue: Some(QueueName::system()), ..shell("false") };
+    all.push(cluster.wait(submit_as(&cluster, "ana", &shell("true")).await).await);
+    all.push(cluster.run(&in_system).await);
+    all.push(cluster.wait(submit_as(&cluster, "bo", &with_two_attempts(&cluster)).await).await);
+    let killed = submit_as(&cluster, "ana", &cluster.waiting_job(1)).await;
+    cluster.client.kill(killed, &KillRequest::default()).await.unwrap();
+    all.push(cluster.wait(killed).await);
+    for application in &all {
+        until_history_has_the_end_of(&web, application.id).await;
+    }
+    until_the_replicas_keep(&web, 1).await;
+
+    let ids = |indexes: &[usize]| Vec::from_iter(indexes.iter().map(|&it| all[it].id.to_string()));
+    let (second, third) = (all[1].submitted_at, all[2].submitted_at);
+    for (query, expected) in [
+        (String::new(), ids(&[3, 2, 1, 0])),
+        ("user=ana".into(), ids(&[3, 0])),
+        ("queue=root.SYSTEM".into(), ids(&[1])),
+        ("states=KILLED,FAILED".into(), ids(&[3])),
+        ("finalStatus=FAILED".into(), ids(&[1])),
+        ("applicationTypes=spark".into(), ids(&[2])),
+        (format!("startedTimeBegin={second}&startedTimeEnd={third}"), ids(&[2, 1])),
+        (format!("finishedTimeEnd={second}"), ids(&[0])),
+        (format!("limit=2&fromid={}", all[2].id), ids(&[2, 1])),
+    ] {
+        let listed = web.get(&format!("{HISTORY}?{query}")).await.json;
+        assert_eq!(field_of_each(&listed["app"], "appId"), expected, "{query}");
+    }
+    for query in ["states=RUNNING", "startedTimeBegin=x", "owner=ana"] {
+        assert_eq!(web.get(&format!("{HISTORY}?{query}")).await.status, 400, "{query}");
+    }
+
+    let (mut paged, mut filter) =
+        (Vec::new(), ApplicationFilter { limit: Some(1), ..Default::default() });
+    loop {
+        let page = cluster.client.applications(&filter).await.unwrap();
+        paged.splice(..0, page.items);
+        let Some(next) = page.next else { break };
+        filter.cursor = next.parse().ok();
+    }
+    assert_eq!(paged, all);
+    let span = web.get(&format!("/v1/applications?since={second}&until={third}")).await.json;
+    assert_eq!(field_of_each(&span["items"], "id"), ids(&[2, 1]));
+    for (flags, expected) in [
+        ("--owner=ana", ids(&[3, 0])),
+        ("--queue=SYSTEM", ids(&[1])),
+        ("--since=1h", ids(&[3, 2, 1, 0])),
+        ("--until=2001-02-03", ids(&[])),
+    ] {
+        let listed = cluster.cli(&["app", "list", "--json", flags]).await.stdout;
+        assert_eq!(field_of_each(&listed.parse().unwrap(), "id"), expected, "{flags}");
+    }
+}
+
+#[tokio::test]
+async fn a_forgotten_application_looks_as_it_did() {
+    let cluster = Cluster::start_with(3, 1, &["--keep-applications=1"]).await;
+    let web = cluster.web(2);
+    for job in [with_two_attempts(&cluster), cluster.job(3, "exit $HEDDLE_TASK_INDEX")] {
+        let id = cluster.run(&job).await.id;
+        let attempt = id.attempt(1);
+        let mut targets = vec![format!("/v1/containers/{}", attempt.container(1))];
+        targets.extend(
+            ["", "?wait=60s", "/containers"].map(|it| format!("/v1/applications/{id}{it}")),
+        );
+        let of_attempt = ["", "/containers", &format!("/containers/{}", attempt.container(1))];
+        let below =
+            ["", "/state", "/queue", "/priority", "/timeouts", "/appattempts"].map(String::from);
+        let below =
+            below.into_iter().chain(of_attempt.map(|it| format!("/appattempts/{attempt}{it}")));
+        targets.extend(below.map(|it| format!("/ws/v1/cluster/apps/{id}{it}")));
+        let look = async || {
+            let mut replies = vec![cluster.cli(&["app", "status", &id.to_string()]).await.stdout];
+            for target in &targets {
+                let reply = web.with("host", "cluster").get(target).await;
+                assert_eq!(reply.status, 200, "{target}: {}", reply.text);
+                replies.push(reply.text);
+            }
+            replies
+        };
+        let before = look().await;
+        cluster.run(&shell("true")).await;
+        until_the_replicas_keep(&web, 1).await;
+        assert_eq!(look().await, before);
+
+        assert_eq!(cluster.client.explain(id).await.unwrap().obstacle, None);
+        assert!(cluster.client.kill(id, &KillRequest::default()).await.unwrap().state.has_ended());
+        assert_eq!(web.send("PATCH", &format!("/v1/applications/{id}"), "{}").await.status, 409);
+        let unknown = ApplicationId { sequence: 99, ..id };
+        assert_eq!(web.get(&format!("/v1/applications/{unknown}")).await.status, 404);
+    }
+}
+
+#[tokio::test]
+async fn forgotten_containers_are_listed_among_those_that_are_kept() {
+    let cluster = Cluster::start_with(1, 1, &["--keep-containers=2"]).await;
+    let script = "[ $HEDDLE_TASK_INDEX != 1 ] || until [ -e $HERE/go ]; do sleep 0.1; done";
+    let id = cluster.submit(&cluster.job(7, script)).await;
+    until("all but one have ended", async || cluster.application(id).await.tasks.succeeded == 6)
+        .await;
+    let metrics = async || cluster.web(1).get("/metrics").await.text;
+    until("all is published", async || metrics().await.contains("heddle_outbox_events 0\n")).await;
+
+    for limit in [1, 3, 100] {
+        let (mut numbers, mut filter) =
+            (Vec::new(), ContainerFilter { limit: Some(limit), ..Default::default() });
+        loop {
+            let page = cluster.client.containers(id, &filter).await.unwrap();
+            numbers.extend(page.items.iter().map(|it| it.id.number));
+            let Some(next) = page.next else { break };
+            filter.cursor = next.parse().ok();
+        }
+        assert_eq!(numbers, [1, 2, 3, 4, 5, 6, 7]);
+    }
+    for task in 0..7 {
+        let filter = ContainerFilter { task_index: Some(task), ..Default::default() };
+        assert_eq!(cluster.client.containers(id, &filter).await.unwrap().items.len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn what_has_ended_expires_on_every_replica_and_what_runs_does_not() {
+    let cluster = Cluster::start_with(3, 1, &["--timeline-retention=2s"]).await;
+    let runs = submit_as(&cluster, "ana", &cluster.waiting_job(1)).await;
+    put_as_ana(&cluster.web(1), runs, json!([counter("old", 4)])).await;
+    let ended = cluster.wait(submit_to_flow(&cluster, "etl", 1).await).await.id;
+    let metrics = async || cluster.web(1).get("/metrics").await.text;
+    until("all is published", async || metrics().await.contains("heddle_outbox_events 0\n")).await;
+    for web in (1..=3).map(|server| cluster.web(server)) {
+        for gone in [
+            format!("/apps/{runs}/entities/SHARD/old"),
+            format!("/apps/{ended}"),
+            "/users/ana/flows/etl/runs/1".into(),
+        ] {
+            let target = url(&format!("{gone}?stale=true"));
+            until("it has expired", async || web.get(&target).await.status == 404).await;
+        }
+        assert_eq!(*rows(&read(&web, &format!("/apps/{runs}?fields=METRICS")).await), 4);
+        assert_eq!(
+            read(&web, &format!("/apps/{runs}/containers")).await.as_array().unwrap().len(),
+            1
+        );
+    }
+}

@@ -1,0 +1,60 @@
+//! The timeline and application history.
+
+mod history;
+mod page;
+mod reading;
+mod writing;
+
+use heddle_api::timeline::Flow;
+use heddle_api::{ApplicationId, JobRequest};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const ROOT: &str = "/ws/v2/timeline";
+
+/// One of ana's. With no agent it waits for ever.
+async fn submit_to_flow(cluster: &Cluster, flow: &str, run: i64) -> ApplicationId {
+    let tags = vec![format!("{}:{flow}", Flow::NAME_TAG), format!("{}:{run}", Flow::RUN_TAG)];
+    submit_as(cluster, "ana", &JobRequest { tags, ..shell("true") }).await
+}
+
+async fn submit_as(cluster: &Cluster, user: &str, job: &JobRequest) -> ApplicationId {
+    cluster.client.clone().with_user(user.parse().unwrap()).submit(job).await.unwrap()
+}
+
+async fn put(web: &Web, id: ApplicationId, query: &str, entities: Value) -> (u16, String) {
+    let target = format!("{ROOT}/entities?appid={id}&{query}");
+    let reply = web.send("PUT", &target, json!({ "entities": entities })).await;
+    (reply.status, reply.text)
+}
+
+async fn put_as_ana(web: &Web, id: ApplicationId, entities: Value) {
+    assert_eq!(put(web, id, "user.name=ana", entities).await, (200, String::new()));
+}
+
+/// `target` is below the root, and may have spaces and quotes.
+async fn read(web: &Web, target: &str) -> Value {
+    let reply = web.get(&url(target)).await;
+    assert_eq!(reply.status, 200, "{target}: {}", reply.text);
+    reply.json
+}
+
+fn url(target: &str) -> String {
+    format!("{ROOT}{}", target.replace(' ', "%20").replace('"', "%22"))
+}
+
+fn field_of_each(list: &Value, field: &str) -> Vec<String> {
+    list.as_array().unwrap().iter().map(|it| it[field].as_str().unwrap().to_owned()).collect()
+}
+
+fn counter(id: impl ToString, rows: i64) -> Value {
+    let metric = json!({ "id": "rows", "aggregationOp": "SUM", "values": { "5": rows } });
+    json!({ "type": "SHARD", "id": id.to_string(), "metrics": [metric] })
+}
+
+/// The one value of the metric `rows`.
+fn rows(entity: &Value) -> &Value {
+    let metrics = entity["metrics"].as_array().unwrap();
+    metrics.iter().find(|it| it["id"] == "rows").map_or(&Value::Null, |it| &it["values"]["5"])
+}

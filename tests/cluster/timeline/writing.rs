@@ -1,0 +1,123 @@
+//! Who may write, and what becomes of a write.
+
+use heddle_api::Code;
+use heddle_api::timeline::Entity;
+
+use super::*;
+
+#[tokio::test]
+async fn any_server_takes_a_write_at_once_after_the_submission_and_after_the_end() {
+    let cluster = Cluster::start(3, 1).await;
+    for turn in 0..12 {
+        let (id, web) = (submit_to_flow(&cluster, "etl", 1).await, cluster.web(1 + turn % 3));
+        put_as_ana(&web, id, json!([counter("early", 1)])).await;
+        cluster.succeeds(id).await;
+        put_as_ana(&web, id, json!([counter("late", 10), counter("early", 1)])).await;
+        let elsewhere = cluster.web(1 + (turn + 1) % 3);
+        assert_eq!(*rows(&read(&elsewhere, &format!("/apps/{id}?fields=METRICS")).await), 11);
+    }
+    assert_eq!(*rows(&read(&cluster.web(1), "/users/ana/flows/etl/runs/1").await), 12 * 11);
+}
+
+#[tokio::test]
+async fn only_the_owner_and_the_containers_may_write() {
+    let cluster = Cluster::start(1, 1).await;
+    let job = cluster.job(1, "echo $HEDDLE_TOKEN >> $HERE/tokens");
+    let (id, web) = (submit_as(&cluster, "ana", &job).await, cluster.web(1));
+    cluster.succeeds(id).await;
+    let (token, other) =
+        (cluster.lines("tokens").remove(0), submit_to_flow(&cluster, "etl", 1).await);
+    let bearing = |token: &str| web.with("authorization", format!("Bearer {token}"));
+    let forged = format!("{}.{:032x}", token.split_once('.').unwrap().0, 1);
+    let unknown = ApplicationId { sequence: 99, ..id };
+    for (web, id, query, status, why) in [
+        (web.clone(), id, "", 403, "say who you are"),
+        (web.clone(), id, "user.name=bo", 403, "only ana and its containers"),
+        (web.clone(), id, "user.name=bo&async=true", 403, "only ana and its containers"),
+        (web.clone(), unknown, "user.name=ana", 404, "there is no application"),
+        (web.clone(), id, "user.name=ana&asink=true", 400, "there is no parameter"),
+        (bearing(&forged), id, "user.name=ana", 401, "did not make that token"),
+        (bearing(&token), other, "user.name=ana", 403, "speaks only for"),
+    ] {
+        let (found, text) = put(&web, id, query, json!([counter("refused", 1)])).await;
+        assert_eq!(found, status, "{query}: {text}");
+        assert_contains(text, why);
+    }
+
+    let writer = cluster.client.timeline_writer(id);
+    let refusal = writer.put(&[Entity::new("SHARD", "refused")]).await.unwrap_err();
+    assert_eq!(refusal.code(), Some(Code::Forbidden), "not even the admin may");
+    writer.with_token(token.parse().unwrap()).put(&[Entity::new("SHARD", "mine")]).await.unwrap();
+    assert_eq!(
+        field_of_each(&read(&web, &format!("/apps/{id}/entities/SHARD")).await, "id"),
+        ["mine"]
+    );
+}
+
+#[tokio::test]
+async fn a_bad_write_is_refused_whole_and_says_where() {
+    let cluster = Cluster::start(1, 0).await;
+    let (id, web) = (submit_to_flow(&cluster, "etl", 1).await, cluster.web(1));
+    for (bad, why) in [
+        (json!({ "type": "T" }), "entities[1]: missing field `id`"),
+        (json!({ "type": "", "id": "x" }), "entities[1]: the length of type"),
+        (json!({ "type": "T", "id": "x", "createdTime": 1 }), "unknown field `createdTime`"),
+        (json!({ "type": "T", "id": "x", "configs": { "k": 1 } }), "entities[1].configs.k"),
+        (
+            json!({ "type": "T", "id": "x", "metrics": [{ "id": "m", "values": { "1": 1e30 } }] }),
+            "beyond",
+        ),
+        (
+            json!({ "type": "YARN_APPLICATION", "id": id, "info": { "YARN_APPLICATION_STATE": "FINISHED" } }),
+            "only the cluster writes",
+        ),
+    ] {
+        let (status, text) = put(&web, id, "user.name=ana", json!([counter("good", 1), bad])).await;
+        assert_eq!(status, 400, "{text}");
+        assert_contains(text, why);
+    }
+    assert_eq!(web.send("PUT", &url("/entities?user.name=ana"), "{}").await.status, 400);
+    assert_eq!(read(&web, &format!("/apps/{id}/entities/SHARD")).await, json!([]));
+
+    let large =
+        |key: &str| json!([{ "type": "T", "id": "big", "configs": { key: "x".repeat(900_000) } }]);
+    put_as_ana(&web, id, large("a")).await;
+    put_as_ana(&web, id, large("b")).await;
+    assert_eq!(put(&web, id, "user.name=ana", large("c")).await.0, 413);
+
+    let domain = json!({ "id": "d", "readers": "bo", "owner": "bo" });
+    let target = url(&format!("/domain?appid={id}&user.name=ana"));
+    assert_eq!(web.send("PUT", &target, domain).await.status, 200);
+    let stored = read(&web, &format!("/apps/{id}/entities/YARN_DOMAIN/d?fields=INFO")).await;
+    assert_has(&stored["info"], json!({ "owner": "ana", "readers": "bo" }));
+}
+
+#[tokio::test]
+async fn asynchronous_writes_wait_out_an_outage_and_get_429_when_there_is_no_more_room() {
+    let mut cluster = Cluster::start(3, 0).await;
+    let (id, web) = (submit_to_flow(&cluster, "etl", 1).await, cluster.web(1));
+    put_as_ana(&web, id, json!([])).await;
+    let is_here = async || web.get(&url(&format!("/apps/{id}?stale=true"))).await.status == 200;
+    until("this server's replica has the application", is_here).await;
+    (2..=3).for_each(|server| cluster.kill_server(server));
+
+    let mut accepted = 0;
+    let refusal = loop {
+        let mut entity = counter(accepted, 1);
+        entity["configs"] = json!({ "padding": "x".repeat(900_000) });
+        let last = json!({ "type": "T", "id": "last", "info": { "by": accepted } });
+        match put(&web, id, "user.name=ana&async=true", json!([entity, last])).await {
+            (200, _) if accepted < 100 => accepted += 1,
+            refusal => break refusal,
+        }
+    };
+    assert_eq!((accepted, refusal.0), (18, 429), "{refusal:?}");
+
+    (2..=3).for_each(|server| cluster.start_server(server));
+    let last = json!([{ "type": "T", "id": "last", "info": { "by": "the synchronous one" } }]);
+    until("it is written", async || put(&web, id, "user.name=ana", last.clone()).await.0 == 200)
+        .await;
+    assert_eq!(*rows(&read(&web, &format!("/apps/{id}?fields=METRICS")).await), accepted);
+    let last = read(&web, &format!("/apps/{id}/entities/T/last?fields=INFO")).await;
+    assert_eq!(last["info"]["by"], "the synchronous one");
+}
