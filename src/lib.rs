@@ -5,5 +5,6 @@ mod announce;
 mod cli;
 mod commands;
 pub mod daemon;
+mod system_services;
 
 pub use cli::main;

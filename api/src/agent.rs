@@ -15,6 +15,7 @@ use crate::*;
 
 pub const POLL_PATH: &str = "/internal/agents/poll";
 pub const REPORT_PATH: &str = "/internal/agents/report";
+pub const RENEW_PATH: &str = "/internal/agents/renew";
 
 /// A point in one cluster's history.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,7 +116,7 @@ pub struct Assignment {
     pub id: ContainerId,
     /// The log index of the order to start it. An agent whose stamp has reached that never starts it again.
     pub placed_index: u64,
-    /// Its place in [`Orders::programs`], if it was placed after the poll's stamp.
+    /// Its place in [`Orders::programs`], if it was placed after the poll's stamp and is not to stop.
     pub program: Option<usize>,
     pub task_index: u32,
     pub task_attempt: u32,
@@ -123,6 +124,47 @@ pub struct Assignment {
     pub signals: Vec<(u64, Signal)>,
     /// A later order may bring the kill forward, or add the SIGTERM.
     pub stop: Option<StopOrder>,
+    /// Present for an instance of a service.
+    pub watch: Option<Watch>,
+}
+
+/// What an agent does for an instance while it runs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Watch {
+    pub readiness: Readiness,
+    /// It may run only this long after the sending of a [`Renewal`] that was granted.
+    pub lease_ms: Option<u64>,
+}
+
+/// What an instance's node fills in. It alone knows the ports, and can fetch templates.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Templating {
+    /// For `${NAME}` in the command, the environment and the files.
+    pub variables: BTreeMap<String, String>,
+    /// The environment as it was written, which the files may mention too.
+    pub env: BTreeMap<String, String>,
+    pub files: Vec<ConfigFile>,
+}
+
+/// What an agent has found out about an instance.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    pub container: ContainerId,
+    /// The agent's log index when it began to watch, and its count of findings since. A report
+    /// that was given up on may still arrive after a later one.
+    pub sequence: (u64, u64),
+    pub ports: BTreeMap<PortName, u16>,
+    /// Why it is not ready, if it is not.
+    pub trouble: Option<String>,
+}
+
+/// Asks for leases. The answer is those of the containers that may go on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Renewal {
+    pub name: NodeName,
+    pub incarnation: Incarnation,
+    pub cluster: ClusterId,
+    pub containers: Vec<ContainerId>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -131,6 +173,11 @@ pub struct StopOrder {
     pub grace_ms: Option<u64>,
     /// No SIGTERM comes first, since its master has been warned instead.
     pub quiet: bool,
+}
+
+impl StopOrder {
+    /// For a container that the leader has given up, and whose replacement may be running.
+    pub const GIVEN_UP: Self = Self { grace_ms: Some(1000), quiet: false };
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -142,6 +189,8 @@ pub struct Program {
     /// Variables that `launch` cannot override.
     pub facts: BTreeMap<String, String>,
     pub resources: Resources,
+    /// Present for an instance of a service.
+    pub templating: Option<Templating>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -150,6 +199,7 @@ pub struct Report {
     pub incarnation: Incarnation,
     pub cluster: ClusterId,
     pub exits: Vec<Exit>,
+    pub conditions: Vec<Condition>,
     /// The agent has stopped all its containers, and is about to exit.
     pub leaving: bool,
 }
@@ -157,6 +207,12 @@ pub struct Report {
 impl Report {
     pub fn validate(&self) -> Result<(), Invalid> {
         within("the number of exits", self.exits.len(), 0..=REPORT_ITEMS_MAX)?;
+        within("the number of conditions", self.conditions.len(), 0..=REPORT_ITEMS_MAX)?;
+        for Condition { ports, trouble, .. } in &self.conditions {
+            within("the number of ports", ports.len(), 0..=PORTS_MAX)?;
+            let length = trouble.as_ref().map_or(0, String::len);
+            within("the length of trouble", length, 0..=TROUBLE_BYTES_MAX)?;
+        }
         self.exits.iter().try_for_each(|exit| {
             let length = exit.diagnostics.len();
             within("the length of diagnostics", length, 0..=EXIT_DIAGNOSTICS_BYTES_MAX)

@@ -23,6 +23,16 @@ pub const BLACKLIST_MAX: usize = 1000;
 /// Allocations, completions and warnings in one reply to a master.
 pub const NEWS_PER_REPLY_MAX: usize = 2000;
 pub const DIAGNOSTICS_BYTES_MAX: usize = 16 << 10;
+/// Those that are saved and stopped count too.
+pub const SERVICES_MAX: usize = 10_000;
+pub const COMPONENTS_MAX: usize = 256;
+/// Of one component, unless it has one on every node.
+pub const INSTANCES_MAX: u32 = 10_000;
+/// Of a service's spec, with its defaults repeated in each component.
+pub const SPEC_BYTES_MAX: usize = 2 << 20;
+/// Of one instance's configuration files, with their variables filled in.
+pub const CONFIG_BYTES_MAX: usize = 16 << 20;
+pub const LEASE_MS: std::ops::RangeInclusive<u64> = 3000..=24 * 3600 * 1000;
 /// Linux refuses to start a program with an argument or variable of 128 KiB.
 pub const ARGUMENT_BYTES_MAX: usize = (128 << 10) - 1;
 pub const TIMEOUT_SECONDS_MAX: u64 = 10 * 365 * 24 * 3600;

@@ -52,6 +52,7 @@ name!(RackName, "rack name", "._-");
 name!(UserName, "user name", "._-@$");
 name!(PortName, "port name", "_-");
 name!(ServiceName, "service name", "._-");
+name!(ComponentName, "component name", "-");
 
 fn check(text: &str, what: &str, punctuation: &str) -> Result<(), Invalid> {
     let well_formed = text.len() <= NAME_BYTES_MAX
@@ -109,5 +110,10 @@ impl UserName {
     /// The caller of a request that names nobody. The name is Hadoop's.
     pub fn anonymous() -> Self {
         Self("dr.who".into())
+    }
+
+    /// Who owns a system service, unless the admin names another.
+    pub fn system_apps() -> Self {
+        Self("yarn-system-apps".into())
     }
 }

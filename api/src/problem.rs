@@ -28,6 +28,7 @@ pub enum Code {
     UnknownContainer,
     UnknownEntity,
     UnknownNode,
+    UnknownService,
     UnknownFile,
     Unidentified,
     InvalidToken,
@@ -77,6 +78,7 @@ impl Code {
                 (404, "Check the id. History is kept for a time: see docs/timeline.md.")
             }
             Self::UnknownNode => (404, "Choose a node from GET /v1/nodes."),
+            Self::UnknownService => (404, "`heddle service list` shows those that there are."),
             Self::UnknownFile => (404, "List the folder to see the files that there are."),
             Self::Unidentified => (401, "Say who you are with ?user.name=NAME."),
             Self::InvalidToken => (

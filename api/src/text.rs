@@ -6,7 +6,7 @@
 pub struct Invalid(pub String);
 
 impl Invalid {
-    pub(crate) fn unless(holds: bool, reason: impl FnOnce() -> String) -> Result<(), Self> {
+    pub fn unless(holds: bool, reason: impl FnOnce() -> String) -> Result<(), Self> {
         if holds { Ok(()) } else { Err(Self(reason())) }
     }
 }
@@ -21,6 +21,8 @@ pub fn quoted(text: &str) -> String {
 }
 
 /// Reads and writes a type through its `FromStr` and `Display`.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! serde_as_text {
     ($type:ty) => {
         impl serde::Serialize for $type {
@@ -38,6 +40,8 @@ macro_rules! serde_as_text {
 }
 
 /// An enum whose variants are words: written in one spelling, read in any case.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident, $what:literal {
         $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+
@@ -65,18 +69,18 @@ macro_rules! words {
         }
 
         impl std::str::FromStr for $name {
-            type Err = crate::Invalid;
+            type Err = $crate::Invalid;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 let mut all = Self::ALL.iter().copied();
                 all.find(|word| word.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
-                    let (text, all) = (crate::quoted(text), [$($word),+].join(", "));
-                    crate::Invalid(format!("{text} is not {}: use one of {all}", $what))
+                    let (text, all) = ($crate::quoted(text), [$($word),+].join(", "));
+                    $crate::Invalid(format!("{text} is not {}: use one of {all}", $what))
                 })
             }
         }
 
-        crate::text::serde_as_text!($name);
+        $crate::serde_as_text!($name);
     };
 }
 

@@ -16,5 +16,5 @@ pub mod real;
 mod trace;
 mod world;
 
-pub use launcher::{Run, task_lasting};
+pub use launcher::{LIFE_VARIABLE, Run, task_lasting};
 pub use world::World;

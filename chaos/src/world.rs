@@ -167,6 +167,20 @@ impl World {
         });
     }
 
+    /// Has the admin make a call, and runs until it has been answered.
+    pub fn call<T: 'static>(&mut self, call: impl AsyncFn(Client) -> T + 'static) -> T {
+        let (servers, answer) =
+            (Vec::from_iter(self.urls.values().cloned()), Rc::new(RefCell::new(None)));
+        let slot = answer.clone();
+        self.add_host(format!("admin-{}", self.hosts.len()), vec![], async move |host| {
+            let client = Client::new(host, servers.clone()).with_patience(PATIENCE);
+            slot.replace(Some(call(client.with_user("admin".parse()?)).await));
+            Ok(())
+        });
+        self.run_until("the call is answered", |_| answer.borrow().is_some());
+        answer.take().expect("it has been answered")
+    }
+
     fn add_host(
         &mut self,
         name: String,
@@ -194,6 +208,14 @@ impl World {
         linked.iter().for_each(|(one, other)| self.sim.repair(&**one, &**other));
         self.hosts[host].iter().for_each(|disk| disk.crash());
         self.volumes.get(host).into_iter().for_each(|volume| volume.crash());
+    }
+
+    /// An agent's crash leaves its processes running. This takes them with it.
+    pub fn lose_machine(&mut self, agent: &str) {
+        self.crash(agent);
+        let (now, mut runs) = (self.now(), self.processes.0.lock());
+        let there = runs.values_mut().filter(|run| run.env["HEDDLE_NODE"] == agent);
+        there.for_each(|run| run.end(now, now, heddle_api::ExitStatus::LOST));
     }
 
     pub fn restart(&mut self, host: &str) {

@@ -62,23 +62,30 @@ impl From<Rejection> for Failure {
         use Rejection::*;
         let code = match rejection {
             NotFounded => Code::NoLeader,
-            UnknownQueue { .. } | NotALeaf { .. } | AmbiguousQueue { .. } => Code::UnknownQueue,
+            UnknownQueue { .. } | NotALeaf { .. } | AmbiguousQueue { .. } | NoSystemQueue => {
+                Code::UnknownQueue
+            }
             UnknownApplication { .. } => Code::UnknownApplication,
             UnknownContainer { .. } => Code::UnknownContainer,
             AttemptOver { .. } => Code::AttemptOver,
             NotRegistered { .. } => Code::NotRegistered,
             TooManyAsks { .. } => Code::TooManyAsks,
             UnknownNode { .. } => Code::UnknownNode,
+            UnknownService { .. } => Code::UnknownService,
             SubmitForbidden { .. }
             | MoveAgainstRules { .. }
             | ChangeForbidden { .. }
             | AdministerForbidden { .. }
             | AdminOnly { .. }
+            | ServiceForbidden { .. }
+            | SystemService { .. }
             | NotItsContainer { .. }
             | IdTaken { .. }
             | RefusedByRule { .. } => Code::Forbidden,
             KeyReused { .. } | SignalKeyReused { .. } => Code::IdempotencyKeyReused,
-            TooManyApplications { .. } | NotItsTurn { .. } => Code::TooManyApplications,
+            TooManyApplications { .. } | TooManyServices { .. } | NotItsTurn { .. } => {
+                Code::TooManyApplications
+            }
             TooManyNodes { .. }
             | TaskTooLarge { .. }
             | LabelForbidden { .. }
@@ -93,6 +100,9 @@ impl From<Rejection> for Failure {
             | QueueInUse { .. }
             | OutOfSequence { .. }
             | ContainerState { .. }
+            | ServiceNameTaken { .. }
+            | AlreadyStopped { .. }
+            | ServiceState { .. }
             | TopologyChanged
             | ConfigurationChanged => Code::Conflict,
             HistoryBehind { .. } => Code::HistoryBehind,

@@ -4,7 +4,8 @@ use axum::extract::{Request, State};
 use axum::routing::post;
 use axum::{Json, Router};
 use futures_util::TryStreamExt;
-use heddle_api::agent::{Orders, POLL_PATH, Poll, REPORT_PATH, Report};
+use heddle_api::ContainerId;
+use heddle_api::agent::{Orders, POLL_PATH, Poll, RENEW_PATH, REPORT_PATH, Renewal, Report};
 use heddle_raft::{MESSAGE_BYTES_MAX, MESSAGE_PATH, SNAPSHOT_PATH};
 use tokio_util::io::StreamReader;
 
@@ -13,7 +14,10 @@ use crate::failure::Answer;
 use crate::server::Server;
 
 pub(crate) fn agent_routes() -> Router<Server> {
-    Router::new().route(POLL_PATH, post(poll)).route(REPORT_PATH, post(report))
+    Router::new()
+        .route(POLL_PATH, post(poll))
+        .route(REPORT_PATH, post(report))
+        .route(RENEW_PATH, post(renew))
 }
 
 pub(crate) fn peer_routes() -> Router<Server> {
@@ -26,6 +30,13 @@ async fn poll(
 ) -> Answer<Json<Orders>> {
     poll.validate()?;
     Ok(Json(server.replica.on_poll(poll).await?))
+}
+
+async fn renew(
+    State(server): State<Server>,
+    JsonBody(renewal): JsonBody<Renewal>,
+) -> Answer<Json<Vec<ContainerId>>> {
+    Ok(Json(server.replica.on_renewal(renewal).await?))
 }
 
 async fn report(

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use heddle_api::agent::{Exit, Measured, Program, StopOrder};
-use heddle_api::{ApplicationId, ContainerId, Signal};
+use heddle_api::{ApplicationId, ContainerId, PortName, Signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 /// Every container that is started or resumed is answered, in the end, by an [`Exit`]. So the
 /// channels never hold more than a few messages for each container on the node.
@@ -30,6 +31,8 @@ pub enum Instruction {
     /// Ends the container's whole process tree.
     Stop(ContainerId, StopOrder),
     Signal(ContainerId, Signal),
+    /// An exclusive instance may run until then.
+    Renew(ContainerId, Instant),
     /// The leader has committed its exit.
     Release(ContainerId),
     /// Comes after the release of all its containers.
@@ -51,12 +54,14 @@ pub struct Launch {
     pub program: Program,
     /// All of its environment but what the machine adds: ports, GPUs and services.
     pub env: BTreeMap<String, String>,
+    /// It may not start without a lease, nor outlast one.
+    pub is_exclusive: bool,
 }
 
 #[derive(Debug)]
 pub enum Event {
-    /// Told only of a container that had files to wait for.
-    Localized(ContainerId),
+    /// With its ports. It is not told of a new task that had no files to wait for.
+    Started(ContainerId, BTreeMap<PortName, u16>),
     Exited(Exit),
     Measured(Measured),
 }

@@ -53,7 +53,9 @@ impl Applied {
             feed.on_applied(id, &inner.image.state, &changes);
         }
         if let Some(unplanned) = &mut inner.unplanned {
-            unplanned.extend(changes.into_iter().filter(Change::concerns_scheduler));
+            unplanned.extend(
+                changes.into_iter().filter(|it| it.concerns_scheduler() || it.concerns_planner()),
+            );
         }
         inner.any.send_replace(());
         reply

@@ -27,13 +27,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn user(&self) -> UserName {
-        self.user.clone().unwrap_or_else(process::own_user)
+    pub fn client(&self) -> anyhow::Result<Client> {
+        anyhow::ensure!(!self.server.is_empty(), "--server needs a URL");
+        let client = Client::new(RealHost::shared(), self.server.clone());
+        Ok(client.with_user(self.user()).with_patience(PATIENCE))
     }
 
-    pub fn client(self) -> anyhow::Result<Client> {
-        anyhow::ensure!(!self.server.is_empty(), "--server needs a URL");
-        let user = self.user();
-        Ok(Client::new(RealHost::shared(), self.server).with_user(user).with_patience(PATIENCE))
+    pub fn user(&self) -> UserName {
+        self.user.clone().unwrap_or_else(process::own_user)
     }
 }

@@ -49,6 +49,9 @@ enum Command {
     /// List, inspect, change and kill applications
     #[command(subcommand)]
     App(app::Command),
+    /// Create, inspect, find and change long-running services
+    #[command(subcommand)]
+    Service(service::Command),
     /// Show the output of an application or a container
     Logs(logs::Arguments),
     /// List, drain and decommission nodes
@@ -98,6 +101,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Agent(arguments) => arguments.execute().await.map(succeed),
             Command::Run(arguments) => arguments.execute().await,
             Command::App(command) => command.execute().await.map(succeed),
+            Command::Service(command) => command.execute().await.map(succeed),
             Command::Logs(arguments) => arguments.execute().await,
             Command::Node(command) => command.execute().await.map(succeed),
             Command::Queue(command) => command.execute().await.map(succeed),

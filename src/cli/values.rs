@@ -1,12 +1,15 @@
 //! Parsers for the values of flags that several commands have.
 
 use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
-use heddle_api::{RackName, parse_duration, quoted};
+use heddle_api::limits::SHIPPED_BYTES_MAX;
+use heddle_api::{Invalid, RackName, parse_duration, quoted};
 use heddle_queuefile::Parsed;
 
 /// `NAME=VALUE`
@@ -44,4 +47,25 @@ pub fn queue_file(path: &Path) -> Result<Parsed> {
     super::text::read(path)
         .and_then(parse)
         .with_context(|| format!("in the queue file {}", path.display()))
+}
+
+/// With the files in it that it names by paths from its own folder.
+pub fn yarnfile(path: &Path) -> Result<serde_json::Value> {
+    let read = |name: &str| {
+        let (path, mut bytes) = (path.with_file_name(name), Vec::new());
+        let refuse = |why: &dyn Display| Invalid(format!("cannot send {}: {why}", path.display()));
+        // Opening a pipe would wait for ever.
+        Invalid::unless(path.metadata().map_err(|it| refuse(&it))?.is_file(), || {
+            refuse(&"it is not a file").0
+        })?;
+        let read = File::open(&path)
+            .and_then(|it| it.take(SHIPPED_BYTES_MAX as u64 + 1).read_to_end(&mut bytes));
+        match read.map_err(|it| refuse(&it))? <= SHIPPED_BYTES_MAX {
+            true => Ok(bytes),
+            false => Err(refuse(&format!("it is over {SHIPPED_BYTES_MAX} bytes, so give a URL"))),
+        }
+    };
+    let mut document = heddle_yarnfile::json(&super::text::read(path)?)?;
+    heddle_yarnfile::ship(&mut document, &read)?;
+    Ok(document)
 }

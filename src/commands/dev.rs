@@ -50,6 +50,10 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     queues: Option<PathBuf>,
 
+    /// A folder of system services' Yarnfiles
+    #[arg(long, value_name = "DIR")]
+    system_services: Option<PathBuf>,
+
     /// A TOML file of auxiliary services. Agents have `shuffle` in any case
     #[arg(long, value_name = "FILE")]
     auxiliary_file: Option<PathBuf>,
@@ -159,7 +163,9 @@ impl Arguments {
                 format!("--node-timeout={}", Wait(self.node_timeout)),
             ];
             let queues = self.queues.iter().map(|file| format!("--queues={}", file.display()));
-            let flags = flags.into_iter().chain(queues).chain(services.clone());
+            let system =
+                self.system_services.iter().map(|it| format!("--system-services={}", it.display()));
+            let flags = flags.into_iter().chain(queues).chain(system).chain(services.clone());
             daemons.push(start(root, "server", id, flags)?);
         }
         let servers: Vec<_> = urls.iter().map(BaseUrl::to_string).collect();

@@ -11,4 +11,5 @@ pub mod node;
 pub mod queue;
 pub mod run;
 pub mod server;
+pub mod service;
 pub mod timeline;

@@ -17,6 +17,7 @@ use crate::cli::auxiliary::Auxiliary;
 use crate::cli::listen::Listen;
 use crate::cli::process::{self, Lifetime};
 use crate::cli::{groups, values};
+use crate::system_services::{self, Folder};
 use crate::{announce, daemon};
 
 #[derive(clap::Args)]
@@ -71,6 +72,10 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     queues: Option<PathBuf>,
 
+    /// Yarnfiles of system services, which each new leader reads: *.json, and {sync,async}/USER/*.yarnfile
+    #[arg(long, value_name = "DIR")]
+    system_services: Option<PathBuf>,
+
     /// Users' groups, as lines of "group: user, user" [default: the operating system's]
     #[arg(long, value_name = "FILE")]
     groups: Option<PathBuf>,
@@ -124,10 +129,10 @@ impl Arguments {
         process::start_logging();
         let mut settings = self.settings()?;
         let plan = self.auxiliary.plan(Role::Server)?;
-        let accounts = Accounts {
-            admin: process::own_user(),
-            groups_of: groups::lookup(self.groups.clone())?,
-        };
+        let (accounts, folder) = (self.accounts()?, self.system_services.clone());
+        let folder = folder
+            .map(|path| self.accounts().map(|accounts| Folder { path, accounts }))
+            .transpose()?;
         process::allow_many_connections();
 
         // The port comes first, so that a start that fails on it leaves no directory behind.
@@ -158,7 +163,7 @@ impl Arguments {
         };
         let backlog = Backlog::default();
         let (replica, life) = daemon::replica(
-            host,
+            host.clone(),
             listener,
             disks,
             settings,
@@ -177,20 +182,25 @@ impl Arguments {
             }
         };
         let outcome = tokio::select! {
-            fault = life => match fault {
-                // It was asked for, so a supervisor should not start the process again.
-                Fault::Removed(_) => {
-                    tracing::info!("{fault}");
-                    Ok(())
-                }
-                fault => Err(fault.into()),
-            },
-            fault = services.live() => Err(fault.into()),
-            never = announce::changes(&replica, &services) => match never {},
-            () = stopped => Ok(()),
-        };
+                    fault = life => match fault {
+                        // It was asked for, so a supervisor should not start the process again.
+                        Fault::Removed(_) => {
+                            tracing::info!("{fault}");
+                            Ok(())
+                        }
+                        fault => Err(fault.into()),
+                    },
+                    fault = services.live() => Err(fault.into()),
+                    never = announce::changes(&replica, &services) => match never {},
+                    never = system_services::install(folder, &host, &replica) => match never {},
+        () = stopped => Ok(()),
+                };
         services.stop().await;
         outcome
+    }
+
+    fn accounts(&self) -> Result<Accounts> {
+        Ok(Accounts { admin: process::own_user(), groups_of: groups::lookup(self.groups.clone())? })
     }
 
     fn joining(&self) -> Result<Option<Joining>> {

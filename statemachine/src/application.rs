@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_api::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, FinalStatus, NodeName,
-    QueueName, Resources, TaskCounts, UserName,
+    QueueName, Resources, ServiceId, TaskCounts, UserName,
 };
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,8 @@ pub struct Application {
     /// For a job's tasks, or for the master. Those that a master makes are records of their own.
     pub ask: Ask,
     pub master: Option<Box<Master>>,
+    /// The service that runs as this application, if one does.
+    pub service: Option<ServiceId>,
     /// The applications that have yet to succeed before this one may start.
     pub after: BTreeSet<ApplicationId>,
     pub submitted_at: Time,
@@ -143,10 +145,8 @@ impl Application {
     pub fn counts(&self) -> TaskCounts {
         let Load { containers_running: running, containers_waiting: ready, .. } = self.load;
         let waiting = ready + u64::from(self.ask.waiting() - self.ask.ready());
-        let total = match self.master {
-            Some(_) => self.containers + waiting,
-            None => self.ask.spec.tasks.into(),
-        };
+        let total =
+            if self.is_job() { self.ask.spec.tasks.into() } else { self.containers + waiting };
         self.results.among(total, waiting, running)
     }
 
@@ -156,6 +156,7 @@ impl Application {
         match &self.master {
             _ if self.outcome.is_some() => 1.0,
             Some(master) => master.progress.into(),
+            None if self.service.is_some() => 0.0,
             None => done as f64 / f64::from(self.ask.spec.tasks),
         }
     }
@@ -178,6 +179,10 @@ impl Application {
     /// When it is due to be killed, unless it has ended or is ending already.
     pub(crate) fn deadline(&self) -> Option<Time> {
         self.expires_at.filter(|_| self.is_active())
+    }
+
+    pub fn is_job(&self) -> bool {
+        self.master.is_none() && self.service.is_none()
     }
 
     pub fn is_active(&self) -> bool {

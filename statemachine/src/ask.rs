@@ -1,6 +1,7 @@
 //! An ask: containers of one size for one application. It is all that the scheduler deals in.
 //!
-//! Every application begins with one, for a job's tasks or for its master, and a master makes more.
+//! Every application begins with one, for a job's tasks or for its master, and a master or a service
+//! makes more.
 //! Tasks that have not started are only a counter, so an ask for a million is as small as one for
 //! one. A task has a record while it runs (its container) and while it waits to run again.
 
@@ -13,7 +14,7 @@ use heddle_api::{
 use imbl::OrdSet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Affinity, Ended, Hold, Preference, Selector, Time};
+use crate::{Affinity, Company, Ended, Hold, Preference, Selector, Time};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AskId {
@@ -28,6 +29,8 @@ pub enum Role {
     Master,
     /// Asked for by a master, which decides what follows when one ends.
     Worker,
+    /// Of a service, whose planner launches it.
+    Instance,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -101,8 +104,9 @@ impl AskSpec {
         let affinities = |together, all: Vec<Neighbours>| {
             all.into_iter().map(move |Neighbours { tag, scope }| Affinity {
                 together,
-                tag,
+                company: tag.map_or(Company::Own, Company::Tagged),
                 scope: scope.unwrap_or(Scope::Node),
+                count: 1,
             })
         };
         let AskRequest { nodes, racks, labels, attributes, affinity, anti_affinity, .. } = request;
@@ -114,7 +118,16 @@ impl AskSpec {
             resources: Resources::new(request.memory_mb, request.vcores)
                 .with_named(request.resources),
             retries: 0,
-            selector: Selector { nodes, racks, labels, attributes },
+            selector: Selector {
+                nodes,
+                racks,
+                labels,
+                attributes: attributes
+                    .into_iter()
+                    .map(|(name, value)| (name, [value].into()))
+                    .collect(),
+                ..Selector::default()
+            },
             preference: Preference { nodes: request.prefer_nodes, racks: request.prefer_racks },
             affinities: affinities(true, affinity)
                 .chain(affinities(false, anti_affinity))
@@ -147,6 +160,11 @@ impl Ask {
             running: 0,
             cancelled: false,
         }
+    }
+
+    /// For one run of one task, whose index is not the ask's to choose.
+    pub(crate) fn of_task(id: AskId, spec: AskSpec, task: Task, now: Time) -> Self {
+        Self { next_index: spec.tasks, again: OrdSet::unit(task), ..Self::new(id, spec, now) }
     }
 
     pub fn waiting(&self) -> u32 {
@@ -218,20 +236,13 @@ impl Ask {
 }
 
 impl Results {
-    pub(crate) fn count(
-        &mut self,
-        task: Task,
-        Ended { container, status, diagnostics, .. }: &Ended,
-    ) {
-        if *status == ExitStatus::SUCCESS {
+    pub(crate) fn count(&mut self, task: Task, ended: &Ended) {
+        if ended.status == ExitStatus::SUCCESS {
             self.succeeded += 1;
             return;
         }
         self.failed += 1;
-        self.first_failure.get_or_insert_with(|| {
-            let (index, colon) = (task.index, if diagnostics.is_empty() { "" } else { ": " });
-            format!("task {index} exited with status {status} in {container}{colon}{diagnostics}")
-        });
+        self.first_failure.get_or_insert_with(|| format!("task {} {ended}", task.index));
     }
 
     pub(crate) fn among(&self, total: u64, waiting: u64, running: u64) -> TaskCounts {

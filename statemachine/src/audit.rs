@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use heddle_api::{ApplicationState, NodeState};
 
 use crate::indexes::Indexes;
-use crate::{Application, Due, EventKind, Load, ROOT, Role, State};
+use crate::{Application, Due, EventKind, Load, ROOT, Role, Service, State};
 
 impl State {
     /// For tests and simulations.
@@ -19,6 +19,7 @@ impl State {
         self.recount_nodes(&mut expected);
         self.recount_containers(&mut expected);
         self.recount_applications(&mut expected);
+        self.recount_services(&mut expected);
         assert_eq!(self.indexes, expected);
         self.receipts.audit();
 
@@ -88,7 +89,7 @@ impl State {
         for application in self.applications(..) {
             let (id, counts) = (application.id, application.counts());
             self.recount_asks(expected, application);
-            let is_job = application.master.is_none();
+            let is_job = application.is_job();
             assert!(
                 !is_job || counts.cancelled == 0 || application.ending.is_some(),
                 "{id} lost a task"
@@ -145,6 +146,40 @@ impl State {
         let masters = application.ask.running() + application.ask.waiting();
         let is_due = application.is_active() && !master.spec.unmanaged;
         assert!(masters <= 1 && (masters == 1 || !is_due), "{id} has {masters} masters");
+    }
+
+    fn recount_services(&self, expected: &mut Indexes) {
+        let mut asks = BTreeSet::new();
+        for service @ Service { id, .. } in self.services.values().map(|it| &**it) {
+            let is_active = service
+                .application
+                .and_then(|it| self.application(it))
+                .is_some_and(Application::is_active);
+            assert_eq!(service.running_as().is_some(), is_active, "{id}");
+            for (name, instance) in &service.instances {
+                let container = instance.container.map(|it| &self.containers[&it]);
+                assert!(container.is_none_or(|it| it.end.is_none()), "{name} of {id} has ended");
+                assert!(container.is_none_or(
+                    |it| it.instance().as_ref() == Some(name) && Some(it.ask()) == instance.ask
+                ));
+                assert_eq!(
+                    instance.run.as_ref().map(|run| run.index),
+                    container.and_then(|it| it.launched_index)
+                );
+                let is_current = Some(instance.application) == service.running_as();
+                assert!(
+                    is_current || container.is_some_and(|it| it.stop.is_some()),
+                    "{name} of {id} is left"
+                );
+                asks.extend(instance.ask);
+            }
+            let strays = service.strays.iter();
+            expected
+                .strays
+                .extend(strays.map(|(&it, stray)| ((stray.node.clone(), it), id.clone())));
+        }
+        let made = self.asks.values().filter(|ask| ask.spec.role == Role::Instance);
+        assert_eq!(asks, made.map(|ask| ask.id).collect(), "each instance has one ask");
     }
 
     fn recount_membership(&self, expected: &mut Indexes, application: &Application) {

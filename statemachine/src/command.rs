@@ -1,17 +1,18 @@
 //! What goes into [`State::apply`](crate::State::apply), and what comes out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use heddle_api::agent::Condition;
 use heddle_api::{
     ApplicationId, AttemptId, ContainerId, ExitStatus, FinalStatus, Incarnation, LabelName,
-    LaunchSpec, NodeName, QueueName, Secret, Signal, Usage, UserName,
+    LaunchSpec, NodeName, QueueName, Secret, ServiceId, Signal, Usage, UserName,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     AskId, AskSpec, Config, Contact, Digest, Hold, Idempotency, MasterSpec, Registration,
-    Retention, Time, Topology, Wishes,
+    Retention, ServiceOrder, Tending, Time, Topology, Wishes,
 };
 
 /// One entry of the log.
@@ -105,6 +106,24 @@ pub enum Command {
     Undrain {
         node: NodeName,
         caller: Caller,
+    },
+    Service {
+        service: ServiceId,
+        caller: Caller,
+        idempotency: Option<Idempotency>,
+        order: Box<ServiceOrder>,
+    },
+    /// What the services' planner decided in one round.
+    Tend(Vec<Tending>),
+    /// What an agent has found out about instances.
+    Probed {
+        node: NodeName,
+        incarnation: Incarnation,
+        conditions: Vec<Condition>,
+    },
+    /// A leader has read its folder of system services, and could not use these files.
+    Scanned {
+        bad_files: BTreeMap<String, String>,
     },
 }
 
@@ -231,6 +250,15 @@ impl Ended {
     }
 }
 
+/// What follows the name of a container's task or instance.
+impl std::fmt::Display for Ended {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { container, status, diagnostics, .. } = self;
+        let colon = if diagnostics.is_empty() { "" } else { ": " };
+        write!(formatter, "exited with status {status} in {container}{colon}{diagnostics}")
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reply {
     Done,
@@ -265,13 +293,28 @@ pub enum Change {
     Node(NodeName),
     /// What its agent should be running.
     Orders(NodeName),
+    /// Its record alone, which changes far more rarely.
+    NodeRecord(NodeName),
+    Service(ServiceId),
     Topology,
 }
 
 impl Change {
     /// Whether [`Scheduler::plan`](crate::Scheduler::plan) needs to be told.
     pub fn concerns_scheduler(&self) -> bool {
-        !matches!(self, Self::Application(_) | Self::News(_) | Self::Orders(_) | Self::Topology)
+        matches!(
+            self,
+            Self::Policy
+                | Self::Ask(_)
+                | Self::Vacated { .. }
+                | Self::PlanFulfilled
+                | Self::Node(_)
+        )
+    }
+
+    /// Whether [`Planner::plan`](crate::Planner::plan) does.
+    pub fn concerns_planner(&self) -> bool {
+        matches!(self, Self::Policy | Self::NodeRecord(_) | Self::Service(_))
     }
 }
 

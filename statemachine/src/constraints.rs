@@ -3,18 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_api::{LabelName, NodeName, RackName, Scope};
+use heddle_api::{ComponentName, LabelName, NodeName, RackName, Scope};
 use serde::{Deserialize, Serialize};
 
-use crate::{Ask, Node, State};
+use crate::{Ask, Container, Node, State};
 
 /// What a node must be. An empty set asks for nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Selector {
     pub nodes: BTreeSet<NodeName>,
     pub racks: BTreeSet<RackName>,
+    /// It has all of these, and one of the next.
     pub labels: BTreeSet<LabelName>,
-    pub attributes: BTreeMap<LabelName, String>,
+    pub any_label: BTreeSet<LabelName>,
+    /// Each with the values that will do.
+    pub attributes: BTreeMap<LabelName, BTreeSet<String>>,
+    pub not_nodes: BTreeSet<NodeName>,
 }
 
 impl Selector {
@@ -27,8 +31,22 @@ impl Selector {
         (self.nodes.is_empty() || self.nodes.contains(&agent.name))
             && (self.racks.is_empty() || self.racks.contains(&agent.rack))
             && self.labels.is_subset(labels)
-            && self.attributes.iter().all(|(name, value)| agent.attributes.get(name) == Some(value))
-            && labels.difference(&self.labels).all(|label| !state.is_exclusive(label))
+            && (self.any_label.is_empty() || !self.any_label.is_disjoint(labels))
+            && self.attributes.iter().all(|(name, values)| {
+                agent.attributes.get(name).is_some_and(|it| values.contains(it))
+            })
+            && !self.not_nodes.contains(&agent.name)
+            && !self.is_shut_out_of(node, state)
+    }
+
+    /// Whether the node has an exclusive label that this does not ask for.
+    pub(crate) fn is_shut_out_of(&self, node: &Node, state: &State) -> bool {
+        let mut others = node.labels().difference(&self.labels);
+        others.any(|label| state.is_exclusive(label) && !self.any_label.contains(label))
+    }
+
+    pub(crate) fn named_labels(&self) -> impl Iterator<Item = &LabelName> {
+        self.labels.union(&self.any_label)
     }
 }
 
@@ -74,13 +92,29 @@ impl Preference {
 }
 
 /// It holds when a task is placed, and moves nothing afterwards.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Affinity {
-    /// With the others, or else apart from them.
+    /// Where there are at least `count` of the company already, or else where there are fewer.
     pub together: bool,
-    /// The others are the tasks of applications with this tag. Without one, those of the same ask.
-    pub tag: Option<String>,
+    pub count: u32,
+    pub company: Company,
     pub scope: Scope,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Company {
+    /// The tasks of the same ask.
+    Own,
+    /// The tasks of applications with this tag.
+    Tagged(String),
+    /// The instances of this component of the same service.
+    Component(ComponentName),
+}
+
+impl Affinity {
+    pub(crate) fn tag(&self) -> Option<&String> {
+        if let Company::Tagged(tag) = &self.company { Some(tag) } else { None }
+    }
 }
 
 /// Where the tasks are that one ask's affinities are about.
@@ -94,8 +128,28 @@ struct Rule<'a> {
     affinity: &'a Affinity,
     /// The application's own tasks count among the others.
     own: bool,
-    /// Names of nodes or of racks.
-    places: BTreeSet<&'a str>,
+    /// How many of the company are on each node, or in each rack, and the most that any has.
+    places: BTreeMap<&'a str, u32>,
+    most: u32,
+}
+
+impl<'a> Rule<'a> {
+    fn add(&mut self, node: &'a Node) {
+        let count = self.places.entry(place(self.affinity.scope, node)).or_default();
+        *count += 1;
+        self.most = self.most.max(*count);
+    }
+
+    fn allows(&self, node: &Node) -> bool {
+        let Affinity { together, count, scope, .. } = *self.affinity;
+        let there = self.places.get(place(scope, node)).copied().unwrap_or(0);
+        match together {
+            // Tasks that are to be together have to start somewhere.
+            true if self.own => there >= count.min(self.most),
+            true => there >= count,
+            false => there < count,
+        }
+    }
 }
 
 /// How far an arrangement got.
@@ -108,27 +162,29 @@ impl<'a> Neighbourhood<'a> {
     pub fn of(ask: &'a Ask, state: &'a State) -> Self {
         let application = ask.id.application;
         let rule = |affinity: &'a Affinity| {
-            let others: Vec<_> = match &affinity.tag {
-                Some(tag) => state.tagged(tag).collect(),
-                None => vec![application],
+            let is_named = |name: Option<&str>, it: &ComponentName| name == Some(it.as_str());
+            let others =
+                affinity.tag().map_or(vec![application], |tag| state.tagged(tag).collect());
+            let (own, is_company): (_, &dyn Fn(&Container) -> bool) = match &affinity.company {
+                Company::Own => (true, &|it| it.ask() == ask.id),
+                Company::Tagged(_) => (others.contains(&application), &|_| true),
+                Company::Component(name) => {
+                    (is_named(ask.spec.name.as_deref(), name), &move |it| {
+                        is_named(it.ask_name.as_deref(), name)
+                    })
+                }
             };
+            let mut rule = Rule { affinity, own, places: BTreeMap::new(), most: 0 };
             let containers = others.iter().flat_map(|id| state.running_containers(id.containers()));
-            let containers = containers.filter(|it| affinity.tag.is_some() || it.ask() == ask.id);
-            let nodes = containers.filter_map(|container| state.node(&container.node));
-            let places = nodes.map(|node| place(affinity.scope, node)).collect();
-            Rule { affinity, own: others.contains(&application), places }
+            containers.filter(|it| is_company(it)).for_each(|it| rule.add(&state.nodes[&it.node]));
+            rule
         };
         Self { rules: ask.spec.affinities.iter().map(rule).collect() }
     }
 
     /// The first affinity that rules `node` out.
     pub fn objection(&self, node: &Node) -> Option<&'a Affinity> {
-        let broken = self.rules.iter().find(|Rule { affinity, own, places }| {
-            // Tasks that are to be together have to start somewhere.
-            let first = affinity.together && *own && places.is_empty();
-            !first && places.contains(place(affinity.scope, node)) != affinity.together
-        });
-        broken.map(|rule| rule.affinity)
+        self.rules.iter().find(|rule| !rule.allows(node)).map(|rule| rule.affinity)
     }
 
     pub fn allows(&self, node: &Node) -> bool {
@@ -200,15 +256,18 @@ impl<'a> Neighbourhood<'a> {
         self.add(node, |rule| rule.own);
     }
 
-    /// Counts a task of another ask, whose application has these tags.
-    pub(crate) fn add_other(&mut self, node: &'a Node, tags: &[String]) {
-        self.add(node, |rule| rule.affinity.tag.as_ref().is_some_and(|tag| tags.contains(tag)));
+    /// Counts a task of another ask, whose application has these tags. `component` is given for an
+    /// instance of the same service.
+    pub(crate) fn add_other(&mut self, node: &'a Node, tags: &[String], component: Option<&str>) {
+        self.add(node, |rule| match &rule.affinity.company {
+            Company::Own => false,
+            Company::Tagged(tag) => tags.contains(tag),
+            Company::Component(name) => component == Some(name.as_str()),
+        });
     }
 
     fn add(&mut self, node: &'a Node, concerns: impl Fn(&Rule<'a>) -> bool) {
-        for rule in self.rules.iter_mut().filter(|rule| concerns(rule)) {
-            rule.places.insert(place(rule.affinity.scope, node));
-        }
+        self.rules.iter_mut().filter(|rule| concerns(rule)).for_each(|rule| rule.add(node));
     }
 }
 

@@ -69,6 +69,12 @@ pub enum StopCause {
         queue: QueueName,
         grace_ms: u64,
     },
+    /// By its service's planner. With `in_place`, the instance's next container gets its room.
+    Replaced {
+        in_place: bool,
+    },
+    /// Its service has been killed, and it gets no grace.
+    Hurried,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,6 +96,11 @@ impl Container {
         if self.end.is_some() { ContainerState::Complete } else { ContainerState::Running }
     }
 
+    /// Whether it runs, and is that agent's to speak of.
+    pub fn is_on(&self, node: &NodeName, incarnation: Incarnation) -> bool {
+        self.end.is_none() && self.node == *node && self.incarnation == incarnation
+    }
+
     /// It is being stopped with its attempt, and is nothing to the next.
     pub fn is_disowned(&self) -> bool {
         self.stop.as_ref().is_some_and(|stop| stop.cause == StopCause::AttemptEnded)
@@ -108,6 +119,7 @@ impl Container {
                 StopOrder { grace_ms: Some(grace_ms), quiet: self.role == Role::Worker }
             }
             StopCause::Finishing => StopOrder { grace_ms: Some(FINISHING_GRACE_MS), quiet: true },
+            StopCause::Hurried => StopOrder { grace_ms: Some(0), quiet: true },
             _ => StopOrder::default(),
         })
     }
@@ -117,7 +129,8 @@ impl StopCause {
     /// What to record for a container that its agent has stopped. The agent is not told why.
     pub(crate) fn verdict(&self) -> Option<(ExitStatus, String)> {
         let (status, why) = match self {
-            Self::Killed => return None,
+            Self::Killed | Self::Hurried => return None,
+            Self::Replaced { .. } => (ExitStatus::KILLED_BY_MASTER, "stopped by its service"),
             Self::AttemptEnded => (ExitStatus::ATTEMPT_ENDED, "its attempt has ended"),
             Self::Finishing => (ExitStatus::ATTEMPT_ENDED, "it finished, and did not exit"),
             Self::ByMaster => (ExitStatus::KILLED_BY_MASTER, "stopped by its master"),

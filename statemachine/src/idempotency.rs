@@ -1,4 +1,4 @@
-//! Remembers what each recent submission became, so that a repeat gets the same answer.
+//! Remembers each recent request that must not be carried out twice, so that a repeat gets the same answer.
 
 use heddle_api::ApplicationId;
 use imbl::{OrdMap, OrdSet};
@@ -26,7 +26,8 @@ pub struct Idempotency {
 pub struct Receipt {
     key: Digest,
     request: Digest,
-    application: ApplicationId,
+    /// `None` for an order to a service.
+    application: Option<ApplicationId>,
     expires_at: Time,
 }
 
@@ -37,8 +38,12 @@ pub(crate) struct Receipts {
 }
 
 impl Receipts {
-    /// What an earlier submission with this key became.
-    pub fn find(&self, asked: &Idempotency, now: Time) -> Result<Option<ApplicationId>, Rejection> {
+    /// What an earlier request with this key became, if there was one.
+    pub fn find(
+        &self,
+        asked: &Idempotency,
+        now: Time,
+    ) -> Result<Option<Option<ApplicationId>>, Rejection> {
         match self.by_key.get(&asked.key).filter(|receipt| receipt.expires_at > now) {
             Some(&Receipt { request, application, .. }) if request != asked.request => {
                 Err(Rejection::KeyReused { application })
@@ -47,7 +52,7 @@ impl Receipts {
         }
     }
 
-    pub fn remember(&mut self, asked: Idempotency, application: ApplicationId, now: Time) {
+    pub fn remember(&mut self, asked: Idempotency, application: Option<ApplicationId>, now: Time) {
         for _ in 0..EXPIRED_PER_INSERT_MAX {
             let Some(&(expires_at, key)) = self.by_expiry.get_min() else { break };
             if expires_at > now && self.by_key.len() < KEYS_MAX {

@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use heddle_api::{
-    ApplicationId, ContainerId, Invalid, NodeName, NodeState, QueueName, Resources, UserName,
+    ApplicationId, ContainerId, Invalid, NodeName, NodeState, QueueName, Resources, ServiceId,
+    UserName,
 };
 use imbl::{OrdMap, OrdSet};
 
@@ -34,6 +35,7 @@ pub(crate) struct Indexes {
     pub dependents: OrdSet<(ApplicationId, ApplicationId)>,
     pub holders: OrdSet<AskId>,
     pub deadlines: OrdSet<(Time, Due)>,
+    pub strays: OrdMap<(NodeName, ContainerId), ServiceId>,
     /// By the outbox event of their end, so the oldest come first.
     pub ended_applications: OrdSet<(u64, ApplicationId)>,
     pub ended_containers: OrdSet<(u64, ContainerId)>,

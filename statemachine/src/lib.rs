@@ -4,7 +4,8 @@
 //! a reply and the [`Change`]s that others may be waiting for. It reads nothing else, so every
 //! replica gets the same result; `clippy.toml` keeps clocks, hash order and I/O out.
 //!
-//! Choices are not made in `apply`. The leader's [`Scheduler`] makes them, the log records them,
+//! Choices are not made in `apply`. The leader's [`Scheduler`] and [`Planner`] make them, the log
+//! records them,
 //! and `apply` only checks that they still hold. A policy can therefore change between releases
 //! without replicas diverging.
 //!
@@ -29,6 +30,7 @@ mod outbox;
 mod queue;
 mod rejection;
 mod scheduler;
+mod service;
 pub mod snapshot;
 mod state;
 mod topology;
@@ -36,7 +38,7 @@ mod topology;
 pub use application::{Application, Ending, Hold, Losses, Meter, Outcome};
 pub use ask::{Ask, AskId, AskSpec, Results, Role, Task};
 pub use command::*;
-pub use constraints::{Affinity, Blacklist, Neighbourhood, Preference, Selector};
+pub use constraints::{Affinity, Blacklist, Company, Neighbourhood, Preference, Selector};
 pub use container::{Container, End, Stop, StopCause};
 pub use explain::Explainer;
 pub use idempotency::{Digest, Idempotency};
@@ -49,6 +51,7 @@ pub use outbox::{Event, EventKind};
 pub use queue::*;
 pub use rejection::Rejection;
 pub use scheduler::Scheduler;
+pub use service::*;
 pub use state::{Retention, State, Tally};
 pub use topology::{Member, Topology};
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::agent::{Assignment, Orders, Poll, Program};
+use heddle_api::ApplicationId;
+use heddle_api::agent::{Assignment, Orders, Poll, Program, StopOrder};
 
 use crate::{Container, Node, Role, State};
 
@@ -27,7 +28,7 @@ impl State {
             let Some(placed_index) = container.launched_index else { continue };
             // An ask's containers share a program, unless each was launched with its own.
             let key = (container.ask(), container.launch.as_ref().map(|_| container.id));
-            let program = (placed_index > seen).then(|| {
+            let program = (placed_index > seen && container.stop.is_none()).then(|| {
                 *places.entry(key).or_insert_with(|| {
                     programs.push(self.program(container));
                     programs.len() - 1
@@ -41,12 +42,37 @@ impl State {
                 task_attempt: container.task.attempt,
                 signals: container.signals.iter().map(|it| (it.index, it.signal)).collect(),
                 stop: container.stop_order(),
+                watch: self.watch_over(container),
             });
         }
         containers.reverse();
+        containers.extend(self.strays_on(poll).take_while(|_| complete));
         let has_ended = |&id: &_| self.application(id).is_none_or(|it| it.outcome.is_some());
         let ended = poll.lingering.iter().copied().filter(has_ended).collect();
         Some(Orders { stamp: self.stamp()?, complete, containers, programs, ended, hold_ms })
+    }
+
+    /// Listed with an order to stop, so that the agent reports on each even if it never started it.
+    fn strays_on(&self, poll: &Poll) -> impl Iterator<Item = Assignment> {
+        let [first, last] = [
+            ApplicationId::MIN.containers().into_inner().0,
+            ApplicationId::MAX.containers().into_inner().1,
+        ];
+        let there =
+            self.indexes.strays.range((poll.name.clone(), first)..=(poll.name.clone(), last));
+        let strays = there.map(|(&(_, id), service)| (id, &self.services[service].strays[&id]));
+        strays.filter(|(_, stray)| stray.incarnation == poll.incarnation).map(|(id, stray)| {
+            Assignment {
+                id,
+                placed_index: stray.launched_index,
+                program: None,
+                task_index: stray.instance.number,
+                task_attempt: 0,
+                signals: Vec::new(),
+                stop: Some(StopOrder::GIVEN_UP),
+                watch: None,
+            }
+        })
     }
 
     fn polling_node(&self, poll: &Poll) -> Option<&Node> {
@@ -63,6 +89,9 @@ impl State {
     }
 
     fn program(&self, container: &Container) -> Program {
+        if let Some(program) = self.instance_program(container) {
+            return program;
+        }
         let ask = self.ask(container.ask()).expect("it stays while its containers run");
         let (application, spec) = (self.owner_of(ask), &ask.spec);
         let mut facts = vec![("HEDDLE_TASK_COUNT", spec.tasks.to_string())];
@@ -81,6 +110,7 @@ impl State {
             launch: container.launch.clone().or(spec.launch.clone()).expect("it has been launched"),
             facts: facts.into_iter().map(|(name, value)| (name.into(), value)).collect(),
             resources: spec.resources.clone(),
+            templating: None,
         }
     }
 }

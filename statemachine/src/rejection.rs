@@ -2,7 +2,7 @@
 
 use heddle_api::{
     ApplicationId, AttemptId, BaseUrl, ContainerId, Invalid, LabelName, NodeName, QueueName,
-    ResourceName, Resources, ShardId, UserName,
+    ResourceName, Resources, ServiceId, ShardId, UserName,
 };
 
 /// A refusal. It is the same on every replica, and changes nothing.
@@ -42,8 +42,11 @@ pub enum Rejection {
     SubmitForbidden { user: UserName, queue: QueueName },
     #[error("{user} may not change {application}, which belongs to {owner}")]
     ChangeForbidden { user: UserName, application: ApplicationId, owner: UserName },
-    #[error("this Idempotency-Key came with a different request, which became {application}")]
-    KeyReused { application: ApplicationId },
+    #[error(
+        "this Idempotency-Key came with a different request{}",
+        application.map(|it| format!(", which became {it}")).unwrap_or_default()
+    )]
+    KeyReused { application: Option<ApplicationId> },
     #[error("queue {queue} has {limit} applications that have not ended, which is its limit")]
     TooManyApplications { queue: QueueName, limit: u64 },
     #[error("queue {queue} is a parent, and only leaves take applications")]
@@ -92,4 +95,22 @@ pub enum Rejection {
     TooManyNodes { limit: usize },
     #[error("the node name {node} is in use by the agent at {url}")]
     NodeNameTaken { node: NodeName, url: BaseUrl },
+    #[error("there is no service {service}")]
+    UnknownService { service: ServiceId },
+    #[error("the service name {} is already taken", service.name)]
+    ServiceNameTaken { service: ServiceId },
+    #[error("the cluster has {limit} services, which is the limit")]
+    TooManyServices { limit: usize },
+    #[error("{user} may not change the service {service}")]
+    ServiceForbidden { user: UserName, service: ServiceId },
+    #[error(
+        "{service} is a system service: only the admin may change it, and {user} is not the admin"
+    )]
+    SystemService { user: UserName, service: ServiceId },
+    #[error("there is no queue SYSTEM, which system services run in")]
+    NoSystemQueue,
+    #[error("service {service} is already stopped")]
+    AlreadyStopped { service: ServiceId },
+    #[error("service {service} {why}")]
+    ServiceState { service: ServiceId, why: String },
 }

@@ -1,6 +1,6 @@
 //! The state as a sequence of small records, and back. Indexes are rebuilt, not stored.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use heddle_api::{ApplicationId, Invalid, LabelName, QueueName};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::idempotency::Receipt;
 use crate::load::Sign;
 use crate::state::Ledger;
-use crate::{Application, Ask, Config, Container, Event, News, Node, QueueTree, State};
+use crate::{Application, Ask, Config, Container, Event, News, Node, QueueTree, Service, State};
 
 /// Variants are stored by position, so new ones go at the end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub enum Part {
     Ask(Arc<Ask>),
     News((ApplicationId, u64), News),
     ReservedId(ApplicationId),
+    Service(Arc<Service>),
+    BadFiles(Arc<BTreeMap<String, String>>),
 }
 
 impl State {
@@ -39,6 +41,8 @@ impl State {
             asks,
             news,
             containers,
+            services,
+            bad_files,
             reserved_ids,
             receipts,
             outbox,
@@ -55,6 +59,8 @@ impl State {
             .chain(asks.into_iter().map(|(_, ask)| Part::Ask(ask)))
             .chain(news.into_iter().map(|(key, news)| Part::News(key, news)))
             .chain(containers.into_iter().map(|(_, each)| Part::Container(each)))
+            .chain(services.into_iter().map(|(_, service)| Part::Service(service)))
+            .chain([Part::BadFiles(bad_files)])
             .chain(reserved_ids.into_iter().map(Part::ReservedId))
             .chain(receipts.into_receipts().map(Part::Receipt))
             .chain(outbox.events.into_iter().map(Part::Event))
@@ -91,6 +97,12 @@ impl State {
                 self.indexes.container(Sign::Enter, &container);
                 self.containers.insert(container.id, container);
             }
+            Part::Service(service) => {
+                let strays = service.strays.iter().map(|(&id, stray)| (stray.node.clone(), id));
+                self.indexes.strays.extend(strays.map(|key| (key, service.id.clone())));
+                self.services.insert(service.id.clone(), service);
+            }
+            Part::BadFiles(files) => self.bad_files = files,
             Part::ReservedId(id) => drop(self.reserved_ids.insert(id)),
             Part::Receipt(receipt) => self.receipts.insert(receipt),
             Part::Event(event) => self.outbox.events.push_back(event),

@@ -1,12 +1,13 @@
 //! The replicated state, and the questions that it answers.
 
+use std::collections::BTreeMap;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 use heddle_api::agent::Stamp;
 use heddle_api::{
     ApplicationId, ClusterId, ContainerId, LabelName, NodeName, QueueName, Resources, Secret,
-    UserName,
+    ServiceId, ServiceName, UserName,
 };
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ use crate::indexes::Indexes;
 use crate::outbox::Outbox;
 use crate::{
     Application, Ask, AskId, Container, Due, Event, Load, News, Node, NodeTotals, QueueId,
-    QueueTree, Time, Topology,
+    QueueTree, Service, ServiceSpec, Time, Topology,
 };
 
 /// Its maps share structure, so a clone costs the same at any size, and later commands leave the
@@ -29,10 +30,13 @@ pub struct State {
     pub(crate) labels: OrdMap<LabelName, bool>,
     pub(crate) nodes: OrdMap<NodeName, Arc<Node>>,
     pub(crate) applications: OrdMap<ApplicationId, Arc<Application>>,
-    /// Those that masters have made, while their containers wait or run.
+    /// Those that masters and services have made, while their containers wait or run.
     pub(crate) asks: OrdMap<AskId, Arc<Ask>>,
     pub(crate) news: OrdMap<(ApplicationId, u64), News>,
     pub(crate) containers: OrdMap<ContainerId, Arc<Container>>,
+    pub(crate) services: OrdMap<ServiceId, Arc<Service>>,
+    /// The files of system services that the last scan could not use, each with the reason.
+    pub(crate) bad_files: Arc<BTreeMap<String, String>>,
     /// Ids that have been set aside, and not submitted yet.
     pub(crate) reserved_ids: OrdSet<ApplicationId>,
     pub(crate) receipts: Receipts,
@@ -265,6 +269,25 @@ impl State {
     pub fn containers_on(&self, node: &NodeName) -> impl DoubleEndedIterator<Item = &Container> {
         let tenants = self.indexes.tenants.get(node).into_iter();
         tenants.flat_map(|tenants| &tenants.containers).map(|(_, id)| &*self.containers[id])
+    }
+
+    /// By user and name, without those that have been deleted.
+    pub fn services(&self, ids: impl RangeBounds<ServiceId>) -> impl Iterator<Item = &Service> {
+        self.services.range(ids).map(|(_, service)| &**service).filter(|it| !it.is_deleted)
+    }
+
+    pub fn service(&self, id: &ServiceId) -> Option<&Service> {
+        self.services.get(id).map(|service| &**service).filter(|it| !it.is_deleted)
+    }
+
+    /// For a spec that is composed of others.
+    pub fn saved_spec(&self, user: &UserName, name: &ServiceName) -> Option<Arc<ServiceSpec>> {
+        let id = ServiceId { user: user.clone(), name: name.clone() };
+        self.service(&id).map(|service| service.spec.clone())
+    }
+
+    pub fn bad_files(&self) -> &BTreeMap<String, String> {
+        &self.bad_files
     }
 
     /// The asks for which room is being kept.

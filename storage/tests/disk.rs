@@ -171,7 +171,8 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
             preference: Preference::default(),
             affinities: vec![Affinity {
                 together: true,
-                tag: None,
+                count: 1,
+                company: Company::Own,
                 scope: heddle_api::Scope::Rack,
             }],
             strategy: Some(heddle_api::Strategy::Pack),
@@ -247,6 +248,70 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
         Command::Reshape(Topology { revision: 1, removed: [2].into(), ..topology }),
     ]);
     (1000..).zip(commands).map(|(at, command)| Proposal { at, command }).collect()
+}
+
+/// It follows `history(2, 1)`, and ends with an upgrade under way and a stray.
+fn history_of_a_service() -> Vec<Proposal> {
+    let spec = |version: &str| {
+        let text = r#"{"name": "shop", "version": "V", "quicklinks": {"a": "b"}, "components": [{
+            "name": "web", "number_of_containers": 1, "launch_command": "V ${WEB-0_HOST}",
+            "resource": {"memory": 1}, "ports": {"a": 0, "b": 1}, "exclusive": true,
+            "readiness_check": {"type": "HTTP", "properties": {"url": "http://a/"}},
+            "configuration": {
+                "files": [{"type": "TEMPLATE", "dest_file": "a", "src_file": "/a"}],
+                "properties": {"yarn.service.container-health-threshold.percent": 1}}}]}"#;
+        let document =
+            heddle_yarnfile::json(&text.replace("\"V", &format!("\"{version}"))).unwrap();
+        heddle_yarnfile::parse(document, &|_| None).unwrap().spec
+    };
+    let mut history = history(2, 1);
+    let (mut state, known) = (image_after(history.clone()).state, history.len());
+    let agent = state.nodes(..).next().unwrap().agent.clone();
+    let (node, incarnation) = (agent.name.clone(), agent.incarnation);
+    let order = |order| Command::Service {
+        service: "admin/shop".parse().unwrap(),
+        caller: Caller {
+            user: "admin".parse().unwrap(),
+            groups: vec![],
+            admin: true,
+            master_of: None,
+        },
+        idempotency: None,
+        order: Box::new(order),
+    };
+    let mut apply = |state: &mut State, command| {
+        history.push(Proposal { at: 2000, command });
+        state
+            .apply(history.len() as u64, history.last().unwrap().clone(), &mut Changes::new())
+            .unwrap();
+    };
+    let leases = Leases { default_ms: 3000, silence_ms: &|_| 0 };
+    apply(
+        &mut state,
+        order(ServiceOrder::Create { spec: spec("1"), origin: Origin::User, start: true }),
+    );
+    for _ in 0..4 {
+        let tending = Planner::new(&state).plan(&state, &Changes::new(), 2000, &leases);
+        apply(&mut state, Command::Tend(tending));
+        let plan = Scheduler::new(&state).plan(&state, Changes::new(), 2000);
+        apply(&mut state, Command::Plan(plan));
+    }
+    let container = state
+        .services(..)
+        .flat_map(|it| it.instances.values())
+        .find_map(|it| it.container)
+        .unwrap();
+    let ports = [("a".parse().unwrap(), 2)].into();
+    let conditions =
+        vec![heddle_api::agent::Condition { container, sequence: (1, 2), ports, trouble: None }];
+    apply(&mut state, Command::Probed { node: node.clone(), incarnation, conditions });
+    apply(
+        &mut state,
+        order(ServiceOrder::Upgrade { spec: spec("2"), mode: UpgradeMode::Express, force: false }),
+    );
+    apply(&mut state, Command::Lose(vec![(node, incarnation)]));
+    apply(&mut state, Command::Scanned { bad_files: [("a".into(), "b".into())].into() });
+    history.split_off(known)
 }
 
 fn history_of_a_master(
@@ -374,12 +439,12 @@ fn a_snapshot_may_arrive_in_any_pieces_but_not_cut_short() {
 /// If this fails, a stored type has changed. Give its record a new version.
 #[test]
 fn the_stored_format_is_as_it_was() {
-    let history = history(2, 1);
+    let history = [history(2, 1), history_of_a_service()].concat();
     let commands: Vec<u8> = history.iter().flat_map(Record::encode).collect();
     let snapshot: Vec<u8> = image_after(history).into_chunks().flatten().collect();
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
     assert_eq!(
         [fingerprint(&commands), fingerprint(&snapshot)],
-        [(1257, 1078651380), (1512, 710919746)]
+        [(3536, 471957522), (4254, 1730234165)]
     );
 }

@@ -13,6 +13,7 @@ mod jobs;
 mod masters;
 mod nodes;
 mod queues;
+mod services;
 mod support;
 mod timeline;
 mod word_count;

@@ -6,6 +6,7 @@
 mod cluster;
 mod master;
 mod servers;
+mod services;
 mod timeline;
 
 use std::time::Duration;

@@ -8,7 +8,9 @@ mod logs;
 mod masters;
 mod page;
 mod queues;
+mod registry;
 mod replicas;
+mod services;
 
 use axum::Router;
 use axum::middleware::from_fn_with_state;
@@ -19,6 +21,7 @@ pub(crate) use containers::{find_container, signal_container};
 pub(crate) use jobs::{digest, submit_job};
 pub(crate) use logs::logs_gone;
 pub(crate) use queues::{QueueView, configure, find_queue};
+pub(crate) use services::{Orderer, find_service, read_spec};
 
 use crate::layers::forward;
 use crate::server::Server;
@@ -52,6 +55,9 @@ pub(crate) fn routes() -> Router<Server> {
         .route("/v1/queues/{name}/stop", post(queues::set_stopped::<true>))
         .route("/v1/queues/{name}/start", post(queues::set_stopped::<false>))
         .route("/v1/queue-config", get(queues::config).put(queues::set_config))
+        .route("/v1/registry/{user}/{name}", get(registry::look_up))
+        .route("/v1/prometheus-targets", get(registry::prometheus_targets))
+        .merge(services::routes())
 }
 
 /// Logs can be large, and need not pass through the leader.

@@ -7,7 +7,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use heddle_api::{Code, UserName};
 use heddle_statemachine::Caller;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::failure::Failure;
 
@@ -23,26 +23,32 @@ pub fn as_yarn_would(failure: Failure, caller: &Caller) -> Failure {
 }
 
 pub async fn reword_failures(request: Request, next: Next) -> Response {
-    let speaks_yarn = request.uri().path().starts_with("/ws/");
+    let path = request.uri().path();
+    let wording = [("/ws/", as_exception as fn(_, _) -> _), ("/app/", super::services::as_status)];
+    let wording = wording.into_iter().find(|(prefix, _)| path.starts_with(prefix));
     let mut response = next.run(request).await;
-    let Some(failure) = response.extensions_mut().remove::<Failure>().filter(|_| speaks_yarn)
+    let Some((failure, (_, reword))) = response.extensions_mut().remove::<Failure>().zip(wording)
     else {
         return response;
     };
-    let class = match response.status().as_u16() {
+    let (mut head, _) = response.into_parts();
+    head.headers.remove(CONTENT_TYPE);
+    head.headers.remove(CONTENT_LENGTH);
+    let body = reword(failure, head.status.as_u16());
+    (head, Json(body)).into_response()
+}
+
+fn as_exception(failure: Failure, status: u16) -> Value {
+    let class = match status {
         400 => "org.apache.hadoop.yarn.webapp.BadRequestException",
         401 => "org.apache.hadoop.security.authorize.AuthorizationException",
         403 => "org.apache.hadoop.yarn.webapp.ForbiddenException",
         404 => "org.apache.hadoop.yarn.webapp.NotFoundException",
         _ => "org.apache.hadoop.yarn.exceptions.YarnException",
     };
-    let body = json!({ "RemoteException": {
+    json!({ "RemoteException": {
         "exception": class.rsplit('.').next(),
         "message": failure.detail,
         "javaClassName": class,
-    }});
-    let (mut head, _) = response.into_parts();
-    head.headers.remove(CONTENT_TYPE);
-    head.headers.remove(CONTENT_LENGTH);
-    (head, Json(body)).into_response()
+    }})
 }

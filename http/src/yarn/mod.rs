@@ -10,7 +10,7 @@ mod labels;
 mod nodes;
 mod scheduler;
 mod scheduler_conf;
-mod script;
+mod services;
 pub(crate) mod shapes;
 mod submit;
 mod updates;
@@ -57,7 +57,7 @@ pub(crate) fn routes() -> Router<Server> {
         .route("/metrics/", get(cluster::metrics))
         .route("/apps/", get(applications::list).post(submit::submit))
         .route("/nodes/", get(nodes::list));
-    Router::new().nest("/ws/v1/cluster", routes)
+    Router::new().nest("/ws/v1/cluster", routes).merge(services::routes())
 }
 
 /// Clients probe these to choose a ResourceManager, so they are answered without a leader too.

@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 
 use super::failure::as_yarn_would;
 use super::input::{field, list, map, optional, parse, text};
-use super::script;
 use super::shapes::{base_url, resource};
 use crate::extract::{Acting, JsonBody};
 use crate::failure::{Answer, Failure};
@@ -103,7 +102,7 @@ fn container(body: &Value) -> Answer<JobRequest> {
         return Err(Failure::invalid("am-container-spec has no command"));
     }
     let variables = map(&spec["environment"]).into_iter().map(|(name, value)| (name, text(value)));
-    let (command, env) = script::for_shell(&line, variables);
+    let (command, env) = heddle_yarnfile::for_shell(&line, variables);
     let data = map(&spec["service-data"]).into_iter();
     let data =
         data.map(|(name, data)| Ok((parse("service-data", &name)?, parse(&name, &text(data))?)));

@@ -1,7 +1,10 @@
-//! The agent's three loops: take orders, collect what the launcher tells, report exits.
+//! The agent's loops: take orders, collect what the launcher tells, and report it. For services'
+//! instances, it also checks readiness and renews leases.
 
+mod leases;
 mod logs;
 mod orders;
+mod readiness;
 mod reports;
 
 use std::path::PathBuf;
@@ -122,10 +125,12 @@ impl Agent {
 
     async fn live(self, events: UnboundedReceiver<Event>) -> Fault {
         let Err(fault) = tokio::select! {
-            ended = self.take_orders() => ended,
-            ended = self.collect_events(events) => ended,
-            ended = self.report_exits() => ended,
-        };
+                    ended = self.take_orders() => ended,
+                    ended = self.collect_events(events) => ended,
+                    ended = self.report_exits() => ended,
+        ended = self.check_readiness() => ended,
+        ended = self.renew_leases() => ended,
+                };
         fault
     }
 

@@ -99,6 +99,7 @@ impl Agent {
             instructions = ledger.on_orders(orders, |assignment, program| Launch {
                 id: assignment.id,
                 program: program.clone(),
+                is_exclusive: assignment.watch.as_ref().is_some_and(|it| it.lease_ms.is_some()),
                 env: environment::of(assignment, program, &self.0.settings, &servers),
             });
         });
@@ -107,7 +108,11 @@ impl Agent {
         if orders.complete || !instructions.is_empty() {
             self.0.journal.advance(Some(orders.stamp), &instructions).await?;
         }
-        self.instruct(instructions).map(|()| true)
+        self.instruct(instructions)?;
+        if orders.containers.iter().any(|it| it.watch.is_some()) {
+            self.0.ledger.send_modify(|ledger| ledger.watch(orders));
+        }
+        Ok(true)
     }
 
     /// Logs a kind of silence once, not at every attempt and for every server.

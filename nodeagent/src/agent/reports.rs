@@ -1,4 +1,4 @@
-//! Collects what the launcher tells, and reports exits until the leader has committed them.
+//! Collects what the launcher tells, and reports exits and conditions until the leader has committed them.
 
 use std::time::Duration;
 
@@ -27,7 +27,9 @@ impl Agent {
     pub(super) async fn collect_events(&self, mut events: UnboundedReceiver<Event>) -> Forever {
         while let Some(event) = events.recv().await {
             match event {
-                Event::Localized(id) => self.0.ledger.send_modify(|it| it.on_localized(id)),
+                Event::Started(id, ports) => {
+                    self.0.ledger.send_modify(|it| it.on_started(id, ports))
+                }
                 Event::Exited(exit) => self.on_exit(exit),
                 Event::Measured(measured) => drop(self.0.measured.send_replace(Some(measured))),
             }
@@ -47,7 +49,9 @@ impl Agent {
         let mut changes = self.0.ledger.subscribe();
         let mut pause = PAUSE_MIN;
         loop {
-            let Some(report) = self.next_report().filter(|report| !report.exits.is_empty()) else {
+            let Some(report) =
+                self.next_report().filter(|it| it.exits.len() + it.conditions.len() > 0)
+            else {
                 let _ = changes.changed().await;
                 continue;
             };
@@ -57,7 +61,10 @@ impl Agent {
             }
             pause = PAUSE_MIN;
             let ended: Vec<_> = report.exits.iter().map(|exit| exit.id).collect();
-            self.0.ledger.send_modify(|ledger| ledger.on_reported(&report.exits));
+            self.0.ledger.send_modify(|ledger| {
+                ledger.on_reported(&report.exits);
+                ledger.on_conditions_reported(&report.conditions);
+            });
             self.instruct(ended.iter().copied().map(Instruction::Release))?;
             self.0.journal.forget(ended).await?;
         }
@@ -67,6 +74,7 @@ impl Agent {
         let ledger = self.0.ledger.borrow();
         Some(Report {
             exits: ledger.next_report(),
+            conditions: ledger.next_conditions(),
             cluster: ledger.stamp?.cluster,
             name: self.0.settings.name.clone(),
             incarnation: self.incarnation(),

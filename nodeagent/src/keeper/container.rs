@@ -9,6 +9,7 @@ use heddle_api::{ContainerId, ExitStatus};
 use rustix::process::Signal;
 use tokio::time::Instant;
 
+use super::lease::{Deadline, Lease};
 use super::meter::Meter;
 use super::output::Output;
 use super::outset::Outset;
@@ -36,6 +37,8 @@ pub struct Container {
     pub meter: Meter,
     outset: Outset,
     grace: Duration,
+    /// Gone once it is being stopped for want of one.
+    lease: Option<Lease>,
     /// Dropping them completes the logs.
     outputs: [Output; 2],
     log_bytes_max: u64,
@@ -63,6 +66,7 @@ impl Container {
         outputs: [Output; 2],
         meter: Meter,
     ) -> Self {
+        let grace = Duration::from_millis(spawn.kill_grace_ms);
         Self {
             id: spawn.id,
             folder,
@@ -70,7 +74,8 @@ impl Container {
             children: [first].into(),
             meter,
             outset,
-            grace: Duration::from_millis(spawn.kill_grace_ms),
+            grace,
+            lease: spawn.lease.map(|deadline| deadline.lease(grace)),
             outputs,
             log_bytes_max: spawn.log_bytes_max,
             is_flooding: false,
@@ -109,11 +114,21 @@ impl Container {
         }
     }
 
+    pub fn renew(&mut self, deadline: Deadline) {
+        self.lease = self.lease.map(|_| deadline.lease(self.grace));
+    }
+
     pub fn next_signal_at(&self) -> Option<Instant> {
-        self.stopping.as_ref().map(|stopping| stopping.terminate_at.unwrap_or(stopping.kill_at))
+        let stop = self.stopping.as_ref().map(|it| it.terminate_at.unwrap_or(it.kill_at));
+        stop.into_iter().chain(self.lease.map(|lease| lease.warn_at)).min()
     }
 
     pub fn send_due_signal(&mut self, table: &Table, now: Instant) {
+        if let Some(lease) = self.lease.take_if(|lease| lease.warn_at <= now) {
+            let grace_ms = Some(lease.until.saturating_duration_since(now).as_millis() as u64);
+            let why = "its lease ran out, as its node had not reached the leader";
+            self.end_as(ExitStatus::LOST, why.into(), StopOrder { grace_ms, quiet: false });
+        }
         let is_due = self.next_signal_at().is_some_and(|at| at <= now);
         let Some(stopping) = self.stopping.as_mut().filter(|_| is_due) else { return };
         stopping.signalled = true;
@@ -205,12 +220,16 @@ impl Container {
         self.condemn(status, why);
     }
 
-    /// Kills it at once. If it was being stopped already, that stays the reason for its end.
     fn condemn(&mut self, status: ExitStatus, why: String) {
+        self.end_as(status, why, StopOrder { grace_ms: Some(0), quiet: true });
+    }
+
+    /// If it was being stopped already, that stays the reason for its end.
+    fn end_as(&mut self, status: ExitStatus, why: String, order: StopOrder) {
         if self.exit.is_none() && self.stopped_as().is_none() {
             self.exit = Some(Exit::new(self.id, status, why));
         }
-        self.stop(status, StopOrder { grace_ms: Some(0), quiet: true });
+        self.stop(status, order);
     }
 
     fn stopped_as(&self) -> Option<ExitStatus> {

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::cgroups::Cgroups;
 use super::container::Container;
+use super::lease::Deadline;
 use super::processes::{self, Pid, Process, Table};
 use super::protocol::{Order, Spawn};
 use super::{spawn, status};
@@ -47,6 +48,13 @@ impl Containers {
 
     pub fn obey(&mut self, order: Order) {
         match order {
+            Order::Start(spawn) if spawn.lease.is_some_and(Deadline::has_passed) => {
+                self.refuse(Exit::new(
+                    spawn.id,
+                    ExitStatus::LOST,
+                    "its lease ran out before it had started",
+                ));
+            }
             Order::Start(spawn) => self.start(&spawn),
             Order::Adopt(id) | Order::UnreadableStart(id) if self.running.contains_key(&id) => {}
             Order::UnreadableStart(id) => {
@@ -61,6 +69,9 @@ impl Containers {
             Order::StopAllWithAgent => {}
             Order::Stop(id, order) => {
                 self.running.entry(id).and_modify(|it| it.stop(ExitStatus::KILLED, order));
+            }
+            Order::Renew(id, deadline) => {
+                self.running.entry(id).and_modify(|it| it.renew(deadline));
             }
             Order::Signal(id, signal) => {
                 self.running.entry(id).and_modify(|it| it.signal_first(number_of(signal)));

@@ -5,8 +5,8 @@
 //! exit to the container's folder before it tells the agent, and leaves once it has neither an
 //! agent nor a container.
 //!
-//! It also does all that must go on while there is no agent: it holds containers to their limits,
-//! and writes and trims their logs.
+//! It also does all that must go on while there is no agent: it holds containers to their limits
+//! and leases, and writes and trims their logs.
 
 mod cgroups;
 mod child;
@@ -14,6 +14,7 @@ mod client;
 mod container;
 mod containers;
 mod image;
+mod lease;
 mod meter;
 mod orphans;
 mod output;
@@ -32,6 +33,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use client::{Keeper, Options, connect};
+pub(crate) use lease::Deadline;
 pub use server::run;
 pub(crate) use status::note_refusal;
 

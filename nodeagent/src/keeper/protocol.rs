@@ -10,6 +10,7 @@ use heddle_api::agent::{Exit, StopOrder};
 use heddle_api::{ContainerId, Signal, Usage};
 use serde::{Deserialize, Serialize};
 
+use super::Deadline;
 use crate::cgroup::{Cgroup, Limits};
 use crate::owner::Owner;
 
@@ -24,6 +25,7 @@ pub enum Order {
     Adopt(ContainerId),
     Stop(ContainerId, StopOrder),
     Signal(ContainerId, Signal),
+    Renew(ContainerId, Deadline),
     /// When the agent that sends this goes, every container is to be stopped.
     StopAllWithAgent,
     /// Never sent. It stands for a `Start` of which only the id makes sense, and is owed an exit.
@@ -65,6 +67,7 @@ pub struct Spawn {
     /// Its soft limit on descriptors, if it has one.
     pub open_files: Option<u64>,
     pub log_bytes_max: u64,
+    pub lease: Option<Deadline>,
 }
 
 /// How a container is held to its limits.

@@ -9,14 +9,11 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
-use heddle_api::agent::{Assignment, Exit, Orders, Program, Stamp, StopOrder};
+use heddle_api::agent::{Assignment, Condition, Exit, Orders, Program, Stamp, StopOrder, Watch};
 use heddle_api::limits::REPORT_ITEMS_MAX;
-use heddle_api::{ApplicationId, ContainerId, ExitStatus, Resources, UserName};
+use heddle_api::{ApplicationId, ContainerId, ExitStatus, PortName, Resources, UserName};
 
 use crate::{Instruction, Inventory, Launch};
-
-/// A container that is no longer listed has been given up, and its replacement may be running.
-const UNLISTED: StopOrder = StopOrder { grace_ms: Some(1000), quiet: false };
 
 #[derive(Debug, Default)]
 pub struct Ledger {
@@ -26,6 +23,12 @@ pub struct Ledger {
     pub unreported: BTreeMap<ContainerId, Exit>,
     /// Those that have had a container here and are not known to have ended, with their owners.
     pub applications: BTreeMap<ApplicationId, UserName>,
+    /// The instances among the running. The leader names them again to an agent that is new.
+    pub(crate) watched: BTreeMap<ContainerId, Watch>,
+    /// Of the running that are known to have a process.
+    pub(crate) ports: BTreeMap<ContainerId, BTreeMap<PortName, u16>>,
+    /// The latest of each instance, until the leader has committed it.
+    pub(crate) conditions: BTreeMap<ContainerId, Condition>,
 }
 
 #[derive(Debug, Clone)]
@@ -60,7 +63,8 @@ impl Ledger {
         if orders.complete {
             let listed: BTreeSet<_> = orders.containers.iter().map(|it| it.id).collect();
             let unlisted = self.running.iter_mut().filter(|(id, _)| !listed.contains(id));
-            instructions.extend(unlisted.map(|(&id, running)| running.stop(id, UNLISTED)));
+            instructions
+                .extend(unlisted.map(|(&id, running)| running.stop(id, StopOrder::GIVEN_UP)));
         }
         for assignment @ &Assignment { id, stop, .. } in &orders.containers {
             let program = assignment.program.and_then(|place| orders.programs.get(place));
@@ -99,12 +103,30 @@ impl Ledger {
         self.applications.insert(id.application(), program.user.clone());
     }
 
-    pub fn on_localized(&mut self, id: ContainerId) {
-        self.running.entry(id).and_modify(|it| it.phase = it.phase.max(Phase::Started));
+    /// Call it once the launcher has been told of `orders`, since leases follow.
+    pub fn watch(&mut self, orders: &Orders) {
+        let running = orders.containers.iter().filter(|it| self.running.contains_key(&it.id));
+        self.watched.extend(running.filter_map(|it| Some((it.id, it.watch.clone()?))));
+    }
+
+    pub fn on_started(&mut self, id: ContainerId, ports: BTreeMap<PortName, u16>) {
+        if let Some(running) = self.running.get_mut(&id) {
+            running.phase = running.phase.max(Phase::Started);
+            self.ports.insert(id, ports);
+        }
+    }
+
+    pub fn on_condition(&mut self, condition: Condition) {
+        if self.watched.contains_key(&condition.container) {
+            self.conditions.insert(condition.container, condition);
+        }
     }
 
     pub fn on_exit(&mut self, exit: Exit) {
         self.running.remove(&exit.id);
+        self.watched.remove(&exit.id);
+        self.ports.remove(&exit.id);
+        self.conditions.remove(&exit.id);
         self.unreported.entry(exit.id).or_insert(exit);
     }
 
@@ -134,6 +156,19 @@ impl Ledger {
     pub fn on_reported(&mut self, exits: &[Exit]) {
         for exit in exits {
             self.unreported.remove(&exit.id);
+        }
+    }
+
+    pub fn next_conditions(&self) -> Vec<Condition> {
+        self.conditions.values().take(REPORT_ITEMS_MAX).cloned().collect()
+    }
+
+    /// One may have changed again while it was on its way.
+    pub fn on_conditions_reported(&mut self, conditions: &[Condition]) {
+        for told in conditions {
+            if self.conditions.get(&told.container) == Some(told) {
+                self.conditions.remove(&told.container);
+            }
         }
     }
 

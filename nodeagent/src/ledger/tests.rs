@@ -11,6 +11,7 @@ fn id(placed_index: u64) -> ContainerId {
 
 fn whole_list(index: u64, containers: &[u64]) -> Orders {
     let assign = |&placed_index| Assignment {
+        watch: None,
         id: id(placed_index),
         placed_index,
         task_index: 0,
@@ -20,6 +21,7 @@ fn whole_list(index: u64, containers: &[u64]) -> Orders {
         stop: None,
     };
     let program = Program {
+        templating: None,
         user: UserName::anonymous(),
         secret: Default::default(),
         launch: heddle_api::LaunchSpec::new(["true"]).into(),
@@ -38,6 +40,7 @@ fn whole_list(index: u64, containers: &[u64]) -> Orders {
 
 fn obey(ledger: &mut Ledger, orders: Orders) -> Option<String> {
     let launch = |assignment: &Assignment, program: &Program| Launch {
+        is_exclusive: false,
         id: assignment.id,
         program: program.clone(),
         env: [].into(),

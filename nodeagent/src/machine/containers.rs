@@ -7,6 +7,7 @@ use std::sync::Arc;
 use heddle_api::agent::{Exit, StopOrder};
 use heddle_api::{ContainerId, ExitStatus, Observed, Signal, Usage};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::holdings::Holdings;
@@ -14,7 +15,7 @@ use super::janitor::{self, Chore, Janitor};
 use super::load::Load;
 use super::preparation::{Prepared, Site};
 use crate::keeper::protocol::{Notice, Order};
-use crate::keeper::{self, Keeper};
+use crate::keeper::{self, Deadline, Keeper};
 use crate::{Event, Instruction, Inventory, Launch};
 
 pub struct Containers {
@@ -30,7 +31,9 @@ pub struct Containers {
 
 struct Preparing {
     task: AbortHandle,
-    has_files: bool,
+    /// Whether the agent is to be told of its start.
+    is_awaited: bool,
+    lease: watch::Sender<Option<Deadline>>,
     /// To be sent once there is a process.
     signals: Vec<Signal>,
 }
@@ -73,6 +76,10 @@ impl Containers {
                 Some(preparing) => preparing.signals.push(signal),
                 None => self.order(Order::Signal(id, signal)),
             },
+            Instruction::Renew(id, until) => match self.preparing.get(&id) {
+                Some(preparing) => drop(preparing.lease.send_replace(Some(Deadline::at(until)))),
+                None => self.order(Order::Renew(id, Deadline::at(until))),
+            },
             Instruction::Release(id) => self.janitor.ask(Chore::Container(id)),
             Instruction::EndApplication(id) => {
                 self.site.services.on_application_stop(id);
@@ -87,7 +94,9 @@ impl Containers {
         let data_directory = self.site.settings.data_directory.clone();
         let mut ended = self.site.host.unblock(move || janitor::folders_in(&data_directory)).await;
         for id in containers {
-            self.started.insert(id, Holdings::retake(&self.site, &self.site.folder(id)).await);
+            let holdings = Holdings::retake(&self.site, &self.site.folder(id)).await;
+            self.tell(Event::Started(id, holdings.claim.ports.clone()));
+            self.started.insert(id, holdings);
             self.order(Order::Adopt(id));
         }
         ended.retain(|id| !self.started.contains_key(id));
@@ -95,23 +104,31 @@ impl Containers {
     }
 
     fn prepare(&mut self, launch: Launch) {
-        let (id, has_files) = (launch.id, !launch.program.launch.files.is_empty());
-        let site = self.site.clone();
-        let task = self.preparations.spawn(async move { (id, site.prepare(launch).await) });
-        self.preparing.insert(id, Preparing { task, has_files, signals: Vec::new() });
+        let Launch { id, is_exclusive, ref program, .. } = launch;
+        let is_awaited = !program.launch.files.is_empty() || program.templating.is_some();
+        let (site, (lease, mut leased)) = (self.site.clone(), watch::channel(None));
+        let task = self.preparations.spawn(async move {
+            let prepared = site.prepare(launch).await;
+            drop(leased.wait_for(|lease| lease.is_some() || !is_exclusive).await);
+            (id, prepared)
+        });
+        self.preparing.insert(id, Preparing { task, is_awaited, lease, signals: Vec::new() });
     }
 
     fn on_prepared(&mut self, id: ContainerId, outcome: Result<Prepared, Exit>) {
         // It may have been stopped just as it got ready.
-        let Some(Preparing { has_files, signals, .. }) = self.preparing.remove(&id) else { return };
+        let Some(Preparing { is_awaited, lease, signals, .. }) = self.preparing.remove(&id) else {
+            return;
+        };
         match outcome {
-            Ok((spawn, holdings)) => {
-                self.started.insert(id, holdings);
+            Ok((mut spawn, holdings)) => {
+                spawn.lease = *lease.borrow();
                 self.order(Order::Start(spawn));
                 signals.into_iter().for_each(|signal| self.order(Order::Signal(id, signal)));
-                if has_files {
-                    self.tell(Event::Localized(id));
+                if is_awaited {
+                    self.tell(Event::Started(id, holdings.claim.ports.clone()));
                 }
+                self.started.insert(id, holdings);
             }
             Err(exit) => self.refuse(exit),
         }

@@ -6,6 +6,7 @@
 mod capacity;
 mod claims;
 mod containers;
+mod formats;
 mod health;
 mod holdings;
 mod janitor;
@@ -14,6 +15,7 @@ mod preparation;
 mod removal;
 mod room;
 mod settings;
+mod templates;
 
 use std::fs;
 use std::io;

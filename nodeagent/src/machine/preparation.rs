@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use heddle_api::agent::{Exit, Program};
-use heddle_api::{ContainerId, ExitStatus};
+use heddle_api::{ContainerId, ExitStatus, LocalFile};
 use heddle_auxiliary::{Arrival, Services};
 use heddle_host::SharedHost;
 use heddle_localizer::{Account, Fault, Lease, Localizer};
@@ -12,6 +12,7 @@ use heddle_localizer::{Account, Fault, Lease, Localizer};
 use super::Settings;
 use super::claims::{Claim, Claims};
 use super::holdings::Holdings;
+use super::templates::Templates;
 use crate::Launch;
 use crate::cgroup::Limits;
 use crate::folders::Folder;
@@ -47,7 +48,7 @@ impl Site {
 
         let owner = self.owner_of(program).await.map_err(unavailable)?;
         self.create_folder(id).await?;
-        let lease = self.localize(&launch, owner.as_ref()).await?;
+        let lease = self.localize(&launch, &spec.files, owner.as_ref()).await?;
         let arrival =
             Arrival { container: id, user, secret: *secret, service_data: &spec.service_data };
         let addresses = self.services.on_container_start(arrival).await;
@@ -62,10 +63,12 @@ impl Site {
         let Settings { cpu_cap, processes_max: processes, open_files, log_bytes_max, .. } =
             self.settings;
         let added = addresses.into_iter().chain(self.variables(&holdings.claim));
+        let env = launch.env.clone().into_iter().chain(added).collect();
+        let command = self.configure(&launch, &env, owner.as_ref()).await?;
         let spawn = Spawn {
             id,
-            command: spec.command.clone(),
-            env: launch.env.into_iter().chain(added).collect(),
+            command,
+            env,
             kill_grace_ms: spec.kill_grace_seconds * 1000,
             owner,
             confinement: self.confinement.clone(),
@@ -77,6 +80,7 @@ impl Site {
             },
             open_files,
             log_bytes_max,
+            lease: None,
         };
         Ok((Box::new(spawn), holdings))
     }
@@ -94,9 +98,31 @@ impl Site {
         created.map_err(|error| Exit::new(id, ExitStatus::DISKS_FAILED, error.to_string()))
     }
 
-    async fn localize(&self, launch: &Launch, owner: Option<&Owner>) -> Result<Lease, Exit> {
-        let (id, files) = (launch.id, &launch.program.launch.files);
-        let work = self.folder(id).work();
+    /// Writes an instance's configuration files, and returns its command. Both have variables.
+    async fn configure(
+        &self,
+        launch: &Launch,
+        env: &BTreeMap<String, String>,
+        owner: Option<&Owner>,
+    ) -> Result<Vec<String>, Exit> {
+        let (id, command) = (launch.id, &launch.program.launch.command);
+        let Some(templating) = launch.program.templating.clone() else {
+            return Ok(command.clone());
+        };
+        let templates = Templates::new(templating, env, self.folder(id));
+        let command = command.iter().map(|argument| templates.fill_command(argument)).collect();
+        let files = self.host.unblock(move || templates.files()).await;
+        let files = files.map_err(|why| Exit::new(id, ExitStatus::NOT_PREPARED, why))?;
+        self.localize(launch, &files, owner).await.map(|_| command)
+    }
+
+    async fn localize(
+        &self,
+        launch: &Launch,
+        files: &[LocalFile],
+        owner: Option<&Owner>,
+    ) -> Result<Lease, Exit> {
+        let (id, work) = (launch.id, self.folder(launch.id).work());
         let owner = heddle_localizer::Owner {
             user: launch.program.user.clone(),
             application: id.application(),

@@ -35,7 +35,7 @@ impl Replica {
         state.orders(&poll, hold.as_millis() as u64).ok_or(Error::NotLeader)
     }
 
-    /// Returns once the exits are committed, after which the agent may forget them.
+    /// Returns once all of it is committed, after which the agent may forget it.
     pub async fn on_report(&self, report: Report) -> Result<(), Error> {
         self.reign()?;
         self.check_cluster(Some(report.cluster))?;
@@ -46,8 +46,13 @@ impl Replica {
             usage: exit.usage,
         });
         let (node, incarnation) = (report.name, report.incarnation);
-        self.propose(Command::Report { node: node.clone(), incarnation, exits: exits.collect() })
-            .await?;
+        let (exits, conditions) = (Vec::from_iter(exits), report.conditions);
+        if !exits.is_empty() {
+            self.propose(Command::Report { node: node.clone(), incarnation, exits }).await?;
+        }
+        if !conditions.is_empty() {
+            self.propose(Command::Probed { node: node.clone(), incarnation, conditions }).await?;
+        }
         if report.leaving {
             self.propose(Command::Leave { node, incarnation }).await?;
         }
@@ -59,7 +64,7 @@ impl Replica {
         self.reign().ok()?.measured.lock().get(node).cloned()
     }
 
-    fn check_cluster(&self, theirs: Option<ClusterId>) -> Result<(), Error> {
+    pub(super) fn check_cluster(&self, theirs: Option<ClusterId>) -> Result<(), Error> {
         match (theirs, self.0.applied.peek(State::cluster)) {
             (Some(theirs), Some(ours)) if theirs != ours => {
                 Err(Error::ForeignAgent { theirs, ours })

@@ -10,6 +10,7 @@ mod masters;
 mod members;
 mod planning;
 mod publishing;
+mod services;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -33,6 +34,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 pub(crate) struct Reign {
     pub vote: Vote,
     liveness: Liveness,
+    renewals: services::Renewals,
     /// The latest from each node.
     measured: Mutex<BTreeMap<NodeName, Arc<Measured>>>,
     /// The latest time that is known, and when it was that.
@@ -74,6 +76,7 @@ async fn reign(replica: &Replica, vote: Vote) -> Infallible {
     let reign = Arc::new(Reign {
         vote,
         liveness: Liveness::default(),
+        renewals: services::Renewals::new(),
         measured: Mutex::default(),
         clock: Mutex::new((0, Instant::now())),
     });

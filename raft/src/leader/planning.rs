@@ -1,9 +1,10 @@
-//! Runs the scheduler whenever something has changed, and commits what it decides.
+//! Runs the scheduler and the services' planner whenever something has changed, and commits what
+//! they decide.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-use heddle_statemachine::{Command, Plan, Scheduler};
+use heddle_statemachine::{Change, Command, Leases, Plan, Planner, Scheduler};
 use tokio::time::timeout;
 
 use super::Reign;
@@ -14,18 +15,39 @@ use crate::Replica;
 pub(super) async fn place_work(replica: &Replica, reign: &Reign) -> Infallible {
     let applied = &replica.0.applied;
     let mut commands = applied.watch_any();
-    let mut scheduler = Scheduler::new(&applied.start_gathering());
-    while let Some((state, changes)) = applied.take_gathered() {
+    let afresh = || {
+        let state = applied.start_gathering();
+        (Scheduler::new(&state), Planner::new(&state))
+    };
+    let (mut scheduler, mut planner) = afresh();
+    while let Some((state, mut changes)) = applied.take_gathered() {
         let now = reign.now(replica);
+        let tending = {
+            let default_ms = replica.0.settings.node_timeout.as_millis() as u64;
+            let leases =
+                Leases { default_ms, silence_ms: &|agent| reign.renewals.silence_ms(agent) };
+            planner.plan(&state, &changes, now, &leases)
+        };
+        changes.retain(Change::concerns_scheduler);
         let plan = scheduler.plan(&state, changes, now);
         drop(state);
-        if !plan.is_empty() {
-            if reign.commit(replica, Command::Plan(plan)).await.is_none() {
-                // Whether it landed is known only once something after it has.
+        if !plan.is_empty() || !tending.is_empty() {
+            let commit = async |is_empty: bool, command| {
+                is_empty || reign.commit(replica, command).await.is_some()
+            };
+            let landed = tokio::join!(
+                biased;
+                commit(plan.is_empty(), Command::Plan(plan)),
+                commit(tending.is_empty(), Command::Tend(tending)),
+            );
+            if landed != (true, true) {
+                // Whether they landed is known only once something after them has.
                 while reign.commit(replica, Command::Plan(Plan::default())).await.is_none() {}
-                scheduler = Scheduler::new(&applied.start_gathering());
+                (scheduler, planner) = afresh();
             }
-        } else if let Some(alarm) = scheduler.next_alarm() {
+        } else if let Some(alarm) =
+            scheduler.next_alarm().into_iter().chain(planner.next_alarm()).min()
+        {
             let _ =
                 timeout(Duration::from_millis(alarm.saturating_sub(now)), commands.changed()).await;
         } else {

@@ -1,6 +1,7 @@
 //! `heddle admin`
 
 mod replica;
+mod service;
 
 use anyhow::Result;
 
@@ -11,6 +12,9 @@ pub enum Command {
     Replica(replica::Command),
     /// List the timeline's shards, with their leaders, replicas and lag
     Shards(replica::List),
+    /// Create, list and change system services
+    #[command(subcommand)]
+    Service(service::Command),
 }
 
 impl Command {
@@ -18,6 +22,7 @@ impl Command {
         match self {
             Self::Replica(command) => command.execute().await,
             Self::Shards(list) => list.shards().await,
+            Self::Service(command) => command.execute().await,
         }
     }
 }

@@ -6,16 +6,19 @@ use super::Step;
 use crate::queue::Route;
 use crate::*;
 
+/// Applications that have not ended.
+const APPLICATIONS_MAX: u64 = 1_000_000;
+
 impl QueueTree {
     /// Applies the rounding and the defaults of `leaf`.
-    pub(super) fn adjust(&self, leaf: QueueId, spec: &mut AskSpec) {
+    pub(crate) fn adjust(&self, leaf: QueueId, spec: &mut AskSpec) {
         spec.resources = spec.resources.map(|resource, amount| {
             self.policy
                 .round_up_to
                 .get(resource)
                 .map_or(amount, |&step| amount.next_multiple_of(step))
         });
-        if spec.selector.labels.is_empty() {
+        if spec.selector.named_labels().next().is_none() {
             spec.selector.labels.extend(self[leaf].settings.default_label.clone());
         }
     }
@@ -29,7 +32,11 @@ impl QueueTree {
                 return Err(Rejection::TaskTooLarge { queue, resource, asked, limit });
             }
         }
-        match settings.labels.as_ref().and_then(|it| spec.selector.labels.difference(it).next()) {
+        match settings
+            .labels
+            .as_ref()
+            .and_then(|open| spec.selector.named_labels().find(|it| !open.contains(*it)))
+        {
             Some(label) => {
                 Err(Rejection::LabelForbidden { queue: name.clone(), label: label.clone() })
             }
@@ -47,6 +54,12 @@ impl State {
         caller: &Caller,
         from: Option<QueueId>,
     ) -> Result<(), Rejection> {
+        if from.is_none() && self.load().applications() >= APPLICATIONS_MAX {
+            return Err(Rejection::TooManyApplications {
+                queue: tree[ROOT].name.clone(),
+                limit: APPLICATIONS_MAX,
+            });
+        }
         if !tree.may_submit(leaf, caller) {
             return Err(Rejection::SubmitForbidden {
                 user: caller.user.clone(),
@@ -75,6 +88,8 @@ impl State {
         let application =
             self.application(id).ok_or(Rejection::UnknownApplication { application: id })?;
         caller.master_of.map(|attempt| self.master_of(attempt)).transpose()?;
+        let service = application.service.as_ref().and_then(|id| self.services.get(id));
+        service.map(|service| service.check_system(caller)).transpose()?;
         let (tree, owner) = (&self.queues, &application.user);
         // The queue of an application that has ended may be gone.
         let queue = tree.get(application.queue.as_str()).unwrap_or(ROOT);
@@ -129,10 +144,15 @@ impl Step<'_> {
                 return Err(Rejection::MoveExceedsMaximum { queue: tree[full].name.clone(), used });
             }
         }
+        let is_system =
+            application.service.as_ref().is_some_and(|it| self.state.services[it].is_system);
         self.change_application(id, |application| {
             let lifetime = application.expires_at.map(|at| at - application.submitted_at);
             let lifetime = update.timeout_ms.unwrap_or(lifetime);
-            application.expires_at = tree[leaf].settings.expiry(application.submitted_at, lifetime);
+            application.expires_at = match is_system {
+                true => lifetime.map(|ms| application.submitted_at.saturating_add(ms)),
+                false => tree[leaf].settings.expiry(application.submitted_at, lifetime),
+            };
             if let Some(priority) = update.priority {
                 application.priority = priority.min(tree.policy.max_priority);
             }

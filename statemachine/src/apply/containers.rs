@@ -56,10 +56,12 @@ impl Step<'_> {
         match container.stop.as_ref().map(|stop| &stop.cause) {
             None => self.change_ask(ask, |ask| ask.leaving += 1),
             Some(StopCause::Preempted { .. }) => {}
+            Some(earlier) if cause == StopCause::Hurried && *earlier != cause => {}
             Some(_) => return,
         }
         let stop = Some(Stop { index: self.index, cause });
         self.order(id, |container| container.stop = stop);
+        self.on_instance_stopping(id);
         if !is_launched {
             self.end_container(Ended::new(id, ExitStatus::KILLED, "it was never launched"));
         }
@@ -74,11 +76,8 @@ impl Step<'_> {
         exits: Vec<Ended>,
     ) {
         for ended in exits {
-            let runs_there = self.state.container(ended.container).is_some_and(|container| {
-                container.end.is_none()
-                    && (&container.node, container.incarnation) == (node, incarnation)
-            });
-            if runs_there {
+            self.on_stray_gone(node, incarnation, ended.container);
+            if self.state.container(ended.container).is_some_and(|it| it.is_on(node, incarnation)) {
                 if ended.status == ExitStatus::DISKS_FAILED {
                     self.on_launch_failed(node, ended.diagnostics.clone());
                 }
@@ -102,6 +101,8 @@ impl Step<'_> {
         let end = End { at: now, status, diagnostics: ended.diagnostics.clone(), usage, event };
         let container = self.change_container(id, |it| (it.end, it.launch) = (Some(end), None));
         self.on_container_gone(&container.node);
+        let is_instance = container.role == Role::Instance;
+        let shape = is_instance.then(|| AskSpec::clone(&self.state.asks[&container.ask()].spec));
 
         let (was_last_run, is_plain) = self.change_ask_quietly(container.ask(), |ask| {
             let ready = ask.ready();
@@ -131,6 +132,7 @@ impl Step<'_> {
             Role::Task => {}
             Role::Master => self.on_master_ended(&container, &ended),
             Role::Worker => self.on_worker_ended(container),
+            Role::Instance => self.on_instance_ended(&container, shape.expect("it is one"), &ended),
         }
         self.finish_if_done(id.application());
         self.planned = planned;

@@ -38,6 +38,7 @@ impl Step<'_> {
     /// Has an application end as soon as its containers have stopped.
     pub(super) fn end_early(&mut self, id: ApplicationId, ending: Ending) {
         let state = ending.state;
+        self.on_service_ending(id, &ending);
         self.end_attempt(id, attempt_state(state), ending.reason.clone());
         self.drop_news(id, |_, _| true);
         self.cancel_asks(id, |_| true);
@@ -124,7 +125,7 @@ impl Step<'_> {
         let application = &self.state.applications[&id];
         let counts = application.counts();
         // Only a job ends merely by having nothing left to do.
-        let goes_on = application.master.is_some() && application.ending.is_none();
+        let goes_on = !application.is_job() && application.ending.is_none();
         if application.outcome.is_some() || goes_on || counts.running + counts.waiting > 0 {
             return false;
         }

@@ -8,11 +8,15 @@ mod attempts;
 mod configure;
 mod containers;
 mod finish;
+mod instances;
 mod masters;
 mod nodes;
 mod plan;
 mod publish;
+mod services;
 mod submit;
+mod tending;
+mod upgrades;
 
 use std::sync::Arc;
 
@@ -88,6 +92,14 @@ impl State {
                 step.on_drain(node, &caller, Some(Drain { deadline, decommission }))?
             }
             Command::Undrain { node, caller } => step.on_drain(node, &caller, None)?,
+            Command::Service { service, caller, idempotency, order } => {
+                step.on_service_order(&service, caller, idempotency, *order)?
+            }
+            Command::Tend(plan) => plan.into_iter().for_each(|tending| step.on_tending(tending)),
+            Command::Probed { node, incarnation, conditions } => {
+                step.on_conditions(&node, incarnation, conditions)
+            }
+            Command::Scanned { bad_files } => step.state.bad_files = Arc::new(bad_files),
         }
         step.fail_overwhelmed();
         step.pause_or_resume();
@@ -204,9 +216,9 @@ impl Step<'_> {
             application.load.shift(&before, &after);
             indexes.change_loads(application, |total| total.shift(&before, &after));
         }
-        if let Some(master) = application.master.as_mut().filter(|_| is_spent && !id.is_first()) {
+        if is_spent && !id.is_first() {
             asks.remove(&id);
-            master.asks_open -= 1;
+            application.master.iter_mut().for_each(|master| master.asks_open -= 1);
         }
         self.changes.insert(Change::Application(id.application));
         result

@@ -42,6 +42,7 @@ impl Step<'_> {
                 Node { agent, ..node }
             }
             None => {
+                self.note_strays(&agent.name);
                 self.give_up_containers(&agent.name, "came back with an empty data directory");
                 let old = self.state.node(&agent.name);
                 Node {
@@ -64,6 +65,9 @@ impl Step<'_> {
     pub(super) fn on_gone(&mut self, name: &NodeName, incarnation: Incarnation, state: NodeState) {
         let Some(node) = self.present_node(name, incarnation).cloned() else { return };
         let lost = state == NodeState::Lost;
+        if lost {
+            self.note_strays(name);
+        }
         self.give_up_containers(name, if lost { "was silent for too long" } else { "shut down" });
         self.put_node(Node { absence: Some(state), reset_index: self.index, ..node });
     }
@@ -144,6 +148,7 @@ impl Step<'_> {
         }
         self.state.indexes.node(Sign::Enter, &node);
         self.state.nodes.insert(name.clone(), Arc::new(node));
-        self.changes.extend([Change::Node(name.clone()), Change::Orders(name)]);
+        self.changes
+            .extend([Change::Node, Change::NodeRecord, Change::Orders].map(|it| it(name.clone())));
     }
 }

@@ -34,7 +34,7 @@ impl Step<'_> {
     }
 
     /// For the placements of one task, or of a whole gang.
-    fn still_holds(&self, placements: &[Placement]) -> bool {
+    pub(super) fn still_holds(&self, placements: &[Placement]) -> bool {
         let Some(ask) = self.state.ask(placements[0].ask) else { return false };
         let (application, spec) = (self.state.owner_of(ask), &ask.spec);
         let mut counts = BTreeMap::new();
@@ -54,7 +54,7 @@ impl Step<'_> {
             && self.state.queue_over_maximum(self.state.leaf_of(application), &all, None).is_none()
     }
 
-    fn start_container(&mut self, Placement { ask, node, incarnation }: Placement) {
+    pub(super) fn start_container(&mut self, Placement { ask, node, incarnation }: Placement) {
         let (application, now, index) = (ask.application, self.now, self.index);
         self.mark_started(application);
         let (task, spec) = self.change_ask(ask, |ask| (ask.start_task(now), ask.spec.clone()));
@@ -85,6 +85,7 @@ impl Step<'_> {
             Role::Task => {}
             Role::Master => self.master_mut(application).attempt_mut().container = Some(id),
             Role::Worker => self.add_news(application, News::Allocated(container)),
+            Role::Instance => self.on_instance_placed(&container),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use heddle_api::{ApplicationId, FinalStatus};
+use heddle_api::{ApplicationId, FinalStatus, QueueName, UserName};
 
 use super::Step;
 
@@ -10,8 +10,6 @@ use crate::load::Sign;
 use crate::queue::Route;
 use crate::*;
 
-/// Applications that have not ended.
-const APPLICATIONS_MAX: u64 = 1_000_000;
 /// Past this, the oldest that was never submitted is given up.
 const RESERVED_IDS_MAX: usize = 100_000;
 
@@ -30,7 +28,7 @@ impl Step<'_> {
             ask: mut spec,
             master,
         } = submission;
-        if let Some(earlier) = self.state.receipts.find(&idempotency, self.now)? {
+        if let Some(earlier) = self.state.receipts.find(&idempotency, self.now)?.flatten() {
             return Ok(Reply::Submitted(earlier));
         }
         if let Some(id) = id
@@ -38,42 +36,67 @@ impl Step<'_> {
         {
             return Ok(Reply::Submitted(id));
         }
-        if self.state.load().applications() >= APPLICATIONS_MAX {
-            return Err(Rejection::TooManyApplications {
-                queue: self.state.queues[ROOT].name.clone(),
-                limit: APPLICATIONS_MAX,
-            });
-        }
+
         if let Some(&application) = after.iter().find(|&&id| self.state.application(id).is_none()) {
             return Err(Rejection::UnknownPrerequisite { application });
         }
-        let (tree, leaf) = self.route(&caller, &name, queue)?;
+        let (tree, leaf) = self.state.route(&caller, &name, queue)?;
         let settings = &tree[leaf].settings;
         tree.adjust(leaf, &mut spec);
         self.state.admit(&tree, leaf, &caller, None)?;
         tree.check_ask(leaf, &spec)?;
         self.state.check_outbox_has_room(&tree[leaf].name)?;
 
-        let (id, now) = (id.unwrap_or_else(|| self.issue_id()), self.now);
+        let now = self.now;
         let status_of = |id: &ApplicationId| self.state.applications[id].final_status();
         after.retain(|id| status_of(id) != FinalStatus::Succeeded);
         let failed = after.iter().copied().find(|id| status_of(id) != FinalStatus::Undefined);
         if master.as_ref().is_some_and(|master| master.unmanaged) {
             spec.tasks = 0;
         }
+        let plain = self.new_application(id, caller.user, name, tree[leaf].name.clone(), spec);
         let application = Application {
-            id,
-            user: caller.user,
-            name,
-            queue: tree[leaf].name.clone(),
             priority: priority.unwrap_or(settings.default_priority).min(tree.policy.max_priority),
             tags,
-            ask: Ask::new(AskId::first_of(id), spec, now),
-            master: master.map(|spec| Box::new(Master::new(spec, id.attempt(1), now))),
+            master: master.map(|spec| Box::new(Master::new(spec, plain.id.attempt(1), now))),
             after,
+            expires_at: settings.expiry(now, timeout_ms.or(settings.default_lifetime_ms)),
+            ..plain
+        };
+        let id = self.add_application(tree, application);
+        self.state.receipts.remember(idempotency, Some(id), now);
+        match failed {
+            Some(prerequisite) => self.on_prerequisite_ended(id, prerequisite),
+            None => self.release_if_due(id),
+        }
+        self.finish_if_done(id);
+        Ok(Reply::Submitted(id))
+    }
+
+    /// One with nothing that is optional. It gets the next id, unless it brings one.
+    pub(super) fn new_application(
+        &mut self,
+        id: Option<ApplicationId>,
+        user: UserName,
+        name: String,
+        queue: QueueName,
+        ask: AskSpec,
+    ) -> Application {
+        let (id, now) = (id.unwrap_or_else(|| self.issue_id()), self.now);
+        Application {
+            id,
+            user,
+            name,
+            queue,
+            priority: 0,
+            tags: Vec::new(),
+            ask: Ask::new(AskId::first_of(id), ask, now),
+            master: None,
+            service: None,
+            after: Default::default(),
             submitted_at: now,
             started_at: None,
-            expires_at: settings.expiry(now, timeout_ms.or(settings.default_lifetime_ms)),
+            expires_at: None,
             ending: None,
             outcome: None,
             load: Load::default(),
@@ -83,21 +106,24 @@ impl Step<'_> {
             revision: self.index,
             meter: Meter::default(),
             metered_at: now,
-        };
+        }
+    }
+
+    /// `tree` has its queue in it.
+    pub(super) fn add_application(
+        &mut self,
+        tree: Arc<QueueTree>,
+        application: Application,
+    ) -> ApplicationId {
+        let id = application.id;
         self.put_queues(tree);
         self.state.reserved_ids.remove(&id);
         self.state.ledger.tally.submitted += 1;
         self.state.indexes.application(Sign::Enter, &application);
         self.state.applications.insert(id, Arc::new(application));
-        self.state.receipts.remember(idempotency, id, now);
         self.emit(EventKind::ApplicationSubmitted(id));
         self.tell(AskId::first_of(id));
-        match failed {
-            Some(prerequisite) => self.on_prerequisite_ended(id, prerequisite),
-            None => self.release_if_due(id),
-        }
-        self.finish_if_done(id);
-        Ok(Reply::Submitted(id))
+        id
     }
 
     pub(super) fn reserve_id(&mut self) -> ApplicationId {
@@ -124,15 +150,17 @@ impl Step<'_> {
             None => Err(Rejection::IdNotIssued { application }),
         }
     }
+}
 
+impl State {
     /// The leaf, in a tree that is not the state's yet if the leaf is new.
-    fn route(
+    pub(super) fn route(
         &self,
         caller: &Caller,
         name: &str,
-        asked: Option<heddle_api::QueueName>,
+        asked: Option<QueueName>,
     ) -> Result<(Arc<QueueTree>, QueueId), Rejection> {
-        let tree = &self.state.queues;
+        let tree = &self.queues;
         match tree.route(caller, name, asked.as_ref())? {
             Route::To(leaf) => Ok((tree.clone(), leaf)),
             Route::ToNew(name) => {

@@ -6,6 +6,7 @@
 mod headroom;
 mod limits;
 mod nodes;
+mod services;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -48,6 +49,9 @@ impl<'a> Explainer<'a> {
 
     /// The reason for an early end, the first failure and the reason for a wait, as they apply.
     pub fn diagnostics(&self, application: &'a Application) -> String {
+        if let Some(id) = application.service.as_ref().filter(|_| application.is_active()) {
+            return self.service_diagnostics(&self.state.services[id]);
+        }
         let waiting =
             self.first_obstacle(application).map(|(ask, Obstacle { detail, remedy, .. })| {
                 let (waiting, total) = (ask.waiting(), ask.spec.tasks);
@@ -60,16 +64,16 @@ impl<'a> Explainer<'a> {
             });
         let ending = application.ending.as_ref().map(|ending| ending.reason.clone());
         let failure = match &application.master {
-            None => application.results.failure(application.ask.spec.tasks),
-            Some(_) if ending.is_some() => None,
-            Some(master) => master
+            None if application.is_job() => application.results.failure(application.ask.spec.tasks),
+            Some(master) if ending.is_none() => master
                 .attempts
                 .iter()
                 .rev()
                 .find_map(|it| Some(it.end.as_ref()?.diagnostics.clone())),
+            _ => None,
         };
-        let is_awaited =
-            application.state() == ApplicationState::Accepted && application.ask.spec.tasks == 0;
+        let is_awaited = application.state() == ApplicationState::Accepted
+            && application.master.as_ref().is_some_and(|it| it.spec.unmanaged);
         let awaited = is_awaited.then(|| "Its master is unmanaged, and has not registered.".into());
         [ending, failure, waiting, awaited].into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
@@ -117,7 +121,7 @@ fn first_of(first: impl std::fmt::Display, count: usize) -> String {
 fn need(ask: &Ask) -> String {
     let task = &ask.spec.resources;
     match ask.batch() {
-        _ if ask.spec.role == Role::Master => format!("it needs {task}"),
+        _ if matches!(ask.spec.role, Role::Master | Role::Instance) => format!("it needs {task}"),
         1 => format!("a task needs {task}"),
         count => format!("the gang needs {count} times {task} at once"),
     }

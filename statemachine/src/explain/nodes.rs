@@ -6,7 +6,7 @@ use heddle_api::{ApplicationId, NodeName, NodeState, Obstacle, Reason, Resources
 
 use super::{Explainer, first_of, need, obstacle};
 use crate::constraints::Shortfall;
-use crate::{Affinity, Ask, Neighbourhood, Node, QueueId, Selector};
+use crate::{Affinity, Ask, Company, Neighbourhood, Node, QueueId, Selector};
 
 /// Some nodes, measured in one size of task.
 #[derive(Clone, Default)]
@@ -50,13 +50,8 @@ impl<'a> Explainer<'a> {
             wanted.extend(
                 self.state.blacklist_of(ask).map(|_| "is off its master's blacklist".into()),
             );
-            let is_closed = |node: &Node| {
-                node.is_running()
-                    && node
-                        .labels()
-                        .difference(&ask.spec.selector.labels)
-                        .any(|it| self.state.is_exclusive(it))
-            };
+            let is_closed =
+                |it: &Node| it.is_running() && ask.spec.selector.is_shut_out_of(it, self.state);
             if self.state.declared_labels().next().is_some() && self.state.nodes(..).any(is_closed)
             {
                 wanted.push("is without an exclusive label that it does not ask for".into());
@@ -161,19 +156,23 @@ impl<'a> Explainer<'a> {
         rooms.sort_by(|one, other| other.0.cmp(&one.0));
         let rooms = rooms.into_iter().map(|(room, node)| (node, spec.resources.count_in(&room)));
         let Shortfall { placed, culprit } = neighbourhood.arrange(rooms, ask.batch()).err()?;
-        let Affinity { together, tag, scope } = culprit.unwrap_or(first);
-        let others =
-            tag.as_ref().map_or("its own tasks".into(), |tag| format!("tasks tagged {tag:?}"));
+        let affinity @ Affinity { together, count, company, scope } = culprit.unwrap_or(first);
+        let others = match company {
+            Company::Own => "its own tasks".into(),
+            Company::Tagged(tag) => format!("tasks tagged {tag:?}"),
+            Company::Component(name) => format!("instances of {name}"),
+        };
+        let others = if *count > 1 { format!("{count} or more {others}") } else { others };
         let rule =
             format!("must {}share a {scope} with {others}", if *together { "" } else { "not " });
         let detail = format!("{}, and {rule}, which leaves room for {placed}", need(ask));
         let is_running =
             |id: ApplicationId| self.state.running_containers(id.containers()).next().is_some();
         let if_empty = nodes().map(|node| (node, spec.resources.count_in(&node.agent.capacity)));
-        let is_hopeless = tag.is_none()
+        let is_hopeless = *company == Company::Own
             && ask.running() == 0
             && neighbourhood.arrange(if_empty, ask.batch()).is_err();
-        let remedy = match tag.as_ref().filter(|_| *together) {
+        let remedy = match affinity.tag().filter(|_| *together) {
             Some(tag)
                 if !self.state.tagged(tag).any(|id| id == ask.id.application || is_running(id)) =>
             {
@@ -261,7 +260,8 @@ impl<'a> Explainer<'a> {
     }
 }
 
-fn describe(Selector { nodes, racks, labels, attributes }: &Selector) -> Vec<String> {
+fn describe(selector: &Selector) -> Vec<String> {
+    let Selector { nodes, racks, labels, any_label, attributes, not_nodes } = selector;
     let wishes = [
         nodes.first().map(|first| {
             format!("is named {}", first_of(first, nodes.len()).replace(" and ", " or "))
@@ -269,8 +269,18 @@ fn describe(Selector { nodes, racks, labels, attributes }: &Selector) -> Vec<Str
         racks.first().map(|first| {
             format!("is in rack {}", first_of(first, racks.len()).replace(" and ", " or "))
         }),
+        any_label.first().map(|first| {
+            format!(
+                "has the label {}",
+                first_of(first, any_label.len()).replace(" and ", " or one of ")
+            )
+        }),
+        not_nodes.first().map(|_| "has not seen it fail too often".into()),
     ];
     let labels = labels.iter().map(|label| format!("has the label {label}"));
-    let attributes = attributes.iter().map(|(name, value)| format!("has {name}={value:?}"));
+    let attributes = attributes.iter().map(|(name, values)| {
+        let values = Vec::from_iter(values.iter().map(|value| format!("{value:?}")));
+        format!("has {name}={}", values.join(" or "))
+    });
     wishes.into_iter().flatten().chain(labels).chain(attributes).collect()
 }

@@ -10,8 +10,8 @@ use super::Scheduler;
 use super::line::Line;
 use super::nodes::{Multiset, NodeId, PoolId};
 use super::order::Rank;
-use super::work::{Work, WorkId};
-use crate::{AskId, Preference, QueueId, Role, State};
+use super::work::{Kin, Work, WorkId};
+use crate::{Company, Preference, QueueId, Role, State};
 
 pub type LaneId = usize;
 
@@ -22,8 +22,8 @@ pub struct Lanes {
     parked: BTreeSet<(Cause, LaneId)>,
     /// By pool and size, so that a node's new room wakes only what fits in it.
     parked_for_room: BTreeSet<(PoolId, u64, u64, LaneId)>,
-    /// Those with an affinity for a tag, parked or not.
-    by_tag: BTreeSet<(String, LaneId)>,
+    /// Those with an affinity for others' tasks, parked or not.
+    by_company: BTreeSet<(Watched, LaneId)>,
     /// The sizes of the tasks of the lanes that are not parked.
     memory_mb: Multiset<u64>,
     vcores: Multiset<u64>,
@@ -42,8 +42,8 @@ pub struct Key {
     /// Only where the number of running applications is limited.
     starting: bool,
     is_master: bool,
-    /// What it may use depends on its own age or tasks, so it has the lane to itself.
-    alone: Option<AskId>,
+    /// What it may use depends on its own age or tasks, so it shares the lane only with its kin.
+    kin: Option<Kin>,
 }
 
 pub struct Lane {
@@ -140,7 +140,7 @@ impl Scheduler {
             user: limited.then(|| work.user.clone()),
             is_master: spec.role == Role::Master,
             starting: self.is_starting(work),
-            alone: (prefers || !spec.affinities.is_empty()).then_some(work.id),
+            kin: (prefers || !spec.affinities.is_empty()).then(|| work.kin()),
         };
         self.join(id, key);
     }
@@ -172,14 +172,13 @@ impl Scheduler {
             self.preemption.waiting.insert(key.leaf);
         }
         self.lanes.by_key.insert(key, lane);
-        self.lanes.by_tag.extend(watched_tags(&self.work[founder]).map(|tag| (tag.clone(), lane)));
+        self.lanes.by_company.extend(watched_by(&self.work[founder]).map(|it| (it, lane)));
         lane
     }
 
     fn close_lane(&mut self, lane: LaneId, last: WorkId) {
         let Lane { key, .. } = self.lanes.all.remove(lane);
-        watched_tags(&self.work[last])
-            .for_each(|tag| _ = self.lanes.by_tag.remove(&(tag.clone(), lane)));
+        watched_by(&self.work[last]).for_each(|it| _ = self.lanes.by_company.remove(&(it, lane)));
         self.lanes.by_key.remove(&key);
         self.queues[key.leaf].lanes.remove(&lane);
         if self.queues[key.leaf].lanes.is_empty() {
@@ -283,9 +282,14 @@ impl Scheduler {
     /// Wakes the lanes whose affinities may be about this application's tasks.
     pub(super) fn wake_neighbours(&mut self, work: WorkId) {
         let mut woken = Vec::new();
-        for tag in self.work[work].tags.iter().filter(|_| !self.lanes.by_tag.is_empty()) {
-            let watchers = self.lanes.by_tag.range((tag.clone(), 0)..=(tag.clone(), LaneId::MAX));
-            woken.extend(watchers.map(|&(_, lane)| lane));
+        if !self.lanes.by_company.is_empty() {
+            let Work { id, tags, .. } = &self.work[work];
+            for it in
+                tags.iter().cloned().map(Watched::Tag).chain([Watched::Service(id.application)])
+            {
+                let watchers = self.lanes.by_company.range((it.clone(), 0)..=(it, LaneId::MAX));
+                woken.extend(watchers.map(|&(_, lane)| lane));
+            }
         }
         woken.into_iter().for_each(|lane| self.wake(lane));
         if !self.work[work].is_easy {
@@ -294,6 +298,16 @@ impl Scheduler {
     }
 }
 
-fn watched_tags(work: &Work) -> impl Iterator<Item = &String> {
-    work.spec.affinities.iter().filter_map(|affinity| affinity.tag.as_ref())
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Watched {
+    Tag(String),
+    Service(heddle_api::ApplicationId),
+}
+
+fn watched_by(work: &Work) -> impl Iterator<Item = Watched> {
+    work.spec.affinities.iter().filter_map(|affinity| match &affinity.company {
+        Company::Own => None,
+        Company::Tagged(tag) => Some(Watched::Tag(tag.clone())),
+        Company::Component(_) => Some(Watched::Service(work.id.application)),
+    })
 }

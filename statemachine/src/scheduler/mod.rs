@@ -76,7 +76,7 @@ struct Round<'a> {
     /// For each placement.
     placed: Vec<(WorkId, NodeId)>,
     /// Each with the number of placements that it has taken into account.
-    neighbourhoods: BTreeMap<WorkId, (Neighbourhood<'a>, usize)>,
+    neighbourhoods: BTreeMap<work::Kin, (Neighbourhood<'a>, usize)>,
     holds_changed: BTreeSet<WorkId>,
     victims: BTreeSet<ContainerId>,
 }

@@ -85,7 +85,9 @@ impl Scheduler {
 
     pub(super) fn rank_of_work(&self, work: &Work) -> Rank {
         let used = || match work.role {
-            Role::Master | Role::Worker => self.families[&work.id.application].ranked_by.clone(),
+            Role::Master | Role::Worker | Role::Instance => {
+                self.families[&work.id.application].ranked_by.clone()
+            }
             Role::Task => work.task.times(work.tasks.running.into()),
         };
         let usage = match self.tree[work.leaf].settings.order {

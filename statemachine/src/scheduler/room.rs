@@ -134,14 +134,18 @@ impl Scheduler {
         let state = round.state;
         let fresh =
             || (Neighbourhood::of(state.ask(self.work[id].id).expect("it waits"), state), 0);
-        let (mut neighbourhood, seen) = round.neighbourhoods.remove(&id).unwrap_or_else(fresh);
+        let (kin, application) = (self.work[id].kin(), self.work[id].id.application);
+        let (mut neighbourhood, seen) = round.neighbourhoods.remove(&kin).unwrap_or_else(fresh);
         for &(other, node) in &round.placed[seen..] {
+            let (work, node) = (&self.work[other], self.record(node, round));
+            let component =
+                work.spec.name.as_deref().filter(|_| work.id.application == application);
             match other == id {
-                true => neighbourhood.add_own(self.record(node, round)),
-                false => neighbourhood.add_other(self.record(node, round), &self.work[other].tags),
+                true => neighbourhood.add_own(node),
+                false => neighbourhood.add_other(node, &work.tags, component),
             }
         }
-        round.neighbourhoods.insert(id, (neighbourhood.clone(), round.placed.len()));
+        round.neighbourhoods.insert(kin, (neighbourhood.clone(), round.placed.len()));
         neighbourhood
     }
 

@@ -24,7 +24,7 @@ pub(super) struct Clearance<'a> {
     pub victims: Vec<&'a Container>,
 }
 
-/// The least is best: no master taken, no gang broken, few victims, and the oldest of them new.
+/// The least is best: no master or instance taken, no gang broken, few victims, and the oldest of them new.
 type Cost = (bool, bool, usize, Reverse<Option<Age>>);
 type Age = (u64, ContainerId);
 
@@ -60,11 +60,14 @@ impl Scheduler {
         round: &mut Round<'a>,
     ) -> Search<'a> {
         let mut neighbourhood = self.neighbourhood(claimant, round);
-        let claimed = self.work[claimant]
-            .hold
+        let kin = (!self.work[claimant].is_easy).then(|| self.work[claimant].kin());
+        let claimants = self
+            .claimants
             .iter()
-            .filter(|hold| hold.preempts)
-            .flat_map(|hold| hold.nodes.keys());
+            .take_while(|_| kin.is_some())
+            .map(|it| &self.work[self.by_id[it]]);
+        let holds = claimants.filter(|it| Some(it.kin()) == kin).flat_map(|it| &it.hold);
+        let claimed = holds.flat_map(|hold| hold.nodes.keys());
         claimed.for_each(|name| neighbourhood.add_own(&round.state.nodes[name]));
         let members = self.nodes.pool(self.pools(claimant).1).members.iter();
         let costs = members.filter_map(|&node| {
@@ -138,9 +141,9 @@ impl Scheduler {
 
     fn cost(&self, Clearance { victims, .. }: &Clearance<'_>) -> Cost {
         let oldest = victims.iter().map(|victim| age(victim)).min();
-        let has_master = victims.iter().any(|victim| victim.role == Role::Master);
+
         (
-            has_master,
+            victims.iter().any(|victim| is_dear(victim)),
             victims.iter().any(|victim| self.is_of_gang(victim)),
             victims.len(),
             Reverse(oldest),
@@ -166,7 +169,7 @@ impl Scheduler {
         // Without the company that it asks for, the claimant could not use the room.
         let is_company = |it: &Container| {
             let sought = work.spec.affinities.iter().filter(|it| it.together);
-            let mut tags = sought.filter_map(|it| it.tag.as_ref());
+            let mut tags = sought.filter_map(|it| it.tag());
             tags.any(|tag| round.state.applications[&it.id.application()].tags.contains(tag))
         };
         candidates.retain(|it| {
@@ -206,7 +209,7 @@ impl Scheduler {
                 .map(|(index, it)| (coverage(&it.resources, &short), index, it))
                 .filter(|it| it.0 > 0);
             let (_, best, _) = useful.max_by_key(|&(coverage, _, it)| {
-                (it.role != Role::Master, !self.is_of_gang(it), coverage, age(it))
+                (!is_dear(it), !self.is_of_gang(it), coverage, age(it))
             })?;
             taken.victims.push(candidates.swap_remove(best));
         }
@@ -283,6 +286,11 @@ impl Scheduler {
     fn is_of_gang(&self, container: &Container) -> bool {
         self.work[self.by_id[&container.ask()]].spec.gang
     }
+}
+
+/// Others depend on it, so it costs more than its own work.
+fn is_dear(container: &Container) -> bool {
+    matches!(container.role, Role::Master | Role::Instance)
 }
 
 fn age(container: &Container) -> Age {

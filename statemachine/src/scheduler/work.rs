@@ -8,7 +8,7 @@ use heddle_api::{NodeName, Resources, Strategy, UserName};
 use super::Scheduler;
 use super::lanes::LaneId;
 use super::order::Rank;
-use crate::{AskId, AskSpec, Blacklist, Hold, Order, QueueId, Role, Time};
+use crate::{Affinity, AskId, AskSpec, Blacklist, Hold, Order, QueueId, Role, Time};
 
 /// The most asks that one change in their application's use puts back in line, on average.
 const RANKINGS_PER_CHANGE_MAX: usize = 16;
@@ -53,7 +53,7 @@ pub struct Tasks {
     pub started: bool,
 }
 
-/// The asks of an application with a master. A fair order goes by what they use together.
+/// The asks of an application with a master, or of a service. A fair order goes by what they use together.
 #[derive(Default)]
 pub struct Family {
     pub members: BTreeSet<WorkId>,
@@ -61,6 +61,13 @@ pub struct Family {
     /// With very many members this lags `used`, by up to one container for every sixteen of them.
     pub ranked_by: Resources,
     changes: usize,
+}
+
+/// Asks that affinities cannot tell apart: the instances of one component, or any other ask alone.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kin {
+    ask: AskId,
+    component: Option<(Arc<str>, Vec<Affinity>)>,
 }
 
 impl Tasks {
@@ -75,6 +82,12 @@ impl Tasks {
 }
 
 impl Work {
+    pub fn kin(&self) -> Kin {
+        let component = self.spec.name.clone().filter(|_| self.role == Role::Instance);
+        let ask = if component.is_some() { AskId::first_of(self.id.application) } else { self.id };
+        Kin { ask, component: component.map(|name| (name, self.spec.affinities.clone())) }
+    }
+
     pub fn batch_resources(&self) -> Resources {
         self.task.times(self.tasks.batch.into())
     }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use goldenscript::ArgumentConsumer;
 use heddle_api::{Resources, parse_duration};
-use heddle_statemachine::{Affinity, AskSpec, Caller, Settings};
+use heddle_statemachine::{Affinity, AskSpec, Caller, Company, Settings};
 
 use crate::simulation::caller;
 
@@ -60,9 +60,9 @@ impl<'a> Arguments<'a> {
         ask.selector.nodes = self.list("nodes")?;
         ask.selector.racks = self.list("racks")?;
         ask.selector.labels = self.list("labels")?;
-        ask.selector
-            .attributes
-            .extend(self.optional("arch")?.map(|it| ("arch".parse().unwrap(), it)));
+        ask.selector.attributes.extend(
+            self.optional("arch")?.map(|it: String| ("arch".parse().unwrap(), [it].into())),
+        );
         ask.preference.nodes = self.list("prefer")?;
         ask.strategy = self.optional("strategy")?;
         ask.gang = self.or("gang", false)?;
@@ -71,7 +71,12 @@ impl<'a> Arguments<'a> {
             let Some(rule) = self.0.take_key(key) else { continue };
             let (scope, tag) =
                 rule.split_once('.').map_or((rule, None), |(scope, tag)| (scope, Some(tag.into())));
-            ask.affinities.push(Affinity { together, tag, scope: scope.parse()? });
+            ask.affinities.push(Affinity {
+                together,
+                count: 1,
+                company: tag.map_or(Company::Own, Company::Tagged),
+                scope: scope.parse()?,
+            });
         }
         Ok(())
     }

@@ -4,5 +4,8 @@ mod arguments;
 mod guarantees;
 mod master_commands;
 mod properties;
+mod service_commands;
+mod service_properties;
+mod service_simulation;
 mod simulation;
 mod transcripts;

@@ -287,7 +287,12 @@ fn deed_of_master(
 
 fn constrain(submission: &mut Submission, kind: u8, latest: heddle_api::ApplicationId) {
     let affinity = |together, tag: Option<&str>, scope| {
-        vec![Affinity { together, tag: tag.map(Into::into), scope }]
+        vec![Affinity {
+            together,
+            count: 1,
+            company: tag.map_or(Company::Own, |it| Company::Tagged(it.into())),
+            scope,
+        }]
     };
     let job = &mut submission.ask;
     match kind {

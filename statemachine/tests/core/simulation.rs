@@ -9,13 +9,27 @@ pub struct Simulation {
     index: u64,
     scheduler: Scheduler,
     unplanned: Changes,
+    pub planner: Planner,
+    pub untended: Changes,
+    /// When a node was last lost, and so last renewed any lease.
+    pub lost_at: Time,
 }
 
 impl Simulation {
     pub fn new(retention: Retention) -> Self {
         let (state, unplanned) = (State::default(), Changes::new());
         let scheduler = Scheduler::new(&state);
-        let mut simulation = Self { state, now: 1000, index: 0, scheduler, unplanned };
+        let (planner, untended) = Default::default();
+        let mut simulation = Self {
+            state,
+            now: 1000,
+            index: 0,
+            scheduler,
+            unplanned,
+            planner,
+            untended,
+            lost_at: 0,
+        };
         simulation
             .apply(Command::Open {
                 secret: Default::default(),
@@ -29,7 +43,14 @@ impl Simulation {
 
     pub fn apply(&mut self, command: Command) -> Result<Reply, Rejection> {
         self.index += 1;
-        self.state.apply(self.index, Proposal { at: self.now, command }, &mut self.unplanned)
+        if matches!(command, Command::Lose(_)) {
+            self.lost_at = self.now;
+        }
+        let mut changes = Changes::new();
+        let reply = self.state.apply(self.index, Proposal { at: self.now, command }, &mut changes);
+        self.untended.extend(changes.iter().filter(|it| it.concerns_planner()).cloned());
+        self.unplanned.extend(changes);
+        reply
     }
 
     pub fn configure(&mut self, config: Config) -> Result<Reply, Rejection> {
@@ -74,6 +95,7 @@ impl Simulation {
         self.state.clone().into_parts().for_each(|part| restored.restore(part).unwrap());
         assert_eq!(restored, self.state, "a snapshot holds everything");
         self.scheduler = Scheduler::new(&restored);
+        (self.planner, self.untended) = (Planner::new(&restored), Changes::new());
         (self.state, self.unplanned) = (restored, Changes::new());
     }
 

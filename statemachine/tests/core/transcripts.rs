@@ -58,6 +58,12 @@ transcripts!(
     preemption_named,
     retention,
     routing,
+    service_exclusive,
+    service_failures,
+    service_lifecycle,
+    service_placement,
+    service_system,
+    service_upgrades,
     starvation,
 );
 
@@ -66,6 +72,8 @@ pub struct Runner {
     /// The configuration that `queue`, `policy` and `rule` build, until `apply` proposes it.
     draft: Config,
     late: Option<Plan>,
+    /// Those that `component` describes, until `service` makes a spec of them.
+    pub components: Vec<serde_json::Value>,
     events_shown: u64,
     pub output: String,
 }
@@ -110,6 +118,7 @@ impl Runner {
             simulation,
             draft: Config::default(),
             late: None,
+            components: Vec::new(),
             events_shown: 0,
             output: String::new(),
         }
@@ -200,6 +209,7 @@ impl Runner {
             }
             "issue" => Command::IssueId,
             "master" => return self.master_command(arguments),
+            "service" => return self.service_command(arguments),
             "signal" => Command::Signal {
                 container: self.container(arguments.next()?)?,
                 signal: arguments.next()?.parse()?,
@@ -225,6 +235,8 @@ impl Runner {
                 }
             }
             "obey" => self.simulation.obey_stops(),
+            "component" => self.draft_component(arguments)?,
+            "live" => self.live(arguments)?,
             "queue" => self
                 .draft
                 .queues
@@ -410,7 +422,7 @@ impl Runner {
         Ok(())
     }
 
-    fn show_events(&mut self) -> Outcome {
+    pub fn show_events(&mut self) -> Outcome {
         let state = &self.simulation.state;
         let numbered = state.unpublished().zip(state.events());
         for (_, event) in numbered.filter(|(number, _)| *number >= self.events_shown) {

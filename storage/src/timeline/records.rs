@@ -78,7 +78,8 @@ pub struct ContainerRecord {
 
 /// YARN's `applicationType`.
 pub fn type_of(application: &Application) -> &str {
-    application.master.as_ref().map_or("JOB", |master| &master.spec.kind)
+    let plain = if application.service.is_some() { "yarn-service" } else { "JOB" };
+    application.master.as_ref().map_or(plain, |master| &master.spec.kind)
 }
 
 impl ApplicationRecord {

@@ -23,7 +23,7 @@ pub struct Cluster {
     pub client: Client,
     pub ip: String,
     size: u64,
-    server_flags: Vec<String>,
+    pub server_flags: Vec<String>,
     root: TempDir,
 }
 

@@ -1,0 +1,131 @@
+//! An instance of a service: its name, and what its node needs to know to set it up and check it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::{serde_as_text, words};
+use crate::{ComponentName, Invalid, quoted};
+
+/// `web-0`. It outlives the instance's containers.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct InstanceName {
+    pub component: ComponentName,
+    pub number: u32,
+}
+
+/// A file that the node writes before an instance starts, with its variables filled in.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ConfigFile {
+    /// Its path below the container's folder.
+    pub name: String,
+    pub format: ConfigFormat,
+    /// The name of the launch's file that it is made from.
+    pub source: Option<String>,
+    pub properties: BTreeMap<String, String>,
+}
+
+words! {
+    ConfigFormat, "a format" {
+        /// As Hadoop's configuration files are.
+        Xml = "XML",
+        Properties = "PROPERTIES",
+        Json = "JSON",
+        Yaml = "YAML",
+        /// The text of its source, or else of its property `content`.
+        Template = "TEMPLATE",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Readiness {
+    pub probe: Probe,
+    pub timeout_ms: u64,
+    /// Between two probes of an instance that is ready.
+    pub interval_ms: u64,
+}
+
+/// Its text may mention [`Probe::HOST`] and the variables of the instance's ports.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Probe {
+    /// It is enough that the process has been started.
+    Started,
+    Connect {
+        port: String,
+    },
+    Get {
+        url: String,
+        statuses: RangeInclusive<u16>,
+    },
+}
+
+impl Probe {
+    pub const HOST: &str = "THIS_HOST";
+}
+
+impl ComponentName {
+    pub fn instance(&self, number: u32) -> InstanceName {
+        InstanceName { component: self.clone(), number }
+    }
+}
+
+impl fmt::Display for InstanceName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}-{}", self.component, self.number)
+    }
+}
+
+impl FromStr for InstanceName {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parsed = text.rsplit_once('-').and_then(|(component, number)| {
+            Some(Self { component: component.parse().ok()?, number: number.parse().ok()? })
+        });
+        let refuse = || Invalid(format!("{} is not an instance, such as web-0", quoted(text)));
+        parsed.filter(|name| name.to_string() == text).ok_or_else(refuse)
+    }
+}
+
+serde_as_text!(InstanceName);
+
+/// Replaces each `${NAME}` that has a value, and leaves the others. A value is not read again.
+pub fn substitute<V: AsRef<str>>(text: &str, mut value: impl FnMut(&str) -> Option<V>) -> String {
+    let mut pieces = text.split("${");
+    let mut done = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.split_once('}').and_then(|(name, rest)| Some((value(name)?, rest))) {
+            Some((value, rest)) => done.extend([value.as_ref(), rest]),
+            None => done.extend(["${", piece]),
+        }
+    }
+    done
+}
+
+/// The names that [`substitute`] would look up.
+pub fn variables_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${").skip(1).filter_map(|piece| Some(piece.split_once('}')?.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_known_variables_are_replaced_and_only_once() {
+        let value = |name: &str| (name == "DB-0_HOST").then_some("${DB-0_HOST}!");
+        let text = "${DB-0_HOST} ${HOME:-${DB-0_HOST}} $DB ${";
+        assert_eq!(substitute(text, value), "${DB-0_HOST}! ${HOME:-${DB-0_HOST}!} $DB ${");
+    }
+
+    #[test]
+    fn an_instance_has_one_spelling() {
+        assert_eq!("my-web-12".parse::<InstanceName>().unwrap().component.as_str(), "my-web");
+        for text in ["web", "web-", "-1", "web-01", "web-+1"] {
+            assert!(text.parse::<InstanceName>().is_err(), "{text}");
+        }
+    }
+}

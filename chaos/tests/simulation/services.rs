@@ -1,0 +1,187 @@
+//! Services through crashes and partitions.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use heddle_api::{ServiceId, ServiceState};
+use heddle_chaos::{LIFE_VARIABLE, Run, World};
+use heddle_statemachine::{Explainer, State};
+use serde_json::{Value, json};
+
+use crate::seeds;
+
+fn spec(version: u32, count: u32) -> Value {
+    json!({ "name": "shop", "version": version, "components": [{
+        "name": "web",
+        "number_of_containers": count,
+        "launch_command": "serve",
+        "resource": { "memory": 128 },
+        "configuration": { "env": { "VERSION": version } },
+    }]})
+}
+
+/// The world once the service is stable.
+fn world_with(seed: u64, spec: Value, is_system: bool) -> (World, ServiceId) {
+    let mut world = World::new(seed, 3, 3);
+    world.run_until("the nodes have joined", |it| it.states().iter().any(|it| it.node_totals().running() == 3));
+    let created = world.call(async move |client| match is_system {
+        true => client.create_system_service(spec.to_string(), None).await,
+        false => client.create_service(spec.to_string()).await,
+    });
+    let id = created.map(|it| ServiceId { user: it.user, name: it.name }).unwrap();
+    until_stable(&mut world, &id);
+    (world, id)
+}
+
+fn latest(world: &World) -> State {
+    let states = world.states().into_iter();
+    states.max_by_key(|state| state.stamp().map(|it| it.index)).unwrap_or_default()
+}
+
+fn until_stable(world: &mut World, id: &ServiceId) {
+    world.run_until("the service is stable", |world| {
+        let state = latest(world);
+        state.service(id).is_some_and(|it| state.service_state(it) == ServiceState::Stable)
+    });
+    latest(world).audit();
+}
+
+fn running(world: &World) -> Vec<Run> {
+    world.runs().into_values().filter(|run| run.ends_at > world.now()).collect()
+}
+
+/// Each instance that has a process, with its version, in order.
+fn instances(world: &World) -> Vec<String> {
+    let named = |run: Run| format!("{} v{}", run.env["COMPONENT_INSTANCE_NAME"], run.env["VERSION"]);
+    let mut names = Vec::from_iter(running(world).into_iter().map(named));
+    names.sort();
+    names
+}
+
+fn leader(world: &World) -> String {
+    World::server(world.leader().unwrap())
+}
+
+fn upgrade(world: &mut World, id: &ServiceId, spec: Value, force: bool) {
+    let id = id.clone();
+    world.call(async move |client| client.upgrade_service(&id, spec.to_string(), force).await).unwrap();
+}
+
+#[test]
+fn a_service_recovers_from_a_machine_that_dies_together_with_the_leader() {
+    for seed in seeds(3) {
+        let (mut world, id) = world_with(seed, spec(1, 3), seed.is_multiple_of(2));
+        let (before, crashed) = (world.runs(), leader(&world));
+        world.crash(&crashed);
+        world.lose_machine("agent-1");
+        world.run_for(World::NODE_TIMEOUT + Duration::from_secs(2));
+        assert_eq!(instances(&world), ["web-0 v1", "web-1 v1", "web-2 v1"]);
+
+        // Nor does a restart of everything but the processes cost any.
+        world.restart(&crashed);
+        for host in ["server-1", "server-2", "server-3", "agent-2", "agent-3"] {
+            world.crash(host);
+            world.restart(host);
+        }
+        world.run_for(World::NODE_TIMEOUT * 2);
+        until_stable(&mut world, &id);
+        let runs = world.runs();
+        assert_eq!(runs.len(), before.len() + 1);
+        for (id, run) in before.iter().filter(|(_, run)| run.env["HEDDLE_NODE"] != "agent-1") {
+            assert_eq!(runs[id].ends_at, run.ends_at, "{id} was disturbed");
+        }
+    }
+}
+
+#[test]
+fn an_update_of_a_system_service_waits_for_a_node_that_is_cut_off() {
+    for seed in seeds(3) {
+        let (mut world, id) = world_with(seed, spec(1, 3), true);
+        world.partition(&["agent-1"]);
+        // Before the node is known to be lost, or after.
+        world.run_for(World::NODE_TIMEOUT * (seed % 3) as u32);
+        upgrade(&mut world, &id, spec(2, 3), false);
+        let deposed = leader(&world);
+        world.crash(&deposed);
+        world.run_for(World::NODE_TIMEOUT * 3);
+
+        let state = latest(&world);
+        let why = Explainer::new(&state, state.now()).service_diagnostics(state.service(&id).unwrap());
+        assert!(why.starts_with("It waits for node agent-1"), "{why}");
+        assert_eq!(Vec::from_iter(running(&world).iter().map(|it| &*it.env["HEDDLE_NODE"])), ["agent-1"]);
+
+        world.heal();
+        until_stable(&mut world, &id);
+        assert_eq!(instances(&world), ["web-0 v2", "web-1 v2", "web-2 v2"]);
+        let (old, new): (Vec<_>, Vec<_>) = world.runs().into_values().partition(|it| it.env["VERSION"] == "1");
+        assert!(old.iter().all(|old| new.iter().all(|new| !new.overlaps(old))), "two versions ran at once");
+    }
+}
+
+#[test]
+fn a_forced_update_goes_ahead_and_the_old_version_is_stopped_when_its_node_is_back() {
+    let (mut world, id) = world_with(*seeds(1).start(), spec(1, 3), true);
+    world.partition(&["agent-1"]);
+    upgrade(&mut world, &id, spec(2, 3), true);
+    world.run_until("the new version runs", |world| running(world).len() == 4);
+    world.heal();
+    world.run_until("the old one is gone", |world| instances(world) == ["web-0 v2", "web-1 v2", "web-2 v2"]);
+}
+
+#[test]
+fn an_upgrade_and_a_flex_go_on_through_a_partition_of_the_leader() {
+    for seed in seeds(3) {
+        let (mut world, id) = world_with(seed, spec(1, 3), false);
+        upgrade(&mut world, &id, spec(2, 3), false);
+        world.run_for(Duration::from_millis(2000 + seed * 700 % 4000));
+        let (flexed, deposed) = (id.clone(), leader(&world));
+        let flex = heddle_api::FlexRequest { components: [("web".parse().unwrap(), 4)].into() };
+        world.call(async move |client| client.flex_service(&flexed, &flex).await).unwrap();
+        world.partition(&[&deposed, "agent-2"]);
+        world.run_for(World::NODE_TIMEOUT * 2);
+        world.heal();
+        until_stable(&mut world, &id);
+        let expected = ["web-0 v2", "web-1 v2", "web-2 v2", "web-3 v2"];
+        world.run_until("only the new version runs", |world| instances(world) == expected);
+    }
+}
+
+#[test]
+fn an_upgrade_that_crashes_is_rolled_back_through_a_failover() {
+    let (mut world, id) = world_with(*seeds(1).start(), spec(1, 3), false);
+    let mut bad = spec(2, 3);
+    bad["components"][0]["configuration"]["env"][LIFE_VARIABLE] = json!(1500);
+    upgrade(&mut world, &id, bad, false);
+    world.run_until("it is tried", |world| running(world).iter().any(|it| it.env["VERSION"] == "2"));
+    let crashed = leader(&world);
+    world.crash(&crashed);
+    until_stable(&mut world, &id);
+    assert_eq!(instances(&world), ["web-0 v1", "web-1 v1", "web-2 v1"]);
+    assert_eq!(world.runs().values().filter(|it| it.env["VERSION"] == "2").count(), 1);
+}
+
+#[test]
+fn an_exclusive_instance_that_is_cut_off_stops_before_it_is_replaced() {
+    for seed in seeds(3) {
+        let mut exclusive = spec(1, 1);
+        exclusive["components"][0]["exclusive"] = json!(true);
+        // Longer than the node timeout, so that only the wait for the lease keeps the two apart.
+        exclusive["components"][0]["configuration"]["properties"] = json!({ "heddle.lease-ms": 9000 });
+        let (mut world, id) = world_with(seed, exclusive, false);
+        let crashed = leader(&world);
+        world.crash(&crashed);
+        world.run_for(Duration::from_secs(12));
+        world.restart(&crashed);
+        assert_eq!((world.runs().len(), running(&world).len()), (1, 1), "a failover cost its lease");
+
+        // With the leader on its side too, which must not go on renewing.
+        world.run_for(Duration::from_secs(2));
+        let (node, deposed) = (running(&world)[0].env["HEDDLE_NODE"].clone(), leader(&world));
+        world.partition(&[&*node, &deposed][..1 + seed as usize % 2]);
+        world.run_until("it is replaced", |world| world.runs().len() == 2);
+        until_stable(&mut world, &id);
+        let runs = Vec::from_iter(world.runs().into_values());
+        assert!(!runs[0].overlaps(&runs[1]), "{runs:?}");
+        assert_eq!(BTreeSet::from_iter(runs.iter().map(|it| &it.env["HEDDLE_NODE"])).len(), 2);
+    }
+}

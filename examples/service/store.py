@@ -1,0 +1,17 @@
+"""The shop's store: answers each line that it is sent with the next number."""
+
+import itertools
+import os
+import socketserver
+
+NUMBERS = itertools.count(1)
+
+
+class Handler(socketserver.StreamRequestHandler):
+    def handle(self) -> None:
+        for _ in self.rfile:
+            self.wfile.write(b"%d\n" % next(NUMBERS))
+
+
+address = (os.environ["NM_HOST"], int(os.environ["HEDDLE_PORT_COUNT"]))
+socketserver.ThreadingTCPServer(address, Handler).serve_forever()

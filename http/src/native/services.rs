@@ -1,0 +1,298 @@
+//! `/v1/services` and `/v1/system-services`
+
+use std::ops::Bound::{Excluded, Unbounded};
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::{get, post};
+use axum::{Json, Router, extract};
+use heddle_api::{
+    self as api, FlexRequest, Force, Page, RestartRequest, ServiceFilter, ServiceId, ServiceQuery,
+    SystemOwner, SystemServices, UserName,
+};
+use heddle_statemachine::{
+    Caller, Change, Command, Explainer, Origin, Rejection, Service, ServiceOrder, State,
+    UpgradeMode,
+};
+use heddle_yarnfile::Yarnfile;
+use serde_json::Value;
+
+use super::jobs::idempotency;
+use super::page::page;
+use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
+use crate::failure::{Answer, Failure};
+use crate::server::Server;
+
+type Shown = Answer<Json<api::Service>>;
+
+pub fn routes() -> Router<Server> {
+    let plain = |order: ServiceOrder| {
+        post(|orderer: Orderer, Ids(id), _: Parameters<Nothing>| async move {
+            orderer.show_after(&id, order).await
+        })
+    };
+    let one = Router::new()
+        .route("/", get(one).delete(delete))
+        .route("/start", post(start))
+        .route("/stop", post(stop))
+        .route("/kill", plain(ServiceOrder::Kill))
+        .route("/restart", post(restart))
+        .route("/flex", post(flex))
+        .route("/upgrade", post(upgrade))
+        .route("/cancel-upgrade", plain(ServiceOrder::CancelUpgrade));
+    Router::new()
+        .route("/v1/services", get(list).post(create))
+        .route("/v1/system-services", get(list_system).post(create_system))
+        .nest("/v1/services/{user}/{name}", one)
+}
+
+/// A caller who is about to change a service.
+pub struct Orderer {
+    pub server: Server,
+    pub caller: Caller,
+    headers: HeaderMap,
+}
+
+impl FromRequestParts<Server> for Orderer {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Server) -> Answer<Self> {
+        let Acting(caller) = Acting::from_request_parts(parts, server).await?;
+        Ok(Self { server: server.clone(), caller, headers: parts.headers.clone() })
+    }
+}
+
+impl Orderer {
+    /// Returns the state after the order.
+    pub async fn order(&self, id: &ServiceId, order: ServiceOrder) -> Answer<State> {
+        Ok(self.attempt(id, order).await??)
+    }
+
+    /// For those who word a rejection in their own way.
+    pub async fn attempt(
+        &self,
+        id: &ServiceId,
+        order: ServiceOrder,
+    ) -> Answer<Result<State, Rejection>> {
+        let idempotency = Some(idempotency(&self.caller, &self.headers, &(&id.name, &order))?);
+        let (service, caller, order) = (id.clone(), self.caller.clone(), Box::new(order));
+        match self
+            .server
+            .replica
+            .propose(Command::Service { service, caller, idempotency, order })
+            .await
+        {
+            Ok(_) => Ok(Ok(self.server.replica.read_stale())),
+            Err(heddle_raft::Error::Rejected(rejection)) => Ok(Err(rejection)),
+            Err(other) => Err(other.into()),
+        }
+    }
+
+    async fn show_after(&self, id: &ServiceId, order: ServiceOrder) -> Shown {
+        show_by_id(&self.server, &self.order(id, order).await?, id)
+    }
+
+    async fn create(
+        self,
+        state: &State,
+        user: UserName,
+        origin: Origin,
+        body: Value,
+    ) -> Answer<(StatusCode, Json<api::Service>)> {
+        let Yarnfile { spec, is_stopped } = read_spec(state, &user, body)?;
+        let id = ServiceId { user, name: spec.name.clone() };
+        let shown =
+            self.show_after(&id, ServiceOrder::Create { spec, origin, start: !is_stopped }).await?;
+        Ok((StatusCode::CREATED, shown))
+    }
+}
+
+pub fn read_spec(state: &State, owner: &UserName, body: Value) -> Answer<Yarnfile> {
+    Ok(heddle_yarnfile::parse(body, &|name| state.saved_spec(owner, name))?)
+}
+
+pub fn find_service<'a>(state: &'a State, id: &ServiceId) -> Answer<&'a Service> {
+    Ok(state.service(id).ok_or_else(|| Rejection::UnknownService { service: id.clone() })?)
+}
+
+async fn create(
+    orderer: Orderer,
+    _: Parameters<Nothing>,
+    Current(state): Current,
+    JsonBody(body): JsonBody<Value>,
+) -> Answer<(StatusCode, Json<api::Service>)> {
+    let user = orderer.caller.user.clone();
+    orderer.create(&state, user, Origin::User, body).await
+}
+
+async fn create_system(
+    orderer: Orderer,
+    Parameters(SystemOwner { owner }): Parameters<SystemOwner>,
+    Current(state): Current,
+    JsonBody(body): JsonBody<Value>,
+) -> Answer<(StatusCode, Json<api::Service>)> {
+    orderer.caller.require_admin()?;
+    let (server, owner) = (orderer.server.clone(), owner.unwrap_or_else(UserName::system_apps));
+    let named = owner.clone();
+    let groups =
+        orderer.server.host.unblock(move || server.accounts.vet_system_owner(&named)).await?;
+    orderer.create(&state, owner, Origin::Admin { groups }, body).await
+}
+
+async fn start(
+    orderer: Orderer,
+    Ids(id): Ids<ServiceId>,
+    Parameters(Force { force }): Parameters<Force>,
+) -> Shown {
+    orderer.show_after(&id, ServiceOrder::Start { force }).await
+}
+
+async fn stop(orderer: Orderer, Ids(id): Ids<ServiceId>, _: Parameters<Nothing>) -> Shown {
+    let state = match orderer.attempt(&id, ServiceOrder::Stop).await? {
+        Err(Rejection::AlreadyStopped { .. }) => orderer.server.replica.read_stale(),
+        outcome => outcome?,
+    };
+    show_by_id(&orderer.server, &state, &id)
+}
+
+async fn restart(
+    orderer: Orderer,
+    Ids(id): Ids<ServiceId>,
+    _: Parameters<Nothing>,
+    JsonBody(request): JsonBody<RestartRequest>,
+) -> Shown {
+    orderer.show_after(&id, ServiceOrder::Restart(request.component)).await
+}
+
+async fn flex(
+    orderer: Orderer,
+    Ids(id): Ids<ServiceId>,
+    _: Parameters<Nothing>,
+    JsonBody(request): JsonBody<FlexRequest>,
+) -> Shown {
+    orderer.show_after(&id, ServiceOrder::Flex(request.components)).await
+}
+
+async fn upgrade(
+    orderer: Orderer,
+    Ids(id): Ids<ServiceId>,
+    Parameters(Force { force }): Parameters<Force>,
+    Current(state): Current,
+    JsonBody(body): JsonBody<Value>,
+) -> Shown {
+    state.changeable_service(&id, &orderer.caller)?;
+    let Yarnfile { spec, .. } = read_spec(&state, &id.user, body)?;
+    if spec.name != id.name {
+        return Err(Failure::invalid(format!(
+            "name: the spec is of {}, and not of {}",
+            spec.name, id.name
+        )));
+    }
+    orderer.show_after(&id, ServiceOrder::Upgrade { spec, mode: UpgradeMode::Express, force }).await
+}
+
+async fn delete(
+    orderer: Orderer,
+    Ids(id): Ids<ServiceId>,
+    _: Parameters<Nothing>,
+) -> Answer<StatusCode> {
+    orderer.order(&id, ServiceOrder::Delete).await.map(|_| StatusCode::NO_CONTENT)
+}
+
+async fn one(
+    extract::State(server): extract::State<Server>,
+    Ids(id): Ids<ServiceId>,
+    Parameters(ServiceQuery { wait, revision }): Parameters<ServiceQuery>,
+    Current(mut state): Current,
+) -> Shown {
+    if let Some(wait) = wait {
+        let seen = revision.unwrap_or(find_service(&state, &id)?.revision);
+        drop(state);
+        let is_news = |state: &State| state.service(&id).is_none_or(|it| it.revision > seen);
+        state = server.replica.subscribe(Change::Service(id.clone())).until(wait.0, is_news).await;
+    }
+    show_by_id(&server, &state, &id)
+}
+
+async fn list(
+    extract::State(server): extract::State<Server>,
+    Parameters(ServiceFilter { user, cursor, limit }): Parameters<ServiceFilter>,
+    Current(state): Current,
+) -> Answer<Json<Page<api::Service>>> {
+    let (cursor, now) =
+        (cursor.map(|it| it.parse::<ServiceId>()).transpose()?, server.replica.now());
+    let list = move || {
+        let (explainer, services) = (
+            Explainer::new(&state, now),
+            state.services((cursor.map_or(Unbounded, Excluded), Unbounded)),
+        );
+        let is_wanted = |it: &Service| user.as_ref().is_none_or(|user| *user == it.id.user);
+        page(
+            services,
+            limit,
+            |it| it.id.to_string(),
+            |it| is_wanted(it).then(|| show(&explainer, it)),
+        )
+    };
+    server.host.unblock(list).await.map(Json)
+}
+
+async fn list_system(
+    extract::State(server): extract::State<Server>,
+    _: Parameters<Nothing>,
+    Current(state): Current,
+) -> Json<SystemServices> {
+    let explainer = Explainer::new(&state, server.replica.now());
+    let services = state.services(..).filter(|it| it.is_system).map(|it| show(&explainer, it));
+    Json(SystemServices { services: services.collect(), bad_files: state.bad_files().clone() })
+}
+
+fn show_by_id(server: &Server, state: &State, id: &ServiceId) -> Shown {
+    let (explainer, service) =
+        (Explainer::new(state, server.replica.now()), find_service(state, id)?);
+    let instances = service.instances.iter().map(|(name, instance)| api::Instance {
+        name: name.clone(),
+        state: instance.state(),
+        version: service.version_of(name).map(Into::into),
+        container: instance.container.or(instance.last_end.as_ref().map(|end| end.container)),
+        node: instance
+            .address
+            .as_ref()
+            .filter(|_| instance.container.is_some())
+            .map(|it| it.node.clone()),
+        ports: instance.ports(),
+        started_at: instance.run.as_ref().map(|run| run.at),
+        restarts: instance.launches.saturating_sub(1),
+        diagnostics: explainer.instance_diagnostics(service, name),
+    });
+    Ok(Json(api::Service { instances: instances.collect(), ..show(&explainer, service) }))
+}
+
+fn show<'a>(explainer: &Explainer<'a>, service: &'a Service) -> api::Service {
+    let (state, spec) = (explainer.state(), service.leading_spec());
+    let components = spec.components.iter().map(|it| {
+        let census = state.census(service, it);
+        api::Component {
+            name: it.name.clone(),
+            state: census.state(),
+            wanted: census.wanted,
+            ready: census.ready,
+        }
+    });
+    api::Service {
+        user: service.id.user.clone(),
+        name: service.id.name.clone(),
+        system: service.is_system,
+        version: service.spec.version.clone(),
+        upgrade: service.upgrade.as_ref().map(|it| it.target.version.clone()),
+        state: state.service_state(service),
+        diagnostics: explainer.service_diagnostics(service),
+        warnings: spec.warnings.clone(),
+        application: service.application,
+        quicklinks: service.quicklinks(),
+        components: components.collect(),
+        instances: Vec::new(),
+        revision: service.revision,
+    }
+}

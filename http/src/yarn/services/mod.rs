@@ -1,0 +1,159 @@
+//! `/app/v1/services`. Its routes are about the caller's own services, and for the admin also about
+//! system services.
+
+mod shapes;
+mod updates;
+
+use axum::extract;
+use axum::http::{StatusCode, Uri};
+use axum::routing::{get, put};
+use axum::{Json, Router};
+use heddle_api::{Code, ServiceId, ServiceName};
+use heddle_statemachine::{Caller, Origin, Rejection, Service, ServiceOrder, State};
+use heddle_yarnfile::Yarnfile;
+use serde_json::{Value, json};
+
+use self::shapes::{ContainerState, View};
+use crate::extract::{Acting, Current, Ids, JsonBody, parameters};
+use crate::failure::{Answer, Failure};
+use crate::native::{Orderer, find_service, read_spec};
+use crate::server::Server;
+
+/// Hadoop's for a service that does not exist.
+const UNKNOWN_SERVICE: u32 = 404_004;
+
+type Status = (StatusCode, Json<Value>);
+
+pub fn routes() -> Router<Server> {
+    let version = || async { Json(json!({ "hadoop_version": super::cluster::HADOOP_VERSION })) };
+    let routes = Router::new()
+        .route("/", get(list).post(create))
+        .route("/version", get(version))
+        .route("/{service}", get(one).put(updates::service).delete(delete))
+        .route("/{service}/components", put(updates::components))
+        .route("/{service}/components/{component}", put(updates::component))
+        .route(
+            "/{service}/components/{component}/component-instances/{instance}",
+            put(updates::instance),
+        )
+        .route("/{service}/component-instances", get(instances).put(updates::instances));
+    Router::new()
+        .nest("/app/v1/services", routes)
+        .route("/app/v1/services/", get(list).post(create))
+}
+
+/// These routes tell of a failure in the form in which they tell of success.
+pub fn as_status(failure: Failure, _: u16) -> Value {
+    let code = (failure.code == Code::UnknownService).then_some(UNKNOWN_SERVICE);
+    super::shapes::without_nulls(json!({ "diagnostics": failure.detail, "code": code }))
+}
+
+/// The caller's own service of that name. If there is none, a system service's name stands for that,
+/// so that the admin can reach it and others are told that they may not.
+fn meant(state: &State, caller: &Caller, name: ServiceName) -> ServiceId {
+    let own = ServiceId { user: caller.user.clone(), name };
+    let system = || state.services(..).find(|it| it.is_system && it.id.name == own.name);
+    state.service(&own).or_else(system).map_or(own.clone(), |service| service.id.clone())
+}
+
+/// A spec may have secrets in it, so only its owner and the admin see it.
+fn visible<'a>(state: &'a State, caller: &Caller, name: ServiceName) -> Answer<&'a Service> {
+    let own = ServiceId { user: caller.user.clone(), name: name.clone() };
+    find_service(state, &if caller.admin { meant(state, caller, name) } else { own })
+}
+
+async fn create(
+    orderer: Orderer,
+    Current(state): Current,
+    JsonBody(body): JsonBody<Value>,
+) -> Answer<Status> {
+    let Yarnfile { spec, is_stopped } = read_spec(&state, &orderer.caller.user, body)?;
+    let id = ServiceId { user: orderer.caller.user.clone(), name: spec.name.clone() };
+    let saved = format!("Service {} version {} saved.", id.name, spec.version);
+    let order = ServiceOrder::Create { spec, origin: Origin::User, start: !is_stopped };
+    let state = match orderer.attempt(&id, order).await? {
+        Err(Rejection::ServiceNameTaken { .. }) => {
+            return Err(Failure::new(
+                Code::Conflict,
+                format!("Service name {} is already taken.", id.name),
+            ));
+        }
+        outcome => outcome?,
+    };
+    let application = state.service(&id).and_then(|service| service.application);
+    let diagnostics = application.map_or(saved, |id| format!("Application ID: {id}"));
+    let status = json!({ "diagnostics": diagnostics, "state": "ACCEPTED", "uri": format!("/v1/services/{}", id.name) });
+    Ok((StatusCode::ACCEPTED, Json(status)))
+}
+
+async fn list(
+    extract::State(server): extract::State<Server>,
+    Acting(caller): Acting,
+    Current(state): Current,
+) -> Json<Vec<Value>> {
+    let now = server.replica.now();
+    let list = move || {
+        let own = state.services(..).filter(|it| it.id.user == caller.user);
+        own.map(|service| View { state: &state, service }.service(now)).collect()
+    };
+    Json(server.host.unblock(list).await)
+}
+
+async fn one(
+    extract::State(server): extract::State<Server>,
+    Acting(caller): Acting,
+    Ids(name): Ids<ServiceName>,
+    Current(state): Current,
+) -> Answer<Json<Value>> {
+    let service = visible(&state, &caller, name)?;
+    Ok(Json(View { state: &state, service }.service(server.replica.now())))
+}
+
+async fn instances(
+    Acting(caller): Acting,
+    Ids(name): Ids<ServiceName>,
+    uri: Uri,
+    Current(state): Current,
+) -> Answer<Json<Vec<Value>>> {
+    let all =
+        |wanted: &str| Vec::from_iter(parameters(&uri).filter(|it| it.0 == wanted).map(|it| it.1));
+    let (components, versions) = (all("componentName"), all("version"));
+    let states = all("containerState")
+        .iter()
+        .map(|it| it.parse())
+        .collect::<Result<Vec<ContainerState>, _>>()?;
+    let view = View { state: &state, service: visible(&state, &caller, name)? };
+    let shown = view.service.spec.components.iter().filter_map(|spec| {
+        let is_named =
+            components.is_empty() || components.iter().any(|it| it == spec.name.as_str());
+        let containers = view.containers(spec, |state, version| {
+            is_named
+                && (states.is_empty() || states.contains(&state))
+                && versions.iter().all(|it| it == version)
+        });
+        (!containers.is_empty())
+            .then(|| json!({ "component_name": spec.name, "containers": containers }))
+    });
+    Ok(Json(shown.collect()))
+}
+
+async fn delete(
+    orderer: Orderer,
+    Ids(name): Ids<ServiceName>,
+    Current(state): Current,
+) -> Answer<Status> {
+    let id = meant(&state, &orderer.caller, name);
+    match orderer.attempt(&id, ServiceOrder::Delete).await? {
+        Err(Rejection::UnknownService { .. }) => {
+            Err(Failure::invalid(format!("Service {} doesn't exist", id.name)))
+        }
+        outcome => {
+            outcome?;
+            Ok(status(StatusCode::OK, format!("Successfully destroyed service {}", id.name)))
+        }
+    }
+}
+
+fn status(code: StatusCode, diagnostics: String) -> Status {
+    (code, Json(json!({ "diagnostics": diagnostics })))
+}

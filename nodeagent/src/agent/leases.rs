@@ -1,0 +1,56 @@
+//! Renews the leases of exclusive instances.
+//!
+//! A lease counts from when it was asked for, so no delay on the way can lengthen it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use heddle_api::ContainerId;
+use heddle_api::agent::{RENEW_PATH, Renewal};
+use tokio::time::{Instant, timeout};
+
+use super::{Agent, Forever, LATENESS_MAX, PAUSE_MIN};
+use crate::{Instruction, Ledger};
+
+/// That leaves most of a lease for riding out a failover, or a restart of the agent.
+const RENEWALS_PER_LEASE: u32 = 10;
+
+impl Agent {
+    pub(super) async fn renew_leases(&self) -> Forever {
+        let (mut changes, mut pause) = (self.0.ledger.subscribe(), PAUSE_MIN);
+        loop {
+            let (leases, stamp) =
+                self.peek(|ledger| (leases_in(ledger).collect::<BTreeMap<_, _>>(), ledger.stamp));
+            if let Some(stamp) = stamp.filter(|_| !leases.is_empty()) {
+                let renewal = Renewal {
+                    name: self.0.settings.name.clone(),
+                    incarnation: self.incarnation(),
+                    cluster: stamp.cluster,
+                    containers: leases.keys().copied().collect(),
+                };
+                let asked_at = Instant::now();
+                let Ok(granted) =
+                    self.0.link.call::<Vec<ContainerId>>(RENEW_PATH, &renewal, LATENESS_MAX).await
+                else {
+                    self.back_off(&mut pause).await;
+                    continue;
+                };
+                pause = PAUSE_MIN;
+                let renew = |id| Some(Instruction::Renew(id, asked_at + *leases.get(&id)?));
+                self.instruct(granted.into_iter().filter_map(renew))?;
+            }
+            let interval =
+                leases.values().min().map_or(Duration::MAX, |it| *it / RENEWALS_PER_LEASE);
+            let is_any_new =
+                |ledger: &Ledger| leases_in(ledger).any(|(id, _)| !leases.contains_key(&id));
+            drop(timeout(interval, changes.wait_for(is_any_new)).await);
+        }
+    }
+}
+
+fn leases_in(ledger: &Ledger) -> impl Iterator<Item = (ContainerId, Duration)> {
+    ledger
+        .watched
+        .iter()
+        .filter_map(|(&id, watch)| Some((id, Duration::from_millis(watch.lease_ms?))))
+}

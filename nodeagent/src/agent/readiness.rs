@@ -1,0 +1,130 @@
+//! Probes each instance for as long as it runs, at the address that the registry gives for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use heddle_api::agent::Condition;
+use heddle_api::limits::TROUBLE_BYTES_MAX;
+use heddle_api::{ContainerId, PortName, Probe, Readiness, substitute};
+use heddle_host::transport::full;
+use heddle_host::{Transport, describe};
+use http::Request;
+use http::header::CONNECTION;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::{Agent, Forever};
+use crate::{Ledger, Phase};
+
+/// One that is not ready is probed again after this long, and a little later each time.
+const PAUSE_MIN: Duration = Duration::from_millis(10);
+const PAUSE_MAX: Duration = Duration::from_secs(1);
+/// One failed probe may be bad luck.
+const FAILURES_TO_REPORT: u32 = 3;
+
+type Ports = BTreeMap<PortName, u16>;
+
+impl Agent {
+    pub(super) async fn check_readiness(&self) -> Forever {
+        let (mut changes, mut checks) = (self.0.ledger.subscribe(), JoinSet::new());
+        let (transport, mut checked) = (Transport::new(self.0.host.clone()), BTreeSet::new());
+        loop {
+            self.peek(|ledger| {
+                checked.retain(|id| ledger.watched.contains_key(id));
+                for (&id, watch) in &ledger.watched {
+                    if let Some(ports) = ledger.ports.get(&id).filter(|_| checked.insert(id)) {
+                        let (agent, readiness) = (self.clone(), watch.readiness.clone());
+                        checks.spawn(agent.check(id, readiness, ports.clone(), transport.clone()));
+                    }
+                }
+            });
+            tokio::select! {
+                _ = changes.changed() => {}
+                Some(ended) = checks.join_next() => ended.expect("a check does not panic"),
+            }
+        }
+    }
+
+    async fn check(
+        self,
+        container: ContainerId,
+        readiness: Readiness,
+        ports: Ports,
+        transport: Transport,
+    ) {
+        let began = self.peek(|ledger| ledger.stamp).map_or(0, |stamp| stamp.index);
+        let is_up = |ledger: &Ledger| {
+            ledger.running.get(&container).is_some_and(|it| it.phase != Phase::Stopping)
+        };
+        let (mut told, mut findings, mut failures, mut pause) = (None, 0, 0, PAUSE_MIN);
+        while self.peek(is_up) {
+            let patience = Duration::from_millis(readiness.timeout_ms);
+            let outcome = timeout(patience, self.probe(&readiness.probe, &ports, &transport)).await;
+            let outcome = outcome.unwrap_or_else(|_| Err(format!("no answer within {patience:?}")));
+            let trouble = outcome.err().map(|mut why| {
+                why.truncate(why.floor_char_boundary(TROUBLE_BYTES_MAX));
+                why
+            });
+            failures = if trouble.is_some() { failures + 1 } else { 0 };
+            if !(1..FAILURES_TO_REPORT).contains(&failures) && told.as_ref() != Some(&trouble) {
+                (told, findings) = (Some(trouble.clone()), findings + 1);
+                let condition = Condition {
+                    container,
+                    sequence: (began, findings),
+                    ports: ports.clone(),
+                    trouble,
+                };
+                self.0.ledger.send_modify(|ledger| ledger.on_condition(condition));
+            }
+            match failures {
+                0 if readiness.probe == Probe::Started => return,
+                0 => {
+                    pause = PAUSE_MAX / 4;
+                    sleep(Duration::from_millis(readiness.interval_ms)).await;
+                }
+                _ => {
+                    sleep(pause).await;
+                    pause = PAUSE_MAX.min(pause * 5 / 4);
+                }
+            }
+        }
+    }
+
+    async fn probe(
+        &self,
+        probe: &Probe,
+        ports: &Ports,
+        transport: &Transport,
+    ) -> Result<(), String> {
+        let host = self.0.settings.url.host();
+        let fill = |text| {
+            let port = |name: &str| {
+                ports.iter().find(|it| it.0.variable() == name).map(|it| it.1.to_string())
+            };
+            substitute(
+                text,
+                |name| if name == Probe::HOST { Some(host.to_owned()) } else { port(name) },
+            )
+        };
+        match probe {
+            Probe::Started => Ok(()),
+            Probe::Connect { port } => {
+                let address = format!("{host}:{}", fill(port));
+                let connected = self.0.host.connect(address.clone()).await;
+                connected.map(drop).map_err(|error| format!("{address}: {error}"))
+            }
+            Probe::Get { url, statuses } => {
+                // A server that takes one connection at a time must not be kept from its clients.
+                let request = Request::get(fill(url))
+                    .header(CONNECTION, "close")
+                    .body(full(Default::default()));
+                let response = transport.send(request.map_err(|error| error.to_string())?).await;
+                let status = response.map_err(|error| describe(&error))?.status();
+                statuses
+                    .contains(&status.as_u16())
+                    .then_some(())
+                    .ok_or(format!("the answer is {status}"))
+            }
+        }
+    }
+}

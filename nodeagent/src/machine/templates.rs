@@ -1,0 +1,106 @@
+//! Fills in the variables of an instance's command and configuration files.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+
+use heddle_api::agent::Templating;
+use heddle_api::limits::CONFIG_BYTES_MAX;
+use heddle_api::{Base64, ConfigFile, ConfigFormat, LocalFile, quoted, substitute};
+
+use super::formats;
+use crate::folders::Folder;
+
+pub struct Templates {
+    /// Their values mean nothing to a shell.
+    plain: BTreeMap<String, String>,
+    /// In a command these are left to the shell, which keeps them text.
+    others: BTreeMap<String, String>,
+    files: Vec<ConfigFile>,
+    folder: Folder,
+    /// A short text that mentions a long value often enough would fill the node's memory.
+    bytes: Cell<usize>,
+}
+
+impl Templates {
+    /// `env` is the instance's whole environment.
+    pub fn new(templating: Templating, env: &BTreeMap<String, String>, folder: Folder) -> Self {
+        let Templating { variables: mut plain, env: written, files } = templating;
+        let own = env
+            .iter()
+            .filter(|(name, _)| name.starts_with("HEDDLE_"))
+            .map(|(name, it)| (name.clone(), it.clone()));
+        let (ports, mut others): (BTreeMap<_, _>, _) = own
+            .filter(|(name, _)| !written.contains_key(name))
+            .partition(|(name, _)| name.starts_with("HEDDLE_PORT_"));
+        plain.extend(ports);
+        let [work, logs] = [folder.work(), folder.logs()].map(|path| path.display().to_string());
+        others.extend([("WORK_DIR".into(), work), ("LOG_DIR".into(), logs)]);
+        let known = |name: &str| plain.get(name).or(others.get(name)).cloned();
+        let written =
+            Vec::from_iter(written.into_iter().map(|(name, it)| (name, substitute(&it, known))));
+        others.extend(written);
+        Self { plain, others, files, folder, bytes: Cell::new(0) }
+    }
+
+    pub fn fill_command(&self, argument: &str) -> String {
+        substitute(argument, |name| self.plain.get(name))
+    }
+
+    /// It may block.
+    pub fn files(&self) -> Result<Vec<LocalFile>, String> {
+        let written = self.files.iter().map(|file| {
+            let text =
+                self.text_of(file).map_err(|why| format!("file {}: {why}", quoted(&file.name)))?;
+            let (name, content) = (file.name.clone(), Some(Base64(text.into_bytes())));
+            // YARN makes every file executable, and scripts are made from templates too.
+            Ok(LocalFile { name, content, executable: true, ..LocalFile::default() })
+        });
+        written.collect()
+    }
+
+    fn text_of(&self, file: &ConfigFile) -> Result<String, String> {
+        let source = file.source.as_deref().map(|name| self.read(name)).transpose();
+        let source = source.map_err(|error| format!("cannot read its src_file: {error}"))?;
+        let mut properties = file.properties.clone();
+        match (file.format, source) {
+            (ConfigFormat::Template, Some(text)) => properties = [("content".into(), text)].into(),
+            (_, Some(text)) => {
+                properties = formats::read_xml(&text)?.into_iter().chain(properties).collect()
+            }
+            (_, None) => {}
+        }
+        properties.values_mut().for_each(|value| *value = self.fill(value));
+        match self.bytes.get() <= CONFIG_BYTES_MAX {
+            true => Ok(formats::write(file.format, properties)),
+            false => {
+                Err(format!("the instance's files come to more than {CONFIG_BYTES_MAX} bytes"))
+            }
+        }
+    }
+
+    fn fill(&self, text: &str) -> String {
+        substitute(text, |name| {
+            self.plain.get(name).or(self.others.get(name)).filter(|it| self.take(it.len()))
+        })
+    }
+
+    fn take(&self, bytes: usize) -> bool {
+        self.bytes.update(|taken| taken + bytes);
+        self.bytes.get() <= CONFIG_BYTES_MAX
+    }
+
+    /// The container has not started, and so has had no chance to put a link in its way.
+    fn read(&self, name: &str) -> io::Result<String> {
+        let file = File::options()
+            .read(true)
+            .custom_flags(libc::O_NOFOLLOW)
+            .open(self.folder.work().join(name))?;
+        let room = CONFIG_BYTES_MAX.saturating_sub(self.bytes.get());
+        let text = io::read_to_string(file.take(room as u64 + 1))?;
+        self.take(text.len());
+        Ok(text)
+    }
+}

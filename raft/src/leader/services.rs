@@ -1,0 +1,67 @@
+//! What the leader does for services, apart from planning: it grants leases, and lends its reign.
+//!
+//! A renewal is noted before the state is read, and the planner reads the notes after the state. So
+//! by the time that the planner sees a container given up, every lease for it has been noted. Those
+//! of earlier leaders were confirmed by a quorum, and so were asked for before this reign began.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+
+use heddle_api::agent::Renewal;
+use heddle_api::{ContainerId, Incarnation};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{Error, Replica};
+
+pub(super) struct Renewals {
+    since: Instant,
+    by_agent: Mutex<BTreeMap<u64, Instant>>,
+}
+
+impl Renewals {
+    pub fn new() -> Self {
+        Self { since: Instant::now(), by_agent: Mutex::default() }
+    }
+
+    pub fn silence_ms(&self, agent: Incarnation) -> u64 {
+        self.by_agent.lock().get(&agent.0).unwrap_or(&self.since).elapsed().as_millis() as u64
+    }
+}
+
+impl Replica {
+    /// Those of the containers that may go on.
+    pub async fn on_renewal(&self, renewal: Renewal) -> Result<Vec<ContainerId>, Error> {
+        let (reign, Renewal { name, incarnation, cluster, mut containers }) =
+            (self.reign()?, renewal);
+        self.check_cluster(Some(cluster))?;
+        let keep_running = |state: &heddle_statemachine::State, containers: &mut Vec<_>| {
+            containers
+                .retain(|&id| state.container(id).is_some_and(|it| it.is_on(&name, incarnation)));
+        };
+        // A request that gets nothing must not put off the replacements.
+        self.0.applied.peek(|state| keep_running(state, &mut containers));
+        if !containers.is_empty() {
+            reign.renewals.by_agent.lock().insert(incarnation.0, Instant::now());
+            keep_running(&self.read().await?, &mut containers);
+        }
+        // In a later reign of this replica, the note would be lost.
+        (self.reign()?.vote == reign.vote).then_some(containers).ok_or(Error::NotLeader)
+    }
+
+    /// Does `duty` at the start of each reign of this replica, and drops it at the reign's end.
+    pub async fn in_each_reign(&self, duty: impl AsyncFn()) -> Infallible {
+        let mut reigns = self.0.reign.subscribe();
+        loop {
+            let is_leading = reigns.borrow_and_update().is_some();
+            let done = async {
+                duty().await;
+                std::future::pending().await
+            };
+            tokio::select! {
+                _ = reigns.changed() => {}
+                never = done, if is_leading => return never,
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! `heddle admin service`
+
+use anyhow::{Context, Result, bail};
+use heddle_api::{ServiceId, UserName};
+
+use crate::cli::connection::Connection;
+use crate::cli::output::{self, Format};
+use crate::commands::service::{
+    self as ordinary, Changed, Flex, FromFile, Named, Restart, read, show,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create and start the system service that a Yarnfile describes
+    Create(Owned),
+    /// List system services, and the files that could not be used
+    List(List),
+    /// Show a system service and its instances
+    Status(Named),
+    /// Start one that is stopped
+    Start(Forced<Changed>),
+    /// Stop one. It stays stopped, whatever its file says
+    Stop(Changed),
+    /// Stop one with SIGKILL
+    Kill(Changed),
+    /// Restart the instances, one after another
+    Restart(Restart),
+    /// Set how many instances components have
+    Flex(Flex),
+    /// Stop every instance, and then start those of a new spec
+    Update(Forced<Owned>),
+    /// Stop one, and forget it. Its file does not bring it back
+    Delete(Named),
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct Owned {
+    /// Whose it is [default for a new one: yarn-system-apps]
+    #[arg(long, value_name = "NAME")]
+    owner: Option<UserName>,
+    #[command(flatten)]
+    spec: FromFile,
+}
+
+#[derive(clap::Args)]
+pub struct Forced<T: clap::Args> {
+    /// Do not wait for lost nodes, which may still run an earlier version
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    rest: T,
+}
+
+impl Command {
+    pub async fn execute(mut self) -> Result<()> {
+        if let Some((name, connection)) = self.subject() {
+            *name = find(connection, name).await?.to_string();
+        }
+        match self {
+            Self::Create(Owned { owner, spec: FromFile { file, outcome } }) => {
+                let created =
+                    outcome.connection.client()?.create_system_service(read(&file)?.0, owner).await;
+                outcome.show_new(created.with_context(|| file.display().to_string())?).await
+            }
+            Self::Update(Forced {
+                force,
+                rest: Owned { owner, spec: FromFile { file, outcome } },
+            }) => {
+                let (spec, name) = read(&file)?;
+                let name = owner.map_or(name.to_string(), |owner| format!("{owner}/{name}"));
+                let id = find(&outcome.connection, &name).await?;
+                let updated = outcome.connection.client()?.upgrade_service(&id, spec, force).await;
+                outcome.show_new(updated.with_context(|| file.display().to_string())?).await
+            }
+            Self::List(list) => list.execute().await,
+            Self::Start(Forced { force, rest }) => {
+                rest.order(async |client, id| client.start_service(id, force).await).await
+            }
+            Self::Kill(it) => it.order(async |client, id| client.kill_service(id).await).await,
+            Self::Status(it) => ordinary::Command::Status(it).execute().await,
+            Self::Stop(it) => ordinary::Command::Stop(it).execute().await,
+            Self::Restart(it) => ordinary::Command::Restart(it).execute().await,
+            Self::Flex(it) => ordinary::Command::Flex(it).execute().await,
+            Self::Delete(it) => ordinary::Command::Delete(it).execute().await,
+        }
+    }
+
+    /// The name on the command line, if there is one.
+    fn subject(&mut self) -> Option<(&mut String, &Connection)> {
+        match self {
+            Self::Create(_) | Self::Update(_) | Self::List(_) => None,
+            Self::Status(it) | Self::Delete(it) => Some((&mut it.service, &it.connection)),
+            Self::Start(Forced { rest: it, .. })
+            | Self::Stop(it)
+            | Self::Kill(it)
+            | Self::Restart(Restart { target: it, .. })
+            | Self::Flex(Flex { target: it, .. }) => {
+                Some((&mut it.service, &it.outcome.connection))
+            }
+        }
+    }
+}
+
+impl List {
+    async fn execute(self) -> Result<()> {
+        let listing = self.connection.client()?.system_services().await?;
+        if self.format.json {
+            return Ok(output::json(&listing)?);
+        }
+        self.format.list(&listing.services, show::HEADER, show::row)?;
+        if !listing.bad_files.is_empty() {
+            output::line("")?;
+            let files = Vec::from_iter(listing.bad_files);
+            self.format.list(&files, ["BAD FILE", "ERROR"], |it| it.clone().into())?;
+        }
+        Ok(())
+    }
+}
+
+/// The owner may be left out, unless two have a system service of that name.
+async fn find(connection: &Connection, name: &str) -> Result<ServiceId> {
+    let all = connection.client()?.system_services().await?.services;
+    let ids = all.into_iter().map(|it| ServiceId { user: it.user, name: it.name });
+    match &Vec::from_iter(ids.filter(|id| id.name.as_str() == name || id.to_string() == name))[..] {
+        [only] => Ok(only.clone()),
+        [] => bail!(
+            "there is no system service {name}. `heddle admin service list` shows those that there are"
+        ),
+        [one, other, ..] => bail!("{name} could be {one} or {other}: name its owner"),
+    }
+}

@@ -1,0 +1,77 @@
+//! `heddle service lookup`
+
+use anyhow::{Result, ensure};
+use heddle_api::{ComponentName, Lookup, LookupQuery, PortName};
+
+use super::{Named, POLL, own, show};
+use crate::cli::output;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: Named,
+    /// Only this component's instances
+    #[arg(long, value_name = "NAME")]
+    component: Option<ComponentName>,
+    /// Print just HOST:PORT for this port of each instance that is ready, and fail if there is none
+    #[arg(long, value_name = "PORT", conflicts_with = "json")]
+    addresses: Option<PortName>,
+    /// Go on, and show them again at each change
+    #[arg(long)]
+    watch: bool,
+}
+
+impl Arguments {
+    pub async fn execute(self) -> Result<()> {
+        let (client, id) = own(&self.target.connection, &self.target.service)?;
+        let mut query = LookupQuery { component: self.component.clone(), ..LookupQuery::default() };
+        let mut shown = None;
+        loop {
+            let lookup = client.look_up(&id, &query).await?;
+            if shown.as_ref() != Some(&lookup.instances) {
+                self.show(&lookup)?;
+            }
+            if !self.watch {
+                return Ok(());
+            }
+            (query.index, query.wait, shown) =
+                (Some(lookup.index), Some(POLL), Some(lookup.instances));
+        }
+    }
+
+    fn show(&self, lookup: &Lookup) -> Result<()> {
+        let format = &self.target.format;
+        match &self.addresses {
+            None if format.json => output::json(lookup)?,
+            None => format.list(
+                &lookup.instances,
+                ["INSTANCE", "READY", "HOST", "PORTS", "VERSION"],
+                |it| {
+                    let ready = if it.ready { "yes" } else { "no" };
+                    [
+                        it.name.to_string(),
+                        ready.into(),
+                        it.host.clone(),
+                        show::ports(&it.ports),
+                        it.version.clone(),
+                    ]
+                },
+            )?,
+            Some(port) => {
+                let ready = lookup.instances.iter().filter(|it| it.ready);
+                let addresses = Vec::from_iter(
+                    ready.filter_map(|it| Some(format!("{}:{}", it.host, it.ports.get(port)?))),
+                );
+                ensure!(
+                    self.watch || !addresses.is_empty(),
+                    "no instance that is ready has a port {port}"
+                );
+                addresses.iter().try_for_each(|address| output::line(address))?;
+            }
+        }
+        if self.watch && !format.json {
+            output::line("")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,251 @@
+//! `heddle service`
+
+mod lookup;
+pub mod show;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use heddle_api::client::Client;
+use heddle_api::limits::PAGE_ITEMS_MAX;
+use heddle_api::{
+    ComponentName, FlexRequest, InstanceState, RestartRequest, Service, ServiceFilter, ServiceId,
+    ServiceName, ServiceQuery, ServiceState, UserName, Wait,
+};
+
+use crate::cli::connection::Connection;
+use crate::cli::output::{self, Format};
+use crate::cli::values;
+
+const POLL: Wait = Wait(Duration::from_secs(30));
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create and start the service that a Yarnfile describes
+    Create(FromFile),
+    /// List services
+    List(List),
+    /// Show a service and its instances
+    Status(Named),
+    /// Show where a service's instances can be reached
+    Lookup(lookup::Arguments),
+    /// Start a service that is stopped
+    Start(Changed),
+    /// Stop a service, and keep its spec
+    Stop(Changed),
+    /// Restart the instances, one after another
+    Restart(Restart),
+    /// Set how many instances components have
+    Flex(Flex),
+    /// Replace the instances with those of a new version, one after another
+    Upgrade(FromFile),
+    /// Roll back the upgrade that is under way
+    CancelUpgrade(Changed),
+    /// Stop a service, and forget it
+    Delete(Named),
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Only this user's
+    #[arg(long, value_name = "NAME")]
+    owner: Option<UserName>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// NAME, or USER/NAME for another's
+    pub service: String,
+    #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct Changed {
+    /// NAME, or USER/NAME for another's
+    pub service: String,
+    #[command(flatten)]
+    pub outcome: Outcome,
+}
+
+#[derive(clap::Args)]
+pub struct FromFile {
+    /// The service's spec, in YARN's JSON
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub outcome: Outcome,
+}
+
+#[derive(clap::Args)]
+pub struct Restart {
+    #[command(flatten)]
+    pub target: Changed,
+    /// Only this component's
+    #[arg(long, value_name = "NAME")]
+    pub component: Option<ComponentName>,
+}
+
+#[derive(clap::Args)]
+pub struct Flex {
+    #[command(flatten)]
+    pub target: Changed,
+    /// Such as web=5
+    #[arg(required = true, value_name = "COMPONENT=COUNT", value_parser = values::pair::<ComponentName, u32>)]
+    pub counts: Vec<(ComponentName, u32)>,
+}
+
+/// The flags of a command that changes a service.
+#[derive(clap::Args)]
+pub struct Outcome {
+    /// Return only when it is done, and fail if the service does
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+impl Command {
+    pub async fn execute(self) -> Result<()> {
+        match self {
+            Self::Create(FromFile { file, outcome }) => {
+                let created = outcome.connection.client()?.create_service(read(&file)?.0).await;
+                outcome.show_new(created.with_context(|| file.display().to_string())?).await
+            }
+            Self::List(list) => list.execute().await,
+            Self::Status(Named { service, format, connection }) => {
+                let (client, id) = own(&connection, &service)?;
+                show::one(&client.service(&id, &ServiceQuery::default()).await?, &format)
+            }
+            Self::Lookup(arguments) => arguments.execute().await,
+            Self::Start(it) => {
+                it.order(async |client, id| client.start_service(id, false).await).await
+            }
+            Self::Stop(it) => it.order(async |client, id| client.stop_service(id).await).await,
+            Self::CancelUpgrade(it) => {
+                it.order(async |client, id| client.cancel_upgrade(id).await).await
+            }
+            Self::Restart(Restart { target, component }) => {
+                target
+                    .order(async |client, id| {
+                        client.restart_service(id, &RestartRequest { component }).await
+                    })
+                    .await
+            }
+            Self::Flex(Flex { target, counts }) => {
+                let request = FlexRequest { components: counts.into_iter().collect() };
+                target.order(async |client, id| client.flex_service(id, &request).await).await
+            }
+            Self::Upgrade(FromFile { file, outcome }) => {
+                let (spec, name) = read(&file)?;
+                let (client, id) = own(&outcome.connection, name.as_str())?;
+                let begun = client.upgrade_service(&id, spec, false).await;
+                outcome.show_new(begun.with_context(|| file.display().to_string())?).await
+            }
+            Self::Delete(Named { service, connection, .. }) => {
+                let (client, id) = own(&connection, &service)?;
+                client.delete_service(&id).await?;
+                output::note(format!("deleted {id}"));
+                Ok(())
+            }
+        }
+    }
+}
+
+impl List {
+    async fn execute(self) -> Result<()> {
+        let client = self.connection.client()?;
+        let mut filter =
+            ServiceFilter { user: self.owner, cursor: None, limit: Some(PAGE_ITEMS_MAX) };
+        let mut services = Vec::new();
+        loop {
+            let page = client.services(&filter).await?;
+            services.extend(page.items);
+            filter.cursor = page.next;
+            if filter.cursor.is_none() {
+                return Ok(self.format.list(&services, show::HEADER, show::row)?);
+            }
+        }
+    }
+}
+
+impl Changed {
+    pub async fn order(
+        self,
+        order: impl AsyncFnOnce(&Client, &ServiceId) -> Result<Service, heddle_api::client::Error>,
+    ) -> Result<()> {
+        let (client, id) = own(&self.outcome.connection, &self.service)?;
+        self.outcome.show(order(&client, &id).await?).await.map(drop)
+    }
+}
+
+impl Outcome {
+    /// For a service that has just been given a spec.
+    pub async fn show_new(&self, service: Service) -> Result<()> {
+        let wanted = service.upgrade.clone().unwrap_or(service.version.clone());
+        let service = self.show(service).await?;
+        ensure!(!self.wait || service.version == wanted, "{}", service.diagnostics);
+        Ok(())
+    }
+
+    async fn show(&self, mut service: Service) -> Result<Service> {
+        let (client, was_stopped) =
+            (self.connection.client()?, service.state == ServiceState::Stopped);
+        let id = ServiceId { user: service.user.clone(), name: service.name.clone() };
+        let mut told = String::new();
+        while self.wait && !is_done(&service) {
+            let query = ServiceQuery {
+                wait: Some(Wait(Duration::from_secs(1))),
+                revision: Some(service.revision),
+            };
+            let revision = service.revision;
+            service = client.service(&id, &query).await?;
+            // Only what it is held up by is worth a line.
+            if service.revision == revision
+                && service.diagnostics != told
+                && !service.diagnostics.is_empty()
+            {
+                told = service.diagnostics.clone();
+                output::note(&told);
+            }
+        }
+        show::one(&service, &self.format)?;
+        match service.state {
+            ServiceState::Failed if self.wait => bail!("{id} has failed: {}", service.diagnostics),
+            ServiceState::Stopped if !was_stopped => bail!("{id} was stopped meanwhile"),
+            _ => Ok(service),
+        }
+    }
+}
+
+fn is_done(service: &Service) -> bool {
+    let is_gone = service.instances.iter().all(|it| it.state != InstanceState::Stopping);
+    service.state == ServiceState::Stable || (service.state.has_ended() && is_gone)
+}
+
+/// A name with no user is one of the caller's own.
+fn own(connection: &Connection, name: &str) -> Result<(Client, ServiceId)> {
+    let id = match name.contains('/') {
+        true => name.parse()?,
+        false => ServiceId { user: connection.user(), name: name.parse()? },
+    };
+    Ok((connection.client()?, id))
+}
+
+/// A spec's text, and the name in it.
+pub fn read(file: &Path) -> Result<(String, ServiceName)> {
+    let read = || {
+        let document = values::yarnfile(file)?;
+        let name = document["name"].as_str().context("name: it is missing, or is not text")?;
+        anyhow::Ok((document.to_string(), name.trim().parse().context("name")?))
+    };
+    read().with_context(|| file.display().to_string())
+}

@@ -1,0 +1,81 @@
+//! Services as tables.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use heddle_api::{Instance, PortName, Service};
+
+use crate::cli::output::{self, Format};
+
+pub const HEADER: [&str; 7] =
+    ["NAME", "OWNER", "VERSION", "STATE", "READY", "APPLICATION", "NOTES"];
+
+pub fn row(service: &Service) -> [String; 7] {
+    [
+        service.name.to_string(),
+        service.user.to_string(),
+        version(service),
+        service.state.to_string(),
+        readiness(service),
+        text(&service.application),
+        service.diagnostics.clone(),
+    ]
+}
+
+pub fn one(service: &Service, format: &Format) -> Result<()> {
+    if format.json {
+        return Ok(output::json(service)?);
+    }
+    let kind = if service.system { "System service" } else { "Service" };
+    let facts = [
+        (kind, format!("{}/{}", service.user, service.name)),
+        ("Version", version(service)),
+        ("State", service.state.to_string()),
+        ("Ready", readiness(service)),
+        ("Application", text(&service.application)),
+        ("Diagnostics", service.diagnostics.clone()),
+    ];
+    let links = service.quicklinks.iter().map(|(label, url)| ("Link", format!("{label}: {url}")));
+    let warnings = service.warnings.iter().map(|warning| ("Warning", warning.clone()));
+    let facts =
+        facts.into_iter().chain(links).chain(warnings).filter(|(_, value)| !value.is_empty());
+    output::table(facts.map(|(name, value)| [name.into(), value]))?;
+    if !service.instances.is_empty() {
+        output::line("")?;
+        let header =
+            ["INSTANCE", "STATE", "VERSION", "NODE", "PORTS", "RESTARTS", "CONTAINER", "NOTES"];
+        format.list(&service.instances, header, instance)?;
+    }
+    Ok(())
+}
+
+fn instance(it: &Instance) -> [String; 8] {
+    [
+        it.name.to_string(),
+        it.state.to_string(),
+        text(&it.version),
+        text(&it.node),
+        ports(&it.ports),
+        it.restarts.to_string(),
+        text(&it.container),
+        it.diagnostics.clone(),
+    ]
+}
+
+pub fn ports(ports: &BTreeMap<PortName, u16>) -> String {
+    Vec::from_iter(ports.iter().map(|(name, port)| format!("{name}={port}"))).join(" ")
+}
+
+fn version(Service { version, upgrade, .. }: &Service) -> String {
+    upgrade.as_ref().map_or(version.clone(), |target| format!("{version} -> {target}"))
+}
+
+fn readiness(service: &Service) -> String {
+    let each =
+        service.components.iter().map(|it| format!("{} {}/{}", it.name, it.ready, it.wanted));
+    Vec::from_iter(each).join(", ")
+}
+
+fn text(value: &Option<impl ToString>) -> String {
+    value.as_ref().map(ToString::to_string).unwrap_or_default()
+}

@@ -1,0 +1,258 @@
+//! What happens to instances: they are placed, become ready, end, or are lost with their nodes.
+
+use heddle_api::agent::Condition;
+use heddle_api::{
+    ContainerId, ExitStatus, Incarnation, InstanceName, NodeName, RestartPolicy, ServiceId,
+};
+
+use super::Step;
+use crate::service::{Failures, Phase, Stray};
+use crate::*;
+
+/// An exit after a run this long starts a new streak.
+const STEADY_MS: u64 = 10_000;
+
+/// What follows the end of an instance's container.
+enum Sequel {
+    /// It gets a container wherever there is room.
+    Move,
+    /// It gets its own room again.
+    Stay,
+    Finish {
+        succeeded: bool,
+    },
+}
+
+impl Step<'_> {
+    pub(super) fn on_instance_placed(&mut self, container: &Container) {
+        let (id, name) = self.instance_in(container);
+        let (node, index) = (container.node.clone(), self.index);
+        let host = self.state.nodes[&node].agent.url.host().to_owned();
+        self.change_instance(&id, &name, |instance| {
+            instance.container = Some(container.id);
+            instance.address = Some(match instance.address.take() {
+                Some(same) if same.host == host => Address { node, ..same },
+                _ => Address {
+                    node,
+                    host,
+                    ports: Default::default(),
+                    host_index: index,
+                    ports_index: 0,
+                },
+            });
+        });
+    }
+
+    pub(super) fn on_conditions(
+        &mut self,
+        node: &NodeName,
+        incarnation: Incarnation,
+        conditions: Vec<Condition>,
+    ) {
+        let (index, now) = (self.index, self.now);
+        for Condition { container, sequence, mut ports, trouble } in conditions {
+            let there = self
+                .state
+                .container(container)
+                .filter(|it| it.is_on(node, incarnation) && it.stop.is_none());
+            let Some((service, name)) = there.and_then(|it| self.state.instance_in(it)) else {
+                continue;
+            };
+            let spec = &service.spec_of(service.instances[&name].edition)[&name.component];
+            ports.extend(spec.recipe.fixed_ports.clone());
+            self.change_instance(&service.id.clone(), &name, |instance| {
+                let was_ready = instance.is_ready();
+                let (Some(run), Some(address)) = (&mut instance.run, &mut instance.address) else {
+                    return;
+                };
+                if run.sequence > Some(sequence) {
+                    return;
+                }
+                (run.sequence, run.trouble) = (Some(sequence), trouble);
+                if address.ports != ports {
+                    (address.ports, address.ports_index) = (ports, index);
+                }
+                if instance.is_ready() != was_ready {
+                    instance.since = now;
+                }
+            });
+        }
+    }
+
+    /// `spec` is that of the container's ask, which has gone with it.
+    pub(super) fn on_instance_ended(
+        &mut self,
+        container: &Container,
+        spec: AskSpec,
+        ended: &Ended,
+    ) {
+        let (id, name) = self.instance_in(container);
+        let service = &self.state.services[&id];
+        if service.running_as() != Some(container.id.application()) {
+            return self.relist(&id, |service| drop(service.instances.remove(&name)));
+        }
+        let sequel = self.judge(&id, &name, container, ended);
+        let now = self.now;
+        self.change_instance(&id, &name, |instance| {
+            (instance.ask, instance.container) = (None, None);
+            if instance.run.take().is_some() {
+                (instance.last_end, instance.since) = (Some(ended.clone()), now);
+            }
+            match sequel {
+                Sequel::Move => instance.retries.clear(),
+                Sequel::Stay => {}
+                Sequel::Finish { succeeded } => instance.outcome = Some(succeeded),
+            }
+        });
+        // In the same command, so that a busy cluster cannot give the room to another meanwhile.
+        if let Sequel::Stay = sequel {
+            let ask = self.ask_for(&id, &name, None, spec);
+            let placement =
+                Placement { ask, node: container.node.clone(), incarnation: container.incarnation };
+            if self.still_holds(std::slice::from_ref(&placement)) {
+                self.start_container(placement);
+            }
+        }
+    }
+
+    /// Goes by the component's restart policy, and counts what there is to count.
+    fn judge(
+        &mut self,
+        id: &ServiceId,
+        name: &InstanceName,
+        container: &Container,
+        ended: &Ended,
+    ) -> Sequel {
+        let (service, now, status) = (self.state.services[id].clone(), self.now, ended.status);
+        let (instance, spec) = (&service.instances[name], &service.leading_spec()[&name.component]);
+        let Some(run) = instance.run.as_ref().filter(|_| status != ExitStatus::DISKS_FAILED) else {
+            return Sequel::Move;
+        };
+        let succeeded = status == ExitStatus::SUCCESS;
+        match service.restart_policy(spec) {
+            RestartPolicy::Never => return Sequel::Finish { succeeded },
+            RestartPolicy::OnFailure if succeeded => return Sequel::Finish { succeeded },
+            _ => {}
+        }
+        if status.is_blameless() {
+            self.change_instance(id, name, |instance| instance.streak = 0);
+            let cause = container.stop.as_ref().map(|stop| &stop.cause);
+            let stays = status != ExitStatus::LOST
+                && cause == Some(&StopCause::Replaced { in_place: true });
+            return if stays { Sequel::Stay } else { Sequel::Move };
+        }
+        if instance.edition == Edition::Target {
+            self.roll_back(id, format!("{name} {ended}."));
+            return Sequel::Stay;
+        }
+
+        let Tolerance { retries: limit, retry_window_ms, failure_window_ms, .. } = spec.tolerance;
+        let is_retried = self.change_instance(id, name, |instance| {
+            let earlier = if now - run.at < STEADY_MS { instance.streak } else { 0 };
+            instance.streak = earlier.saturating_add(1);
+            instance.retries.retain(|&at| retry_window_ms.is_none_or(|window| now - at < window));
+            instance.retries.extend(limit.filter(|_| !succeeded).map(|_| now));
+            // YARN does not retry these in place either: the node may be what is wrong.
+            ![ExitStatus::NOT_PREPARED, ExitStatus::OVER_LIMIT].contains(&status)
+                && limit.is_none_or(|limit| instance.retries.len() <= limit as usize)
+        });
+        if is_retried {
+            return Sequel::Stay;
+        }
+        self.change_service(id, |service| {
+            let failures =
+                &mut service.components.get_mut(&name.component).expect("it runs").failures;
+            if now >= failures.until {
+                *failures = Failures {
+                    until: now.saturating_add(failure_window_ms),
+                    ..Failures::default()
+                };
+            }
+            let count = failures.by_node.entry(container.node.clone()).or_default();
+            (*count, failures.last) = (count.saturating_add(1), format!("{name} {ended}"));
+        });
+        Sequel::Move
+    }
+
+    /// For a node whose containers are about to be given up without its word that they have ended.
+    pub(super) fn note_strays(&mut self, node: &NodeName) {
+        let containers = Vec::from_iter(self.state.containers_on(node).map(|it| it.id));
+        containers.into_iter().for_each(|container| self.note_stray(container));
+    }
+
+    fn note_stray(&mut self, id: ContainerId) {
+        let container = self.state.containers[&id].clone();
+        let Some((service, instance)) = self.state.instance_in(&container) else { return };
+        let run = service.instances[&instance].run.as_ref();
+        let Some(run) = run.filter(|run| service.is_system || run.lease_ms.is_some()) else {
+            return;
+        };
+        let (service, node, incarnation) =
+            (service.id.clone(), container.node.clone(), container.incarnation);
+        let stray = Stray {
+            instance,
+            node: node.clone(),
+            incarnation,
+            launched_index: run.index,
+            lease_ms: run.lease_ms,
+        };
+        self.state.indexes.strays.insert((node, id), service.clone());
+        self.change_service(&service, |service| service.strays.insert(id, stray));
+    }
+
+    /// An agent has said that a container does not run.
+    pub(super) fn on_stray_gone(
+        &mut self,
+        node: &NodeName,
+        incarnation: Incarnation,
+        container: ContainerId,
+    ) {
+        if let Some(id) = self.state.indexes.strays.get(&(node.clone(), container)).cloned()
+            && self.state.services[&id].strays[&container].incarnation == incarnation
+        {
+            self.dismiss(&id, container);
+        }
+    }
+
+    pub(super) fn dismiss(&mut self, id: &ServiceId, container: ContainerId) {
+        if let Some(stray) = self.change_service(id, |service| service.strays.remove(&container)) {
+            self.state.indexes.strays.remove(&(stray.node, container));
+        }
+    }
+
+    pub(super) fn on_instance_stopping(&mut self, container: ContainerId) {
+        self.change_run(container, |run| run.phase = Phase::Stopping);
+    }
+
+    /// Does nothing unless the container is an instance's, and runs.
+    pub(super) fn change_run(&mut self, container: ContainerId, change: impl FnOnce(&mut Run)) {
+        let found = self.state.container(container).and_then(|it| self.state.instance_in(it));
+        if let Some((id, name)) = found.map(|(service, name)| (service.id.clone(), name)) {
+            self.change_instance(&id, &name, |instance| instance.run.as_mut().map(change));
+        }
+    }
+
+    pub(super) fn change_instance<T>(
+        &mut self,
+        id: &ServiceId,
+        name: &InstanceName,
+        change: impl FnOnce(&mut Instance) -> T,
+    ) -> T {
+        let listing =
+            |it: &Instance| (it.run.as_ref().map(|run| run.index), it.is_ready(), it.ports());
+        let index = self.index;
+        self.change_service(id, |service| {
+            let instance = &mut service.instances[name];
+            let (before, result) = (listing(instance), change(instance));
+            if listing(instance) != before {
+                service.registry_index = index;
+            }
+            result
+        })
+    }
+
+    fn instance_in(&self, container: &Container) -> (ServiceId, InstanceName) {
+        let id = self.state.applications[&container.id.application()].service.clone();
+        id.zip(container.instance()).expect("it is an instance's")
+    }
+}

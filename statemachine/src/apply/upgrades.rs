@@ -1,0 +1,181 @@
+//! A service gets a new spec: instance by instance, or for a system service all at once.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use heddle_api::{ComponentName, InstanceName, Invalid, RestartPolicy, ServiceId, quoted};
+
+use super::Step;
+use crate::*;
+
+impl Step<'_> {
+    pub(super) fn upgrade(
+        &mut self,
+        service: Service,
+        target: Arc<ServiceSpec>,
+        mode: UpgradeMode,
+        force: bool,
+    ) -> Result<(), Rejection> {
+        let application = match service.running_as() {
+            Some(application) if !service.is_system && self.state.has_begun(&service) => {
+                application
+            }
+            _ => return self.replace(service, target, force),
+        };
+        if let Some(upgrade) = &service.upgrade {
+            let doing = if upgrade.is_reverting { "rolled back from" } else { "upgraded to" };
+            return Err(service
+                .refuse(format!("is still being {doing} {}", quoted(&upgrade.target.version))));
+        }
+        let changed = changes(&service.spec, &target).map_err(Rejection::Invalid)?;
+        let leaf = self.state.leaf_of(&self.state.applications[&application]);
+        self.state.queues.check_components(leaf, &target)?;
+        let progress_at = self.now;
+        self.change_service(&service.id, |service| {
+            // A count that the new spec leaves as it was may have been flexed since, and stays.
+            for new in
+                target.components.iter().filter(|it| it.count != service.spec[&it.name].count)
+            {
+                service.components.entry(new.name.clone()).and_modify(|it| it.count = new.count);
+            }
+            service.upgrade =
+                Some(Upgrade { target, mode, changed, is_reverting: false, progress_at });
+            service.setback = None;
+        });
+        Ok(())
+    }
+
+    /// The new application does not begin until nothing of the old can be running.
+    fn replace(
+        &mut self,
+        service: Service,
+        spec: Arc<ServiceSpec>,
+        force: bool,
+    ) -> Result<(), Rejection> {
+        let (id, index) = (&service.id, self.index);
+        if spec != service.spec {
+            let next = Service { spec: spec.clone(), ..service.clone() };
+            let admission =
+                service.running_as().map(|_| self.state.admit_service(&next)).transpose()?;
+            if admission.is_some() {
+                self.halt(id, format!("Stopped for version {}.", quoted(&spec.version)));
+            }
+            self.relist(id, |service| service.replace_spec(spec, index));
+            admission.into_iter().for_each(|admission| self.submit_service(id, admission));
+        }
+        self.change_service(id, |service| service.is_forced |= force);
+        Ok(())
+    }
+
+    pub(super) fn choose(
+        &mut self,
+        service: &Service,
+        components: BTreeSet<ComponentName>,
+        mut instances: BTreeSet<InstanceName>,
+    ) -> Result<(), Rejection> {
+        service.advancing().ok_or_else(|| service.refuse("is not being upgraded"))?;
+        if let Some(name) = instances.iter().find(|name| !service.instances.contains_key(*name)) {
+            return Err(Rejection::Invalid(Invalid(format!(
+                "{} has no instance {name}",
+                service.id
+            ))));
+        }
+        for component in &components {
+            service.known(component)?;
+            instances.extend(service.instances_of(component).map(|(name, _)| name.clone()));
+        }
+        for name in instances {
+            self.change_instance(&service.id, &name, |instance| instance.is_chosen = true);
+        }
+        self.note_progress(&service.id);
+        Ok(())
+    }
+
+    pub(super) fn finalize(&mut self, service: &Service) -> Result<(), Rejection> {
+        let is_undone = |(name, it): &(&InstanceName, &Instance)| {
+            service.is_behind(name, it) || (it.edition == Edition::Target && !it.is_ready())
+        };
+        match service.instances.iter().find(is_undone) {
+            Some((name, _)) => {
+                Err(service.refuse(format!("is being upgraded, and {name} is not done")))
+            }
+            None => {
+                self.conclude_upgrade(&service.id);
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn conclude_upgrade(&mut self, id: &ServiceId) {
+        let service = &self.state.services[id];
+        if service.instances.iter().any(|(name, instance)| service.is_behind(name, instance)) {
+            return;
+        }
+        self.relist(id, |service| {
+            if let Some(upgrade) = service.upgrade.take().filter(|it| !it.is_reverting) {
+                service.spec = upgrade.target;
+            }
+            for name in Vec::from_iter(service.instances.keys().cloned()) {
+                let instance = &mut service.instances[&name];
+                (instance.edition, instance.is_chosen) = (Edition::Current, false);
+            }
+        });
+    }
+
+    /// Does nothing unless an upgrade is under way.
+    pub(super) fn roll_back(&mut self, id: &ServiceId, why: String) {
+        let index = self.index;
+        self.change_service(id, |service| {
+            let Some(upgrade) = service.upgrade.as_mut().filter(|it| !it.is_reverting) else {
+                return;
+            };
+            (upgrade.is_reverting, service.generation) = (true, index);
+            let version = quoted(&upgrade.target.version);
+            service.setback = Some(format!("The upgrade to {version} was rolled back: {why}"));
+        });
+    }
+
+    pub(super) fn note_progress(&mut self, id: &ServiceId) {
+        let now = self.now;
+        self.change_service(id, |it| it.upgrade.iter_mut().for_each(|it| it.progress_at = now));
+    }
+}
+
+/// The components whose instances have to be replaced, if all else can change while it runs.
+fn changes(old: &ServiceSpec, new: &ServiceSpec) -> Result<BTreeSet<ComponentName>, Invalid> {
+    let refuse = |what: String| {
+        Err(Invalid(format!(
+            "an upgrade cannot {what}. Stop the service first, and it can take any spec"
+        )))
+    };
+    if new.version == old.version {
+        return Err(Invalid(format!("version: it is {} already", quoted(&old.version))));
+    }
+    let queue = |spec: &ServiceSpec| {
+        spec.queue.clone().unwrap_or_else(heddle_api::QueueName::default_queue)
+    };
+    if queue(old) != queue(new) {
+        return refuse("change the queue".into());
+    }
+    if let Some(gone) = old.components.iter().find(|it| new.component(&it.name).is_none()) {
+        return refuse(format!("remove the component {}", gone.name));
+    }
+    let mut changed = BTreeSet::new();
+    for new @ ComponentSpec { name, restart, .. } in &new.components {
+        let Some(old) = old.component(name) else {
+            return refuse(format!("add the component {name}"));
+        };
+        let kind = |it: &ComponentSpec| (it.restart, it.count.is_some(), it.recipe.exclusive);
+        if kind(old) != kind(new) {
+            return refuse(format!(
+                "change the restart_policy, on_every_node or exclusive of {name}"
+            ));
+        }
+        if *restart != RestartPolicy::Always && (old.recipe != new.recipe || old.count != new.count)
+        {
+            return refuse(format!("change {name}, whose restart_policy is {restart}"));
+        }
+        changed.extend((old.recipe != new.recipe).then(|| name.clone()));
+    }
+    Ok(changed)
+}

@@ -1,0 +1,68 @@
+//! Why a service is not stable, or an instance not ready.
+
+use heddle_api::{InstanceName, InstanceState, Obstacle};
+
+use super::Explainer;
+use crate::{ComponentSpec, Service};
+
+impl<'a> Explainer<'a> {
+    pub fn service_diagnostics(&self, service: &'a Service) -> String {
+        let state = self.state;
+        let trouble = match (&service.halt, service.application) {
+            (Some(halt), _) => Some(halt.reason.clone()),
+            (_, None) => state.refusal_of(service).map(|it| format!("It cannot start: {it}.")),
+            _ if !state.has_begun(service) => state.awaited_by(service),
+            _ => {
+                service.leading_spec().components.iter().find_map(|it| self.shortfall(service, it))
+            }
+        };
+        [service.setback.clone(), trouble].into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    fn shortfall(&self, service: &'a Service, spec: &ComponentSpec) -> Option<String> {
+        let census = self.state.census(service, spec);
+        let is_late = |state| matches!(state, InstanceState::Waiting | InstanceState::Unready);
+        let (name, _) = service.instances_of(&spec.name).find(|(_, it)| is_late(it.state()))?;
+        let (ready, wanted, why) =
+            (census.ready, census.wanted, self.instance_diagnostics(service, name));
+        Some(format!("{ready} of {wanted} instances of {} are ready. {name}: {why}", spec.name))
+    }
+
+    pub fn instance_diagnostics(&self, service: &'a Service, name: &InstanceName) -> String {
+        let instance = &service.instances[name];
+        let last_end = instance.last_end.as_ref();
+        let now = match instance.state() {
+            InstanceState::Ready | InstanceState::Stopping => return String::new(),
+            InstanceState::Succeeded | InstanceState::Failed => {
+                return last_end.map(|end| format!("it {end}.")).unwrap_or_default();
+            }
+            InstanceState::Unready => {
+                match instance.run.as_ref().and_then(|it| it.trouble.as_ref()) {
+                    Some(trouble) => format!("its readiness check fails: {trouble}."),
+                    None => "it is starting.".into(),
+                }
+            }
+            InstanceState::Waiting if instance.container.is_none() => {
+                match instance.ask.and_then(|id| self.obstacle_to(self.state.ask(id)?)) {
+                    Some(Obstacle { detail, remedy, .. }) => {
+                        format!("it is waiting: {detail}. {remedy}")
+                    }
+                    None => "it is about to be placed.".into(),
+                }
+            }
+            InstanceState::Waiting => {
+                let recipe = &service.leading_spec()[&name.component].recipe;
+                let pause =
+                    service.rest_until(name, instance).saturating_sub(self.now) as f64 / 1000.0;
+                service
+                    .awaited_by_instance(name, recipe)
+                    .unwrap_or_else(|| format!("it starts in {pause:.1} s"))
+                    + "."
+            }
+        };
+        match last_end.filter(|_| instance.streak > 0) {
+            Some(end) => format!("{now} Last time it {end}."),
+            None => now,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! One instance of a component, through all its containers.
+
+use std::collections::BTreeMap;
+
+use heddle_api::{ApplicationId, ContainerId, InstanceName, InstanceState, NodeName, PortName};
+use serde::{Deserialize, Serialize};
+
+use crate::{AskId, Container, Edition, Ended, Role, Time};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Instance {
+    pub application: ApplicationId,
+    /// Its node, in a component that has an instance on every one.
+    pub(crate) home: Option<NodeName>,
+    /// While it waits for a container, or has one.
+    pub ask: Option<AskId>,
+    pub container: Option<ContainerId>,
+    /// Present once that container has been launched.
+    pub run: Option<Run>,
+    /// The latest, which stays while it has no container.
+    pub address: Option<Address>,
+    /// What it was last launched from.
+    pub edition: Edition,
+    /// The user has asked for it to be upgraded.
+    pub is_chosen: bool,
+    pub launches: u32,
+    /// When it was made, or last started, ended, or became ready or unready.
+    pub(crate) since: Time,
+    pub last_end: Option<Ended>,
+    /// How many times in a row it has exited soon after its start.
+    pub(crate) streak: u32,
+    /// When it was retried on its present node. Kept only if there is a limit on that.
+    pub(crate) retries: Vec<Time>,
+    /// Whether it succeeded, once its restart policy has let it end.
+    pub outcome: Option<bool>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub at: Time,
+    /// The log index of its launch.
+    pub(crate) index: u64,
+    pub(crate) lease_ms: Option<u64>,
+    /// Its agent's last word, and that word's place among its words.
+    pub(crate) sequence: Option<(u64, u64)>,
+    pub(crate) trouble: Option<String>,
+    pub(crate) phase: Phase,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Phase {
+    Up,
+    /// Since then the registry has shown it as unready, so that it can be stopped unnoticed.
+    Withdrawn(Time),
+    Stopping,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Address {
+    pub node: NodeName,
+    pub host: String,
+    pub(crate) ports: BTreeMap<PortName, u16>,
+    /// The log indexes at which the host and the ports became these.
+    pub(crate) host_index: u64,
+    pub(crate) ports_index: u64,
+}
+
+impl Instance {
+    pub(crate) fn new(application: ApplicationId, home: Option<NodeName>, now: Time) -> Self {
+        Self {
+            application,
+            home,
+            ask: None,
+            container: None,
+            run: None,
+            address: None,
+            edition: Edition::Current,
+            is_chosen: false,
+            launches: 0,
+            since: now,
+            last_end: None,
+            streak: 0,
+            retries: Vec::new(),
+            outcome: None,
+        }
+    }
+
+    pub fn state(&self) -> InstanceState {
+        match (&self.run, self.outcome) {
+            (None, Some(true)) => InstanceState::Succeeded,
+            (None, Some(false)) => InstanceState::Failed,
+            (None, None) => InstanceState::Waiting,
+            (Some(run), _) if run.phase != Phase::Up => InstanceState::Stopping,
+            (Some(Run { sequence: Some(_), trouble: None, .. }), _) => InstanceState::Ready,
+            (Some(_), _) => InstanceState::Unready,
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.state() == InstanceState::Ready
+    }
+
+    /// Those of its process, once its agent has told them.
+    pub fn ports(&self) -> BTreeMap<PortName, u16> {
+        let is_told = self.run.as_ref().is_some_and(|run| run.sequence.is_some());
+        self.address.as_ref().filter(|_| is_told).map(|it| it.ports.clone()).unwrap_or_default()
+    }
+}
+
+impl Container {
+    /// The instance that it is for, if it is for one.
+    pub(crate) fn instance(&self) -> Option<InstanceName> {
+        let component = self.ask_name.as_ref().filter(|_| self.role == Role::Instance)?;
+        Some(InstanceName { component: component.parse().ok()?, number: self.task.index })
+    }
+}

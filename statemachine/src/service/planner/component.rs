@@ -1,0 +1,150 @@
+//! Brings a component to its count, and replaces its outdated instances a few at a time.
+//!
+//! An upgrade, its rollback, a rolling restart and a move off a drained node are all the same
+//! thing: an instance is outdated, and is stopped once enough of the others can do its work.
+
+use heddle_api::{InstanceName, RestartPolicy, Wait};
+
+use super::Round;
+use crate::service::Phase;
+use crate::*;
+
+/// How a component stands, for those that depend on it.
+#[derive(Clone, Copy)]
+pub(super) struct Standing {
+    /// They may start.
+    pub is_ready: bool,
+    /// It is done with being upgraded or restarted, so their turn has come.
+    pub is_settled: bool,
+}
+
+impl Standing {
+    pub const BEST: Self = Self { is_ready: true, is_settled: true };
+
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            is_ready: self.is_ready && other.is_ready,
+            is_settled: self.is_settled && other.is_settled,
+        }
+    }
+}
+
+impl Round<'_> {
+    /// `below` is how its dependencies stand.
+    pub(super) fn tend_component(&mut self, spec: &ComponentSpec, below: Standing) -> Standing {
+        let (service, roster) = (self.service, self.state.roster(self.service, spec));
+        for (name, instance) in service.instances_of(&spec.name) {
+            if !roster.contains_key(&name.number) {
+                self.remove(name, instance, spec);
+            }
+        }
+
+        let may_revert = self.dependents_have_reverted(spec);
+        let (mut unavailable, mut is_settled, mut outdated) = (0, true, Vec::new());
+        for (number, home) in roster {
+            let name = spec.name.instance(number);
+            let instance = service.instances.get(&name);
+            let is_chosen = service.is_chosen(&name);
+            let has_switched = instance.is_some_and(|it| it.edition == Edition::Target);
+            let edition = match is_chosen && (has_switched || below.is_settled) {
+                true => Edition::Target,
+                false => Edition::Current,
+            };
+            let Some(instance) = instance else {
+                if below.is_ready {
+                    self.ask(name, home, edition);
+                }
+                unavailable += 1;
+                continue;
+            };
+            if instance.outcome.is_some() {
+                continue;
+            }
+            self.advance(&name, instance, edition);
+            if !self.is_dependable(instance, spec) {
+                unavailable += 1;
+                self.check_upgrade(&name, instance, edition, spec);
+            }
+
+            let Some(run) = instance.run.as_ref().filter(|run| run.phase == Phase::Up) else {
+                continue;
+            };
+            let is_behind = service.is_behind(&name, instance);
+            let is_in_line = (is_behind && is_chosen) || service.is_to_restart(spec, run);
+            is_settled &= !is_in_line;
+            if (is_in_line && below.is_settled)
+                || (is_behind && has_switched && (may_revert || !instance.is_ready()))
+                || self.is_out_of_place(instance, run, spec)
+            {
+                outdated.push((name, instance, edition));
+            }
+        }
+
+        let is_settled = is_settled && unavailable == 0;
+        for (name, instance, edition) in outdated {
+            // One that is not ready is no loss.
+            if !instance.is_ready() || unavailable < spec.pace.parallel {
+                unavailable += u32::from(instance.is_ready());
+                self.retire(instance, spec, self.suits(&name, instance, edition));
+            }
+        }
+        Standing { is_settled, ..below }
+    }
+
+    /// Whether the next may be replaced, as far as this one is concerned. One that has never found
+    /// room may never do so, and holds nothing up for long.
+    fn is_dependable(&mut self, instance: &Instance, spec: &ComponentSpec) -> bool {
+        let has_never_run = instance.launches == 0 && instance.container.is_none();
+        (instance.is_ready() || has_never_run)
+            && self.has_come(instance.since + spec.pace.settle_ms)
+    }
+
+    fn check_upgrade(
+        &mut self,
+        name: &InstanceName,
+        instance: &Instance,
+        edition: Edition,
+        spec: &ComponentSpec,
+    ) {
+        let service = self.service;
+        let Some(upgrade) = service.advancing().filter(|_| edition == Edition::Target) else {
+            return;
+        };
+        let (since, timeout) = (instance.since.max(upgrade.progress_at), spec.pace.timeout_ms);
+        if !instance.is_ready()
+            && !service.is_behind(name, instance)
+            && self.has_come(since + timeout)
+        {
+            let why = Explainer::new(self.state, self.now).instance_diagnostics(service, name);
+            let timeout = Wait(std::time::Duration::from_millis(timeout));
+            let reason = format!("{name} was not ready within {timeout}: {why}");
+            self.actions.push(Action::RollBack { reason });
+        }
+    }
+
+    /// A rollback goes the other way, so that nothing new is left on top of something old.
+    fn dependents_have_reverted(&self, spec: &ComponentSpec) -> bool {
+        let service = self.service;
+        let Some(upgrade) = service.upgrade.as_ref().filter(|it| it.is_reverting) else {
+            return true;
+        };
+        let dependents =
+            upgrade.target.components.iter().filter(|it| it.dependencies.contains(&spec.name));
+        let mut instances = dependents.flat_map(|it| service.instances_of(&it.name));
+        !instances.any(|(name, instance)| service.is_behind(name, instance))
+    }
+
+    /// Its node is being drained, or an address that it was given has changed.
+    fn is_out_of_place(&self, instance: &Instance, run: &Run, spec: &ComponentSpec) -> bool {
+        let has_moved = |Mention { instance: name, port }: &Mention| {
+            let peer = self.service.instances.get(name).filter(|it| !port || it.is_ready());
+            let address = peer.and_then(|peer| peer.address.as_ref());
+            address.is_some_and(|it| {
+                it.host_index > run.index || (*port && it.ports_index > run.index)
+            })
+        };
+        let recipe = &self.service.spec_of(instance.edition)[&spec.name].recipe;
+        spec.restart == RestartPolicy::Always
+            && (self.is_on_drained_node(instance) || recipe.mentions.iter().any(has_moved))
+    }
+}

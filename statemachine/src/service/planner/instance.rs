@@ -1,0 +1,161 @@
+//! Takes one instance a step further: to a container, to a process, or out of service.
+
+use std::collections::BTreeSet;
+
+use heddle_api::limits::LEASE_MS;
+use heddle_api::{ContainerId, InstanceName, NodeName};
+
+use super::Round;
+use crate::service::Phase;
+use crate::*;
+
+/// An instance that finds no room for this long takes a node that its component has failed on.
+const AVOID_MS: u64 = 10_000;
+
+impl Round<'_> {
+    /// `edition` is what it is to run next.
+    pub(super) fn advance(&mut self, name: &InstanceName, instance: &Instance, edition: Edition) {
+        match (instance.container, &instance.run) {
+            (None, _) => self.ask(name.clone(), instance.home.clone(), edition),
+            (Some(container), None) => self.launch(name, instance, container, edition),
+            (Some(_), Some(Run { phase: Phase::Withdrawn(_), .. })) => {
+                let spec = &self.service.leading_spec()[&name.component];
+                self.retire(instance, spec, self.suits(name, instance, edition));
+            }
+            (Some(_), Some(_)) => {}
+        }
+    }
+
+    /// Does nothing if it has that very ask already.
+    pub(super) fn ask(&mut self, name: InstanceName, home: Option<NodeName>, edition: Edition) {
+        let instance = self.service.instances.get(&name);
+        let mut spec = self.shape(&name, home.as_ref(), edition);
+        let avoided = self.nodes_to_avoid(&name, &spec);
+        if !avoided.is_empty() && instance.is_none_or(|it| !self.has_come(it.since + AVOID_MS)) {
+            spec.selector.not_nodes = avoided;
+        }
+        let asked = instance.and_then(|instance| self.state.ask(instance.ask?));
+        if asked.is_none_or(|ask| *ask.spec != spec) {
+            self.actions.push(Action::Ask { instance: name, home, spec: Box::new(spec) });
+        }
+    }
+
+    fn launch(
+        &mut self,
+        name: &InstanceName,
+        instance: &Instance,
+        container: ContainerId,
+        edition: Edition,
+    ) {
+        if !self.suits(name, instance, edition) {
+            return self.actions.push(Action::Stop { container, in_place: false });
+        }
+        let (service, recipe) =
+            (self.service, &self.service.spec_of(edition)[&name.component].recipe);
+        // The failures of one version are nothing to another.
+        let is_rested =
+            edition != instance.edition || self.has_come(service.rest_until(name, instance));
+        if is_rested && service.awaited_by_instance(name, recipe).is_none() {
+            let lease_ms = recipe.lease_ms.unwrap_or(self.leases.default_ms).max(*LEASE_MS.start());
+            let lease_ms = recipe.exclusive.then_some(lease_ms);
+            self.actions.push(Action::Launch { container, edition, lease_ms });
+        }
+    }
+
+    pub(super) fn remove(
+        &mut self,
+        name: &InstanceName,
+        instance: &Instance,
+        spec: &ComponentSpec,
+    ) {
+        match instance.container {
+            Some(_) => self.retire(instance, spec, false),
+            None => self.actions.push(Action::Remove(name.clone())),
+        }
+    }
+
+    /// One that is ready leaves the registry first, and is stopped a little later.
+    pub(super) fn retire(&mut self, instance: &Instance, spec: &ComponentSpec, in_place: bool) {
+        let Some(container) = instance.container else { return };
+        let action = match instance.run.as_ref().map(|run| run.phase) {
+            _ if instance.is_ready() => Action::Withdraw(container),
+            Some(Phase::Withdrawn(at)) if !self.has_come(at + spec.pace.drain_ms) => return,
+            Some(Phase::Stopping) => return,
+            _ => Action::Stop { container, in_place },
+        };
+        self.actions.push(action);
+    }
+
+    /// Whether the room that it has will do for `edition`.
+    pub(super) fn suits(&self, name: &InstanceName, instance: &Instance, edition: Edition) -> bool {
+        let Some(ask) = instance.ask.and_then(|id| self.state.ask(id)) else { return false };
+        let mut wanted = self.shape(name, instance.home.as_ref(), edition);
+        wanted.selector.not_nodes.clone_from(&ask.spec.selector.not_nodes);
+        *ask.spec == wanted && !self.is_on_drained_node(instance)
+    }
+
+    pub(super) fn is_on_drained_node(&self, instance: &Instance) -> bool {
+        let node = instance.address.as_ref().and_then(|it| self.state.node(&it.node));
+        node.is_some_and(|node| node.drain.is_some())
+    }
+
+    fn shape(&self, name: &InstanceName, home: Option<&NodeName>, edition: Edition) -> AskSpec {
+        let spec = &self.service.spec_of(edition)[&name.component];
+        let mut shape = self.state.shape_of(self.service, spec);
+        shape.selector.nodes.extend(home.cloned());
+        shape
+    }
+
+    /// None, if that would leave it nowhere to go.
+    fn nodes_to_avoid(&self, name: &InstanceName, shape: &AskSpec) -> BTreeSet<NodeName> {
+        let failures = &self.service.components[&name.component].failures;
+        let limit = self.service.leading_spec()[&name.component].tolerance.node_failures;
+        let is_bad = |count: u32| self.now < failures.until && limit.is_some_and(|it| count > it);
+        let bad = failures.by_node.iter().filter(|&(_, &count)| is_bad(count));
+        let bad: BTreeSet<_> = bad.map(|(node, _)| node.clone()).collect();
+        let is_other = |node: &Node| {
+            !bad.contains(&node.agent.name) && shape.selector.admits(node, self.state)
+        };
+        if bad.is_empty() || self.state.nodes(..).any(is_other) { bad } else { BTreeSet::new() }
+    }
+}
+
+/// The first restart is at once. Those that follow wait this long, and twice as long each time.
+const PAUSE_MS_MIN: u64 = 100;
+const PAUSE_MS_MAX: u64 = 30_000;
+
+impl Service {
+    /// When an instance that has exited may be started again.
+    pub(crate) fn rest_until(&self, name: &InstanceName, instance: &Instance) -> Time {
+        let interval = self.leading_spec()[&name.component].tolerance.retry_interval_ms;
+        let pause = match (instance.streak, interval) {
+            (0, _) | (1, None) => 0,
+            (_, Some(interval)) if self.is_system => interval.min(PAUSE_MS_MAX),
+            (_, Some(interval)) => interval,
+            (streak, None) => (PAUSE_MS_MIN << (streak - 2).min(16)).min(PAUSE_MS_MAX),
+        };
+        instance.since + pause
+    }
+
+    /// What keeps an instance that has its container from being launched, if anything does.
+    pub(crate) fn awaited_by_instance(
+        &self,
+        name: &InstanceName,
+        recipe: &Recipe,
+    ) -> Option<String> {
+        if let Some(stray) =
+            self.strays.values().find(|it| it.lease_ms.is_some() && it.instance == *name)
+        {
+            return Some(format!(
+                "it waits for the lease of its last process, on {}, to run out",
+                stray.node
+            ));
+        }
+        let is_unknown = |Mention { instance, port }: &&Mention| {
+            let peer = self.instances.get(instance).filter(|it| it.outcome.is_none());
+            peer.is_some_and(|peer| peer.address.is_none() || (*port && !peer.is_ready()))
+        };
+        let mention = recipe.mentions.iter().find(is_unknown)?;
+        Some(format!("it waits for the address of {}", mention.instance))
+    }
+}

@@ -1,0 +1,252 @@
+//! Decides what to do for each service that has changed. It lives on the leader, and knows nothing
+//! that it could not find out again from the state.
+
+mod component;
+mod instance;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_api::{ApplicationState, FinalStatus, Incarnation, RestartPolicy, ServiceId};
+
+use self::component::Standing;
+use crate::*;
+
+/// Keeps one log entry, and the time that it takes to apply, small.
+const ACTIONS_PER_PLAN_MAX: usize = 2048;
+/// Alarms that are close together ring as one, since each has a whole service looked at.
+const ALARM_GRAIN_MS: u64 = 20;
+/// For a service that waits on its queue, whose limits may ease at any command.
+const LOOK_AGAIN_MS: u64 = 500;
+/// A lease is taken to last this much longer than it was granted for: one part in fifty for a
+/// node's clock that runs slow, and a second for a keeper that is slow to act.
+const LEASE_DRIFT: u64 = 50;
+const LEASE_SLACK_MS: u64 = 1000;
+
+#[derive(Default)]
+pub struct Planner {
+    changed: BTreeSet<ServiceId>,
+    alarms: BTreeSet<(Time, ServiceId)>,
+    /// Those that have not begun, perhaps because of another service.
+    waiting: BTreeSet<ServiceId>,
+    /// Those with an instance on every node.
+    everywhere: BTreeSet<ServiceId>,
+}
+
+/// What the leader alone knows about leases.
+pub struct Leases<'a> {
+    pub default_ms: u64,
+    /// For how long an agent is sure not to have been granted one. Read after the state was.
+    pub silence_ms: &'a dyn Fn(Incarnation) -> u64,
+}
+
+/// One look at one service.
+struct Round<'a> {
+    state: &'a State,
+    service: &'a Service,
+    now: Time,
+    leases: &'a Leases<'a>,
+    actions: Vec<Action>,
+    alarm: Option<Time>,
+}
+
+impl Planner {
+    pub fn new(state: &State) -> Self {
+        Self { changed: state.services.keys().cloned().collect(), ..Self::default() }
+    }
+
+    /// Plans for `state`, given all `changes` since the last plan's state. That plan must have been
+    /// applied by now.
+    pub fn plan(
+        &mut self,
+        state: &State,
+        changes: &Changes,
+        now: Time,
+        leases: &Leases<'_>,
+    ) -> Vec<Tending> {
+        self.note(state, changes);
+        while self.alarms.first().is_some_and(|&(at, _)| at <= now) {
+            self.changed.extend(self.alarms.pop_first().map(|(_, id)| id));
+        }
+        let (mut plan, mut room) = (Vec::new(), ACTIONS_PER_PLAN_MAX);
+        while room > 0
+            && let Some(id) = self.changed.pop_first()
+        {
+            let service = state.services.get(&id).map(|service| &**service);
+            self.sort(&id, service, state);
+            let Some(service) = service else { continue };
+            let mut round = Round { state, service, now, leases, actions: Vec::new(), alarm: None };
+            round.tend();
+            let Round { mut actions, alarm, .. } = round;
+            self.alarms.extend(alarm.map(|at| (at.next_multiple_of(ALARM_GRAIN_MS), id.clone())));
+            // Those that are done change the service, and so bring it back for the rest.
+            actions.truncate(room);
+            room -= actions.len();
+            if !actions.is_empty() {
+                plan.push(Tending { service: id, generation: service.generation, actions });
+            }
+        }
+        plan
+    }
+
+    /// When to plan again even if nothing changes.
+    pub fn next_alarm(&self) -> Option<Time> {
+        self.alarms.first().map(|&(at, _)| at)
+    }
+
+    fn note(&mut self, state: &State, changes: &Changes) {
+        let (mut any_service, mut any_node) = (false, false);
+        for change in changes.iter().filter(|_| !state.services.is_empty()) {
+            match change {
+                Change::Policy => self.changed.extend(state.services.keys().cloned()),
+                Change::Service(id) => {
+                    any_service = true;
+                    self.changed.insert(id.clone());
+                }
+                Change::NodeRecord(node) => {
+                    any_node = true;
+                    let guests = state.containers_on(node).filter_map(|it| state.instance_in(it));
+                    self.changed.extend(guests.map(|(service, _)| service.id.clone()));
+                }
+                _ => {}
+            }
+        }
+        self.changed.extend(self.waiting.iter().take_while(|_| any_service).cloned());
+        self.changed.extend(self.everywhere.iter().take_while(|_| any_node).cloned());
+    }
+
+    fn sort(&mut self, id: &ServiceId, service: Option<&Service>, state: &State) {
+        let live = service.filter(|service| service.halt.is_none());
+        let is_waiting = live.is_some_and(|service| !state.has_begun(service));
+        let is_everywhere =
+            live.is_some_and(|it| it.components.values().any(|it| it.count.is_none()));
+        for (set, belongs) in
+            [(&mut self.waiting, is_waiting), (&mut self.everywhere, is_everywhere)]
+        {
+            _ = if belongs { set.insert(id.clone()) } else { set.remove(id) };
+        }
+    }
+}
+
+impl Round<'_> {
+    fn tend(&mut self) {
+        let (state, service) = (self.state, self.service);
+        self.dismiss_strays();
+        if service.halt.is_some() {
+            return self.actions.extend(service.is_spent().then_some(Action::Forget));
+        }
+        if !state.has_begun(service) {
+            match service.application {
+                None if state.admit_service(service).is_ok() => self.actions.push(Action::Submit),
+                Some(_) if state.awaited_by(service).is_none() => self.actions.push(Action::Begin),
+                _ => {}
+            }
+            return self.alarm_at((self.now + 1).next_multiple_of(LOOK_AGAIN_MS));
+        }
+
+        let components = &service.leading_spec().components;
+        let censuses = Vec::from_iter(components.iter().map(|it| (it, state.census(service, it))));
+        if let Some(ending) = self.verdict(&censuses) {
+            return self.actions.push(Action::End(ending));
+        }
+        let mut standings = BTreeMap::new();
+        for (spec, census) in &censuses {
+            let below = spec
+                .dependencies
+                .iter()
+                .map(|it| standings[it])
+                .fold(Standing::BEST, Standing::and);
+            let is_ready = census.is_ready();
+            standings.insert(&spec.name, Standing { is_ready, ..self.tend_component(spec, below) });
+        }
+        let is_done = match &service.upgrade {
+            None => false,
+            Some(upgrade) if upgrade.mode == UpgradeMode::Manual && !upgrade.is_reverting => false,
+            Some(upgrade) => {
+                !service.instances.iter().any(|(name, it)| service.is_behind(name, it))
+                    && (upgrade.is_reverting
+                        || upgrade.changed.iter().all(|it| standings[it].is_settled))
+            }
+        };
+        self.actions.extend(is_done.then_some(Action::ConcludeUpgrade));
+        if service.is_flexing && censuses.iter().all(|(_, census)| census.is_stable()) {
+            self.actions.push(Action::Settle);
+        }
+    }
+
+    fn dismiss_strays(&mut self) {
+        let service = self.service;
+        for (&container, stray) in &service.strays {
+            let is_harmless = match stray.lease_ms {
+                Some(lease) => {
+                    let longest = lease + lease / LEASE_DRIFT + LEASE_SLACK_MS;
+                    let silence = (self.leases.silence_ms)(stray.incarnation);
+                    self.has_come(self.now + longest.saturating_sub(silence))
+                }
+                None => {
+                    !service.is_system
+                        || (service.is_forced && stray.launched_index < service.spec_index)
+                }
+            };
+            self.actions.extend(is_harmless.then_some(Action::Dismiss(container)));
+        }
+    }
+
+    /// How the service is to end, if it is.
+    fn verdict(&mut self, censuses: &[(&ComponentSpec, Census)]) -> Option<Ending> {
+        if !self.service.is_system
+            && let Some(why) = censuses.iter().find_map(|(spec, it)| self.breakdown(spec, it))
+        {
+            return Some(Ending::failed(why));
+        }
+        let has_dominant = censuses.iter().any(|(spec, _)| spec.is_dominant);
+        let deciding = || censuses.iter().filter(|(spec, _)| spec.is_dominant == has_dominant);
+        let is_over = deciding()
+            .all(|(it, census)| it.restart != RestartPolicy::Always && census.is_finished());
+        if !is_over || deciding().all(|(_, census)| census.wanted == 0) {
+            return None;
+        }
+        let mut instances = deciding().flat_map(|(spec, _)| self.service.instances_of(&spec.name));
+        let failure = instances.find(|(_, it)| it.outcome == Some(false));
+        let (status, reason) =
+            match failure.and_then(|(name, it)| Some((name, it.last_end.as_ref()?))) {
+                Some((name, end)) => (FinalStatus::Failed, format!("{name} {end}.")),
+                None => (FinalStatus::Succeeded, String::new()),
+            };
+        Some(Ending { state: ApplicationState::Finished, status, reason })
+    }
+
+    /// Why a component has failed more than it may, if it has.
+    fn breakdown(&mut self, spec: &ComponentSpec, census: &Census) -> Option<String> {
+        let (name, component) = (&spec.name, &self.service.components[&spec.name]);
+        let Some(Health { percent, window_ms, delay_ms }) = spec.tolerance.health else {
+            let (count, last) = (component.failures.total(), &component.failures.last);
+            let limit = spec.tolerance.failures.filter(|&limit| count > limit)?;
+            return Some(format!(
+                "Component {name} failed {count} times, and may {limit}. Last, {last}."
+            ));
+        };
+        let started_at = self.state.applications[&self.service.application?].started_at?;
+        let (well, wanted) = (census.ready + census.succeeded, census.wanted);
+        let is_ailing =
+            well * 100 < wanted * percent as usize && self.has_come(started_at + delay_ms);
+        if is_ailing != component.ailing_since.is_some() {
+            self.actions.push(Action::Ailing { component: name.clone(), is_ailing });
+        }
+        let seconds = window_ms / 1000;
+        (is_ailing && self.has_come(component.ailing_since? + window_ms)).then(|| {
+            format!("Fewer than {percent}% of component {name} were ready for {seconds} s: {well} of {wanted}.")
+        })
+    }
+
+    /// If it has not, the service is looked at again then.
+    fn has_come(&mut self, time: Time) -> bool {
+        if time > self.now {
+            self.alarm_at(time);
+        }
+        time <= self.now
+    }
+
+    fn alarm_at(&mut self, time: Time) {
+        self.alarm = Some(self.alarm.map_or(time, |earlier| earlier.min(time)));
+    }
+}

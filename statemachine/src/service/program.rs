@@ -1,0 +1,115 @@
+//! What an instance asks of the scheduler, and what its node is told.
+
+use std::collections::BTreeMap;
+
+use heddle_api::agent::{Program, Templating, Watch};
+use heddle_api::{InstanceName, substitute};
+
+use crate::{AskSpec, ComponentSpec, Container, Instance, Role, Service, State};
+
+type Variables = BTreeMap<String, String>;
+
+impl State {
+    /// The ask for one of a component's instances, before any queue has had its say.
+    pub(crate) fn plain_shape(spec: &ComponentSpec) -> AskSpec {
+        AskSpec {
+            name: Some(spec.name.as_str().into()),
+            resources: spec.recipe.resources.clone(),
+            selector: spec.recipe.selector.clone(),
+            affinities: spec.recipe.affinities.clone(),
+            ..AskSpec::new(Role::Instance, Default::default())
+        }
+    }
+
+    /// The same in the queue that the service runs in.
+    pub(crate) fn shape_of(&self, service: &Service, spec: &ComponentSpec) -> AskSpec {
+        let mut shape = Self::plain_shape(spec);
+        if let Some(id) = service.running_as() {
+            self.queues.adjust(self.leaf_of(&self.applications[&id]), &mut shape);
+        }
+        shape
+    }
+
+    /// For a container that runs, and is an instance's.
+    pub(crate) fn instance_in(&self, container: &Container) -> Option<(&Service, InstanceName)> {
+        let name = container.instance().filter(|_| container.end.is_none())?;
+        let id = self.applications[&container.id.application()].service.as_ref()?;
+        Some((&self.services[id], name))
+    }
+
+    /// `None` too for one that is stopping, if its component is gone with its spec.
+    pub(crate) fn watch_over(&self, container: &Container) -> Option<Watch> {
+        let (service, name) = self.instance_in(container)?;
+        let instance = &service.instances[&name];
+        let spec = service.spec_of(instance.edition).component(&name.component)?;
+        let readiness = spec.recipe.readiness.clone();
+        Some(Watch { readiness, lease_ms: instance.run.as_ref()?.lease_ms })
+    }
+
+    /// For one that has not been told to stop.
+    pub(crate) fn instance_program(&self, container: &Container) -> Option<Program> {
+        let (service, name) = self.instance_in(container)?;
+        let spec = &service.spec_of(service.instances[&name].edition)[&name.component];
+        let recipe = &spec.recipe;
+        let own = [
+            ("SERVICE_NAME", service.id.name.to_string()),
+            ("COMPONENT_NAME", name.component.to_string()),
+            ("COMPONENT_INSTANCE_NAME", name.to_string()),
+            ("COMPONENT_ID", name.number.to_string()),
+        ];
+        let ports =
+            recipe.fixed_ports.iter().map(|(name, port)| (name.variable(), port.to_string()));
+        let facts: Variables =
+            own.into_iter().map(|(name, value)| (name.into(), value)).chain(ports).collect();
+
+        let mut variables = service.variables();
+        variables.extend(facts.clone());
+        variables.insert("CONTAINER_ID".into(), container.id.to_string());
+        let mentioned =
+            recipe.mentions.iter().filter_map(|it| service.instances.get_key_value(&it.instance));
+        // Only the node will see what a template that it fetches has in it.
+        let is_blind = recipe.configs.iter().any(|file| file.source.is_some());
+        let dependencies = spec.dependencies.iter().filter(|_| is_blind);
+        let peers = mentioned.chain(dependencies.flat_map(|it| service.instances_of(it)));
+        variables.extend(peers.flat_map(|(name, peer)| address_variables(name, peer)));
+
+        let (env, files) = (recipe.env.clone(), recipe.configs.clone());
+        Some(Program {
+            user: service.id.user.clone(),
+            secret: self.secret_of(container.id.application()),
+            launch: recipe.launch.clone(),
+            facts,
+            resources: container.resources.clone(),
+            templating: Some(Templating { variables, env, files }),
+        })
+    }
+}
+
+impl Service {
+    /// With the addresses that its instances have now.
+    pub fn quicklinks(&self) -> BTreeMap<String, String> {
+        let mut variables = self.variables();
+        let instances = self.instances.iter().filter(|_| !self.spec.quicklinks.is_empty());
+        variables.extend(instances.flat_map(|(name, it)| address_variables(name, it)));
+        let links = self.spec.quicklinks.iter();
+        links.map(|(label, url)| (label.clone(), substitute(url, |it| variables.get(it)))).collect()
+    }
+
+    fn variables(&self) -> Variables {
+        // YARN spells the user so, to make a host's name of it.
+        let user = self.id.user.as_str().to_lowercase().replace('_', "-");
+        [("SERVICE_NAME".into(), self.id.name.to_string()), ("USER".into(), user)].into()
+    }
+}
+
+/// `DB-0_HOST`, `DB-0_IP` and `DB-0_PORT_SQL`.
+fn address_variables(name: &InstanceName, instance: &Instance) -> Variables {
+    let Some(address) = &instance.address else { return Variables::new() };
+    let prefix = name.to_string().to_ascii_uppercase();
+    let hosts = ["HOST", "IP"].map(|kind| (format!("{prefix}_{kind}"), address.host.clone()));
+    let ports = address
+        .ports
+        .iter()
+        .map(|(port, number)| (port.variable().replacen("HEDDLE", &prefix, 1), number.to_string()));
+    hosts.into_iter().chain(ports).collect()
+}

@@ -1,0 +1,153 @@
+//! The commands of a transcript that are about services.
+
+use std::fmt::Write;
+
+use heddle_api::{ServiceId, parse_duration};
+use heddle_statemachine::*;
+use serde_json::json;
+
+use crate::arguments::{Arguments, Outcome};
+use crate::service_simulation::{component, order, spec};
+use crate::transcripts::{Runner, short_container};
+
+impl Runner {
+    /// A key with a dot in it is a property, and any other unknown key a field of the component.
+    pub fn draft_component(&mut self, arguments: &mut Arguments) -> Outcome {
+        let mut draft = component(
+            arguments.next()?,
+            arguments.or("count", 1)?,
+            &arguments.or("run", "serve".to_owned())?,
+        );
+        draft["dependencies"] = json!(arguments.list::<String, Vec<_>>("after")?);
+        draft["resource"]["memory"] = json!(arguments.or("memory", 1024)?);
+        for (key, value) in arguments.settings() {
+            match key.as_str() {
+                "constraint" => {
+                    draft["placement_policy"] =
+                        json!({ "constraints": [heddle_yarnfile::json(&value)?] })
+                }
+                key if key.contains('.') => {
+                    draft["configuration"]["properties"][key] = json!(value)
+                }
+                key => draft[key] = json!(value),
+            }
+        }
+        self.components.push(draft);
+        Ok(())
+    }
+
+    /// The service is ana's, unless its name has another user's in it.
+    pub fn service_command(&mut self, arguments: &mut Arguments) -> Outcome<Option<Command>> {
+        let (verb, name) = (arguments.next()?, arguments.next()?);
+        let id: ServiceId = name.parse().or_else(|_| format!("ana/{name}").parse())?;
+        let (caller, force) = (arguments.caller()?, arguments.or("force", false)?);
+        let mut draft = |arguments: &mut Arguments| -> Outcome<_> {
+            Ok(spec(json!({
+                "name": id.name,
+                "version": arguments.or("version", 1)?,
+                "lifetime": arguments.optional::<u64>("lifetime")?,
+                "dependencies": arguments.list::<String, Vec<_>>("after")?,
+                "components": std::mem::take(&mut self.components),
+            }))?)
+        };
+        let wanted = match verb {
+            "create" => ServiceOrder::Create {
+                spec: draft(arguments)?,
+                origin: Origin::User,
+                start: arguments.or("start", true)?,
+            },
+            "system" => ServiceOrder::Create {
+                spec: draft(arguments)?,
+                origin: Origin::Admin { groups: vec![] },
+                start: true,
+            },
+            "file" => ServiceOrder::Create {
+                spec: draft(arguments)?,
+                origin: Origin::File { groups: vec![] },
+                start: true,
+            },
+            "upgrade" => {
+                ServiceOrder::Upgrade { spec: draft(arguments)?, mode: UpgradeMode::Express, force }
+            }
+            "initiate" => {
+                ServiceOrder::Upgrade { spec: draft(arguments)?, mode: UpgradeMode::Manual, force }
+            }
+            "choose" => ServiceOrder::Choose {
+                components: arguments.list("components")?,
+                instances: arguments.list("instances")?,
+            },
+            "cancel" => ServiceOrder::CancelUpgrade,
+            "start" => ServiceOrder::Start { force },
+            "stop" => ServiceOrder::Stop,
+            "delete" => ServiceOrder::Delete,
+            "restart" => ServiceOrder::Restart(arguments.optional("component")?),
+            "decommission" => ServiceOrder::Decommission(arguments.list("instances")?),
+            "flex" => {
+                let counts = arguments
+                    .settings()
+                    .into_iter()
+                    .map(|(name, count)| Ok((name.parse()?, count.parse()?)));
+                ServiceOrder::Flex(counts.collect::<Outcome<_>>()?)
+            }
+            "unready" => {
+                return Ok(Some(
+                    self.simulation.probed(self.container(arguments.next()?)?, Some("503")),
+                ));
+            }
+            "show" => return self.show_service(&id).map(|()| None),
+            _ => return Err(format!("unknown verb {verb}").into()),
+        };
+        Ok(Some(order(&id, caller, wanted)))
+    }
+
+    /// Lets the planner, the scheduler and the agents work for a time.
+    pub fn live(&mut self, arguments: &mut Arguments) -> Outcome {
+        let start = self.simulation.now;
+        let end = start + parse_duration(arguments.next()?)?.as_millis() as u64;
+        let mut shown = start;
+        while let Some(plan) = self.simulation.step(end) {
+            let length = self.output.len();
+            plan.iter().flat_map(|it| &it.actions).try_for_each(|it| self.show_action(it))?;
+            self.show_events()?;
+            if self.output.len() > length
+                && std::mem::replace(&mut shown, self.simulation.now) != shown
+            {
+                self.output
+                    .insert_str(length, &format!("[{:.2} s]\n", (shown - start) as f64 / 1000.0));
+            }
+        }
+        Ok(())
+    }
+
+    fn show_action(&mut self, action: &Action) -> Outcome {
+        let (container, what) = match action {
+            Action::Launch { container, edition: Edition::Current, .. } => {
+                (container, "is launched")
+            }
+            Action::Launch { container, .. } => (container, "is launched, upgraded"),
+            Action::Withdraw(container) => (container, "is withdrawn"),
+            Action::Dismiss(container) => (container, "is no longer waited for"),
+            _ => return Ok(()),
+        };
+        Ok(writeln!(self.output, "{} {what}", short_container(*container))?)
+    }
+
+    fn show_service(&mut self, id: &ServiceId) -> Outcome {
+        let state = &self.simulation.state;
+        let Some(service) = state.service(id) else {
+            return Ok(writeln!(self.output, "no such service")?);
+        };
+        write!(self.output, "{} {}:", state.service_state(service), service.spec.version)?;
+        for (name, instance) in &service.instances {
+            let node = instance.address.as_ref().filter(|_| instance.container.is_some());
+            write!(
+                self.output,
+                " {name}{}={}",
+                node.map(|it| format!("@{}", it.node)).unwrap_or_default(),
+                instance.state()
+            )?;
+        }
+        let diagnostics = Explainer::new(state, self.simulation.now).service_diagnostics(service);
+        Ok(writeln!(self.output, "{}", format!("\n  {diagnostics}").trim_end())?)
+    }
+}

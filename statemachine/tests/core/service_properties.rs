@@ -1,0 +1,233 @@
+//! Random orders and mishaps, with plans that land late. Whatever happens, the records add up and
+//! two versions of a system service never run together. Left alone, services come to their strength.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_api::{ApplicationId, Resources, ServiceId, ServiceState};
+use heddle_statemachine::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::json;
+
+use crate::service_simulation::{component, order, spec};
+use crate::simulation::{Simulation, caller, registration};
+
+const NODES: [&str; 3] = ["n1", "n2", "n3"];
+
+struct World {
+    simulation: Simulation,
+    services: [ServiceId; 2],
+    versions: u32,
+    late: Option<Vec<Tending>>,
+    /// The system service's containers that were lost with their nodes, and go on there.
+    cut_off: Vec<Container>,
+    version_of: BTreeMap<ApplicationId, String>,
+}
+
+impl World {
+    fn spec(&mut self, name: &str, choice: usize) -> std::sync::Arc<ServiceSpec> {
+        self.versions += 1;
+        // Now and then a version is bad. A system service would never get over that.
+        let bad = ["crash", "hang"].get(choice % 8).filter(|_| name == "shop");
+        let (mut store, mut each) = (
+            component("store", 1, &format!("serve {}", choice % 2)),
+            component("each", 0, "serve"),
+        );
+        let mut web = component(
+            "web",
+            3,
+            &bad.map_or(format!("serve {} ${{STORE-0_PORT_MAIN}}", self.versions), |it| {
+                it.to_string()
+            }),
+        );
+        (store["exclusive"], each["on_every_node"], web["dependencies"]) =
+            (json!(true), json!(true), json!(["store"]));
+        web["resource"]["memory"] = json!(512 + choice % 3 * 256);
+        web["configuration"]["properties"]["heddle.rolling.timeout-ms"] = json!(20_000);
+        spec(json!({ "name": name, "version": self.versions, "components": [web, store, each] }))
+            .unwrap()
+    }
+
+    fn disturb(&mut self, kind: u8, choice: usize) {
+        let (id, node) = (self.services[choice / 8 % 2].clone(), NODES[choice % NODES.len()]);
+        let state = self.simulation.state.clone();
+        let launched =
+            Vec::from_iter(state.running_containers(..).filter(|it| it.launched_index.is_some()));
+        let container = launched.get(choice % launched.len().max(1)).map(|it| it.id);
+        let wish = |it| Some(order(&id, caller("admin"), it));
+        let command = match kind {
+            0 => wish(ServiceOrder::Flex([("web".parse().unwrap(), choice as u32 % 6)].into())),
+            1 | 2 => {
+                let mode = if kind == 1 { UpgradeMode::Express } else { UpgradeMode::AutoFinalize };
+                // Only a running service rolls a bad version back.
+                let is_begun = state.service(&id).is_some_and(|it| {
+                    state.service_state(it) == ServiceState::Stable
+                        && it.components["web"].count > Some(0)
+                });
+                let spec = self.spec(id.name.as_str(), if is_begun { choice } else { choice | 2 });
+                wish(ServiceOrder::Upgrade { spec, mode, force: false })
+            }
+            3 => wish(ServiceOrder::Choose {
+                components: ["web".parse().unwrap(), "store".parse().unwrap()].into(),
+                instances: [].into(),
+            }),
+            4 => wish(
+                [
+                    ServiceOrder::CancelUpgrade,
+                    ServiceOrder::Restart(None),
+                    ServiceOrder::Stop,
+                    ServiceOrder::Kill,
+                    ServiceOrder::Delete,
+                ][choice % 5]
+                    .clone(),
+            ),
+            5 => return self.bring_up(&id),
+            6 => container.map(|it| self.simulation.exit(it, [0, 1, -100, -101][choice % 4])),
+            7 => container.map(|it| self.simulation.probed(it, [None, Some("503")][choice % 2])),
+            8 => {
+                let node = node.parse().unwrap();
+                let is_of_system = |it: &&&Container| {
+                    it.node == node
+                        && state.application(it.id.application()).unwrap().name == "metrics"
+                };
+                self.cut_off.extend(launched.iter().filter(is_of_system).map(|&it| it.clone()));
+                Some(Command::Lose(vec![(node, heddle_api::Incarnation(1))]))
+            }
+            9 => return self.bring_back(node),
+            10 => Some(Command::Drain {
+                node: node.parse().unwrap(),
+                caller: caller("admin"),
+                deadline_ms: None,
+                decommission: false,
+            }),
+            11 => {
+                self.late = None;
+                return self.simulation.fail_over();
+            }
+            12 => {
+                // The next command gets in front of it.
+                self.late = self.late.take().or_else(|| Some(self.simulation.tending()));
+                return;
+            }
+            _ => return self.live(choice as u64 * 20, choice % 40),
+        };
+        // Many make no sense just now, and are refused.
+        command.into_iter().for_each(|command| drop(self.simulation.apply(command)));
+        self.land();
+    }
+
+    fn land(&mut self) {
+        if let Some(late) = self.late.take() {
+            self.simulation.apply(Command::Tend(late)).unwrap();
+        }
+        self.simulation.state.audit();
+    }
+
+    fn live(&mut self, ms: u64, steps: usize) {
+        self.land();
+        let end = self.simulation.now + ms;
+        for _ in 0..steps {
+            if self.simulation.step(end).is_none() {
+                break;
+            }
+            self.check_versions();
+        }
+    }
+
+    fn check_versions(&mut self) {
+        let state = &self.simulation.state;
+        let current = state
+            .service(&self.services[1])
+            .and_then(|it| Some((it.running_as()?, it.spec.version.clone())));
+        self.version_of.extend(current);
+        let launched = state.running_containers(..).filter(|it| it.launched_index.is_some());
+        let system =
+            launched.filter(|it| state.application(it.id.application()).unwrap().name == "metrics");
+        // The store has a lease, and so stops by itself.
+        let cut_off = self.cut_off.iter().filter(|it| it.ask_name.as_deref() != Some("store"));
+        let version = |it: &Container| &self.version_of[&it.id.application()];
+        let versions = BTreeSet::from_iter(system.chain(cut_off).map(version));
+        assert!(versions.len() <= 1, "these run together: {versions:?}");
+    }
+
+    fn bring_up(&mut self, id: &ServiceId) {
+        let origin = if id.name.as_str() == "shop" {
+            Origin::User
+        } else {
+            Origin::Admin { groups: vec![] }
+        };
+        let wanted = match self.simulation.state.service(id) {
+            None => {
+                ServiceOrder::Create { spec: self.spec(id.name.as_str(), 2), origin, start: true }
+            }
+            Some(service) if service.halt.is_some() => ServiceOrder::Start { force: false },
+            Some(_) => return,
+        };
+        self.simulation.apply(order(id, caller("admin"), wanted)).unwrap();
+    }
+
+    fn bring_back(&mut self, name: &str) {
+        let agent = registration(name, 1, Resources::new(16_384, 16));
+        let (node, incarnation) = (agent.name.clone(), agent.incarnation);
+        let stopped = self.cut_off.extract_if(.., |it| it.node == node);
+        let exits =
+            stopped.map(|it| Ended::new(it.id, heddle_api::ExitStatus::KILLED, "")).collect();
+        for command in [
+            Command::Register(agent),
+            Command::Undrain { node: node.clone(), caller: caller("admin") },
+            Command::Report { node, incarnation, exits },
+        ] {
+            self.simulation.apply(command).unwrap();
+        }
+    }
+
+    fn recover(&mut self) {
+        self.land();
+        NODES.into_iter().for_each(|node| self.bring_back(node));
+        let state = self.simulation.state.clone();
+        for container in state.running_containers(..).filter(|it| it.launched_index.is_some()) {
+            self.simulation.apply(self.simulation.probed(container.id, None)).unwrap();
+        }
+        for id in self.services.clone() {
+            self.bring_up(&id);
+            // One that waits for the user's choice would wait for ever.
+            drop(self.simulation.apply(order(&id, caller("admin"), ServiceOrder::CancelUpgrade)));
+        }
+        self.live(600_000, 100_000);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: ProptestConfig::default().cases / 4, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn services_settle_on_their_instances_whatever_has_happened(steps in prop::collection::vec((0..22u8, 0..256usize), 1..80)) {
+        let services = ["admin/shop", "apps/metrics"].map(|id| id.parse().unwrap());
+        let simulation = Simulation::new(Retention::default());
+        let mut world = World { simulation, services, versions: 0, late: None, cut_off: Vec::new(), version_of: Default::default() };
+        world.recover();
+        for (kind, choice) in steps {
+            world.disturb(kind, choice);
+            world.check_versions();
+        }
+        world.recover();
+
+        let state = &world.simulation.state;
+        for service in state.services(..) {
+            let why = Explainer::new(state, world.simulation.now).service_diagnostics(service);
+            // A bad version may have slipped in while there was no instance to try it on.
+            let script = service.spec.components.iter().flat_map(|it| it.recipe.launch.command.last());
+            if script.into_iter().any(|it| it.ends_with("crash") || it.ends_with("hang")) {
+                continue;
+            }
+            prop_assert_eq!(state.service_state(service), ServiceState::Stable, "{}", why);
+            let of = |component: &str| service.instances_of(&component.parse().unwrap());
+            let count = service.components["web"].count.unwrap();
+            prop_assert!(of("web").map(|(name, _)| name.number).eq(0..count));
+            let nodes = Vec::from_iter(of("each").map(|(_, it)| it.address.as_ref().unwrap().node.as_str()));
+            prop_assert_eq!((nodes.len(), BTreeSet::from_iter(nodes)), (NODES.len(), NODES.into()));
+            let running = state.running_containers(service.application.unwrap().containers());
+            prop_assert_eq!(running.count(), service.instances.len());
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! What an agent does for instances, and what the registry makes of it.
+
+use heddle_api::{InstanceState, LookupQuery, NodeState, Wait};
+use rustix::process::Signal;
+
+use super::*;
+
+#[tokio::test]
+async fn an_instance_finds_its_artifact_its_files_and_its_variables() {
+    let cluster = Cluster::start(1, 1).await;
+    save(&cluster, "package/bin/tool", "from the tarball");
+    let tarball = cluster.path("package.tgz");
+    let packed = std::process::Command::new("tar")
+        .arg("czf")
+        .arg(&tarball)
+        .arg("-C")
+        .arg(cluster.path("package"))
+        .arg("bin")
+        .status();
+    assert!(packed.unwrap().success());
+    let template = save(
+        &cluster,
+        "template",
+        "${COMPONENT_INSTANCE_NAME} ${DB-0_IP}:${DB-0_PORT_SQL} ${WORDS} ${UNKNOWN}\n",
+    );
+    let site = "<configuration><property><name>a</name><value>old</value></property>\
+                <property><name>b</name><value>${SERVICE_NAME}</value></property></configuration>";
+    let script = "cat lib/bin/tool resources/more/bin/tool conf/* resources/plain > $HERE/seen; \
+                  echo '${DB-0_HOST}' \"$WORDS\" $PEER $COMPONENT_ID $(ls -d tmp) >> $HERE/seen; test $WORK_DIR = $PWD";
+    let mut spec = spec(&cluster, "files", script);
+    let mut db = self::spec(&cluster, "", "exec sleep 1000")["components"][0].take();
+    (db["name"], db["ports"]) = (json!("db"), json!({ "sql": 5432 }));
+    let main = &mut spec["components"][0];
+    (main["dependencies"], main["restart_policy"]) = (json!(["db"]), json!("NEVER"));
+    main["artifact"] = json!({ "type": "TARBALL", "id": tarball });
+    main["configuration"]["properties"]["yarn.service.container-state-report-as-service-state"] =
+        json!(true);
+    main["configuration"]["env"]["WORDS"] = json!("<it's; true>");
+    main["configuration"]["env"]["PEER"] = json!("${DB-0_PORT_SQL}");
+    main["configuration"]["files"] = json!([
+        { "type": "TEMPLATE", "dest_file": "1", "src_file": template },
+        { "type": "HADOOP_XML", "dest_file": "2", "src_file": save(&cluster, "site", site), "properties": { "a": "${WORDS}" } },
+        { "type": "YAML", "dest_file": "3", "properties": { "user": "${USER}" } },
+        { "type": "STATIC", "dest_file": "plain", "src_file": save(&cluster, "plain", "${USER}\n") },
+        { "type": "ARCHIVE", "dest_file": "more", "src_file": tarball },
+    ]);
+    spec["components"].as_array_mut().unwrap().push(db);
+    let id = create(&cluster, &spec).await;
+    let ended = until_service(&cluster, &id, "has ended", |it| it.state.has_ended()).await;
+    assert_eq!(ended.state, ServiceState::Succeeded, "{ended:?}");
+    let ip = &cluster.ip;
+    let expected = [
+        format!("from the tarballfrom the tarballmain-0 {ip}:5432 <it's; true> ${{UNKNOWN}}"),
+        r#"<?xml version="1.0" encoding="UTF-8"?>"#.into(),
+        "<configuration>".into(),
+        "  <property><name>a</name><value>&lt;it's; true&gt;</value></property>".into(),
+        "  <property><name>b</name><value>files</value></property>".into(),
+        "</configuration>".into(),
+        format!(r#""user": "{}""#, id.user),
+        "${USER}".into(),
+        format!("{ip} <it's; true> 5432 0 tmp"),
+    ];
+    assert_eq!(cluster.lines("seen"), expected);
+}
+
+#[tokio::test]
+async fn the_registry_follows_readiness_through_a_restart_of_the_agent() {
+    let mut cluster = Cluster::start(1, 1).await;
+    let mut spec = spec(
+        &cluster,
+        "site",
+        "cd $HERE; exec python3 -m http.server -b $NM_HOST $HEDDLE_PORT_HTTP",
+    );
+    let main = &mut spec["components"][0];
+    main["ports"] = json!(["http"]);
+    main["readiness_check"] = json!({ "type": "HTTP", "properties": { "url": "http://${THIS_HOST}:${HEDDLE_PORT_HTTP}/well" } });
+    let id = create(&cluster, &spec).await;
+    until_service(&cluster, &id, "says why it is unready", |it| {
+        it.diagnostics.contains("the answer is 404")
+    })
+    .await;
+
+    let client = cluster.client.clone();
+    let after = async |index| {
+        let query =
+            LookupQuery { index, wait: index.map(|_| Wait(PATIENCE)), ..LookupQuery::default() };
+        client.look_up(&id, &query).await.unwrap()
+    };
+    let unready = after(None).await;
+    let (ready, _) = tokio::join!(after(Some(unready.index)), async { save(&cluster, "well", "") });
+    assert_eq!((unready.instances[0].ready, ready.instances[0].ready), (false, true));
+    let targets = cluster.web(1).get("/v1/prometheus-targets?service=site&ready=true").await.json;
+    assert_eq!(
+        targets[0]["targets"],
+        json!([format!("{}:{}", cluster.ip, ready.instances[0].ports["http"])])
+    );
+    assert_has(
+        &targets[0]["labels"],
+        json!({ "__meta_heddle_instance": "main-0", "__meta_heddle_port": "http" }),
+    );
+    assert_eq!(cluster.web(1).get("/v1/prometheus-targets?port=other").await.json, json!([]));
+
+    cluster.agents.remove(&1);
+    cluster.start_agent(1);
+    fs::remove_file(cluster.path("well")).unwrap();
+    let fallen = after(Some(ready.index)).await;
+    assert_eq!(fallen.instances, unready.instances);
+
+    cluster.client.delete_service(&id).await.unwrap();
+    let gone = cluster.web(1).get(&format!("/v1/registry/{id}?index={}", fallen.index)).await;
+    assert_eq!((gone.status, &gone.json["code"]), (404, &json!("unknown_service")));
+}
+
+#[tokio::test]
+async fn the_keeper_ends_an_exclusive_instance_before_its_replacement_starts() {
+    let mut cluster = Cluster::start_with(1, 1, &["--node-timeout=3s"]).await;
+    // It ignores SIGTERM, and notes any earlier one that it finds alive.
+    let script = "trap '' TERM; for pid in $(cat $HERE/pids); do kill -0 $pid && echo $pid >> $HERE/overlaps; done; \
+                  echo $$ >> $HERE/pids; exec sleep 1000";
+    let mut spec = spec(&cluster, "ledger", script);
+    spec["components"][0]["exclusive"] = json!(true);
+    spec["components"][0]["configuration"]["properties"]["heddle.lease-ms"] = json!(6000);
+    let id = create(&cluster, &spec).await;
+    cluster.pids(1).await;
+    cluster.start_agent(2);
+    cluster.until_node_is(2, NodeState::Running).await;
+
+    cluster.agents[&1].signal(Signal::STOP);
+    until_service(&cluster, &id, "waits", |it| {
+        it.diagnostics.contains("the lease of its last process, on n1")
+    })
+    .await;
+    let pids = cluster.pids(2).await;
+    assert_eq!(
+        (cluster.lines("overlaps").len(), is_alive(pids[0]), is_alive(pids[1])),
+        (0, false, true)
+    );
+}
+
+#[tokio::test]
+async fn every_eligible_node_has_exactly_one_instance() {
+    let mut cluster = Cluster::start(1, 2).await;
+    let mut spec = sleeper(&cluster, "probes");
+    spec["components"][0]["on_every_node"] = json!(true);
+    let id = create(&cluster, &spec).await;
+    let until_on = async |cluster: &Cluster, expected: &[&str]| {
+        let is_so = |service: &Service| {
+            let mut nodes = Vec::from_iter(
+                service.instances.iter().flat_map(|it| &it.node).map(|it| it.as_str()),
+            );
+            nodes.sort();
+            nodes == expected && service.instances.iter().all(|it| it.state == InstanceState::Ready)
+        };
+        until_service(cluster, &id, &format!("is on {expected:?}"), is_so).await;
+    };
+    until_on(&cluster, &["n1", "n2"]).await;
+    cluster.pids(2).await;
+    heddle_says(&cluster, &["node", "drain", "n1", "--wait"]).await;
+    until_on(&cluster, &["n2"]).await;
+    heddle_says(&cluster, &["node", "undrain", "n1"]).await;
+    cluster.start_agent(3);
+    until_on(&cluster, &["n1", "n2", "n3"]).await;
+    assert_eq!(cluster.pids(4).await.into_iter().filter(|&pid| is_alive(pid)).count(), 3);
+}

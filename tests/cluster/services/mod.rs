@@ -1,0 +1,66 @@
+//! Services, on real processes.
+
+mod example;
+mod instances;
+mod system;
+mod yarn;
+
+use std::fs;
+
+use heddle_api::{Service, ServiceId, ServiceQuery, ServiceState};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// A service of one component, `main`. Its script finds the test's folder in `$HERE`.
+fn spec(cluster: &Cluster, name: &str, script: &str) -> Value {
+    json!({ "name": name, "version": "1", "components": [{
+        "name": "main",
+        "number_of_containers": 1,
+        "launch_command": script,
+        "resource": { "cpus": 1, "memory": "64" },
+        "configuration": {
+            "env": { "HERE": cluster.path("") },
+            "properties": { "heddle.rolling.drain-ms": 0, "heddle.rolling.settle-ms": 0 },
+        },
+    }]})
+}
+
+/// It adds its pid to the file `pids`.
+fn sleeper(cluster: &Cluster, name: &str) -> Value {
+    spec(cluster, name, "echo $$ >> $HERE/pids; exec sleep 1000")
+}
+
+fn save(cluster: &Cluster, name: &str, text: impl ToString) -> String {
+    let path = cluster.path(name);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&path, text.to_string()).unwrap();
+    path.display().to_string()
+}
+
+async fn create(cluster: &Cluster, spec: &Value) -> ServiceId {
+    let Service { user, name, .. } = cluster.client.create_service(spec.to_string()).await.unwrap();
+    ServiceId { user, name }
+}
+
+async fn until_service(
+    cluster: &Cluster,
+    id: &ServiceId,
+    what: &str,
+    holds: impl Fn(&Service) -> bool,
+) -> Service {
+    let look =
+        async || cluster.client.service(id, &ServiceQuery::default()).await.ok().filter(&holds);
+    eventually(&format!("{id} {what}"), look).await
+}
+
+async fn until_state(cluster: &Cluster, id: &ServiceId, state: ServiceState) -> Service {
+    until_service(cluster, id, &format!("is {state}"), |it| it.state == state).await
+}
+
+/// What a command that succeeds prints.
+async fn heddle_says(cluster: &Cluster, arguments: &[&str]) -> String {
+    let finished = cluster.cli(arguments).await;
+    assert_eq!(finished.code, Some(0), "{finished:?}");
+    finished.stdout
+}

@@ -1,0 +1,154 @@
+//! Reads a Yarnfile: the JSON in which YARN describes a service.
+//!
+//! It takes all that Hadoop takes, however numbers and words are spelled. A refusal begins with the
+//! path of the field at fault. What has no effect here is passed over with a warning, since files
+//! that were written for YARN are to work unchanged.
+
+mod component;
+mod compose;
+mod document;
+mod files;
+mod lenient;
+mod placement;
+mod properties;
+mod readiness;
+mod shell;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use files::ship;
+use heddle_api::limits::*;
+use heddle_api::{ComponentName, Invalid, ServiceName, ServiceState, quoted, within};
+use heddle_statemachine::{ComponentSpec, ServiceSpec};
+pub use lenient::{Number, from_value, json};
+use serde_json::Value;
+pub use shell::for_shell;
+
+use self::compose::Part;
+use self::document::Service;
+
+const WARNINGS_MAX: usize = 32;
+
+pub struct Yarnfile {
+    pub spec: Arc<ServiceSpec>,
+    /// It is to be saved, and not started.
+    pub is_stopped: bool,
+}
+
+/// Finds the owner's other services, which a spec may be composed of.
+pub type Saved<'a> = &'a dyn Fn(&ServiceName) -> Option<Arc<ServiceSpec>>;
+
+pub fn parse(document: Value, saved: Saved<'_>) -> Result<Yarnfile, Invalid> {
+    let (mut service, mut warnings): (Service, _) = (from_value(document)?, Warnings::default());
+    let name: ServiceName = self::name(service.name.as_deref()).at("name")?;
+    let version = service.version.as_deref().map(str::trim).filter(|it| !it.is_empty());
+    let version = version.ok_or_else(missing).at("version")?.to_owned();
+    within("its length", version.len(), 1..=NAME_BYTES_MAX).at("version")?;
+    let lifetime = service.lifetime.map(|it| it.0).filter(|&seconds| seconds > 0);
+    within("it", lifetime.unwrap_or(0), 0..=TIMEOUT_SECONDS_MAX as i64).at("lifetime")?;
+    let queue = service.queue.as_deref().map(str::trim).filter(|it| !it.is_empty());
+    let queue = queue.map(str::parse).transpose().at("queue")?;
+    let dependencies = service.dependencies.iter().map(|it| self::name(Some(it)));
+    let dependencies: BTreeSet<_> = dependencies.collect::<Result<_, _>>().at("dependencies")?;
+    Invalid::unless(!dependencies.contains(&name), || "it cannot wait for itself".into())
+        .at("dependencies")?;
+    within("their number", dependencies.len(), 0..=CONSTRAINTS_MAX).at("dependencies")?;
+
+    service.note_unused(&mut warnings);
+    component::check_defaults(&service, &mut warnings)?;
+    let parts = compose::parts(&mut service, &name, saved)?;
+    let components = components(&parts, &mut warnings)?;
+
+    let is_stopped = service.state.take() == Some(ServiceState::Stopped);
+    let links = service.quicklinks.iter();
+    let spec = ServiceSpec {
+        name,
+        version,
+        queue,
+        lifetime_ms: lifetime.map(|seconds| seconds.unsigned_abs() * 1000),
+        dependencies,
+        quicklinks: links.map(|(label, url)| (label.clone(), url.to_string())).collect(),
+        components,
+        warnings: warnings.0,
+        document: lenient::to_text(&service),
+    };
+    Ok(Yarnfile { spec: Arc::new(spec), is_stopped })
+}
+
+/// In the file's order, except that each comes after those that it depends on.
+fn components(parts: &[Part], warnings: &mut Warnings) -> Result<Vec<ComponentSpec>, Invalid> {
+    let names: BTreeSet<_> = parts.iter().map(|part| part.name.clone()).collect();
+    for Part { path, dependencies, .. } in parts {
+        if let Some(unknown) = dependencies.difference(&names).next() {
+            return Err(Invalid(format!("{path}.dependencies: there is no component {unknown}")));
+        }
+    }
+    let mut below = BTreeMap::<&ComponentName, BTreeSet<ComponentName>>::new();
+    let (mut specs, mut left) = (Vec::new(), Vec::from_iter(parts));
+    while let Some(first) = left.first() {
+        let is_due = |part: &&Part| part.dependencies.iter().all(|it| below.contains_key(it));
+        let Some(due) = left.iter().position(is_due) else {
+            let names = Vec::from_iter(left.iter().map(|part| part.name.as_str())).join(", ");
+            return Err(Invalid(format!(
+                "{}.dependencies: there is a cycle among {names}",
+                first.path
+            )));
+        };
+        let part = left.remove(due);
+        let all = part.dependencies.iter().flat_map(|it| below[it].iter().chain([it]));
+        below.insert(&part.name, all.cloned().collect());
+        specs.push(component::spec(part, &below[&part.name], &names, warnings).under(&part.path)?);
+    }
+    Ok(specs)
+}
+
+/// YARN's rule for the names of services and components, which lets them be parts of hosts' names.
+fn name<T: std::str::FromStr<Err = Invalid>>(text: Option<&str>) -> Result<T, Invalid> {
+    let text = text.ok_or_else(missing)?.trim();
+    let is_allowed = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || it == '-';
+    Invalid::unless(
+        text.starts_with(|it: char| it.is_ascii_lowercase()) && text.chars().all(is_allowed),
+        || {
+            format!(
+                "{} must be lower-case letters, digits and hyphens, and start with a letter",
+                quoted(text)
+            )
+        },
+    )?;
+    text.parse()
+}
+
+fn missing() -> Invalid {
+    Invalid("it is missing".into())
+}
+
+/// Puts a field's path in front of a refusal.
+trait Located<T> {
+    /// For one that is about the field itself.
+    fn at(self, path: impl std::fmt::Display) -> Result<T, Invalid>;
+    /// For one that begins with a path within the field.
+    fn under(self, path: impl std::fmt::Display) -> Result<T, Invalid>;
+}
+
+impl<T> Located<T> for Result<T, Invalid> {
+    fn at(self, path: impl std::fmt::Display) -> Self {
+        self.map_err(|why| Invalid(format!("{path}: {why}")))
+    }
+
+    fn under(self, path: impl std::fmt::Display) -> Self {
+        self.map_err(|why| Invalid(format!("{path}.{why}")))
+    }
+}
+
+#[derive(Default)]
+struct Warnings(Vec<String>);
+
+impl Warnings {
+    /// A default's would otherwise come once for each component.
+    fn add(&mut self, warning: String) {
+        if self.0.len() < WARNINGS_MAX && !self.0.contains(&warning) {
+            self.0.push(warning);
+        }
+    }
+}
