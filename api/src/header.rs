@@ -7,7 +7,7 @@ pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// in for a missing [`IDEMPOTENCY_KEY`].
 pub const REQUEST_ID: &str = "heddle-request-id";
 
-/// On every reply from a replica: the URLs of all replicas, joined by commas.
+/// On every reply from a replica: the URLs of the control group's voters, joined by commas.
 pub const SERVERS: &str = "heddle-servers";
 
 /// On every reply from a replica that knows of a leader: its URL.

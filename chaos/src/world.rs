@@ -17,7 +17,7 @@ use heddle_http::Accounts;
 use heddle_raft::{Disks, Fault, Joining, Replica, Settings};
 use heddle_statemachine::State;
 use heddle_storage::MemoryStore;
-use heddle_storage::shard::MemoryVolume;
+use heddle_storage::shard::{MemoryVolume, Volume};
 use turmoil::Sim;
 
 use crate::host::SimulatedHost;
@@ -169,16 +169,27 @@ impl World {
 
     /// Has the admin make a call, and runs until it has been answered.
     pub fn call<T: 'static>(&mut self, call: impl AsyncFn(Client) -> T + 'static) -> T {
-        let (servers, answer) =
-            (Vec::from_iter(self.urls.values().cloned()), Rc::new(RefCell::new(None)));
+        let answer = Rc::new(RefCell::new(None));
         let slot = answer.clone();
-        self.add_host(format!("admin-{}", self.hosts.len()), vec![], async move |host| {
-            let client = Client::new(host, servers.clone()).with_patience(PATIENCE);
-            slot.replace(Some(call(client.with_user("admin".parse()?)).await));
+        self.add_script(&format!("admin-{}", self.hosts.len()), async move |client| {
+            slot.replace(Some(call(client).await));
             Ok(())
         });
         self.run_until("the call is answered", |_| answer.borrow().is_some());
         answer.take().expect("it has been answered")
+    }
+
+    /// Starts a host that runs `script` once, with a client that acts as the admin.
+    pub fn add_script(
+        &mut self,
+        name: &str,
+        script: impl AsyncFn(Client) -> turmoil::Result + 'static,
+    ) {
+        let servers: Vec<_> = self.urls.values().cloned().collect();
+        self.add_host(name.to_owned(), vec![], async move |host| {
+            let client = Client::new(host, servers.clone()).with_patience(PATIENCE);
+            script(client.with_user("admin".parse()?)).await
+        });
     }
 
     fn add_host(
@@ -286,6 +297,11 @@ impl World {
     /// Those that are up.
     pub fn replicas(&self) -> BTreeMap<ReplicaId, Replica> {
         self.replicas.borrow().clone()
+    }
+
+    /// The names of the shards' databases on a server's disk.
+    pub fn databases(&self, id: ReplicaId) -> Vec<String> {
+        self.volumes[&Self::server(id)].names().expect("memory does not fail")
     }
 
     /// Of the replicas that are up.

@@ -1,9 +1,12 @@
 //! `/healthz` and `/readyz`.
 
 use axum::Json;
+use axum::extract::State;
 use serde_json::{Value, json};
 
 use crate::extract::Current;
+use crate::failure::Answer;
+use crate::server::Server;
 
 /// A daemon that is not sound ends its process, so answering at all is the proof.
 pub(crate) async fn is_sound() -> Json<Value> {
@@ -13,4 +16,10 @@ pub(crate) async fn is_sound() -> Json<Value> {
 /// Goes the way of a real read: to the leader, which checks with a quorum.
 pub(crate) async fn replica_is_ready(_: Current) -> Json<Value> {
     is_sound().await
+}
+
+/// A timeline server has to stay in service while the control group has no leader.
+pub(crate) async fn timeline_is_ready(State(server): State<Server>) -> Answer<Json<Value>> {
+    server.replica.timeline().shard_count()?;
+    Ok(is_sound().await)
 }

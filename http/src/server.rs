@@ -6,8 +6,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
-use heddle_api::Invalid;
-use heddle_api::UserName;
+use heddle_api::{Invalid, ServerRole, UserName};
 use heddle_auxiliary::Services;
 use heddle_host::{SharedHost, Transport};
 use heddle_raft::Replica;
@@ -74,14 +73,19 @@ pub fn server_router(
         .merge(native::routes())
         .merge(yarn::routes())
         .merge(internal::agent_routes())
-        .route("/readyz", get(health::replica_is_ready))
         .route_layer(from_fn_with_state(server.clone(), forward::to_leader));
+    let readiness = match server.replica.role() {
+        ServerRole::Control => get(health::replica_is_ready)
+            .route_layer(from_fn_with_state(server.clone(), forward::to_leader)),
+        ServerRole::Timeline => get(health::timeline_is_ready),
+    };
     let here = Router::new()
         .merge(native::local_routes(&server))
         .merge(yarn::local_routes())
         .merge(timeline::routes(&server))
         .merge(auxiliary::routes(services))
         .route("/healthz", get(health::is_sound))
+        .route("/readyz", readiness)
         .route("/metrics", get(metrics::of_replica));
     let for_clients = on_the_leader
         .merge(here)

@@ -28,6 +28,8 @@ pub(crate) enum Group {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct View {
     pub term: u64,
+    /// The last one that it has heard of.
+    pub leader: Option<ReplicaId>,
     /// This replica leads, and is in touch with a quorum.
     pub leads: bool,
     /// The last committed membership that is not joint.
@@ -45,6 +47,7 @@ impl View {
         let in_touch = in_touch(metrics);
         Self {
             term: metrics.current_term,
+            leader: metrics.current_leader,
             leads: is_majority(&voters, |id| in_touch.contains_key(id)),
             learners: members.learner_ids().collect(),
             applied: metrics.last_applied.map(|id| id.index),

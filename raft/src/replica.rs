@@ -69,6 +69,7 @@ impl Replica {
             host: host.clone(),
             transport: Transport::new(host.clone()),
             roster: roster.clone(),
+            read_fault: watch::Sender::default(),
         };
         let config = Arc::new(settings.raft_config());
         let build = Raft::build(
@@ -173,6 +174,10 @@ impl Replica {
 
     pub fn id(&self) -> ReplicaId {
         self.0.settings.id
+    }
+
+    pub fn role(&self) -> ServerRole {
+        self.0.settings.role()
     }
 
     pub fn url_of(&self, id: ReplicaId) -> Option<BaseUrl> {

@@ -26,6 +26,8 @@ pub struct Servers {
 struct Known {
     /// The first is in use. One that fails goes to the back.
     urls: Vec<BaseUrl>,
+    /// These are never forgotten, since one may be a load balancer's.
+    given: Vec<BaseUrl>,
     answered: bool,
 }
 
@@ -34,7 +36,7 @@ impl Servers {
     /// If `urls` is empty.
     pub fn new(host: SharedHost, urls: Vec<BaseUrl>) -> Self {
         assert!(!urls.is_empty(), "a client needs a server");
-        let known = Arc::new(Mutex::new(Known { urls, answered: false }));
+        let known = Arc::new(Mutex::new(Known { given: urls.clone(), urls, answered: false }));
         Self { transport: Transport::new(host), known }
     }
 
@@ -65,14 +67,17 @@ impl Servers {
         }
     }
 
-    /// Takes note of the replicas that a reply names.
+    /// Takes note of the replicas that a reply names, and forgets those that have left.
     pub fn learn(&self, headers: &HeaderMap) {
         let named = headers.get(header::SERVERS).and_then(|value| value.to_str().ok());
-        let mut known = self.known.lock();
-        known.answered = true;
-        for url in named.unwrap_or_default().split(',').filter_map(|url| url.parse().ok()) {
-            if !known.urls.contains(&url) {
-                known.urls.push(url);
+        let named = named.unwrap_or_default().split(',').filter_map(|url| url.parse().ok());
+        let named: Vec<BaseUrl> = named.collect();
+        let Known { urls, given, answered } = &mut *self.known.lock();
+        *answered = true;
+        urls.retain(|url| named.is_empty() || named.contains(url) || given.contains(url));
+        for url in named {
+            if !urls.contains(&url) {
+                urls.push(url);
             }
         }
     }

@@ -23,7 +23,9 @@ fn spec(version: u32, count: u32) -> Value {
 /// The world once the service is stable.
 fn world_with(seed: u64, spec: Value, is_system: bool) -> (World, ServiceId) {
     let mut world = World::new(seed, 3, 3);
-    world.run_until("the nodes have joined", |it| it.states().iter().any(|it| it.node_totals().running() == 3));
+    world.run_until("the nodes have joined", |it| {
+        it.states().iter().any(|it| it.node_totals().running() == 3)
+    });
     let created = world.call(async move |client| match is_system {
         true => client.create_system_service(spec.to_string(), None).await,
         false => client.create_service(spec.to_string()).await,
@@ -52,7 +54,8 @@ fn running(world: &World) -> Vec<Run> {
 
 /// Each instance that has a process, with its version, in order.
 fn instances(world: &World) -> Vec<String> {
-    let named = |run: Run| format!("{} v{}", run.env["COMPONENT_INSTANCE_NAME"], run.env["VERSION"]);
+    let named =
+        |run: Run| format!("{} v{}", run.env["COMPONENT_INSTANCE_NAME"], run.env["VERSION"]);
     let mut names = Vec::from_iter(running(world).into_iter().map(named));
     names.sort();
     names
@@ -64,7 +67,9 @@ fn leader(world: &World) -> String {
 
 fn upgrade(world: &mut World, id: &ServiceId, spec: Value, force: bool) {
     let id = id.clone();
-    world.call(async move |client| client.upgrade_service(&id, spec.to_string(), force).await).unwrap();
+    world
+        .call(async move |client| client.upgrade_service(&id, spec.to_string(), force).await)
+        .unwrap();
 }
 
 #[test]
@@ -106,15 +111,23 @@ fn an_update_of_a_system_service_waits_for_a_node_that_is_cut_off() {
         world.run_for(World::NODE_TIMEOUT * 3);
 
         let state = latest(&world);
-        let why = Explainer::new(&state, state.now()).service_diagnostics(state.service(&id).unwrap());
+        let why =
+            Explainer::new(&state, state.now()).service_diagnostics(state.service(&id).unwrap());
         assert!(why.starts_with("It waits for node agent-1"), "{why}");
-        assert_eq!(Vec::from_iter(running(&world).iter().map(|it| &*it.env["HEDDLE_NODE"])), ["agent-1"]);
+        assert_eq!(
+            Vec::from_iter(running(&world).iter().map(|it| &*it.env["HEDDLE_NODE"])),
+            ["agent-1"]
+        );
 
         world.heal();
         until_stable(&mut world, &id);
         assert_eq!(instances(&world), ["web-0 v2", "web-1 v2", "web-2 v2"]);
-        let (old, new): (Vec<_>, Vec<_>) = world.runs().into_values().partition(|it| it.env["VERSION"] == "1");
-        assert!(old.iter().all(|old| new.iter().all(|new| !new.overlaps(old))), "two versions ran at once");
+        let (old, new): (Vec<_>, Vec<_>) =
+            world.runs().into_values().partition(|it| it.env["VERSION"] == "1");
+        assert!(
+            old.iter().all(|old| new.iter().all(|new| !new.overlaps(old))),
+            "two versions ran at once"
+        );
     }
 }
 
@@ -125,7 +138,9 @@ fn a_forced_update_goes_ahead_and_the_old_version_is_stopped_when_its_node_is_ba
     upgrade(&mut world, &id, spec(2, 3), true);
     world.run_until("the new version runs", |world| running(world).len() == 4);
     world.heal();
-    world.run_until("the old one is gone", |world| instances(world) == ["web-0 v2", "web-1 v2", "web-2 v2"]);
+    world.run_until("the old one is gone", |world| {
+        instances(world) == ["web-0 v2", "web-1 v2", "web-2 v2"]
+    });
 }
 
 #[test]
@@ -152,7 +167,8 @@ fn an_upgrade_that_crashes_is_rolled_back_through_a_failover() {
     let mut bad = spec(2, 3);
     bad["components"][0]["configuration"]["env"][LIFE_VARIABLE] = json!(1500);
     upgrade(&mut world, &id, bad, false);
-    world.run_until("it is tried", |world| running(world).iter().any(|it| it.env["VERSION"] == "2"));
+    world
+        .run_until("it is tried", |world| running(world).iter().any(|it| it.env["VERSION"] == "2"));
     let crashed = leader(&world);
     world.crash(&crashed);
     until_stable(&mut world, &id);
@@ -166,13 +182,18 @@ fn an_exclusive_instance_that_is_cut_off_stops_before_it_is_replaced() {
         let mut exclusive = spec(1, 1);
         exclusive["components"][0]["exclusive"] = json!(true);
         // Longer than the node timeout, so that only the wait for the lease keeps the two apart.
-        exclusive["components"][0]["configuration"]["properties"] = json!({ "heddle.lease-ms": 9000 });
+        exclusive["components"][0]["configuration"]["properties"] =
+            json!({ "heddle.lease-ms": 9000 });
         let (mut world, id) = world_with(seed, exclusive, false);
         let crashed = leader(&world);
         world.crash(&crashed);
         world.run_for(Duration::from_secs(12));
         world.restart(&crashed);
-        assert_eq!((world.runs().len(), running(&world).len()), (1, 1), "a failover cost its lease");
+        assert_eq!(
+            (world.runs().len(), running(&world).len()),
+            (1, 1),
+            "a failover cost its lease"
+        );
 
         // With the leader on its side too, which must not go on renewing.
         world.run_for(Duration::from_secs(2));

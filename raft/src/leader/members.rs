@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use heddle_api::{ReplicaId, ServerRole};
-use heddle_statemachine::{Change, Command, Member, Topology};
+use heddle_statemachine::{Change, Command, Member, Rejection, Topology};
 use tokio::time::sleep;
 
 use super::Reign;
@@ -70,11 +70,16 @@ impl Replica {
 
     /// Marks a server as leaving. It is removed once every group has let go of it.
     pub async fn remove_member(&self, id: ReplicaId) -> Result<(), Error> {
-        let mut topology = Topology::clone(self.read().await?.topology());
-        if self.dismiss(&mut topology, id, None).await? {
-            self.propose(Command::Reshape(topology)).await?;
+        loop {
+            let mut topology = Topology::clone(self.read().await?.topology());
+            if !self.dismiss(&mut topology, id, None).await? {
+                return Ok(());
+            }
+            match self.propose(Command::Reshape(topology)).await {
+                Err(Error::Rejected(Rejection::TopologyChanged)) => {}
+                outcome => return outcome.map(drop),
+            }
         }
-        Ok(())
     }
 
     /// Says whether `id` was not leaving already.

@@ -12,13 +12,14 @@ use heddle_statemachine::{Command, State};
 use heddle_storage::Record;
 use heddle_storage::timeline::{Publication, Write};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::Reign;
 use crate::Replica;
 
-/// No work waits for the history, so events are left to gather, and cursors for longer still.
-const GATHER_DELAY: Duration = Duration::from_millis(150);
+/// The first event waits until its job has started, and those that follow are left to gather.
+const FIRST_DELAY: Duration = Duration::from_millis(25);
+const WRITE_INTERVAL: Duration = Duration::from_millis(150);
 const COMMIT_DELAY: Duration = Duration::from_millis(400);
 const EVENTS_EXAMINED_MAX: usize = 16_384;
 const EVENTS_PER_WRITE_MAX: usize = 512;
@@ -48,14 +49,15 @@ async fn feed(replica: &Replica, shard: ShardId, cursors: &watch::Sender<Vec<u64
     let applied = &replica.0.applied;
     let mut commands = applied.watch_any();
     let mut cursor = cursors.borrow()[shard as usize];
-    let mut is_down = false;
+    let (mut is_down, mut written_at) = (false, None::<Instant>);
     loop {
         let waiting = || applied.peek(|state| state.unpublished().end - cursor);
         while waiting() == 0 {
             let _ = commands.changed().await;
         }
         if waiting() < EVENTS_PER_WRITE_MAX as u64 {
-            sleep(GATHER_DELAY).await;
+            let rest = written_at.map(|at| WRITE_INTERVAL.saturating_sub(at.elapsed()));
+            sleep(rest.unwrap_or_default().max(FIRST_DELAY)).await;
         }
         let state = applied.state();
         let (write, next) = replica.0.host.unblock(move || gather(&state, shard, cursor)).await;
@@ -66,6 +68,7 @@ async fn feed(replica: &Replica, shard: ShardId, cursors: &watch::Sender<Vec<u64
                 (Ok(_), true) => tracing::info!("shard {shard} takes history again"),
                 _ => {}
             }
+            written_at = Some(Instant::now());
             if written.is_err() {
                 continue;
             }

@@ -1,6 +1,7 @@
 //! Peers' messages on their way in. Both entry points take a body and give the body of the reply.
 
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 
 use heddle_api::ShardId;
 use heddle_storage::consensus::{Types, Vote};
@@ -12,7 +13,7 @@ use openraft::storage::RaftStateMachine;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 
-use super::wire::{Answer, Envelope, Message, Rpc};
+use super::wire::{Answer, Envelope, Message, Refusal, Rpc};
 use super::{SNAPSHOT_STALL_MAX, Transferable};
 use crate::group::Group;
 use crate::timeline::Holding;
@@ -44,7 +45,13 @@ impl Replica {
             && let Some(refusal) =
                 self.0.roster.vet(&envelope.from, envelope.to).await.map_err(unable)?
         {
-            return Err(Answer::Refused(refusal));
+            return Err(match refusal {
+                // Its peers would take a few of these for proof that they are the strangers.
+                Refusal::OtherFounders { founders } if founders.is_empty() => {
+                    unable("it is joining")
+                }
+                refusal => Answer::Refused(refusal),
+            });
         }
         if !self.0.roster.is_admitted() && !matches!(envelope.message, Message::Hello) {
             return Err(unable("it is still waiting for its peers to admit it"));
@@ -86,7 +93,7 @@ impl Replica {
         }
     }
 
-    fn holding(&self, shard: ShardId) -> Attempt<std::sync::Arc<Holding>> {
+    fn holding(&self, shard: ShardId) -> Attempt<Arc<Holding>> {
         self.0.timeline.holding(shard).ok_or_else(|| unable("it does not hold the shard"))
     }
 

@@ -21,7 +21,7 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::wire::{Answer, Envelope, Message, Rpc};
 use super::{MESSAGE_PATH, Roster, SNAPSHOT_PATH, SNAPSHOT_STALL_MAX, Transferable};
@@ -35,6 +35,8 @@ pub struct Network {
     pub host: SharedHost,
     pub transport: Transport,
     pub roster: Arc<Roster>,
+    /// A read for a query or a peer has met a damaged record or a failing disk.
+    pub read_fault: watch::Sender<Option<Error>>,
 }
 
 impl Network {
@@ -79,12 +81,12 @@ impl Network {
         let envelope = self.envelope(Some(to), announcement);
         let head = [&(envelope.len() as u32).to_le_bytes()[..], &envelope].concat();
         let progress = Arc::new(Notify::new());
-        let on_progress = progress.clone();
+        let (on_progress, read_fault) = (progress.clone(), self.read_fault.clone());
         let frames =
             stream::iter([Ok(head)]).chain(chunks(self.host.clone(), data)).map(move |chunk| {
                 on_progress.notify_one();
                 let chunk =
-                    chunk.inspect_err(|error| tracing::error!("cannot send a snapshot: {error}"));
+                    chunk.inspect_err(|error| drop(read_fault.send_replace(Some(error.clone()))));
                 chunk.map(|chunk| Frame::data(Bytes::from(chunk)))
             });
         let body = BodyExt::map_err(StreamBody::new(frames), Into::into).boxed_unsync();

@@ -176,7 +176,7 @@ impl Timeline {
         match self.0.network.host.unblock(read).await {
             Ok(answer) => answer.map(Served::Read),
             Err(error) => {
-                self.0.read_fault.send_replace(Some(error));
+                self.0.network.read_fault.send_replace(Some(error));
                 None
             }
         }

@@ -1,5 +1,7 @@
 //! A shard's life on one server: it is taken up, looked after, and given up when it has moved away.
 
+use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -131,7 +133,7 @@ impl Timeline {
         let founders =
             roster.introduction().founders.into_iter().map(|id| (id, BasicNode::default()));
         // This is refused if a peer got in first, which does just as well.
-        let _ = raft.initialize(std::collections::BTreeMap::from_iter(founders)).await;
+        let _ = raft.initialize(BTreeMap::from_iter(founders)).await;
         // The others may still be opening their databases.
         for _ in (0..HEAD_START_TRIES).filter(|_| is_preferred) {
             sleep(HEAD_START_PAUSE).await;
@@ -146,7 +148,7 @@ impl Timeline {
         &self,
         Holding { shard, raft, .. }: &Holding,
         control_leader: &watch::Receiver<Option<ReplicaId>>,
-    ) -> std::convert::Infallible {
+    ) -> Infallible {
         let (roster, mut control_leader) = (&self.0.network.roster, control_leader.clone());
         let mut steering = Steering::default();
         loop {

@@ -14,7 +14,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use errand::{Errand, Served};
+use futures_util::TryStreamExt;
 use futures_util::future::{join_all, try_join_all};
+use futures_util::stream::FuturesUnordered;
 use heddle_api::{ApplicationId, ClusterId, ReplicaId, ShardId};
 use heddle_statemachine::Topology;
 use heddle_storage::Record;
@@ -41,8 +43,6 @@ struct Shared {
     /// The other server that last served each shard.
     last_servers: Mutex<BTreeMap<ShardId, ReplicaId>>,
     reads: Arc<Semaphore>,
-    /// A query has met a damaged record or a failing disk.
-    read_fault: watch::Sender<Option<heddle_storage::Error>>,
 }
 
 impl Timeline {
@@ -53,7 +53,6 @@ impl Timeline {
             holdings: Mutex::default(),
             last_servers: Mutex::default(),
             reads: Arc::new(Semaphore::new(READS_MAX)),
-            read_fault: watch::Sender::default(),
         }))
     }
 
@@ -143,9 +142,11 @@ impl Timeline {
     ) -> Fault {
         let shards = async {
             let disks = (0..).zip(self.open_disks(volume).await?);
-            try_join_all(disks.map(|(id, disk)| self.keep_shard(id, disk, &control_leader))).await
+            let shards = disks.map(|(id, disk)| self.keep_shard(id, disk, &control_leader));
+            // This task wakes for every command of the control group, and a set polls only its own.
+            FuturesUnordered::from_iter(shards).try_collect::<()>().await
         };
-        let mut read_fault = self.0.read_fault.subscribe();
+        let mut read_fault = self.0.network.read_fault.subscribe();
         let read_fault = async { read_fault.wait_for(Option::is_some).await.ok()?.clone() };
         tokio::select! {
             Err(fault) = shards => fault,

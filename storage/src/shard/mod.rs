@@ -6,6 +6,8 @@
 
 mod checkpoint;
 mod progress;
+#[cfg(test)]
+mod tests;
 mod volume;
 
 use std::sync::Arc;

@@ -50,11 +50,10 @@ impl Cluster {
     pub fn plan(size: u64, server_flags: &[&str]) -> Self {
         let ip = Self::fresh_ip();
         let urls = (1..=size).map(|id| server_url(&ip, id)).collect();
-        let admin = uzers::get_effective_username().unwrap().to_str().unwrap().parse().unwrap();
         Self {
             servers: BTreeMap::new(),
             agents: BTreeMap::new(),
-            client: Client::new(RealHost::shared(), urls).with_user(admin).with_patience(PATIENCE),
+            client: admins_client(urls),
             ip,
             size,
             server_flags: server_flags.iter().map(ToString::to_string).collect(),
@@ -81,6 +80,11 @@ impl Cluster {
         Web::new(self.url(id))
     }
 
+    /// Acts as the admin, and turns to server `id` first.
+    pub fn client_of(&self, id: ReplicaId) -> Client {
+        admins_client(vec![self.url(id)])
+    }
+
     pub fn server_command(&self, id: ReplicaId) -> Command {
         self.server_command_in(id, self.path(&format!("server-{id}")))
     }
@@ -95,6 +99,34 @@ impl Cluster {
 
     pub fn start_server(&mut self, id: ReplicaId) {
         self.servers.insert(id, Daemon::start(&mut self.server_command(id)));
+    }
+
+    pub fn join_command(&self, id: ReplicaId, through: ReplicaId, flags: &[&str]) -> Command {
+        let mut command = heddle(["server", "--stop-with-parent", "--id", &id.to_string()]);
+        command.args([
+            "--listen",
+            &self.url(id).authority(),
+            "--join",
+            &self.url(through).to_string(),
+        ]);
+        command.args(&self.server_flags).args(flags);
+        command.arg("--data-dir").arg(self.path(&format!("server-{id}")));
+        command
+    }
+
+    /// Starts, or restarts, a server that is not one of the founders.
+    pub fn join(&mut self, id: ReplicaId, through: ReplicaId, flags: &[&str]) {
+        self.servers.insert(id, Daemon::start(&mut self.join_command(id, through, flags)));
+    }
+
+    /// Waits until there are no others, and each is up and has its votes.
+    pub async fn until_members_are(&self, ids: &[ReplicaId]) {
+        until(&format!("the members are {ids:?}"), async || {
+            let members = self.client.replicas().await.unwrap().items;
+            members.iter().map(|it| &it.id).eq(ids)
+                && members.iter().all(|it| it.up && it.state == MemberState::Serving)
+        })
+        .await;
     }
 
     /// `kill -9`
@@ -231,6 +263,11 @@ impl Cluster {
     pub async fn exit_statuses(&self, id: ApplicationId) -> Vec<i32> {
         self.containers(id).await.iter().map(|it| it.exit_status.unwrap().0).collect()
     }
+}
+
+fn admins_client(urls: Vec<BaseUrl>) -> Client {
+    let admin = uzers::get_effective_username().unwrap().to_str().unwrap().parse().unwrap();
+    Client::new(RealHost::shared(), urls).with_user(admin).with_patience(PATIENCE)
 }
 
 fn server_url(ip: &str, id: ReplicaId) -> BaseUrl {

@@ -1,20 +1,15 @@
 //! A cluster under a stream of jobs loses its leader, twice, in two different ways.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use heddle_api::{ExitStatus, FinalStatus, JobRequest};
 use heddle_chaos::{World, task_lasting};
 
+use crate::seeds;
+
 const JOBS: usize = 60;
 const TASKS: u32 = 3;
-
-fn seeds() -> RangeInclusive<u64> {
-    let seeds = std::env::var("HEDDLE_SEEDS").unwrap_or_else(|_| "1..4".into());
-    let (first, last) = seeds.split_once("..").expect("HEDDLE_SEEDS is like 1..100");
-    first.parse().unwrap()..=last.parse().unwrap()
-}
 
 fn crash_then_partition(seed: u64) -> World {
     let mut world = World::new(seed, if seed.is_multiple_of(2) { 5 } else { 3 }, 2);
@@ -53,7 +48,7 @@ fn crash_then_partition(seed: u64) -> World {
 
 #[test]
 fn nothing_is_lost_or_repeated_through_a_leader_crash_and_a_partition() {
-    for seed in seeds() {
+    for seed in seeds(4) {
         let world = crash_then_partition(seed);
         let (states, runs) = (world.states(), world.runs());
         let state = &states[0];
@@ -89,7 +84,7 @@ fn nothing_is_lost_or_repeated_through_a_leader_crash_and_a_partition() {
 #[test]
 fn two_runs_of_one_seed_give_the_same_trace() {
     let trace = |seed| crash_then_partition(seed).trace();
-    let seed = *seeds().start();
+    let seed = *seeds(4).start();
     let (first, second) = (trace(seed), trace(seed));
     assert_eq!(first.iter().zip(&second).find(|(one, other)| one != other), None);
     assert_eq!(first.len(), second.len());

@@ -1,0 +1,14 @@
+//! Scenarios on simulated clusters.
+
+mod failover;
+mod services;
+mod shards;
+
+use std::ops::RangeInclusive;
+
+/// Those in `HEDDLE_SEEDS`, or else the first few.
+fn seeds(few: u64) -> RangeInclusive<u64> {
+    let Ok(seeds) = std::env::var("HEDDLE_SEEDS") else { return 1..=few };
+    let (first, last) = seeds.split_once("..").expect("HEDDLE_SEEDS is like 1..100");
+    first.parse().unwrap()..=last.parse().unwrap()
+}

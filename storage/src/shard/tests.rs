@@ -1,0 +1,157 @@
+use std::time::Duration;
+
+use heddle_host::RealHost;
+use openraft::impls::leader_id_adv::LeaderId;
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
+use openraft::{EntryPayload, RaftLogReader};
+
+use super::*;
+use crate::consensus::{Payload, Vote};
+use crate::timeline::Write;
+use crate::{DataDirectory, Log};
+
+const SEGMENT_ENTRIES: u64 = 10;
+
+fn id(index: u64) -> LogId {
+    LogId::new(LeaderId { term: 1, node_id: 1 }, index)
+}
+
+fn entries(indexes: std::ops::Range<u64>) -> Vec<Entry> {
+    let write = Stamped { at: 5, write: Write::expire(Duration::from_secs(1)).encode().into() };
+    let payload = EntryPayload::Normal(Payload(write.encode().into()));
+    indexes.map(|index| Entry { log_id: id(index), payload: payload.clone() }).collect()
+}
+
+fn held(volume: SharedVolume) -> ShardDisk {
+    let disk = ShardDisk::open(volume, 1, false).unwrap();
+    disk.hold().unwrap();
+    disk
+}
+
+fn progress(disk: &ShardDisk) -> Progress {
+    disk.checkpoint().unwrap().unwrap().progress
+}
+
+/// A shard that has applied entry 9, and has five megabytes of data.
+fn leader(volume: SharedVolume) -> ShardDisk {
+    let disk = held(volume);
+    disk.apply(entries(0..10), SEGMENT_ENTRIES).unwrap();
+    let mut batch = Batch::default();
+    for number in 0..50 {
+        batch.put_bytes([0xf0, number], vec![number; 100_000]);
+    }
+    disk.current().unwrap().database.write(batch, Durability::Buffered).unwrap();
+    disk
+}
+
+fn stream_of(disk: &ShardDisk) -> Vec<Vec<u8>> {
+    disk.checkpoint().unwrap().unwrap().into_chunks().map(Result::unwrap).collect()
+}
+
+#[test]
+fn a_checkpoint_is_of_one_moment_and_replaces_a_copy_that_is_being_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let volume = |name| DataDirectory::lock(folder.path()).unwrap().volume(name, 32 << 20).unwrap();
+    let (leader, follower_volume) = (leader(volume("leader")), volume("follower"));
+    let follower = held(follower_volume.clone());
+    let (expected, reading) = (stream_of(&leader), follower.checkpoint().unwrap().unwrap());
+
+    let mut reader = follower.receive().unwrap();
+    for (chunk, index) in leader.checkpoint().unwrap().unwrap().into_chunks().zip(10..) {
+        let chunk = chunk.unwrap();
+        assert!(chunk.len() < 1_200_000);
+        chunk.chunks(70_001).for_each(|piece| reader.push(piece).unwrap());
+        leader.apply(entries(index..index + 1), SEGMENT_ENTRIES).unwrap();
+    }
+    follower.install(reader.finish().unwrap()).unwrap();
+    assert!(stream_of(&follower) == expected);
+
+    follower.sweep().unwrap();
+    assert_eq!(follower_volume.names().unwrap().len(), 3, "the old copy is still being read");
+    drop(reading);
+    follower.sweep().unwrap();
+    assert_eq!(follower_volume.names().unwrap().len(), 2);
+    drop(follower);
+    assert_eq!(progress(&held(follower_volume)).applied(), Some(id(9)));
+}
+
+#[test]
+fn a_crash_at_any_point_of_a_checkpoint_leaves_the_old_copy_or_the_new_one() {
+    let chunks = stream_of(&leader(Arc::<MemoryVolume>::default()));
+    for received in 0..=chunks.len() {
+        let volume = Arc::<MemoryVolume>::default();
+        let follower = held(volume.clone());
+        follower.apply(entries(0..3), SEGMENT_ENTRIES).unwrap();
+        follower.sync().unwrap();
+        let old = stream_of(&follower);
+        follower.apply(entries(3..5), SEGMENT_ENTRIES).unwrap();
+
+        let mut reader = follower.receive().unwrap();
+        chunks[..received].iter().for_each(|chunk| reader.push(chunk).unwrap());
+        let is_installed = reader.finish().and_then(|it| follower.install(it)).is_ok();
+        assert_eq!(is_installed, received == chunks.len());
+        volume.crash();
+        assert!(stream_of(&held(volume.clone())) == *if is_installed { &chunks } else { &old });
+        assert_eq!(volume.names().unwrap().len(), 2, "the other copy is gone");
+    }
+}
+
+#[tokio::test]
+async fn a_shard_that_is_given_up_remembers_its_vote_and_how_far_its_log_went() {
+    let volume = Arc::<MemoryVolume>::default();
+    let disk = held(volume.clone());
+    let mut log = Log::open(RealHost::shared(), disk.log_store()).await.unwrap();
+    log.save_vote(&Vote::new(4, 2)).await.unwrap();
+    log.blocking_append(entries(0..8)).await.unwrap();
+    log.purge(id(2)).await.unwrap();
+    log.close().await.unwrap();
+    disk.give_up().unwrap();
+    volume.crash();
+
+    let disk = ShardDisk::open(volume.clone(), 1, true).unwrap();
+    assert!(disk.was_ever_held() && !disk.is_held());
+    assert_eq!(volume.names().unwrap(), ["log-1"]);
+    let mut log = Log::open(RealHost::shared(), disk.log_store()).await.unwrap();
+    assert_eq!(log.get_log_state().await.unwrap().last_log_id, None);
+    assert_eq!(log.read_vote().await.unwrap(), Some(Vote::new(4, 2)));
+    disk.hold().unwrap();
+    disk.give_up().unwrap();
+    assert_eq!(disk.floor(), Some(id(7)));
+}
+
+#[test]
+fn the_log_is_kept_for_a_follower_that_is_catching_up_but_not_without_bound() {
+    let disk = held(Arc::<MemoryVolume>::default());
+    disk.apply(entries(0..45), SEGMENT_ENTRIES).unwrap();
+    let dispensable = |slowest| progress(&disk).dispensable(slowest);
+    assert_eq!([Some(44), Some(25), None].map(dispensable), [Some(29), Some(19), None]);
+    disk.apply(entries(45..1000), SEGMENT_ENTRIES).unwrap();
+    assert_eq!(dispensable(None), Some(369));
+}
+
+#[test]
+fn large_entries_end_a_segment_early() {
+    let disk = held(Arc::<MemoryVolume>::default());
+    let entity = heddle_api::timeline::Entity {
+        configs: [("a".into(), "x".repeat(1 << 20))].into(),
+        ..heddle_api::timeline::Entity::new("T", 1)
+    };
+    let put = crate::timeline::Put::new(heddle_api::ApplicationId::MIN, vec![entity], None);
+    let write = Stamped { at: 5, write: Write::Entities(vec![put.unwrap()]).encode().into() };
+    let payload = EntryPayload::Normal(Payload(write.encode().into()));
+    let large = (0..33).map(|index| Entry { log_id: id(index), payload: payload.clone() });
+    disk.apply(large.collect(), u64::MAX).unwrap();
+    assert_eq!(progress(&disk).dispensable(Some(32)), Some(15));
+}
+
+/// If this fails, a stored type has changed. Give its record a new version.
+#[test]
+fn the_stored_format_is_as_it_was() {
+    let disk = held(Arc::<MemoryVolume>::default());
+    disk.apply(entries(0..11), SEGMENT_ENTRIES).unwrap();
+    let shelf = Shelf { generation: Some(2), floor: Some(id(7).into()) };
+    let stamped = Stamped { at: 5, write: b"w"[..].into() };
+    assert_eq!(shelf.encode()[4..], [1, 0, 1, 2, 1, 1, 1, 7]);
+    assert_eq!(stamped.encode()[4..], [1, 0, 5, 1, b'w']);
+    assert!(progress(&disk).encode()[4..].starts_with(&[1, 0, 1, 1, 1, 10, 0, 1, 9, 1]));
+}

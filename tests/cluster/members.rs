@@ -1,0 +1,101 @@
+//! Servers join and leave.
+
+use std::fs;
+
+use heddle_api::{Code, header};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_cluster_outlives_all_its_founders_and_agents_and_clients_follow() {
+    let mut cluster = Cluster::start(1, 1).await;
+    let long = cluster.submit(&cluster.waiting_job(1)).await;
+    let pids = cluster.pids(1).await;
+    (2..=4).for_each(|id| cluster.join(id, 1, &[]));
+    cluster.until_members_are(&[1, 2, 3, 4]).await;
+    assert_eq!(cluster.raft(1).await.unwrap().voters, [1, 2, 3, 4]);
+
+    // The founder's flags still name only itself.
+    cluster.kill_server(1);
+    cluster.start_server(1);
+    cluster.until_ready(1).await;
+    cluster.succeeds(cluster.submit(&shell("true")).await).await;
+
+    let removal = cluster.cli(&["admin", "replica", "remove", "1"]).await;
+    assert_eq!(removal.stdout, "Server 1 has been removed\n", "{removal:?}");
+    let removed = cluster.servers.remove(&1).unwrap().finish().await;
+    assert_eq!(removed.code, Some(0));
+    assert_contains(removed.stderr, "has been removed from the cluster");
+    let again = Daemon::start(&mut cluster.server_command(1)).finish().await;
+    assert_contains(again.stderr, "has been removed from the cluster");
+
+    // Their flags name only a server that is gone.
+    (2..=4).for_each(|id| cluster.kill_server(id));
+    (2..=4).for_each(|id| cluster.join(id, 1, &[]));
+    cluster.until_members_are(&[2, 3, 4]).await;
+    let named = Vec::from_iter((2..=4).map(|id| cluster.url(id).to_string())).join(",");
+    assert_eq!(cluster.web(3).get("/healthz").await.header(header::SERVERS), named);
+    cluster.succeeds(cluster.submit(&shell("true")).await).await;
+    assert!(is_alive(pids[0]));
+    cluster.release_waiting_jobs();
+    assert_eq!(cluster.succeeds(long).await.containers, 1);
+}
+
+#[tokio::test]
+async fn the_leader_of_a_cluster_of_one_can_be_replaced() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let id = cluster.submit(&shell("true")).await;
+    cluster.join(2, 1, &["--replace=1"]);
+    assert_eq!(cluster.servers.remove(&1).unwrap().finish().await.code, Some(0));
+    let target = format!("/ws/v2/timeline/apps/{id}");
+    until("it has the history", async || cluster.web(2).get(&target).await.status == 200).await;
+    assert_eq!(cluster.client_of(2).submit(&shell("true")).await.unwrap().sequence, 2);
+}
+
+#[tokio::test]
+async fn a_removal_that_would_lose_the_quorum_or_is_not_the_admins_is_refused() {
+    let mut cluster = Cluster::start(3, 0).await;
+    cluster.kill_server(3);
+    let refusal = async |id| cluster.client.remove_replica(id).await.unwrap_err().code();
+    assert_eq!(refusal(9).await, Some(Code::UnknownReplica));
+    let risky = cluster.cli(&["admin", "replica", "remove", "2"]).await;
+    assert_contains(risky.stderr, "would have the voters {1, 3}, of which only {1} are up");
+    let stranger = cluster.web(1).send("DELETE", "/v1/replicas/3?user.name=ana", "").await;
+    assert_eq!(stranger.status, 403);
+    assert_contains(cluster.cli(&["admin", "replica", "list"]).await.stdout, "DOWN");
+
+    for id in [3, 3, 2] {
+        cluster.client.remove_replica(id).await.unwrap();
+    }
+    cluster.until_members_are(&[1]).await;
+    assert_eq!(refusal(1).await, Some(Code::QuorumAtRisk));
+    assert_eq!(cluster.submit(&shell("true")).await.sequence, 1);
+}
+
+#[tokio::test]
+async fn an_id_goes_to_one_directory_for_good_and_with_one_role() {
+    let mut cluster = Cluster::start(3, 0).await;
+    let refusal = async |mut command: std::process::Command| {
+        let finished = Daemon::start(&mut command).finish().await;
+        assert_eq!(finished.code, Some(1), "{finished:?}");
+        finished.stderr
+    };
+    cluster.join(4, 2, &["--role=timeline"]);
+    cluster.until_members_are(&[1, 2, 3, 4]).await;
+    cluster.kill_server(4);
+    assert_contains(refusal(cluster.join_command(4, 2, &[])).await, "has the role timeline");
+
+    // Its votes in the shards would be forgotten.
+    fs::remove_dir_all(cluster.path("server-4/timeline")).unwrap();
+    let without_shards = refusal(cluster.join_command(4, 2, &["--role=timeline"])).await;
+    assert_contains(without_shards, "is missing");
+
+    cluster.kill_server(3);
+    for id in [3, 4] {
+        fs::remove_dir_all(cluster.path(&format!("server-{id}"))).unwrap();
+        assert_contains(refusal(cluster.join_command(id, 1, &[])).await, "has taken part before");
+    }
+    let unknown = refusal(cluster.join_command(5, 1, &["--replace=9"])).await;
+    assert_contains(unknown, "there is no server 9");
+    assert_eq!(cluster.client.replicas().await.unwrap().items.len(), 4);
+}

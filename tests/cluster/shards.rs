@@ -1,0 +1,286 @@
+//! The timeline's shards lose servers and move, and lose nothing.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use futures_util::future::join_all;
+use heddle_api::client::Client;
+use heddle_api::timeline::{Aggregation, Entity, Flow, Metric, Number};
+use heddle_api::{ApplicationId, Code, JobRequest, ReplicaId};
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// Jobs of one flow run, and entities of each.
+#[derive(Default)]
+struct Stream {
+    /// An entity's id is also the value of its metric.
+    acknowledged: RefCell<BTreeMap<ApplicationId, BTreeSet<i64>>>,
+    done: Cell<bool>,
+}
+
+impl Stream {
+    async fn during(&self, client: Client, faults: impl Future<Output = ()>) {
+        self.done.set(false);
+        let writers = join_all((0..2).map(|_| async {
+            while !self.done.get() {
+                self.add_job(&client).await;
+            }
+        }));
+        let faults = async {
+            faults.await;
+            self.done.set(true);
+        };
+        tokio::join!(writers, faults);
+    }
+
+    async fn add_job(&self, client: &Client) {
+        let tags = vec![format!("{}:stream", Flow::NAME_TAG), format!("{}:1", Flow::RUN_TAG)];
+        let id = client.submit(&JobRequest { tasks: 2, tags, ..shell("true") }).await.unwrap();
+        for batch in 0..4 {
+            let values = (0..5).map(|it| 100 * id.sequence as i64 + 5 * batch + it);
+            let entity = |value| {
+                let metrics = vec![Metric::single("rows", 1, value).aggregated(Aggregation::Sum)];
+                Entity { metrics, ..Entity::new("STEP", value) }
+            };
+            client
+                .timeline_writer(id)
+                .put(&Vec::from_iter(values.clone().map(entity)))
+                .await
+                .unwrap();
+            self.acknowledged.borrow_mut().entry(id).or_default().extend(values);
+        }
+    }
+
+    fn snapshot(&self) -> BTreeMap<ApplicationId, BTreeSet<i64>> {
+        self.acknowledged.borrow().clone()
+    }
+
+    async fn until_more(&self, jobs: usize) {
+        let enough = self.acknowledged.borrow().len() + jobs;
+        until("jobs and writes flow", async || self.acknowledged.borrow().len() >= enough).await;
+    }
+
+    /// Every job has ended, and every replica has heard of that.
+    async fn until_published(&self, cluster: &Cluster) {
+        for id in self.snapshot().into_keys() {
+            cluster.succeeds(id).await;
+        }
+        let leader = cluster.client_of(cluster.leader().await);
+        until("all is published and applied", async || {
+            let shards = leader.shards().await.unwrap().items;
+            let mut replicas = shards.iter().flat_map(|shard| &shard.replicas);
+            shards.iter().all(|it| it.outbox_lag == 0) && replicas.all(|it| it.lag == Some(0))
+        })
+        .await;
+    }
+
+    async fn check(&self, cluster: &Cluster, server: ReplicaId, stale: bool) {
+        let (client, acknowledged) = (cluster.client_of(server), self.snapshot());
+        let all = [("fields", "ALL".to_owned()), ("stale", stale.to_string())];
+        let events = |entity: &Entity| {
+            let mut ids =
+                Vec::from_iter(entity.events.iter().map(|it| it.id.rsplit('_').next().unwrap()));
+            ids.sort();
+            ids.join(" ")
+        };
+        for (id, values) in &acknowledged {
+            let id = id.to_string();
+            let list = async |kind| {
+                client.timeline_list(&["apps", &id, "entities", kind], &all).await.unwrap().items
+            };
+            let found = list("STEP").await.into_iter().map(|it| (it.metric("rows"), it.id));
+            let expected = values.iter().map(|&it| (Some(Number::from(it)), it.to_string()));
+            assert_eq!(Vec::from_iter(found), Vec::from_iter(expected), "the entities of {id}");
+
+            let application = client.timeline_entity(&["apps", &id], &all).await.unwrap();
+            assert_eq!(application.metric("rows"), Some(values.iter().sum::<i64>().into()));
+            assert_eq!(events(&application), "CREATED FINISHED LAUNCHED UPDATED");
+            let attempts = list("YARN_APPLICATION_ATTEMPT").await;
+            assert_eq!(Vec::from_iter(attempts.iter().map(events)), ["FINISHED REGISTERED"]);
+            let containers = list("YARN_CONTAINER").await;
+            assert_eq!(Vec::from_iter(containers.iter().map(events)), ["CREATED FINISHED"; 2]);
+        }
+
+        let target = format!("/ws/v1/applicationhistory/apps?stale={stale}");
+        let history = cluster.web(server).get(&target).await.json;
+        let listed = history["app"].as_array().unwrap().iter().rev();
+        let listed = listed.inspect(|it| assert_eq!(it["finalAppStatus"], "SUCCEEDED"));
+        let listed =
+            listed.map(|it| it["appId"].as_str().unwrap().parse::<ApplicationId>().unwrap());
+        assert_eq!(Vec::from_iter(listed), Vec::from_iter(acknowledged.keys().copied()));
+
+        let path =
+            ["users", history["app"][0]["user"].as_str().unwrap(), "flows", "stream", "runs", "1"];
+        let run = client.timeline_entity(&path, &all[1..]).await.unwrap();
+        assert_eq!(run.metric("rows"), Some(acknowledged.values().flatten().sum::<i64>().into()));
+    }
+}
+
+async fn shard_leaders(cluster: &Cluster) -> Vec<ReplicaId> {
+    eventually("every shard has a leader", async || {
+        cluster.client.shards().await.unwrap().items.iter().map(|shard| shard.leader).collect()
+    })
+    .await
+}
+
+async fn voters_of_shards(cluster: &Cluster) -> Vec<Vec<ReplicaId>> {
+    let shards = cluster.client.shards().await.unwrap().items.into_iter();
+    shards.map(|it| it.replicas.iter().filter(|it| it.voter).map(|it| it.id).collect()).collect()
+}
+
+fn copies_on(cluster: &Cluster, id: ReplicaId) -> usize {
+    let names = fs::read_dir(cluster.path(&format!("server-{id}/timeline"))).unwrap();
+    names
+        .filter(|it| it.as_ref().unwrap().file_name().to_string_lossy().starts_with("data-"))
+        .count()
+}
+
+#[tokio::test]
+async fn entities_history_and_sums_are_exact_after_leaders_are_killed_and_a_disk_is_wiped() {
+    let mut cluster = Cluster::start_with(3, 1, &["--snapshot-entries=10"]).await;
+    let stream = Stream::default();
+    let client = cluster.client.clone();
+    let kills = async {
+        for shard in [None, Some(1), Some(2)] {
+            stream.until_more(4).await;
+            let victim = match shard {
+                Some(shard) => shard_leaders(&cluster).await[shard],
+                None => cluster.leader().await,
+            };
+            cluster.kill_server(victim);
+            stream.until_more(4).await;
+            cluster.start_server(victim);
+        }
+    };
+    stream.during(client.clone(), kills).await;
+    stream.until_published(&cluster).await;
+    stream.check(&cluster, 1, false).await;
+
+    let replacement = async {
+        cluster.kill_server(3);
+        fs::remove_dir_all(cluster.path("server-3")).unwrap();
+        stream.until_more(4).await;
+        cluster.join(4, 1, &["--replace=3"]);
+        cluster.until_members_are(&[1, 2, 4]).await;
+        stream.until_more(4).await;
+    };
+    stream.during(client, replacement).await;
+    stream.until_published(&cluster).await;
+    stream.check(&cluster, 2, false).await;
+    assert_eq!(voters_of_shards(&cluster).await, [[1, 2, 4]; 4]);
+    assert_contains(cluster.servers[&4].stderr(), "from the leader's snapshot group=\"shard");
+
+    // All of it is on the new server's own disk.
+    [1, 2].into_iter().for_each(|id| cluster.kill_server(id));
+    stream.check(&cluster, 4, true).await;
+}
+
+#[tokio::test]
+async fn shard_leaders_are_spread_and_return_to_a_server_that_was_away() {
+    let mut cluster = Cluster::start_with(3, 0, &["--shards=6"]).await;
+    let until_spread = async |cluster: &Cluster| {
+        until("they are spread", async || shard_leaders(cluster).await == [1, 2, 3, 1, 2, 3]).await;
+    };
+    until_spread(&cluster).await;
+    cluster.servers[&2].signal(Signal::TERM);
+    assert_eq!(cluster.servers.remove(&2).unwrap().finish().await.code, Some(0));
+    assert!(!shard_leaders(&cluster).await.contains(&2));
+    assert_contains(cluster.cli(&["admin", "shards"]).await.stdout, "1, 2 (down), 3");
+    cluster.start_server(2);
+    until_spread(&cluster).await;
+}
+
+#[tokio::test]
+async fn timeline_servers_take_the_shards_and_serve_them_with_no_control_leader() {
+    let mut cluster = Cluster::start_with(3, 1, &["--shards=2"]).await;
+    let stream = Stream::default();
+    let client = cluster.client.clone();
+    let moves = async {
+        stream.until_more(3).await;
+        (4..=7).for_each(|id| cluster.join(id, 1, &["--role=timeline"]));
+        cluster.until_members_are(&[1, 2, 3, 4, 5, 6, 7]).await;
+        until("the voters hold nothing", async || (1..=3).all(|id| copies_on(&cluster, id) == 0))
+            .await;
+        stream.until_more(3).await;
+    };
+    stream.during(client, moves).await;
+    stream.until_published(&cluster).await;
+    assert_eq!(cluster.raft(1).await.unwrap().voters, [1, 2, 3]);
+    let holders = voters_of_shards(&cluster).await.concat();
+    assert_eq!((holders.len(), BTreeSet::from_iter(holders)), (6, [4, 5, 6, 7].into()));
+    stream.check(&cluster, 1, false).await;
+
+    (1..=7).for_each(|id| cluster.kill_server(id));
+    (4..=7).for_each(|id| cluster.join(id, 1, &["--role=timeline"]));
+    for id in 4..=7 {
+        cluster.until_ready(id).await;
+        assert_eq!(cluster.raft(id).await.unwrap().leader, None);
+    }
+    stream.check(&cluster, 7, false).await;
+}
+
+#[tokio::test]
+async fn without_a_shards_quorum_jobs_still_run_and_their_history_appears_when_it_returns() {
+    // With one voter a shard has one replica, so each timeline server is one shard's quorum.
+    let mut cluster = Cluster::start_with(1, 1, &["--shards=2", "--outbox-limit=60"]).await;
+    (2..=3).for_each(|id| cluster.join(id, 1, &["--role=timeline"]));
+    cluster.until_members_are(&[1, 2, 3]).await;
+    let holders = eventually("each has a shard", async || {
+        Some(voters_of_shards(&cluster).await.concat()).filter(|it| *it == [2, 3] || *it == [3, 2])
+    });
+    let holder = holders.await[0];
+    cluster.kill_server(holder);
+
+    let mut ids = Vec::new();
+    for _ in 0..4 {
+        ids.push(cluster.succeeds(cluster.submit(&shell("true")).await).await.id);
+    }
+    let web = cluster.web(1);
+    let history =
+        async |id: ApplicationId| web.get(&format!("/ws/v1/applicationhistory/apps/{id}")).await;
+    let until_remembered = async |id| {
+        until("its end is there", async || history(id).await.json["appState"] == "FINISHED").await;
+    };
+    until_remembered(ids[2]).await;
+    let unavailable = history(ids[3]).await;
+    assert_eq!(unavailable.status, 503);
+    assert_contains(unavailable.text, "shard 0 has no leader");
+
+    // At the outbox's limit, only SYSTEM goes on.
+    let paused = cluster.submit(&JobRequest { tasks: 30, ..shell("true") }).await;
+    until("it says why it waits", async || {
+        cluster.application(paused).await.diagnostics.contains("events wait for timeline shard 0")
+    })
+    .await;
+    let system = JobRequest { queue: Some("SYSTEM".parse().unwrap()), ..shell("true") };
+    ids.push(cluster.succeeds(cluster.submit(&system).await).await.id);
+    assert!(cluster.application(paused).await.tasks.waiting > 0);
+
+    cluster.join(holder, 1, &["--role=timeline"]);
+    ids.push(cluster.succeeds(paused).await.id);
+    for id in ids {
+        until_remembered(id).await;
+    }
+}
+
+#[tokio::test]
+async fn every_replica_forgets_what_is_older_than_the_retention() {
+    let cluster = Cluster::start_with(3, 1, &["--timeline-retention=3s"]).await;
+    let id = cluster.submit(&cluster.waiting_job(1)).await;
+    let writer = cluster.client.timeline_writer(id);
+    writer.put(&[Entity::new("STEP", 1)]).await.unwrap();
+    let until_all_answer = async |status| {
+        let target = format!("/ws/v2/timeline/apps/{id}?stale=true");
+        for web in (1..=3).map(|server| cluster.web(server)) {
+            until("it has or lacks it", async || web.get(&target).await.status == status).await;
+        }
+    };
+    until_all_answer(200).await;
+    cluster.release_waiting_jobs();
+    cluster.succeeds(id).await;
+    until_all_answer(404).await;
+    let late = writer.put(&[Entity::new("STEP", 2)]).await;
+    assert_eq!(late.unwrap_err().code(), Some(Code::UnknownEntity));
+}
