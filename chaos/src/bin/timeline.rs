@@ -17,7 +17,8 @@ const ENTITIES_DEFAULT: u64 = 2_000_000;
 const APPLICATIONS: u64 = 16;
 const BATCH: u64 = 500;
 const WRITERS: usize = 6;
-const READS: usize = 2000;
+/// That makes 2,000 reads of each kind at the default size.
+const ENTITIES_PER_READ: u64 = 1000;
 const PAGE: usize = 100;
 const KIND: &str = "TASK";
 
@@ -29,6 +30,7 @@ async fn main() -> Result<()> {
     let (batches, least) = (entities / BATCH, 10 * APPLICATIONS);
     ensure!(batches >= least, "it takes at least {} entities", least * BATCH);
 
+    let reads = (entities / ENTITIES_PER_READ).try_into()?;
     let cluster = Cluster::start(&heddle)?;
     let bench = Bench::new(&cluster).await?;
     let (mut writing, mut slowest) = (Duration::ZERO, Vec::new());
@@ -37,8 +39,8 @@ async fn main() -> Result<()> {
         let rate = (end * BATCH) as f64 / writing.as_secs_f64();
         println!("{} entities, in batches of {BATCH}: {rate:.0} a second", end * BATCH);
         slowest.push([
-            measure("one entity", async |turn| bench.read_one(turn).await).await?,
-            measure("a page of 100", async |turn| bench.read_page(turn).await).await?,
+            measure("one entity", reads, async |turn| bench.read_one(turn).await).await?,
+            measure("a page of 100", reads, async |turn| bench.read_page(turn).await).await?,
         ]);
         bench.check_totals().await?;
     }
@@ -52,16 +54,20 @@ async fn main() -> Result<()> {
 }
 
 /// Gives the 99th percentile.
-async fn measure(what: &str, read: impl AsyncFn(usize) -> Result<()>) -> Result<Duration> {
+async fn measure(
+    what: &str,
+    reads: usize,
+    read: impl AsyncFn(usize) -> Result<()>,
+) -> Result<Duration> {
     let mut times = Vec::new();
-    for turn in 0..READS {
+    for turn in 0..reads {
         let began = Instant::now();
         read(turn).await?;
         times.push(began.elapsed());
     }
     times.sort();
-    let [median, p99] = [READS / 2, READS * 99 / 100].map(|rank| times[rank]);
-    println!("  {what}: median {median:.2?}, p99 {p99:.2?}, of {READS}");
+    let [median, p99] = [reads / 2, reads * 99 / 100].map(|rank| times[rank]);
+    println!("  {what}: median {median:.2?}, p99 {p99:.2?}, of {reads}");
     Ok(p99)
 }
 
