@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::{HeaderValue, Method, Response};
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,6 +12,8 @@ use crate::timeline::Entity;
 use crate::*;
 
 const ROOT: &str = "/ws/v2/timeline";
+/// A route's fixed words match only as they are written.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// Writes to one application's timeline. A write that is repeated changes nothing more.
 #[derive(Clone)]
@@ -57,7 +59,7 @@ impl Client {
         parameters: &[(&str, String)],
     ) -> Result<Response<Bytes>, Error> {
         let path = path.iter().fold(ROOT.to_owned(), |path, part| {
-            format!("{path}/{}", utf8_percent_encode(part, NON_ALPHANUMERIC))
+            format!("{path}/{}", utf8_percent_encode(part, ESCAPED))
         });
         accepted_by_yarn(self.send(get_request(&self.target(&path, &parameters))).await?)
     }

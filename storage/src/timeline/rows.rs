@@ -15,6 +15,7 @@ use super::{ApplicationRecord, AttemptRecord, ContainerRecord, Subject};
 use crate::Record;
 
 pub(super) const HOUR_MS: u64 = 3600 * 1000;
+pub(super) const RESOURCE_METRICS: [&str; 2] = ["YARN_APPLICATION_MEMORY", "YARN_APPLICATION_CPU"];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Ledger {
@@ -187,7 +188,7 @@ impl Head {
     /// Megabyte-seconds and vcore-seconds, once they are final.
     pub fn resource_metrics(&self) -> impl Iterator<Item = (&'static str, Time, Number)> {
         let amounts = self.record.meter.seconds().map(|it| Number::Whole(it as i128));
-        let named = ["YARN_APPLICATION_MEMORY", "YARN_APPLICATION_CPU"].into_iter().zip(amounts);
+        let named = RESOURCE_METRICS.into_iter().zip(amounts);
         named.filter_map(|(name, amount)| Some((name, self.record.finished_at?, amount)))
     }
 }

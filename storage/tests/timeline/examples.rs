@@ -1,10 +1,10 @@
 //! What random writes would seldom come upon.
 
 use heddle_api::limits::TOTALS_MAX;
-use heddle_api::timeline::{Aggregation, Entity, Event, Field, Metric, kind};
+use heddle_api::timeline::{Aggregation, Days, Entity, Event, Field, Metric, Prefixes, kind};
 use heddle_api::*;
 use heddle_storage::Record;
-use heddle_storage::timeline::*;
+use heddle_storage::timeline::{Scope, *};
 use serde_json::json;
 
 use crate::shard::{Shard, ended, id, publish, put, running};
@@ -178,6 +178,23 @@ fn an_entity_that_is_full_says_so_and_holds_up_no_other() {
     };
     assert!(matches!(shard.apply(&[(12, wide(TOTALS_MAX))])[..], [Refusal::TooManyTotals { .. }]));
     assert_eq!(shard.apply(&[(12, wide(TOTALS_MAX - 1))]), []);
+}
+
+#[test]
+fn users_metrics_do_not_crowd_the_clusters_own_out_of_a_day() {
+    let shard = Shard::default();
+    for number in 0..11 {
+        let record = ended(&running(id(number), 10), ApplicationState::Finished, 20);
+        let metric =
+            |it| Metric::single(format!("A{number}.{it}"), 1, 1).aggregated(Aggregation::Sum);
+        let wide =
+            Entity { metrics: (0..TOTALS_MAX).map(metric).collect(), ..Entity::new("T", "x") };
+        shard.apply(&[(20, publish(number, &record)), (20, put(record.id, vec![wide]))]);
+    }
+    let (days, metrics, window) = (Days::default(), Prefixes::ANY, Window::new(None, 1));
+    let part = shard.ask(DaysOf { scope: Scope::Cluster, days, metrics, window });
+    let figures = &Found::merge(vec![part.clone(), part], 1, Summary::join).items[0].1.figures;
+    assert_eq!((figures.len(), figures["YARN_APPLICATION_CPU"].applications), (10_002, 22));
 }
 
 #[test]

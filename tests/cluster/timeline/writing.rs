@@ -121,3 +121,22 @@ async fn asynchronous_writes_wait_out_an_outage_and_get_429_when_there_is_no_mor
     let last = read(&web, &format!("/apps/{id}/entities/T/last?fields=INFO")).await;
     assert_eq!(last["info"]["by"], "the synchronous one");
 }
+
+#[tokio::test]
+async fn a_server_that_is_asked_to_stop_commits_what_it_has_queued() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let id = cluster.submit(&shell("true")).await;
+    let writer = cluster.client.timeline_writer(id);
+    let entities = Vec::from_iter((0..40).map(|number| [Entity::new("T", number)]));
+    futures_util::future::try_join_all(entities.iter().map(|it| writer.put_async(it)))
+        .await
+        .unwrap();
+    let server = cluster.servers.remove(&1).unwrap();
+    server.signal(rustix::process::Signal::TERM);
+    assert_eq!(server.finish().await.code, Some(0));
+
+    cluster.start_server(1);
+    let listed =
+        cluster.client.timeline_list(&["apps", &id.to_string(), "entities", "T"], &[]).await;
+    assert_eq!(listed.unwrap().items.len(), entities.len());
+}

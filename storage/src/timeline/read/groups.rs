@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::published::CHILDREN_SHOWN_MAX;
 use super::reader::{Reader, Span};
 use super::{Found, Window};
-use crate::timeline::keys::{Encode, Table, folded};
-use crate::timeline::rows::Additive;
+use crate::timeline::keys::{Encode, Table, folded, key};
+use crate::timeline::rows::{Additive, RESOURCE_METRICS};
 use crate::timeline::{Figure, Group, Scope};
 use crate::{Error, Record};
 
-/// The first by name.
+/// The first by name, beside the cluster's own, which no number of users' metrics may crowd out.
 const FIGURES_SHOWN_MAX: usize = 10_000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -65,8 +65,13 @@ impl Summary {
     /// Takes in another shard's part.
     pub fn join(&mut self, other: Self) {
         self.group.join(&other.group);
-        join_first(&mut self.figures, other.figures, FIGURES_SHOWN_MAX);
-        join_first(&mut self.runs, other.runs, CHILDREN_SHOWN_MAX);
+        join_all(&mut self.figures, other.figures);
+        join_all(&mut self.runs, other.runs);
+        // Each shard gave its first so many, so those are all that are known to be whole.
+        let (mut figures, mut runs) = (0..FIGURES_SHOWN_MAX, 0..CHILDREN_SHOWN_MAX);
+        self.figures
+            .retain(|name, _| RESOURCE_METRICS.contains(&&**name) || figures.next().is_some());
+        self.runs.retain(|_, _| runs.next().is_some());
         self.applications.extend(other.applications);
         self.applications.sort();
         self.applications.truncate(CHILDREN_SHOWN_MAX);
@@ -77,12 +82,8 @@ impl Summary {
     }
 }
 
-/// Each shard gave its first `most`, so those are all that are known to be whole.
-fn join_first<K: Ord, V: Additive>(ours: &mut BTreeMap<K, V>, theirs: BTreeMap<K, V>, most: usize) {
+fn join_all<K: Ord, V: Additive>(ours: &mut BTreeMap<K, V>, theirs: BTreeMap<K, V>) {
     theirs.into_iter().for_each(|(key, part)| ours.entry(key).or_default().join(&part));
-    while ours.len() > most {
-        ours.pop_last();
-    }
 }
 
 impl RunsOf {
@@ -138,8 +139,15 @@ fn figures(
     group: impl Encode,
     wanted: &Prefixes,
 ) -> Result<BTreeMap<String, Figure>, Error> {
-    let decode =
-        |name: &String, bytes: &[u8]| wanted.admit(name).then(|| Figure::decode(bytes)).transpose();
-    let found = reader.gather(Span::of((Table::Figures, group)), FIGURES_SHOWN_MAX, decode)?;
-    Ok(found.into_iter().collect())
+    let scope = key((Table::Figures, group));
+    let decode = |name: &String, bytes: &[u8]| {
+        let is_wanted = wanted.admit(name) && !RESOURCE_METRICS.contains(&&**name);
+        is_wanted.then(|| Figure::decode(bytes)).transpose()
+    };
+    let mut found =
+        BTreeMap::from_iter(reader.gather(Span::of(&scope), FIGURES_SHOWN_MAX, decode)?);
+    for name in RESOURCE_METRICS.into_iter().filter(|name| wanted.admit(name)) {
+        found.extend(reader.read(&key((&scope, name)))?.map(|figure| (name.into(), figure)));
+    }
+    Ok(found)
 }
