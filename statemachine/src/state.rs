@@ -217,6 +217,13 @@ impl State {
         self.ledger.tally.submitted > self.applications.len() as u64
     }
 
+    /// Whether it has every application that was given an id from `first` up to, but not with, `end`.
+    pub fn has_every_application(&self, first: ApplicationId, end: Option<ApplicationId>) -> bool {
+        let issued = ApplicationId { sequence: self.ledger.issued + 1, ..first };
+        let end = end.map_or(issued, |end| end.min(issued)).max(first);
+        self.applications(first..end).count() as u64 == end.sequence - first.sequence
+    }
+
     pub fn ask(&self, id: AskId) -> Option<&Ask> {
         match id.is_first() {
             true => self.application(id.application).map(|application| &application.ask),

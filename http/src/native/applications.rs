@@ -11,9 +11,9 @@ use heddle_api::{
     KillRequest, Page, UpdateRequest, within,
 };
 use heddle_statemachine::{
-    Application, Caller, Change, Command, Explainer, MasterSpec, Rejection, State, Update,
+    Application, Caller, Change, Command, Explainer, MasterSpec, Rejection, State, Time, Update,
 };
-use heddle_storage::timeline::{AttemptRecord, Criteria, Found, History, Window};
+use heddle_storage::timeline::{AttemptRecord, Criteria, Found, History, HistoryPlace, Window};
 
 use super::page::{checked_limit, page};
 use super::{QueueView, find_queue};
@@ -73,36 +73,50 @@ pub async fn list(
         }
     }
 
-    // A cursor is the last id that has been examined, and a place in history the first that has not.
-    let place = |id: ApplicationId| {
-        Reverse(ApplicationId { sequence: id.sequence.saturating_sub(1), ..id })
-    };
     let limit = checked_limit(filter.limit)?;
-    let window = Window::new(cursor.map(place), limit);
-    let mut parts = recall::histories(&server, &state, criteria.clone(), window).await?;
-    let now = server.replica.now();
-    let list = move || {
-        for part in &mut parts {
+    let (kept, wanted, now) = (state.clone(), criteria.clone(), server.replica.now());
+    let (kept, is_whole) =
+        server.host.unblock(move || kept_page(&kept, &wanted, cursor, limit, now)).await?;
+    let mut parts = vec![kept];
+    if !is_whole {
+        let window = Window::new(cursor.map(place_after), limit);
+        parts.extend(recall::histories(&server, &state, criteria, window).await?);
+        for part in &mut parts[1..] {
             part.items.retain(|(id, it)| {
                 it.record.state.has_ended() && state.application(id.0).is_none()
             });
         }
-        let explainer = Explainer::new(&state, now);
-        let newest_first =
-            state.applications((Unbounded, cursor.map_or(Unbounded, Excluded))).rev();
-        let shown = |each| criteria.admit(each).then(|| recall::live(&explainer, each, now));
-        let Page { items, next } = page(newest_first, Some(limit), |it| it.id.to_string(), shown)?;
-        parts.push(Found {
-            items: items.into_iter().map(|it| (Reverse(it.record.id), it)).collect(),
-            next: next.map(|id| id.parse()).transpose()?.map(place),
-        });
-        let found = Found::merge(parts, limit, |_, _| {});
-        let next = found
-            .next
-            .map(|Reverse(id)| ApplicationId { sequence: id.sequence + 1, ..id }.to_string());
-        Ok(Page { items: found.into_items().map(show).collect(), next })
-    };
-    server.host.unblock(list).await.map(Json)
+    }
+    let found = Found::merge(parts, limit, |_, _| {});
+    let next = found.next.map(|Reverse(id)| ApplicationId { sequence: id.sequence + 1, ..id });
+    Ok(Json(Page {
+        items: found.into_items().map(show).collect(),
+        next: next.map(|id| id.to_string()),
+    }))
+}
+
+/// Of those that the control state still has. It also says whether history could add nothing to
+/// them, so that the latest can be listed while the timeline is down.
+fn kept_page(
+    state: &State,
+    criteria: &Criteria,
+    cursor: Option<ApplicationId>,
+    limit: usize,
+    now: Time,
+) -> Answer<(Found<HistoryPlace, History>, bool)> {
+    let explainer = Explainer::new(state, now);
+    let newest_first = state.applications((Unbounded, cursor.map_or(Unbounded, Excluded))).rev();
+    let shown = |each| criteria.admit(each).then(|| recall::live(&explainer, each, now));
+    let Page { items, next } = page(newest_first, Some(limit), |it| it.id.to_string(), shown)?;
+    let last: Option<ApplicationId> = next.map(|id| id.parse()).transpose()?;
+    let items = items.into_iter().map(|it| (Reverse(it.record.id), it)).collect();
+    let is_whole = last.is_some_and(|last| state.has_every_application(last, cursor));
+    Ok((Found { items, next: last.map(place_after) }, is_whole))
+}
+
+/// A cursor is the last id that has been examined, and a place the first that has not.
+fn place_after(cursor: ApplicationId) -> HistoryPlace {
+    Reverse(ApplicationId { sequence: cursor.sequence.saturating_sub(1), ..cursor })
 }
 
 /// 202 while its containers are stopping, and 200 once it has ended.

@@ -1,6 +1,8 @@
 //! What the replicas publish, and the routes that fall back on it.
 
-use heddle_api::{ApplicationFilter, ContainerFilter, KillRequest, MasterOptions, QueueName};
+use heddle_api::{
+    Application, ApplicationFilter, ContainerFilter, KillRequest, MasterOptions, QueueName,
+};
 
 use super::*;
 
@@ -25,6 +27,17 @@ async fn until_the_replicas_keep(web: &Web, count: usize) {
             == count
     })
     .await;
+}
+
+async fn all_applications(cluster: &Cluster, limit: usize) -> Vec<Application> {
+    let (mut all, mut filter) =
+        (Vec::new(), ApplicationFilter { limit: Some(limit), ..Default::default() });
+    loop {
+        let page = cluster.client.applications(&filter).await.unwrap();
+        all.extend(page.items);
+        let Some(next) = page.next else { return all };
+        filter.cursor = Some(next.parse().unwrap());
+    }
 }
 
 #[tokio::test]
@@ -100,15 +113,7 @@ async fn history_is_filtered_by_user_queue_state_type_and_time() {
         assert_eq!(web.get(&format!("{HISTORY}?{query}")).await.status, 400, "{query}");
     }
 
-    let (mut paged, mut filter) =
-        (Vec::new(), ApplicationFilter { limit: Some(1), ..Default::default() });
-    loop {
-        let page = cluster.client.applications(&filter).await.unwrap();
-        paged.splice(..0, page.items);
-        let Some(next) = page.next else { break };
-        filter.cursor = next.parse().ok();
-    }
-    assert_eq!(paged, all);
+    assert!(all_applications(&cluster, 1).await.iter().rev().eq(&all));
     let span = web.get(&format!("/v1/applications?since={second}&until={third}")).await.json;
     assert_eq!(field_of_each(&span["items"], "id"), ids(&[2, 1]));
     for (flags, expected) in [
@@ -158,6 +163,23 @@ async fn a_forgotten_application_looks_as_it_did() {
         assert_eq!(web.send("PATCH", &format!("/v1/applications/{id}"), "{}").await.status, 409);
         let unknown = ApplicationId { sequence: 99, ..id };
         assert_eq!(web.get(&format!("/v1/applications/{unknown}")).await.status, 404);
+    }
+}
+
+#[tokio::test]
+async fn forgotten_applications_are_listed_among_those_that_are_kept() {
+    let cluster = Cluster::start_with(1, 0, &["--keep-applications=1"]).await;
+    let mut ids = Vec::new();
+    for _ in 0..8 {
+        ids.insert(0, cluster.submit(&shell("true")).await);
+    }
+    for index in [0, 4, 7, 2] {
+        cluster.client.kill(ids[index], &KillRequest::default()).await.unwrap();
+    }
+    until_the_replicas_keep(&cluster.web(1), 5).await;
+    for limit in [1, 2, 3, 100] {
+        let listed = all_applications(&cluster, limit).await;
+        assert_eq!(Vec::from_iter(listed.iter().map(|it| it.id)), ids);
     }
 }
 
