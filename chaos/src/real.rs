@@ -9,19 +9,21 @@ use heddle_api::client::Client;
 use heddle_host::RealHost;
 use rustix::process::{Pid, Signal, kill_process};
 
-/// Three replicas and one agent, under `heddle dev`.
+/// Three replicas and their agents, under `heddle dev`.
 pub struct Cluster {
     dev: Child,
     pub replicas: Vec<(Pid, BaseUrl)>,
 }
 
 impl Cluster {
+    /// With one agent.
     pub fn start(heddle: &str) -> Result<Self> {
+        Self::start_with(heddle, &["--agents=1"])
+    }
+
+    pub fn start_with(heddle: &str, flags: &[&str]) -> Result<Self> {
         let mut command = Command::new(heddle);
-        command
-            .args(["dev", "--port=0", "--agents=1"])
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
+        command.args(["dev", "--port=0"]).args(flags).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut cluster = Self { dev: command.spawn()?, replicas: Vec::new() };
         let output = BufReader::new(cluster.dev.stdout.as_mut().context("it has no stdout")?);
         for line in output.lines() {
