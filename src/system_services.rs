@@ -101,7 +101,7 @@ impl Folder {
     ) -> Result<Result<ServiceId>, Error> {
         let state = replica.read_stale();
         let parsed = heddle_yarnfile::parse(file.document.clone(), &|name| {
-            state.saved_spec(&file.owner, name)
+            Some(state.fellow(&file.owner, true, name)?.spec.clone())
         });
         let Yarnfile { spec, is_stopped } = match parsed {
             Ok(parsed) => parsed,
@@ -157,10 +157,9 @@ impl Folder {
                 folders.flat_map(|it| entries(it, &mut failures)).filter(|it| it.is_dir()),
             );
             let files = users.iter().flat_map(|user| entries(user, &mut failures));
-            Vec::from_iter(files.filter(|it| has_extension(it, "yarnfile")))
+            Vec::from_iter(files.filter(|it| is_spec(it)))
         };
-        let plain =
-            top.iter().filter(|it| has_extension(it, "json") || has_extension(it, "yarnfile"));
+        let plain = top.iter().filter(|it| is_spec(it));
         let paths = [of_users("sync"), plain.cloned().collect(), of_users("async")].concat();
         let files = paths.into_iter().filter_map(|path| {
             self.read_file(&path).map_err(|error| failures.insert(path, error)).ok()
@@ -171,7 +170,8 @@ impl Folder {
     fn read_file(&self, path: &Path) -> Result<File> {
         let owner =
             match path.parent().filter(|&folder| folder != self.path).and_then(Path::file_name) {
-                Some(user) => user.to_string_lossy().parse()?,
+                Some(user) if has_extension(path, "yarnfile") => user.to_string_lossy().parse()?,
+                Some(_) => bail!("in a user's folder it must end in .yarnfile"),
                 None if has_extension(path, "json") => UserName::system_apps(),
                 None => {
                     bail!("it belongs in sync/<user> or async/<user>, or else must end in .json")
@@ -197,6 +197,10 @@ fn entries(folder: &Path, failures: &mut Failures) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(shown.map(|entry| entry.path()));
     paths.sort();
     paths
+}
+
+fn is_spec(path: &Path) -> bool {
+    has_extension(path, "json") || has_extension(path, "yarnfile")
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {

@@ -134,11 +134,14 @@ pub struct Watch {
     pub readiness: Readiness,
     /// It may run only this long after the sending of a [`Renewal`] that was granted.
     pub lease_ms: Option<u64>,
+    /// Those that it had last time, which others may still have in their configuration.
+    pub ports: BTreeMap<PortName, u16>,
 }
 
 /// What an instance's node fills in. It alone knows the ports, and can fetch templates.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Templating {
+    pub component: ComponentName,
     /// For `${NAME}` in the command, the environment and the files.
     pub variables: BTreeMap<String, String>,
     /// The environment as it was written, which the files may mention too.

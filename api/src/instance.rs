@@ -51,7 +51,7 @@ pub struct Readiness {
 /// Its text may mention [`Probe::HOST`] and the variables of the instance's ports.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Probe {
-    /// It is enough that the process has been started.
+    /// It is enough that the process has not exited at once.
     Started,
     Connect {
         port: String,

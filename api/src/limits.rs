@@ -26,8 +26,11 @@ pub const DIAGNOSTICS_BYTES_MAX: usize = 16 << 10;
 /// Those that are saved and stopped count too.
 pub const SERVICES_MAX: usize = 10_000;
 pub const COMPONENTS_MAX: usize = 256;
-/// Of one component, unless it has one on every node.
+/// Of one service, apart from its components that have one on every node.
 pub const INSTANCES_MAX: u32 = 10_000;
+pub const COMPONENTS_ON_EVERY_NODE_MAX: usize = 8;
+/// Of the names and values in one component's constraints, which each of its instances has a copy of.
+pub const PLACEMENT_BYTES_MAX: usize = 4096;
 /// Of a service's spec, with its defaults repeated in each component.
 pub const SPEC_BYTES_MAX: usize = 2 << 20;
 /// Of one instance's configuration files, with their variables filled in.

@@ -129,7 +129,10 @@ pub struct Instance {
     pub node: Option<NodeName>,
     pub ports: BTreeMap<PortName, u16>,
     pub started_at: Option<u64>,
+    /// For any reason, upgrades included.
     pub restarts: u32,
+    /// How many times in a row it has exited soon after its start.
+    pub early_exits: u32,
     pub diagnostics: String,
 }
 

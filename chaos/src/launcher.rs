@@ -83,7 +83,7 @@ impl Machine {
             Instruction::Resume(inventory) => {
                 inventory.containers.into_iter().for_each(|id| self.follow(id))
             }
-            Instruction::Start(launch) if launch.is_exclusive => {
+            Instruction::Start(launch) if launch.is_exclusive() => {
                 drop(self.unleased.insert(launch.id, launch))
             }
             Instruction::Start(launch) => self.start(*launch),

@@ -10,6 +10,9 @@ use crate::folders::Folder;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// What tells an instance of a service from the others.
+pub const INSTANCE: [&str; 3] = ["COMPONENT_NAME", "COMPONENT_INSTANCE_NAME", "COMPONENT_ID"];
+
 /// `servers` starts with the one that the agent is using.
 pub fn of(
     assignment: &Assignment,
@@ -46,6 +49,14 @@ pub fn of(
         ("HEDDLE_TOKEN", program.secret.token(assignment.id).to_string()),
         ("HEDDLE_TASK_ATTEMPT", assignment.task_attempt.to_string()),
     ];
+    let instance = program.templating.as_ref().map(|it| {
+        let name = it.component.instance(assignment.task_index);
+        INSTANCE.into_iter().zip([
+            name.component.to_string(),
+            name.to_string(),
+            name.number.to_string(),
+        ])
+    });
     let owned = |(name, value): (&str, String)| (name.to_owned(), value);
     defaults
         .map(owned)
@@ -53,5 +64,6 @@ pub fn of(
         .chain(program.launch.env.clone())
         .chain(program.facts.clone())
         .chain(facts.map(owned))
+        .chain(instance.into_iter().flatten().map(owned))
         .collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::agent::{Exit, Measured, Program, StopOrder};
+use heddle_api::agent::{Exit, Measured, Program, StopOrder, Watch};
 use heddle_api::{ApplicationId, ContainerId, PortName, Signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
@@ -54,8 +54,15 @@ pub struct Launch {
     pub program: Program,
     /// All of its environment but what the machine adds: ports, GPUs and services.
     pub env: BTreeMap<String, String>,
+    /// Present for an instance of a service.
+    pub watch: Option<Watch>,
+}
+
+impl Launch {
     /// It may not start without a lease, nor outlast one.
-    pub is_exclusive: bool,
+    pub fn is_exclusive(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| watch.lease_ms.is_some())
+    }
 }
 
 #[derive(Debug)]

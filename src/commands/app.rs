@@ -260,7 +260,10 @@ fn describe(application: &Application) -> std::io::Result<()> {
         ("Tracking URL", attempt.and_then(|it| it.tracking_url.clone()).unwrap_or_default()),
         (
             if master.is_some() { "Master needs" } else { "Each needs" },
-            application.task_resources.to_string(),
+            Some(&application.task_resources)
+                .filter(|it| !it.is_zero())
+                .map(ToString::to_string)
+                .unwrap_or_default(),
         ),
         ("Submitted", time(Some(application.submitted_at))),
         ("Started", time(application.started_at)),

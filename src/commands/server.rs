@@ -182,19 +182,19 @@ impl Arguments {
             }
         };
         let outcome = tokio::select! {
-                    fault = life => match fault {
-                        // It was asked for, so a supervisor should not start the process again.
-                        Fault::Removed(_) => {
-                            tracing::info!("{fault}");
-                            Ok(())
-                        }
-                        fault => Err(fault.into()),
-                    },
-                    fault = services.live() => Err(fault.into()),
-                    never = announce::changes(&replica, &services) => match never {},
-                    never = system_services::install(folder, &host, &replica) => match never {},
-        () = stopped => Ok(()),
-                };
+            fault = life => match fault {
+                // It was asked for, so a supervisor should not start the process again.
+                Fault::Removed(_) => {
+                    tracing::info!("{fault}");
+                    Ok(())
+                }
+                fault => Err(fault.into()),
+            },
+            fault = services.live() => Err(fault.into()),
+            never = announce::changes(&replica, &services) => match never {},
+            never = system_services::install(folder, &host, &replica) => match never {},
+            () = stopped => Ok(()),
+        };
         services.stop().await;
         outcome
     }

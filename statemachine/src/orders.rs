@@ -2,10 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::ApplicationId;
 use heddle_api::agent::{Assignment, Orders, Poll, Program, StopOrder};
+use heddle_api::{ApplicationId, ComponentName, ContainerId, Resources};
 
-use crate::{Container, Node, Role, State};
+use crate::{AskId, Container, Edition, Node, Role, State};
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Sharers<'a> {
+    Ask(AskId, Option<ContainerId>),
+    Instances(ApplicationId, ComponentName, Edition, &'a Resources),
+}
 
 impl State {
     /// Whether `poll` should be answered now, rather than held.
@@ -27,7 +33,21 @@ impl State {
         for container in news.take_while(|each| complete || each.order_index() > seen) {
             let Some(placed_index) = container.launched_index else { continue };
             // An ask's containers share a program, unless each was launched with its own.
-            let key = (container.ask(), container.launch.as_ref().map(|_| container.id));
+            // So do the instances that are launched from one edition of a component.
+            let key = match self.instance_in(container) {
+                Some((service, name)) => {
+                    let edition = service.instances[&name].edition;
+                    Sharers::Instances(
+                        container.id.application(),
+                        name.component,
+                        edition,
+                        &container.resources,
+                    )
+                }
+                None => {
+                    Sharers::Ask(container.ask(), container.launch.as_ref().map(|_| container.id))
+                }
+            };
             let program = (placed_index > seen && container.stop.is_none()).then(|| {
                 *places.entry(key).or_insert_with(|| {
                     programs.push(self.program(container));
@@ -46,32 +66,25 @@ impl State {
             });
         }
         containers.reverse();
-        containers.extend(self.strays_on(poll).take_while(|_| complete));
+        containers.extend(self.orders_for_strays(poll).take_while(|_| complete));
         let has_ended = |&id: &_| self.application(id).is_none_or(|it| it.outcome.is_some());
         let ended = poll.lingering.iter().copied().filter(has_ended).collect();
         Some(Orders { stamp: self.stamp()?, complete, containers, programs, ended, hold_ms })
     }
 
     /// Listed with an order to stop, so that the agent reports on each even if it never started it.
-    fn strays_on(&self, poll: &Poll) -> impl Iterator<Item = Assignment> {
-        let [first, last] = [
-            ApplicationId::MIN.containers().into_inner().0,
-            ApplicationId::MAX.containers().into_inner().1,
-        ];
-        let there =
-            self.indexes.strays.range((poll.name.clone(), first)..=(poll.name.clone(), last));
-        let strays = there.map(|(&(_, id), service)| (id, &self.services[service].strays[&id]));
-        strays.filter(|(_, stray)| stray.incarnation == poll.incarnation).map(|(id, stray)| {
-            Assignment {
-                id,
-                placed_index: stray.launched_index,
-                program: None,
-                task_index: stray.instance.number,
-                task_attempt: 0,
-                signals: Vec::new(),
-                stop: Some(StopOrder::GIVEN_UP),
-                watch: None,
-            }
+    fn orders_for_strays(&self, poll: &Poll) -> impl Iterator<Item = Assignment> {
+        let strays =
+            self.strays_on(&poll.name).filter(|(.., it)| it.incarnation == poll.incarnation);
+        strays.map(|(_, id, stray)| Assignment {
+            id,
+            placed_index: stray.launched_index,
+            program: None,
+            task_index: stray.instance.number,
+            task_attempt: 0,
+            signals: Vec::new(),
+            stop: Some(StopOrder::GIVEN_UP),
+            watch: None,
         })
     }
 

@@ -97,7 +97,7 @@ pub enum Rejection {
     NodeNameTaken { node: NodeName, url: BaseUrl },
     #[error("there is no service {service}")]
     UnknownService { service: ServiceId },
-    #[error("the service name {} is already taken", service.name)]
+    #[error("the name is already taken, by the service {service}")]
     ServiceNameTaken { service: ServiceId },
     #[error("the cluster has {limit} services, which is the limit")]
     TooManyServices { limit: usize },

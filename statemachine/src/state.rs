@@ -15,9 +15,10 @@ use serde::{Deserialize, Serialize};
 use crate::idempotency::Receipts;
 use crate::indexes::Indexes;
 use crate::outbox::Outbox;
+use crate::service::Stray;
 use crate::{
     Application, Ask, AskId, Container, Due, Event, Load, News, Node, NodeTotals, QueueId,
-    QueueTree, Service, ServiceSpec, Time, Topology,
+    QueueTree, Service, Time, Topology,
 };
 
 /// Its maps share structure, so a clone costs the same at any size, and later commands leave the
@@ -287,10 +288,21 @@ impl State {
         self.services.get(id).map(|service| &**service).filter(|it| !it.is_deleted)
     }
 
-    /// For a spec that is composed of others.
-    pub fn saved_spec(&self, user: &UserName, name: &ServiceName) -> Option<Arc<ServiceSpec>> {
-        let id = ServiceId { user: user.clone(), name: name.clone() };
-        self.service(&id).map(|service| service.spec.clone())
+    /// One that a service of `user` may be composed of, or wait for. A system service must not
+    /// depend on what its owner can change.
+    pub fn fellow(&self, user: &UserName, is_system: bool, name: &ServiceName) -> Option<&Service> {
+        let service = self.service(&ServiceId { user: user.clone(), name: name.clone() });
+        service.filter(|service| service.is_system || !is_system)
+    }
+
+    pub(crate) fn strays_on(
+        &self,
+        node: &NodeName,
+    ) -> impl Iterator<Item = (&ServiceId, ContainerId, &Stray)> {
+        let (first, last) =
+            (*ApplicationId::MIN.containers().start(), *ApplicationId::MAX.containers().end());
+        let there = self.indexes.strays.range((node.clone(), first)..=(node.clone(), last));
+        there.map(|(&(_, container), id)| (id, container, &self.services[id].strays[&container]))
     }
 
     pub fn bad_files(&self) -> &BTreeMap<String, String> {

@@ -445,6 +445,6 @@ fn the_stored_format_is_as_it_was() {
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
     assert_eq!(
         [fingerprint(&commands), fingerprint(&snapshot)],
-        [(3536, 471957522), (4254, 1730234165)]
+        [(3514, 1059196690), (4255, 782546983)]
     );
 }

@@ -14,7 +14,7 @@ use crate::compose::Part;
 use crate::document::{ArtifactKind, Component, Ports, Resource, Service};
 use crate::lenient::{Flag, number};
 use crate::properties::Properties;
-use crate::{Located, Warnings, files, for_shell, missing, placement, readiness};
+use crate::{Dependencies, Located, Warnings, files, for_shell, missing, placement, readiness};
 
 /// What YARN's services find in their folders and their environment.
 const PRELUDE: &str = "/bin/mkdir -p tmp\n";
@@ -31,11 +31,9 @@ pub fn check_defaults(service: &Service, warnings: &mut Warnings) -> Result<(), 
         .map(drop)
 }
 
-/// `below` has all the components that it depends on, and `all` those of the service.
 pub fn spec(
     Part { name, component, document, .. }: &Part,
-    below: &BTreeSet<ComponentName>,
-    all: &BTreeSet<ComponentName>,
+    below: &Dependencies,
     warnings: &mut Warnings,
 ) -> Result<ComponentSpec, Invalid> {
     let (configuration, is_set) =
@@ -51,7 +49,7 @@ pub fn spec(
     let readiness =
         readiness::of(&check, &ports, &fixed_ports, properties.check_interval_ms, warnings);
     let constraints = component.placement_policy.as_ref().map_or(&[][..], |it| &it.constraints);
-    let (selector, affinities) = placement::of(constraints, all).under("placement_policy")?;
+    let (selector, affinities) = placement::of(constraints, below).under("placement_policy")?;
     let resource = component.resource.as_ref().ok_or_else(missing).at("resource")?;
     if component.run_privileged_container.0 {
         warnings.add("run_privileged_container has no effect".into());
@@ -78,8 +76,7 @@ pub fn spec(
 
     let properties_of_files = configs.iter().flat_map(|file| file.properties.values());
     let texts = env.values().chain(properties_of_files).map(String::as_str).chain([line]);
-    let mentions =
-        texts.flat_map(variables_in).filter_map(|it| mention(it, name, below, all, warnings));
+    let mentions = texts.flat_map(variables_in).filter_map(|it| mention(it, name, below, warnings));
     let recipe = Recipe {
         mentions: mentions.collect(),
         launch: Arc::new(launch),
@@ -97,7 +94,7 @@ pub fn spec(
         name: name.clone(),
         count: count(component, is_set(component.on_every_node)).at("number_of_containers")?,
         decommissioned: decommissioned(component, name).at("decommissioned_instances")?,
-        dependencies: below.clone(),
+        dependencies: below[name].clone(),
         restart: component.restart_policy.unwrap_or(RestartPolicy::Always),
         is_dominant: properties.is_dominant,
         recipe,
@@ -179,8 +176,7 @@ fn ports(ports: Option<&Ports>) -> Result<(BTreeSet<PortName>, BTreeMap<PortName
 fn mention(
     variable: &str,
     own: &ComponentName,
-    below: &BTreeSet<ComponentName>,
-    all: &BTreeSet<ComponentName>,
+    below: &Dependencies,
     warnings: &mut Warnings,
 ) -> Option<Mention> {
     if ["DOMAIN", "CLUSTER_FS_URI", "CLUSTER_ZK_QUORUM", "SERVICE_HDFS_DIR", "SERVICE_ZK_PATH"]
@@ -192,15 +188,12 @@ fn mention(
     let (instance, what) = variable.split_once('_')?;
     let instance: InstanceName = instance.to_ascii_lowercase().parse().ok()?;
     let port = what.starts_with("PORT_");
-    if !all.contains(&instance.component) || !(port || ["HOST", "IP"].contains(&what)) {
-        return None;
-    }
-    if below.contains(&instance.component) || (instance.component == *own && !port) {
-        return Some(Mention { instance, port });
-    }
-    let (variable, other) = (quoted(variable), instance.component);
-    warnings.add(format!(
-        "the variable {variable} is not filled in for {own}, which does not depend on {other}"
-    ));
+    let other = &instance.component;
+    let why = match below.get(other).filter(|_| port || ["HOST", "IP"].contains(&what))? {
+        theirs if theirs.contains(own) => format!("which {other} waits for"),
+        _ if port && !below[own].contains(other) => format!("which does not depend on {other}"),
+        _ => return Some(Mention { instance, port }),
+    };
+    warnings.add(format!("the variable {} is not filled in for {own}, {why}", quoted(variable)));
     None
 }

@@ -31,6 +31,8 @@ pub fn parts(
     let (mut all, mut stand_ins) = (Vec::new(), BTreeMap::new());
     for (index, component) in written.into_iter().enumerate() {
         let path = format!("components[{index}]");
+        within("their number", component.dependencies.len(), 0..=COMPONENTS_MAX)
+            .at(format!("{path}.dependencies"))?;
         let artifact = component.artifact.as_ref().or(service.artifact.as_ref());
         let Some(artifact) = artifact.filter(|it| it.r#type == Some(ArtifactKind::Service)) else {
             all.push((path, component));
@@ -50,7 +52,9 @@ pub fn parts(
     let (mut parts, mut bytes) = (Vec::<Part>::new(), 0);
     for (path, mut component) in all {
         let real = |it: &Text| stand_ins.get(&it.0).cloned().unwrap_or_else(|| vec![it.clone()]);
-        component.dependencies = component.dependencies.iter().flat_map(real).collect();
+        let dependencies =
+            BTreeSet::from_iter(component.dependencies.iter().flat_map(real).map(|it| it.0));
+        component.dependencies = dependencies.into_iter().map(Text).collect();
         inherit(&mut component, service);
         let part = part(path.clone(), component, own, &parts).under(path)?;
         bytes += part.document.len();

@@ -39,6 +39,9 @@ pub struct Yarnfile {
 /// Finds the owner's other services, which a spec may be composed of.
 pub type Saved<'a> = &'a dyn Fn(&ServiceName) -> Option<Arc<ServiceSpec>>;
 
+/// Each component of a service, with all that it depends on.
+type Dependencies = BTreeMap<ComponentName, BTreeSet<ComponentName>>;
+
 pub fn parse(document: Value, saved: Saved<'_>) -> Result<Yarnfile, Invalid> {
     let (mut service, mut warnings): (Service, _) = (from_value(document)?, Warnings::default());
     let name: ServiceName = self::name(service.name.as_deref()).at("name")?;
@@ -84,8 +87,8 @@ fn components(parts: &[Part], warnings: &mut Warnings) -> Result<Vec<ComponentSp
             return Err(Invalid(format!("{path}.dependencies: there is no component {unknown}")));
         }
     }
-    let mut below = BTreeMap::<&ComponentName, BTreeSet<ComponentName>>::new();
-    let (mut specs, mut left) = (Vec::new(), Vec::from_iter(parts));
+    let (mut below, mut ordered, mut left) =
+        (Dependencies::new(), Vec::new(), Vec::from_iter(parts));
     while let Some(first) = left.first() {
         let is_due = |part: &&Part| part.dependencies.iter().all(|it| below.contains_key(it));
         let Some(due) = left.iter().position(is_due) else {
@@ -97,9 +100,17 @@ fn components(parts: &[Part], warnings: &mut Warnings) -> Result<Vec<ComponentSp
         };
         let part = left.remove(due);
         let all = part.dependencies.iter().flat_map(|it| below[it].iter().chain([it]));
-        below.insert(&part.name, all.cloned().collect());
-        specs.push(component::spec(part, &below[&part.name], &names, warnings).under(&part.path)?);
+        below.insert(part.name.clone(), all.cloned().collect());
+        ordered.push(part);
     }
+    let specs =
+        ordered.into_iter().map(|part| component::spec(part, &below, warnings).under(&part.path));
+    let specs = specs.collect::<Result<Vec<_>, _>>()?;
+    let instances = specs.iter().filter_map(|it| it.count).sum();
+    within("their instances", instances, 0..=INSTANCES_MAX).at("components")?;
+    let everywhere = specs.iter().filter(|it| it.count.is_none()).count();
+    within("those that are on every node", everywhere, 0..=COMPONENTS_ON_EVERY_NODE_MAX)
+        .at("components")?;
     Ok(specs)
 }
 

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use heddle_api::limits::{CONSTRAINTS_MAX, NAME_BYTES_MAX};
-use heddle_api::{ComponentName, Invalid, LabelName, Scope, quoted, within};
+use heddle_api::limits::{CONSTRAINTS_MAX, NAME_BYTES_MAX, PLACEMENT_BYTES_MAX};
+use heddle_api::{Invalid, LabelName, Scope, quoted, within};
 use heddle_statemachine::{Affinity, Company, Selector};
 
 use crate::document::{Constraint, ConstraintKind, ConstraintScope};
-use crate::{Located, missing};
+use crate::{Dependencies, Located, missing};
 
 pub fn of(
     constraints: &[Constraint],
-    components: &BTreeSet<ComponentName>,
+    components: &Dependencies,
 ) -> Result<(Selector, Vec<Affinity>), Invalid> {
     within("their number", constraints.len(), 0..=CONSTRAINTS_MAX).at("constraints")?;
     let (mut selector, mut all) = (Selector::default(), Vec::new());
@@ -21,13 +21,20 @@ pub fn of(
         narrow(&mut selector, constraint).under(&path)?;
     }
     within("the number of their targets", all.len(), 0..=CONSTRAINTS_MAX).at("constraints")?;
+    let labels =
+        selector.any_label.iter().chain(selector.attributes.keys()).map(|it| it.as_str().len());
+    let values = selector.attributes.values().flatten().map(String::len);
+    let targets = constraints.iter().flat_map(|it| &it.target_tags).map(|it| it.len());
+    let bytes = labels.chain(values).chain(targets).sum();
+    within("the bytes of their names and values", bytes, 0..=PLACEMENT_BYTES_MAX)
+        .at("constraints")?;
     Ok((selector, all))
 }
 
 /// As in YARN, the bounds are on the targets that are there before an instance joins them.
 fn affinities(
     constraint: &Constraint,
-    components: &BTreeSet<ComponentName>,
+    components: &Dependencies,
 ) -> Result<Vec<Affinity>, Invalid> {
     let kind = constraint.r#type.ok_or_else(missing).at("type")?;
     let scope = match constraint.scope.ok_or_else(missing).at("scope")? {
@@ -49,7 +56,8 @@ fn affinities(
     let mut affinities = Vec::new();
     for tag in &constraint.target_tags {
         let unknown = || Invalid(format!("there is no component {}", quoted(tag)));
-        let target = components.get(tag.trim()).ok_or_else(unknown).at("target_tags")?;
+        let (target, _) =
+            components.get_key_value(tag.trim()).ok_or_else(unknown).at("target_tags")?;
         affinities.extend(bounds.into_iter().flatten().map(|(together, count)| Affinity {
             together,
             count: count as u32,

@@ -129,6 +129,21 @@ fn a_refusal_begins_with_the_path_of_the_field() {
             file(json!({ "type": "STATIC", "dest_file": "x", "src_file": "hdfs://a/b" })),
             "configuration.files[1].src_file: \"hdfs://a/b\" is not a file:",
         ),
+        (
+            "/components/0/number_of_containers",
+            json!(10_000),
+            "components: their instances must be from 0 to 10000, not 10001",
+        ),
+        (
+            "/components/0/dependencies",
+            json!(vec!["db"; 300]),
+            "components[0].dependencies: their number must be",
+        ),
+        (
+            "/components/0/placement_policy/constraints/0/node_attributes",
+            json!({ "os": Vec::from_iter((0..20).map(|it| format!("{it:250}"))) }),
+            "components[0].placement_policy.constraints: the bytes of",
+        ),
         ("/components/0/name", json!("db"), "components[1].name: two components are called db"),
         ("/components/0/name", json!("shop"), "components[0].name: shop is the service's own name"),
         (
@@ -201,7 +216,7 @@ fn what_has_no_effect_is_taken_with_a_warning() {
         "the field \"kerberos_principal\" has no effect",
         "the field \"components[0].readyness_check\" has no effect",
         "the property \"yarn.service.am-resource.memory\" has no effect",
-        "the variable \"WEB-0_HOST\" is not filled in for db, which does not depend on web",
+        "the variable \"WEB-0_HOST\" is not filled in for db, which web waits for",
     ];
     assert_eq!(spec.unwrap().warnings, expected);
 }

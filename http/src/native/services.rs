@@ -12,7 +12,7 @@ use heddle_api::{
     SystemOwner, SystemServices, UserName,
 };
 use heddle_statemachine::{
-    Caller, Change, Command, Explainer, Origin, Rejection, Service, ServiceOrder, State,
+    Caller, Change, Command, Explainer, Instance, Origin, Rejection, Service, ServiceOrder, State,
     UpgradeMode,
 };
 use heddle_yarnfile::Yarnfile;
@@ -23,6 +23,9 @@ use super::page::page;
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
 use crate::server::Server;
+
+/// Each has all the nodes looked at.
+const WAITS_EXPLAINED_MAX: usize = 20;
 
 type Shown = Answer<Json<api::Service>>;
 
@@ -90,7 +93,7 @@ impl Orderer {
     }
 
     async fn show_after(&self, id: &ServiceId, order: ServiceOrder) -> Shown {
-        show_by_id(&self.server, &self.order(id, order).await?, id)
+        show_whole(&self.server, self.order(id, order).await?, id.clone()).await
     }
 
     async fn create(
@@ -100,7 +103,7 @@ impl Orderer {
         origin: Origin,
         body: Value,
     ) -> Answer<(StatusCode, Json<api::Service>)> {
-        let Yarnfile { spec, is_stopped } = read_spec(state, &user, body)?;
+        let Yarnfile { spec, is_stopped } = read_spec(state, &user, origin != Origin::User, body)?;
         let id = ServiceId { user, name: spec.name.clone() };
         let shown =
             self.show_after(&id, ServiceOrder::Create { spec, origin, start: !is_stopped }).await?;
@@ -108,8 +111,15 @@ impl Orderer {
     }
 }
 
-pub fn read_spec(state: &State, owner: &UserName, body: Value) -> Answer<Yarnfile> {
-    Ok(heddle_yarnfile::parse(body, &|name| state.saved_spec(owner, name))?)
+pub fn read_spec(
+    state: &State,
+    owner: &UserName,
+    is_system: bool,
+    body: Value,
+) -> Answer<Yarnfile> {
+    Ok(heddle_yarnfile::parse(body, &|name| {
+        Some(state.fellow(owner, is_system, name)?.spec.clone())
+    })?)
 }
 
 pub fn find_service<'a>(state: &'a State, id: &ServiceId) -> Answer<&'a Service> {
@@ -153,7 +163,7 @@ async fn stop(orderer: Orderer, Ids(id): Ids<ServiceId>, _: Parameters<Nothing>)
         Err(Rejection::AlreadyStopped { .. }) => orderer.server.replica.read_stale(),
         outcome => outcome?,
     };
-    show_by_id(&orderer.server, &state, &id)
+    show_whole(&orderer.server, state, id).await
 }
 
 async fn restart(
@@ -181,8 +191,8 @@ async fn upgrade(
     Current(state): Current,
     JsonBody(body): JsonBody<Value>,
 ) -> Shown {
-    state.changeable_service(&id, &orderer.caller)?;
-    let Yarnfile { spec, .. } = read_spec(&state, &id.user, body)?;
+    let is_system = state.changeable_service(&id, &orderer.caller)?.is_system;
+    let Yarnfile { spec, .. } = read_spec(&state, &id.user, is_system, body)?;
     if spec.name != id.name {
         return Err(Failure::invalid(format!(
             "name: the spec is of {}, and not of {}",
@@ -212,7 +222,7 @@ async fn one(
         let is_news = |state: &State| state.service(&id).is_none_or(|it| it.revision > seen);
         state = server.replica.subscribe(Change::Service(id.clone())).until(wait.0, is_news).await;
     }
-    show_by_id(&server, &state, &id)
+    show_whole(&server, state, id).await
 }
 
 async fn list(
@@ -240,17 +250,41 @@ async fn list(
 
 async fn list_system(
     extract::State(server): extract::State<Server>,
+    Acting(caller): Acting,
     _: Parameters<Nothing>,
     Current(state): Current,
 ) -> Json<SystemServices> {
-    let explainer = Explainer::new(&state, server.replica.now());
-    let services = state.services(..).filter(|it| it.is_system).map(|it| show(&explainer, it));
-    Json(SystemServices { services: services.collect(), bad_files: state.bad_files().clone() })
+    let now = server.replica.now();
+    let list = move || {
+        let (explainer, mut bad_files) = (Explainer::new(&state, now), state.bad_files().clone());
+        // An error may quote the file.
+        bad_files
+            .values_mut()
+            .filter(|_| !caller.admin)
+            .for_each(|why| *why = "only the admin may see why".into());
+        let services = state.services(..).filter(|it| it.is_system).map(|it| show(&explainer, it));
+        SystemServices { services: services.collect(), bad_files }
+    };
+    Json(server.host.unblock(list).await)
 }
 
-fn show_by_id(server: &Server, state: &State, id: &ServiceId) -> Shown {
-    let (explainer, service) =
-        (Explainer::new(state, server.replica.now()), find_service(state, id)?);
+async fn show_whole(server: &Server, state: State, id: ServiceId) -> Shown {
+    let now = server.replica.now();
+    let show =
+        move || Ok(Json(with_instances(&Explainer::new(&state, now), find_service(&state, &id)?)));
+    server.host.unblock(show).await
+}
+
+fn with_instances<'a>(explainer: &Explainer<'a>, service: &'a Service) -> api::Service {
+    let mut explained = 0;
+    let mut diagnostics = |name, instance: &Instance| {
+        let is_unplaced = instance.container.is_none() && instance.outcome.is_none();
+        explained += usize::from(is_unplaced);
+        match is_unplaced && explained > WAITS_EXPLAINED_MAX {
+            true => "it is waiting for room.".into(),
+            false => explainer.instance_diagnostics(service, name),
+        }
+    };
     let instances = service.instances.iter().map(|(name, instance)| api::Instance {
         name: name.clone(),
         state: instance.state(),
@@ -264,9 +298,10 @@ fn show_by_id(server: &Server, state: &State, id: &ServiceId) -> Shown {
         ports: instance.ports(),
         started_at: instance.run.as_ref().map(|run| run.at),
         restarts: instance.launches.saturating_sub(1),
-        diagnostics: explainer.instance_diagnostics(service, name),
+        early_exits: instance.streak,
+        diagnostics: diagnostics(name, instance),
     });
-    Ok(Json(api::Service { instances: instances.collect(), ..show(&explainer, service) }))
+    api::Service { instances: instances.collect(), ..show(explainer, service) }
 }
 
 fn show<'a>(explainer: &Explainer<'a>, service: &'a Service) -> api::Service {

@@ -125,12 +125,12 @@ impl Agent {
 
     async fn live(self, events: UnboundedReceiver<Event>) -> Fault {
         let Err(fault) = tokio::select! {
-                    ended = self.take_orders() => ended,
-                    ended = self.collect_events(events) => ended,
-                    ended = self.report_exits() => ended,
-        ended = self.check_readiness() => ended,
-        ended = self.renew_leases() => ended,
-                };
+            ended = self.take_orders() => ended,
+            ended = self.collect_events(events) => ended,
+            ended = self.report_exits() => ended,
+            ended = self.check_readiness() => ended,
+            ended = self.renew_leases() => ended,
+        };
         fault
     }
 

@@ -99,7 +99,7 @@ impl Agent {
             instructions = ledger.on_orders(orders, |assignment, program| Launch {
                 id: assignment.id,
                 program: program.clone(),
-                is_exclusive: assignment.watch.as_ref().is_some_and(|it| it.lease_ms.is_some()),
+                watch: assignment.watch.clone(),
                 env: environment::of(assignment, program, &self.0.settings, &servers),
             });
         });

@@ -19,6 +19,8 @@ use crate::{Ledger, Phase};
 /// One that is not ready is probed again after this long, and a little later each time.
 const PAUSE_MIN: Duration = Duration::from_millis(10);
 const PAUSE_MAX: Duration = Duration::from_secs(1);
+/// An instance with no check is not ready merely because it has yet to find that it cannot run.
+const START_UP: Duration = Duration::from_millis(500);
 /// One failed probe may be bad luck.
 const FAILURES_TO_REPORT: u32 = 3;
 
@@ -57,6 +59,9 @@ impl Agent {
             ledger.running.get(&container).is_some_and(|it| it.phase != Phase::Stopping)
         };
         let (mut told, mut findings, mut failures, mut pause) = (None, 0, 0, PAUSE_MIN);
+        if readiness.probe == Probe::Started {
+            sleep(START_UP).await;
+        }
         while self.peek(is_up) {
             let patience = Duration::from_millis(readiness.timeout_ms);
             let outcome = timeout(patience, self.probe(&readiness.probe, &ports, &transport)).await;

@@ -40,7 +40,7 @@ fn whole_list(index: u64, containers: &[u64]) -> Orders {
 
 fn obey(ledger: &mut Ledger, orders: Orders) -> Option<String> {
     let launch = |assignment: &Assignment, program: &Program| Launch {
-        is_exclusive: false,
+        watch: None,
         id: assignment.id,
         program: program.clone(),
         env: [].into(),

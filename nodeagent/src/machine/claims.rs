@@ -8,6 +8,7 @@ use std::os::unix::net::{self as unix, UnixDatagram};
 
 use heddle_api::PortName;
 use rustix::io::Errno;
+use rustix::net::sockopt::set_socket_reuseaddr;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tokio::sync::watch;
 
@@ -50,16 +51,24 @@ impl Claims {
         Claim { ports, gpus, markers, taken: self.taken.clone() }
     }
 
-    pub async fn take(&self, ports: &BTreeSet<PortName>, gpus: u64) -> Result<Claim, String> {
+    /// A port may come with the number that it should have again, if that is free.
+    pub async fn take(
+        &self,
+        ports: &[(&PortName, Option<u16>)],
+        gpus: u64,
+    ) -> Result<Claim, String> {
         if gpus > self.gpus.into() {
             return Err(format!("it needs {gpus} GPUs, and the node now has {}", self.gpus));
         }
         let mut claim = self.take_gpus(gpus as usize).await;
-        for name in ports {
+        for &(name, earlier) in ports {
             let (first, last) = self.ports.clone().into_inner();
-            let (port, marker) = self.take_port().ok_or_else(|| {
-                format!("none of the node's ports from {first} to {last} is free for {name}")
-            })?;
+            let (port, marker) = earlier
+                .and_then(|port| self.take_again(port))
+                .or_else(|| self.take_port())
+                .ok_or_else(|| {
+                    format!("none of the node's ports from {first} to {last} is free for {name}")
+                })?;
             claim.ports.insert(name.clone(), port);
             claim.markers.push(marker);
         }
@@ -79,12 +88,20 @@ impl Claims {
         }
     }
 
+    fn take_again(&self, port: u16) -> Option<(u16, UnixDatagram)> {
+        let is_free = self.ports.contains(&port) && !self.taken.borrow().ports.contains(&port);
+        let marker = (is_free && is_unbound(port, true)).then(|| mark(port))??;
+        self.taken.send_modify(|taken| _ = taken.ports.insert(port));
+        Some((port, marker))
+    }
+
     fn take_port(&self) -> Option<(u16, UnixDatagram)> {
         let (first, last) = self.ports.clone().into_inner();
         let mut found = None;
         self.taken.send_modify(|taken| {
             let in_turn = (taken.next_port..=last).chain(first..taken.next_port);
-            let mut free = in_turn.filter(|port| !taken.ports.contains(port) && is_unbound(*port));
+            let mut free =
+                in_turn.filter(|port| !taken.ports.contains(port) && is_unbound(*port, false));
             found = free.find_map(|port| Some((port, mark(port)?)));
             if let Some((port, _)) = found {
                 taken.ports.insert(port);
@@ -111,14 +128,20 @@ fn mark(port: u16) -> Option<UnixDatagram> {
 }
 
 /// On any address, for TCP and for UDP. The sockets are bound, and never listened on.
-fn is_unbound(port: u16) -> bool {
+///
+/// With `reuse`, connections that linger from the last user are no obstacle, if that one set
+/// `SO_REUSEADDR`. Its successor then will too.
+fn is_unbound(port: u16, reuse: bool) -> bool {
     let can_bind = |family, address: IpAddr, kind| match rustix::net::socket_with(
         family,
         kind,
         SocketFlags::CLOEXEC,
         None,
     ) {
-        Ok(socket) => rustix::net::bind(socket, &SocketAddr::new(address, port)).is_ok(),
+        Ok(socket) => {
+            set_socket_reuseaddr(&socket, reuse && kind == SocketType::STREAM).is_ok()
+                && rustix::net::bind(socket, &SocketAddr::new(address, port)).is_ok()
+        }
         Err(error) => error == Errno::AFNOSUPPORT,
     };
     [SocketType::STREAM, SocketType::DGRAM].into_iter().all(|kind| {

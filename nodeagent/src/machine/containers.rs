@@ -104,7 +104,7 @@ impl Containers {
     }
 
     fn prepare(&mut self, launch: Launch) {
-        let Launch { id, is_exclusive, ref program, .. } = launch;
+        let (id, is_exclusive, program) = (launch.id, launch.is_exclusive(), &launch.program);
         let is_awaited = !program.launch.files.is_empty() || program.templating.is_some();
         let (site, (lease, mut leased)) = (self.site.clone(), watch::channel(None));
         let task = self.preparations.spawn(async move {

@@ -53,8 +53,9 @@ impl Site {
             Arrival { container: id, user, secret: *secret, service_data: &spec.service_data };
         let addresses = self.services.on_container_start(arrival).await;
         // Last, so that little time is left for something else to bind a port.
-        let claim =
-            self.claims.take(&spec.ports, resources.amount(GPU)).await.map_err(unavailable)?;
+        let earlier = |name| launch.watch.as_ref()?.ports.get(name).copied();
+        let ports = Vec::from_iter(spec.ports.iter().map(|name| (name, earlier(name))));
+        let claim = self.claims.take(&ports, resources.amount(GPU)).await.map_err(unavailable)?;
         let holdings = Holdings { claim, lease };
         holdings.note(&self.folder(id), &spec.files).map_err(|error| {
             Exit::new(id, ExitStatus::DISKS_FAILED, format!("cannot note what it holds: {error}"))

@@ -11,7 +11,10 @@ use heddle_api::limits::CONFIG_BYTES_MAX;
 use heddle_api::{Base64, ConfigFile, ConfigFormat, LocalFile, quoted, substitute};
 
 use super::formats;
+use crate::environment::INSTANCE;
 use crate::folders::Folder;
+
+const DEPTH_MAX: usize = 16;
 
 pub struct Templates {
     /// Their values mean nothing to a shell.
@@ -27,20 +30,18 @@ pub struct Templates {
 impl Templates {
     /// `env` is the instance's whole environment.
     pub fn new(templating: Templating, env: &BTreeMap<String, String>, folder: Folder) -> Self {
-        let Templating { variables: mut plain, env: written, files } = templating;
-        let own = env
-            .iter()
-            .filter(|(name, _)| name.starts_with("HEDDLE_"))
-            .map(|(name, it)| (name.clone(), it.clone()));
-        let (ports, mut others): (BTreeMap<_, _>, _) = own
-            .filter(|(name, _)| !written.contains_key(name))
-            .partition(|(name, _)| name.starts_with("HEDDLE_PORT_"));
-        plain.extend(ports);
+        let Templating { variables: mut plain, env: written, files, .. } = templating;
         let [work, logs] = [folder.work(), folder.logs()].map(|path| path.display().to_string());
-        others.extend([("WORK_DIR".into(), work), ("LOG_DIR".into(), logs)]);
-        let known = |name: &str| plain.get(name).or(others.get(name)).cloned();
-        let written =
-            Vec::from_iter(written.into_iter().map(|(name, it)| (name, substitute(&it, known))));
+        let mut others = BTreeMap::from([("WORK_DIR".into(), work), ("LOG_DIR".into(), logs)]);
+        for (name, value) in env.clone() {
+            let is_port = name.starts_with("HEDDLE_PORT_") && value.parse::<u16>().is_ok();
+            if is_port || name == "CONTAINER_ID" || INSTANCE.contains(&name.as_str()) {
+                plain.insert(name, value);
+            } else if name.starts_with("HEDDLE_") {
+                others.insert(name, value);
+            }
+        }
+
         others.extend(written);
         Self { plain, others, files, folder, bytes: Cell::new(0) }
     }
@@ -72,7 +73,7 @@ impl Templates {
             }
             (_, None) => {}
         }
-        properties.values_mut().for_each(|value| *value = self.fill(value));
+        properties.values_mut().for_each(|value| *value = self.fill(value, &[]));
         match self.bytes.get() <= CONFIG_BYTES_MAX {
             true => Ok(formats::write(file.format, properties)),
             false => {
@@ -81,9 +82,13 @@ impl Templates {
         }
     }
 
-    fn fill(&self, text: &str) -> String {
+    /// A value may mention other variables. `within` has those whose values this is part of.
+    fn fill(&self, text: &str, within: &[&str]) -> String {
         substitute(text, |name| {
-            self.plain.get(name).or(self.others.get(name)).filter(|it| self.take(it.len()))
+            let value = self.plain.get(name).or(self.others.get(name))?;
+            let is_open =
+                within.len() < DEPTH_MAX && !within.contains(&name) && self.take(value.len());
+            is_open.then(|| self.fill(value, &[within, &[name]].concat()))
         })
     }
 

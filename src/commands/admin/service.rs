@@ -1,6 +1,6 @@
 //! `heddle admin service`
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use heddle_api::{ServiceId, UserName};
 
 use crate::cli::connection::Connection;
@@ -28,7 +28,7 @@ pub enum Command {
     /// Set how many instances components have
     Flex(Flex),
     /// Stop every instance, and then start those of a new spec
-    Update(Forced<Owned>),
+    Update(Forced<FromFile>),
     /// Stop one, and forget it. Its file does not bring it back
     Delete(Named),
 }
@@ -43,7 +43,7 @@ pub struct List {
 
 #[derive(clap::Args)]
 pub struct Owned {
-    /// Whose it is [default for a new one: yarn-system-apps]
+    /// Whose it is [default: yarn-system-apps]
     #[arg(long, value_name = "NAME")]
     owner: Option<UserName>,
     #[command(flatten)]
@@ -70,13 +70,9 @@ impl Command {
                     outcome.connection.client()?.create_system_service(read(&file)?.0, owner).await;
                 outcome.show_new(created.with_context(|| file.display().to_string())?).await
             }
-            Self::Update(Forced {
-                force,
-                rest: Owned { owner, spec: FromFile { file, outcome } },
-            }) => {
+            Self::Update(Forced { force, rest: FromFile { file, outcome } }) => {
                 let (spec, name) = read(&file)?;
-                let name = owner.map_or(name.to_string(), |owner| format!("{owner}/{name}"));
-                let id = find(&outcome.connection, &name).await?;
+                let id = find(&outcome.connection, name.as_str()).await?;
                 let updated = outcome.connection.client()?.upgrade_service(&id, spec, force).await;
                 outcome.show_new(updated.with_context(|| file.display().to_string())?).await
             }
@@ -125,15 +121,10 @@ impl List {
     }
 }
 
-/// The owner may be left out, unless two have a system service of that name.
 async fn find(connection: &Connection, name: &str) -> Result<ServiceId> {
     let all = connection.client()?.system_services().await?.services;
-    let ids = all.into_iter().map(|it| ServiceId { user: it.user, name: it.name });
-    match &Vec::from_iter(ids.filter(|id| id.name.as_str() == name || id.to_string() == name))[..] {
-        [only] => Ok(only.clone()),
-        [] => bail!(
-            "there is no system service {name}. `heddle admin service list` shows those that there are"
-        ),
-        [one, other, ..] => bail!("{name} could be {one} or {other}: name its owner"),
-    }
+    let mut ids = all.into_iter().map(|it| ServiceId { user: it.user, name: it.name });
+    ids.find(|id| id.name.as_str() == name || id.to_string() == name).with_context(|| {
+        format!("there is no system service {name}. `heddle admin service list` shows those that there are")
+    })
 }

@@ -1,7 +1,7 @@
 //! `heddle service lookup`
 
 use anyhow::{Result, ensure};
-use heddle_api::{ComponentName, Lookup, LookupQuery, PortName};
+use heddle_api::{ComponentName, Endpoint, Lookup, LookupQuery, PortName};
 
 use super::{Named, POLL, own, show};
 use crate::cli::output;
@@ -27,7 +27,8 @@ impl Arguments {
         let mut query = LookupQuery { component: self.component.clone(), ..LookupQuery::default() };
         let mut shown = None;
         loop {
-            let lookup = client.look_up(&id, &query).await?;
+            let mut lookup = client.look_up(&id, &query).await?;
+            lookup.instances.retain(|it| it.ready || self.addresses.is_none());
             if shown.as_ref() != Some(&lookup.instances) {
                 self.show(&lookup)?;
             }
@@ -40,13 +41,11 @@ impl Arguments {
     }
 
     fn show(&self, lookup: &Lookup) -> Result<()> {
-        let format = &self.target.format;
+        let (format, instances) = (&self.target.format, &lookup.instances);
         match &self.addresses {
             None if format.json => output::json(lookup)?,
-            None => format.list(
-                &lookup.instances,
-                ["INSTANCE", "READY", "HOST", "PORTS", "VERSION"],
-                |it| {
+            None => {
+                format.list(instances, ["INSTANCE", "READY", "HOST", "PORTS", "VERSION"], |it| {
                     let ready = if it.ready { "yes" } else { "no" };
                     [
                         it.name.to_string(),
@@ -55,16 +54,16 @@ impl Arguments {
                         show::ports(&it.ports),
                         it.version.clone(),
                     ]
-                },
-            )?,
+                })?
+            }
             Some(port) => {
-                let ready = lookup.instances.iter().filter(|it| it.ready);
-                let addresses = Vec::from_iter(
-                    ready.filter_map(|it| Some(format!("{}:{}", it.host, it.ports.get(port)?))),
-                );
+                let address = |it: &Endpoint| Some(format!("{}:{}", it.host, it.ports.get(port)?));
+                let addresses = Vec::from_iter(instances.iter().filter_map(address));
+                ensure!(self.watch || !instances.is_empty(), "no instance is ready");
                 ensure!(
                     self.watch || !addresses.is_empty(),
-                    "no instance that is ready has a port {port}"
+                    "none of the {} instances that are ready has a port called {port}",
+                    instances.len()
                 );
                 addresses.iter().try_for_each(|address| output::line(address))?;
             }

@@ -18,6 +18,8 @@ use crate::cli::connection::Connection;
 use crate::cli::output::{self, Format};
 use crate::cli::values;
 
+/// After which `--wait` gives up.
+const EARLY_EXITS_MAX: u32 = 6;
 const POLL: Wait = Wait(Duration::from_secs(30));
 
 #[derive(clap::Subcommand)]
@@ -96,15 +98,33 @@ pub struct Restart {
 pub struct Flex {
     #[command(flatten)]
     pub target: Changed,
-    /// Such as web=5
-    #[arg(required = true, value_name = "COMPONENT=COUNT", value_parser = values::pair::<ComponentName, u32>)]
-    pub counts: Vec<(ComponentName, u32)>,
+    /// Such as web=5, web=+1 or web=-2
+    #[arg(required = true, value_name = "COMPONENT=COUNT", value_parser = values::pair::<ComponentName, Count>)]
+    pub counts: Vec<(ComponentName, Count)>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Count {
+    Exactly(u32),
+    More(i32),
+}
+
+impl std::str::FromStr for Count {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.starts_with(['+', '-']) {
+            text.parse().map(Self::More)
+        } else {
+            text.parse().map(Self::Exactly)
+        }
+    }
 }
 
 /// The flags of a command that changes a service.
 #[derive(clap::Args)]
 pub struct Outcome {
-    /// Return only when it is done, and fail if the service does
+    /// Return only when it is done, and fail if the service does or an instance keeps exiting
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
@@ -141,7 +161,17 @@ impl Command {
                     .await
             }
             Self::Flex(Flex { target, counts }) => {
-                let request = FlexRequest { components: counts.into_iter().collect() };
+                let (client, id) = own(&target.outcome.connection, &target.service)?;
+                let now = client.service(&id, &ServiceQuery::default()).await?.components;
+                let resolve = |(name, count): (ComponentName, Count)| {
+                    let wanted =
+                        now.iter().find(|it| it.name == name).map_or(0, |it| it.wanted as u32);
+                    match count {
+                        Count::Exactly(count) => (name, count),
+                        Count::More(more) => (name, wanted.saturating_add_signed(more)),
+                    }
+                };
+                let request = FlexRequest { components: counts.into_iter().map(resolve).collect() };
                 target.order(async |client, id| client.flex_service(id, &request).await).await
             }
             Self::Upgrade(FromFile { file, outcome }) => {
@@ -201,7 +231,15 @@ impl Outcome {
             (self.connection.client()?, service.state == ServiceState::Stopped);
         let id = ServiceId { user: service.user.clone(), name: service.name.clone() };
         let mut told = String::new();
-        while self.wait && !is_done(&service) {
+        let looping = |it: &Service| {
+            it.instances
+                .iter()
+                .find(|it| it.early_exits >= EARLY_EXITS_MAX && it.state == InstanceState::Waiting)
+                .map(|it| it.name.clone())
+        };
+        // An upgrade may be the very cure.
+        let was_looping = looping(&service).is_some();
+        while self.wait && !is_done(&service) && (was_looping || looping(&service).is_none()) {
             let query = ServiceQuery {
                 wait: Some(Wait(Duration::from_secs(1))),
                 revision: Some(service.revision),
@@ -220,6 +258,9 @@ impl Outcome {
         show::one(&service, &self.format)?;
         match service.state {
             ServiceState::Failed if self.wait => bail!("{id} has failed: {}", service.diagnostics),
+            _ if let Some(name) = looping(&service).filter(|_| !was_looping) => {
+                bail!("{name} keeps exiting, and goes on being restarted")
+            }
             ServiceState::Stopped if !was_stopped => bail!("{id} was stopped meanwhile"),
             _ => Ok(service),
         }

@@ -109,7 +109,8 @@ impl Step<'_> {
             let ask = self.ask_for(&id, &name, None, spec);
             let placement =
                 Placement { ask, node: container.node.clone(), incarnation: container.incarnation };
-            if self.still_holds(std::slice::from_ref(&placement)) {
+            let is_paused = self.state.is_paused(&self.state.applications[&ask.application]);
+            if !is_paused && self.still_holds(std::slice::from_ref(&placement)) {
                 self.start_container(placement);
             }
         }
@@ -209,6 +210,16 @@ impl Step<'_> {
     ) {
         if let Some(id) = self.state.indexes.strays.get(&(node.clone(), container)).cloned()
             && self.state.services[&id].strays[&container].incarnation == incarnation
+        {
+            self.dismiss(&id, container);
+        }
+    }
+
+    /// The admin has decommissioned a node that is lost, and so vouches that nothing runs there.
+    pub(super) fn dismiss_all_on(&mut self, node: &NodeName) {
+        let strays = self.state.strays_on(node).filter(|(_, _, stray)| stray.lease_ms.is_none());
+        for (id, container) in
+            Vec::from_iter(strays.map(|(id, container, _)| (id.clone(), container)))
         {
             self.dismiss(&id, container);
         }

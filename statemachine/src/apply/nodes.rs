@@ -88,6 +88,9 @@ impl Step<'_> {
     ) -> Result<(), Rejection> {
         caller.require_admin()?;
         let node = self.state.node(&name).ok_or(Rejection::UnknownNode { node: name })?.clone();
+        if !node.is_present() && drain.is_some_and(|drain| drain.decommission) {
+            self.dismiss_all_on(&node.agent.name);
+        }
         self.put_node(Node { drain, rest: Default::default(), ..node });
         Ok(())
     }

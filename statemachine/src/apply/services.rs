@@ -49,6 +49,7 @@ impl State {
             false => self.route(&owner, spec.name.as_str(), spec.queue.clone())?,
         };
         self.admit(&tree, leaf, &owner, None)?;
+        self.check_outbox_has_room(&tree[leaf].name)?;
         tree.check_components(leaf, spec).map(|()| (tree, leaf))
     }
 }
@@ -85,6 +86,27 @@ impl Service {
         let unknown =
             || Rejection::Invalid(Invalid(format!("{} has no component {name}", self.id)));
         self.spec.component(name).ok_or_else(unknown)
+    }
+
+    /// With those that an upgrade is going to set.
+    pub(super) fn check_counts(
+        &self,
+        counts: &BTreeMap<ComponentName, u32>,
+    ) -> Result<(), Rejection> {
+        let pending = |name| self.advancing().and_then(|upgrade| upgrade.counts.get(name).copied());
+        let each = self
+            .components
+            .iter()
+            .filter_map(|(name, it)| counts.get(name).copied().or(it.count.max(pending(name))));
+        within("a service's instances", each.map(u64::from).sum(), 0..=INSTANCES_MAX.into())
+            .map_err(Rejection::Invalid)
+    }
+
+    pub(super) fn set_counts(&mut self, counts: BTreeMap<ComponentName, u32>) {
+        for (name, count) in counts {
+            self.is_flexing = self.halt.is_none();
+            self.components.entry(name).and_modify(|it| it.count = Some(count));
+        }
     }
 
     fn check_flexible(&self, name: &ComponentName) -> Result<(), Rejection> {
@@ -215,6 +237,14 @@ impl Step<'_> {
             }
             None => {}
         }
+        // The admin calls a system service by its name alone.
+        let is_namesake = |it: &&Service| {
+            it.id.name == id.name && (it.is_system || (is_system && it.id.user == caller.user))
+        };
+        if let Some(other) = self.state.services(..).take_while(|_| caller.admin).find(is_namesake)
+        {
+            return Err(Rejection::ServiceNameTaken { service: other.id.clone() });
+        }
         let saved = Halt {
             state: ServiceState::Stopped,
             reason: "It has been saved, and not started.".into(),
@@ -342,16 +372,13 @@ impl Step<'_> {
         service: &Service,
         counts: BTreeMap<ComponentName, u32>,
     ) -> Result<(), Rejection> {
-        for (name, &count) in &counts {
-            service.check_flexible(name)?;
-            within(&format!("the count of {name}"), count, 0..=INSTANCES_MAX)
-                .map_err(Rejection::Invalid)?;
-        }
+        counts.keys().try_for_each(|name| service.check_flexible(name))?;
+        service.check_counts(&counts)?;
         self.change_service(&service.id, |service| {
-            service.is_flexing = service.halt.is_none();
-            for (name, count) in counts {
-                service.components.entry(name).and_modify(|it| it.count = Some(count));
+            for upgrade in service.upgrade.iter_mut() {
+                upgrade.counts.retain(|name, _| !counts.contains_key(name));
             }
+            service.set_counts(counts);
         });
         Ok(())
     }
@@ -365,13 +392,15 @@ impl Step<'_> {
         for InstanceName { component: name, number } in &names {
             service.check_flexible(name)?;
             let component = components.get_mut(name).expect("it is known");
-            let skipped = component.decommissioned.range(..number).count() as u32;
-            if !component.decommissioned.insert(*number) {
-                continue;
+            if component.wants(*number) {
+                component.count = component.count.map(|count| count - 1);
+                component.decommissioned.insert(*number);
+            } else if !component.decommissioned.contains(number) {
+                return Err(Rejection::Invalid(Invalid(format!(
+                    "{} has no instance {name}-{number}",
+                    service.id
+                ))));
             }
-            let count = component.count.filter(|&count| number - skipped < count);
-            let unknown = || Invalid(format!("{} has no instance {name}-{number}", service.id));
-            component.count = Some(count.ok_or_else(unknown).map_err(Rejection::Invalid)? - 1);
             let gone = component.decommissioned.len() as u32;
             within("the number of decommissioned instances", gone, 0..=INSTANCES_MAX)
                 .map_err(Rejection::Invalid)?;

@@ -41,23 +41,29 @@ impl Step<'_> {
             }
             (Action::Forget | Action::Submit | Action::Begin, _) | (_, None) => {}
             _ if !has_begun => {}
-            (Action::Ask { instance, home, spec }, _) => {
+            (Action::Ask { instance, edition, home, avoided }, _) => {
                 if service
                     .instances
                     .get(&instance)
                     .is_none_or(|it| it.container.is_none() && it.outcome.is_none())
                 {
-                    self.ask_for(id, &instance, home, *spec);
+                    let mut spec =
+                        self.state.instance_shape(service, &instance, edition, home.as_ref());
+                    spec.selector.not_nodes = avoided;
+                    self.ask_for(id, &instance, home, spec);
                 }
             }
             (Action::Launch { container, edition, lease_ms }, _) => {
                 self.launch(id, container, edition, lease_ms)
             }
-            (Action::Withdraw(container), _) => self.change_run(container, |run| {
-                if run.phase == Phase::Up {
-                    run.phase = Phase::Withdrawn(now);
-                }
-            }),
+            (Action::Withdraw(container), _) => {
+                self.change_run(container, |run| {
+                    if run.phase == Phase::Up {
+                        run.phase = Phase::Withdrawn(now);
+                    }
+                });
+                self.note_progress(id);
+            }
             (Action::Stop { container, in_place }, _) => {
                 self.stop_container(container, StopCause::Replaced { in_place });
             }

@@ -23,23 +23,26 @@ impl Step<'_> {
             _ => return self.replace(service, target, force),
         };
         if let Some(upgrade) = &service.upgrade {
-            let doing = if upgrade.is_reverting { "rolled back from" } else { "upgraded to" };
-            return Err(service
-                .refuse(format!("is still being {doing} {}", quoted(&upgrade.target.version))));
+            let version = quoted(&upgrade.target.version);
+            return Err(service.refuse(match upgrade.is_reverting {
+                true => format!("is still being rolled back from {version}"),
+                false => {
+                    format!("is still being upgraded to {version}: wait for that, or cancel it")
+                }
+            }));
         }
         let changed = changes(&service.spec, &target).map_err(Rejection::Invalid)?;
         let leaf = self.state.leaf_of(&self.state.applications[&application]);
         self.state.queues.check_components(leaf, &target)?;
+        // A count that the new spec leaves as it was may have been flexed since, and stays.
+        let recounted =
+            target.components.iter().filter(|it| it.count != service.spec[&it.name].count);
+        let counts = recounted.filter_map(|it| Some((it.name.clone(), it.count?))).collect();
+        service.check_counts(&counts)?;
         let progress_at = self.now;
         self.change_service(&service.id, |service| {
-            // A count that the new spec leaves as it was may have been flexed since, and stays.
-            for new in
-                target.components.iter().filter(|it| it.count != service.spec[&it.name].count)
-            {
-                service.components.entry(new.name.clone()).and_modify(|it| it.count = new.count);
-            }
             service.upgrade =
-                Some(Upgrade { target, mode, changed, is_reverting: false, progress_at });
+                Some(Upgrade { target, mode, changed, counts, is_reverting: false, progress_at });
             service.setback = None;
         });
         Ok(())
@@ -113,6 +116,11 @@ impl Step<'_> {
         }
         self.relist(id, |service| {
             if let Some(upgrade) = service.upgrade.take().filter(|it| !it.is_reverting) {
+                service.set_counts(upgrade.counts);
+                for spec in &upgrade.target.components {
+                    let component = service.components.entry(spec.name.clone());
+                    component.and_modify(|it| it.decommissioned.extend(&spec.decommissioned));
+                }
                 service.spec = upgrade.target;
             }
             for name in Vec::from_iter(service.instances.keys().cloned()) {
@@ -124,12 +132,12 @@ impl Step<'_> {
 
     /// Does nothing unless an upgrade is under way.
     pub(super) fn roll_back(&mut self, id: &ServiceId, why: String) {
-        let index = self.index;
+        let (index, now) = (self.index, self.now);
         self.change_service(id, |service| {
             let Some(upgrade) = service.upgrade.as_mut().filter(|it| !it.is_reverting) else {
                 return;
             };
-            (upgrade.is_reverting, service.generation) = (true, index);
+            (upgrade.is_reverting, upgrade.progress_at, service.generation) = (true, now, index);
             let version = quoted(&upgrade.target.version);
             service.setback = Some(format!("The upgrade to {version} was rolled back: {why}"));
         });
@@ -149,7 +157,10 @@ fn changes(old: &ServiceSpec, new: &ServiceSpec) -> Result<BTreeSet<ComponentNam
         )))
     };
     if new.version == old.version {
-        return Err(Invalid(format!("version: it is {} already", quoted(&old.version))));
+        return Err(Invalid(format!(
+            "version: it runs {} already, so give the spec a new one",
+            quoted(&old.version)
+        )));
     }
     let queue = |spec: &ServiceSpec| {
         spec.queue.clone().unwrap_or_else(heddle_api::QueueName::default_queue)

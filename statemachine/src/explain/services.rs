@@ -3,7 +3,7 @@
 use heddle_api::{InstanceName, InstanceState, Obstacle};
 
 use super::Explainer;
-use crate::{ComponentSpec, Service};
+use crate::{ComponentSpec, Service, UpgradeMode};
 
 impl<'a> Explainer<'a> {
     pub fn service_diagnostics(&self, service: &'a Service) -> String {
@@ -12,17 +12,32 @@ impl<'a> Explainer<'a> {
             (Some(halt), _) => Some(halt.reason.clone()),
             (_, None) => state.refusal_of(service).map(|it| format!("It cannot start: {it}.")),
             _ if !state.has_begun(service) => state.awaited_by(service),
-            _ => {
-                service.leading_spec().components.iter().find_map(|it| self.shortfall(service, it))
-            }
+            _ => service
+                .leading_spec()
+                .components
+                .iter()
+                .find_map(|it| self.shortfall(service, it))
+                .or_else(|| awaits_user(service)),
         };
+        let trouble = trouble
+            .filter(|it| service.setback.as_ref().is_none_or(|setback| !setback.ends_with(it)));
         [service.setback.clone(), trouble].into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
     fn shortfall(&self, service: &'a Service, spec: &ComponentSpec) -> Option<String> {
         let census = self.state.census(service, spec);
+        if census.is_homeless {
+            return Some(format!(
+                "No node is eligible for {}: see its size and its placement_policy.",
+                spec.name
+            ));
+        }
         let is_late = |state| matches!(state, InstanceState::Waiting | InstanceState::Unready);
-        let (name, _) = service.instances_of(&spec.name).find(|(_, it)| is_late(it.state()))?;
+        let Some((name, _)) = service.instances_of(&spec.name).find(|(_, it)| is_late(it.state()))
+        else {
+            let (count, name) = (census.outgoing, &spec.name);
+            return (count > 0).then(|| format!("Of the instances of {name}, {count} still have to be restarted, moved or removed."));
+        };
         let (ready, wanted, why) =
             (census.ready, census.wanted, self.instance_diagnostics(service, name));
         Some(format!("{ready} of {wanted} instances of {} are ready. {name}: {why}", spec.name))
@@ -56,7 +71,7 @@ impl<'a> Explainer<'a> {
                     service.rest_until(name, instance).saturating_sub(self.now) as f64 / 1000.0;
                 service
                     .awaited_by_instance(name, recipe)
-                    .unwrap_or_else(|| format!("it starts in {pause:.1} s"))
+                    .unwrap_or_else(|| format!("it starts in {:.1} s", pause.max(0.1)))
                     + "."
             }
         };
@@ -64,5 +79,19 @@ impl<'a> Explainer<'a> {
             Some(end) => format!("{now} Last time it {end}."),
             None => now,
         }
+    }
+}
+
+fn awaits_user(service: &Service) -> Option<String> {
+    service.advancing().filter(|upgrade| upgrade.mode != UpgradeMode::Express)?;
+    let mut behind =
+        service.instances.iter().filter(|(name, it)| service.is_behind(name, it)).peekable();
+    match behind.peek() {
+        None => {
+            Some("Every instance is upgraded. Starting the service finalizes the upgrade.".into())
+        }
+        Some(_) => behind
+            .find(|(name, _)| !service.is_chosen(name))
+            .map(|(name, _)| format!("{name} has not been chosen for the upgrade.")),
     }
 }

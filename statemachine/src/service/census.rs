@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::{ComponentState, NodeName, ServiceId, ServiceState};
+use heddle_api::{ComponentState, NodeName, RestartPolicy, ServiceState};
 
-use crate::{ComponentSpec, Edition, Explainer, Node, Rejection, Service, State, UpgradeMode};
+use crate::*;
 
 /// The numbers of the instances that a component should have, each with its node if it is tied to one.
 pub(crate) type Roster = BTreeMap<u32, Option<NodeName>>;
@@ -16,8 +16,10 @@ pub struct Census {
     pub ready: usize,
     pub succeeded: usize,
     pub failed: usize,
+    /// It is to be on every eligible node, and there is none.
+    pub(crate) is_homeless: bool,
     /// Those that are to be removed or restarted.
-    outgoing: usize,
+    pub(crate) outgoing: usize,
     /// Those that an upgrade has yet to replace, and those that it is busy with.
     behind: usize,
     upgrading: usize,
@@ -26,7 +28,7 @@ pub struct Census {
 impl Census {
     /// Whether those that depend on it may start.
     pub fn is_ready(&self) -> bool {
-        self.ready + self.succeeded + self.failed == self.wanted
+        self.ready + self.succeeded + self.failed == self.wanted && !self.is_homeless
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -76,7 +78,11 @@ impl State {
 
     pub fn census(&self, service: &Service, spec: &ComponentSpec) -> Census {
         let roster = self.roster(service, spec);
-        let mut census = Census { wanted: roster.len(), ..Census::default() };
+        let mut census = Census {
+            wanted: roster.len(),
+            is_homeless: spec.count.is_none() && roster.is_empty(),
+            ..Census::default()
+        };
         for (name, instance) in service.instances_of(&spec.name) {
             let is_wanted = roster.contains_key(&name.number);
             let is_to_restart =
@@ -86,13 +92,38 @@ impl State {
             census.ready += usize::from(is_wanted && instance.is_ready());
             census.succeeded += usize::from(is_wanted && instance.outcome == Some(true));
             census.failed += usize::from(is_wanted && instance.outcome == Some(false));
-            census.outgoing += usize::from(!is_wanted || is_to_restart);
+            census.outgoing += usize::from(
+                !is_wanted || is_to_restart || self.is_out_of_place(service, instance, spec),
+            );
             census.behind += usize::from(is_behind);
             census.upgrading += usize::from(
                 is_reverting || (service.is_chosen(name) && (is_behind || !instance.is_ready())),
             );
         }
         census
+    }
+
+    /// Whether it runs on a node that is being drained, or with an address that has changed since.
+    pub(crate) fn is_out_of_place(
+        &self,
+        service: &Service,
+        instance: &Instance,
+        spec: &ComponentSpec,
+    ) -> bool {
+        let Some(Run { index, .. }) = instance.run else { return false };
+        let has_moved = |Mention { instance: name, port }: &Mention| {
+            let peer = service.instances.get(name).filter(|it| !port || it.is_ready());
+            let address = peer.and_then(|peer| peer.address.as_ref());
+            address.is_some_and(|it| it.host_index > index || (*port && it.ports_index > index))
+        };
+        let recipe = &service.spec_of(instance.edition)[&spec.name].recipe;
+        spec.restart == RestartPolicy::Always
+            && (self.is_on_drained_node(instance) || recipe.mentions.iter().any(has_moved))
+    }
+
+    pub(crate) fn is_on_drained_node(&self, instance: &Instance) -> bool {
+        let node = instance.address.as_ref().and_then(|it| self.node(&it.node));
+        node.is_some_and(|node| node.drain.is_some())
     }
 
     pub(crate) fn roster(&self, service: &Service, spec: &ComponentSpec) -> Roster {
@@ -143,7 +174,7 @@ impl State {
             ));
         }
         for name in &service.spec.dependencies {
-            let other = self.service(&ServiceId { name: name.clone(), ..service.id.clone() });
+            let other = self.fellow(&service.id.user, service.is_system, name);
             let state = match other.map(|other| self.service_state(other)) {
                 Some(ServiceState::Stable | ServiceState::Succeeded) => continue,
                 Some(state) => format!("is {state}"),

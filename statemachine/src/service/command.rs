@@ -6,7 +6,7 @@ use std::sync::Arc;
 use heddle_api::{ComponentName, ContainerId, InstanceName, NodeName, ServiceId};
 use serde::{Deserialize, Serialize};
 
-use crate::{AskSpec, Edition, Ending, ServiceSpec, UpgradeMode};
+use crate::{Edition, Ending, ServiceSpec, UpgradeMode};
 
 /// Variants are stored by position, so new ones go at the end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -78,8 +78,9 @@ pub enum Action {
     /// Makes the instance if it is new. An ask of its that still waits is dropped.
     Ask {
         instance: InstanceName,
+        edition: Edition,
         home: Option<NodeName>,
-        spec: Box<AskSpec>,
+        avoided: BTreeSet<NodeName>,
     },
     Launch {
         container: ContainerId,

@@ -28,7 +28,7 @@ pub struct Instance {
     pub(crate) since: Time,
     pub last_end: Option<Ended>,
     /// How many times in a row it has exited soon after its start.
-    pub(crate) streak: u32,
+    pub streak: u32,
     /// When it was retried on its present node. Kept only if there is a limit on that.
     pub(crate) retries: Vec<Time>,
     /// Whether it succeeded, once its restart policy has let it end.

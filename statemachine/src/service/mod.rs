@@ -107,6 +107,8 @@ pub struct Upgrade {
     pub mode: UpgradeMode,
     /// The components whose instances have to be replaced.
     pub changed: BTreeSet<ComponentName>,
+    /// The counts that it changes, once it has succeeded.
+    pub(crate) counts: BTreeMap<ComponentName, u32>,
     /// It has been cancelled, or has failed.
     pub is_reverting: bool,
     pub(crate) progress_at: Time,
@@ -122,7 +124,7 @@ pub enum UpgradeMode {
 }
 
 /// Which of the two specs of an upgrade.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Edition {
     #[default]
     Current,
@@ -212,6 +214,15 @@ impl Service {
         };
         self.components = spec.components.iter().map(fresh).collect();
         (self.spec, self.spec_index, self.is_forced, self.setback) = (spec, index, false, None);
+    }
+}
+
+impl Component {
+    /// Whether its count takes in that number.
+    pub(crate) fn wants(&self, number: u32) -> bool {
+        let skipped = self.decommissioned.range(..number).count() as u32;
+        !self.decommissioned.contains(&number)
+            && self.count.is_some_and(|count| number - skipped < count)
     }
 }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use heddle_api::agent::{Program, Templating, Watch};
-use heddle_api::{InstanceName, substitute};
+use heddle_api::{InstanceName, NodeName, substitute};
 
-use crate::{AskSpec, ComponentSpec, Container, Instance, Role, Service, State};
+use crate::{AskSpec, ComponentSpec, Container, Edition, Instance, Role, Service, State};
 
 type Variables = BTreeMap<String, String>;
 
@@ -30,6 +30,19 @@ impl State {
         shape
     }
 
+    /// For one instance, which may be tied to a node.
+    pub(crate) fn instance_shape(
+        &self,
+        service: &Service,
+        name: &InstanceName,
+        edition: Edition,
+        home: Option<&NodeName>,
+    ) -> AskSpec {
+        let mut shape = self.shape_of(service, &service.spec_of(edition)[&name.component]);
+        shape.selector.nodes.extend(home.cloned());
+        shape
+    }
+
     /// For a container that runs, and is an instance's.
     pub(crate) fn instance_in(&self, container: &Container) -> Option<(&Service, InstanceName)> {
         let name = container.instance().filter(|_| container.end.is_none())?;
@@ -43,28 +56,24 @@ impl State {
         let instance = &service.instances[&name];
         let spec = service.spec_of(instance.edition).component(&name.component)?;
         let readiness = spec.recipe.readiness.clone();
-        Some(Watch { readiness, lease_ms: instance.run.as_ref()?.lease_ms })
+        let ports = instance.address.as_ref()?.ports.clone();
+        Some(Watch { readiness, lease_ms: instance.run.as_ref()?.lease_ms, ports })
     }
 
-    /// For one that has not been told to stop.
+    /// For one that has not been told to stop. It is the same for its like, as the node adds the rest.
     pub(crate) fn instance_program(&self, container: &Container) -> Option<Program> {
         let (service, name) = self.instance_in(container)?;
         let spec = &service.spec_of(service.instances[&name].edition)[&name.component];
         let recipe = &spec.recipe;
-        let own = [
-            ("SERVICE_NAME", service.id.name.to_string()),
-            ("COMPONENT_NAME", name.component.to_string()),
-            ("COMPONENT_INSTANCE_NAME", name.to_string()),
-            ("COMPONENT_ID", name.number.to_string()),
-        ];
+
         let ports =
             recipe.fixed_ports.iter().map(|(name, port)| (name.variable(), port.to_string()));
         let facts: Variables =
-            own.into_iter().map(|(name, value)| (name.into(), value)).chain(ports).collect();
+            ports.chain([("SERVICE_NAME".into(), service.id.name.to_string())]).collect();
 
         let mut variables = service.variables();
         variables.extend(facts.clone());
-        variables.insert("CONTAINER_ID".into(), container.id.to_string());
+
         let mentioned =
             recipe.mentions.iter().filter_map(|it| service.instances.get_key_value(&it.instance));
         // Only the node will see what a template that it fetches has in it.
@@ -80,7 +89,7 @@ impl State {
             launch: recipe.launch.clone(),
             facts,
             resources: container.resources.clone(),
-            templating: Some(Templating { variables, env, files }),
+            templating: Some(Templating { component: name.component, variables, env, files }),
         })
     }
 }

@@ -94,6 +94,9 @@ impl Runner {
                     self.simulation.probed(self.container(arguments.next()?)?, Some("503")),
                 ));
             }
+            "ready" => {
+                return Ok(Some(self.simulation.probed(self.container(arguments.next()?)?, None)));
+            }
             "show" => return self.show_service(&id).map(|()| None),
             _ => return Err(format!("unknown verb {verb}").into()),
         };

@@ -53,7 +53,8 @@ async fn the_shop_is_found_fetched_flexed_and_upgraded_with_no_request_failing()
     let operator = async {
         let (server, user) = (format!("--server={}", cluster.url(follower)), "--user=ana");
         heddle_says(&cluster, &["service", "flex", "shop", "web=4", "--wait", &server, user]).await;
-        heddle_says(&cluster, &["service", "flex", "shop", "web=3", "--wait", &server, user]).await;
+        heddle_says(&cluster, &["service", "flex", "shop", "web=-1", "--wait", &server, user])
+            .await;
         heddle_says(&cluster, &["service", "upgrade", &second, &server, user]).await;
         cluster.kill_server(leader);
         let upgraded =
@@ -64,6 +65,10 @@ async fn the_shop_is_found_fetched_flexed_and_upgraded_with_no_request_failing()
     };
     let (pages, (upgraded, failed)) = tokio::join!(client, operator);
 
+    assert_eq!(
+        addresses.lines().next(),
+        Some(&*format!("{}:{}", cluster.ip, upgraded.instances[1].ports["http"]))
+    );
     let restarts = upgraded.instances.iter().map(|it| format!("{} {}", it.name, it.restarts));
     assert_eq!(Vec::from_iter(restarts), ["store-0 0", "web-0 1", "web-1 1", "web-2 1"]);
     assert_eq!((&*upgraded.version, failed.code), ("2", Some(1)));

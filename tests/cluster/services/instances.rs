@@ -21,7 +21,7 @@ async fn an_instance_finds_its_artifact_its_files_and_its_variables() {
     let template = save(
         &cluster,
         "template",
-        "${COMPONENT_INSTANCE_NAME} ${DB-0_IP}:${DB-0_PORT_SQL} ${WORDS} ${UNKNOWN}\n",
+        "${COMPONENT_INSTANCE_NAME} ${DB-0_IP}:${DB-0_PORT_SQL} ${WORDS} ${UNKNOWN} ${CHAIN}\n",
     );
     let site = "<configuration><property><name>a</name><value>old</value></property>\
                 <property><name>b</name><value>${SERVICE_NAME}</value></property></configuration>";
@@ -36,6 +36,7 @@ async fn an_instance_finds_its_artifact_its_files_and_its_variables() {
     main["configuration"]["properties"]["yarn.service.container-state-report-as-service-state"] =
         json!(true);
     main["configuration"]["env"]["WORDS"] = json!("<it's; true>");
+    main["configuration"]["env"]["CHAIN"] = json!("${PEER}:${CHAIN}");
     main["configuration"]["env"]["PEER"] = json!("${DB-0_PORT_SQL}");
     main["configuration"]["files"] = json!([
         { "type": "TEMPLATE", "dest_file": "1", "src_file": template },
@@ -50,7 +51,9 @@ async fn an_instance_finds_its_artifact_its_files_and_its_variables() {
     assert_eq!(ended.state, ServiceState::Succeeded, "{ended:?}");
     let ip = &cluster.ip;
     let expected = [
-        format!("from the tarballfrom the tarballmain-0 {ip}:5432 <it's; true> ${{UNKNOWN}}"),
+        format!(
+            "from the tarballfrom the tarballmain-0 {ip}:5432 <it's; true> ${{UNKNOWN}} 5432:${{CHAIN}}"
+        ),
         r#"<?xml version="1.0" encoding="UTF-8"?>"#.into(),
         "<configuration>".into(),
         "  <property><name>a</name><value>&lt;it's; true&gt;</value></property>".into(),
@@ -161,4 +164,14 @@ async fn every_eligible_node_has_exactly_one_instance() {
     cluster.start_agent(3);
     until_on(&cluster, &["n1", "n2", "n3"]).await;
     assert_eq!(cluster.pids(4).await.into_iter().filter(|&pid| is_alive(pid)).count(), 3);
+}
+
+#[tokio::test]
+async fn waiting_for_a_command_that_cannot_run_fails() {
+    let cluster = Cluster::start(1, 1).await;
+    let file = save(&cluster, "typo.json", spec(&cluster, "typo", "slep 1000"));
+    let failed = cluster.cli(&["service", "create", &file, "--wait"]).await;
+    assert_eq!(failed.code, Some(1), "{failed:?}");
+    assert_contains(failed.stdout, "exited with status 127");
+    assert_contains(failed.stderr, "main-0 keeps exiting");
 }

@@ -64,7 +64,11 @@ async fn a_system_service_outlives_the_replicas_its_process_and_its_node() {
 #[tokio::test]
 async fn only_the_admin_may_change_a_system_service_by_any_route() {
     let cluster = Cluster::start(1, 1).await;
-    let (spec, id) = (sleeper(&cluster, "metrics"), system("metrics"));
+    // It is slow to stop, so that an update that did not wait would meet it.
+    let mut spec =
+        spec(&cluster, "metrics", "trap '' TERM; echo $$ >> $HERE/pids; exec sleep 1000");
+    spec["components"][0]["configuration"]["properties"]["heddle.kill-grace.seconds"] = json!(1);
+    let id = system("metrics");
     let file = save(&cluster, "metrics.json", &spec);
     heddle_says(&cluster, &["admin", "service", "create", &file, "--wait"]).await;
     let before = until_state(&cluster, &id, ServiceState::Stable).await;
@@ -115,7 +119,7 @@ async fn only_the_admin_may_change_a_system_service_by_any_route() {
     let mut next = self::spec(
         &cluster,
         "metrics",
-        "kill -0 $(cat $HERE/pids) || echo $$ >> $HERE/pids; trap '' TERM; exec sleep 1000",
+        "kill -0 $(tail -1 $HERE/pids) || echo $$ >> $HERE/pids; trap '' TERM; exec sleep 1000",
     );
     (
         next["version"],

@@ -67,7 +67,7 @@ async fn create(
     Current(state): Current,
     JsonBody(body): JsonBody<Value>,
 ) -> Answer<Status> {
-    let Yarnfile { spec, is_stopped } = read_spec(&state, &orderer.caller.user, body)?;
+    let Yarnfile { spec, is_stopped } = read_spec(&state, &orderer.caller.user, false, body)?;
     let id = ServiceId { user: orderer.caller.user.clone(), name: spec.name.clone() };
     let saved = format!("Service {} version {} saved.", id.name, spec.version);
     let order = ServiceOrder::Create { spec, origin: Origin::User, start: !is_stopped };

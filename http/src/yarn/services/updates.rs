@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{meant, status};
 use crate::extract::{Current, Ids, JsonBody, TextBody};
 use crate::failure::{Answer, Failure};
-use crate::native::{Orderer, read_spec};
+use crate::native::{Orderer, find_service, read_spec};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -56,7 +56,15 @@ pub async fn service(
         _ => return target.update(update).await,
     };
     body["name"] = name.as_str().into();
-    let spec = read_spec(&state, &target.id.user, body)?.spec;
+    let service = find_service(&state, &target.id)?;
+    // What a GET has filled in must not come back as the link itself.
+    for (label, shown) in service.quicklinks() {
+        let link = body.get_mut("quicklinks").and_then(|links| links.get_mut(&label));
+        link.filter(|link| **link == shown)
+            .into_iter()
+            .for_each(|link| *link = service.spec.quicklinks[&label].clone().into());
+    }
+    let spec = read_spec(&state, &target.id.user, service.is_system, body)?.spec;
     let said = format!("Service {name} version {} saved.", spec.version);
     target
         .order(ServiceOrder::Upgrade { spec, mode, force: false }, StatusCode::ACCEPTED, said)

@@ -3,7 +3,7 @@
 //! An upgrade, its rollback, a rolling restart and a move off a drained node are all the same
 //! thing: an instance is outdated, and is stopped once enough of the others can do its work.
 
-use heddle_api::{InstanceName, RestartPolicy, Wait};
+use heddle_api::{InstanceName, Wait};
 
 use super::Round;
 use crate::service::Phase;
@@ -74,13 +74,19 @@ impl Round<'_> {
             is_settled &= !is_in_line;
             if (is_in_line && below.is_settled)
                 || (is_behind && has_switched && (may_revert || !instance.is_ready()))
-                || self.is_out_of_place(instance, run, spec)
+                || self.state.is_out_of_place(service, instance, spec)
             {
                 outdated.push((name, instance, edition));
             }
         }
 
         let is_settled = is_settled && unavailable == 0;
+        // There is no going back on a rollback, so it goes on slowly if the old version is unwell.
+        let rollback =
+            service.upgrade.as_ref().filter(|it| it.is_reverting && !outdated.is_empty());
+        if rollback.is_some_and(|it| self.has_come(it.progress_at + self.patience())) {
+            unavailable = unavailable.min(spec.pace.parallel - 1);
+        }
         for (name, instance, edition) in outdated {
             // One that is not ready is no loss.
             if !instance.is_ready() || unavailable < spec.pace.parallel {
@@ -122,6 +128,29 @@ impl Round<'_> {
         }
     }
 
+    /// Rolls back an upgrade that has work to do and cannot get to it.
+    pub(super) fn check_progress(&mut self) {
+        let service = self.service;
+        let Some(upgrade) = service.advancing() else { return };
+        let is_due = |(name, it)| service.is_chosen(name) && service.is_behind(name, it);
+        let has_work = upgrade.mode == UpgradeMode::Express || service.instances.iter().any(is_due);
+        if has_work && self.has_come(upgrade.progress_at + self.patience()) {
+            let why = Explainer::new(self.state, self.now).service_diagnostics(service);
+            self.actions.push(Action::RollBack {
+                reason: format!("it could not go on. {why}").trim_end().into(),
+            });
+        }
+    }
+
+    /// The longest that the replacement of any one instance may take.
+    fn patience(&self) -> u64 {
+        let of = |it: &ComponentSpec| {
+            let Pace { drain_ms, settle_ms, timeout_ms, .. } = it.pace;
+            drain_ms + it.recipe.launch.kill_grace_seconds * 1000 + timeout_ms + settle_ms
+        };
+        self.service.leading_spec().components.iter().map(of).max().unwrap_or_default()
+    }
+
     /// A rollback goes the other way, so that nothing new is left on top of something old.
     fn dependents_have_reverted(&self, spec: &ComponentSpec) -> bool {
         let service = self.service;
@@ -132,19 +161,5 @@ impl Round<'_> {
             upgrade.target.components.iter().filter(|it| it.dependencies.contains(&spec.name));
         let mut instances = dependents.flat_map(|it| service.instances_of(&it.name));
         !instances.any(|(name, instance)| service.is_behind(name, instance))
-    }
-
-    /// Its node is being drained, or an address that it was given has changed.
-    fn is_out_of_place(&self, instance: &Instance, run: &Run, spec: &ComponentSpec) -> bool {
-        let has_moved = |Mention { instance: name, port }: &Mention| {
-            let peer = self.service.instances.get(name).filter(|it| !port || it.is_ready());
-            let address = peer.and_then(|peer| peer.address.as_ref());
-            address.is_some_and(|it| {
-                it.host_index > run.index || (*port && it.ports_index > run.index)
-            })
-        };
-        let recipe = &self.service.spec_of(instance.edition)[&spec.name].recipe;
-        spec.restart == RestartPolicy::Always
-            && (self.is_on_drained_node(instance) || recipe.mentions.iter().any(has_moved))
     }
 }

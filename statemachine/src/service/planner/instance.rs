@@ -11,6 +11,8 @@ use crate::*;
 
 /// An instance that finds no room for this long takes a node that its component has failed on.
 const AVOID_MS: u64 = 10_000;
+/// If it fails on more than this many, the nodes are hardly to blame.
+const AVOIDED_MAX: usize = 16;
 
 impl Round<'_> {
     /// `edition` is what it is to run next.
@@ -29,14 +31,15 @@ impl Round<'_> {
     /// Does nothing if it has that very ask already.
     pub(super) fn ask(&mut self, name: InstanceName, home: Option<NodeName>, edition: Edition) {
         let instance = self.service.instances.get(&name);
-        let mut spec = self.shape(&name, home.as_ref(), edition);
+        let mut spec = self.state.instance_shape(self.service, &name, edition, home.as_ref());
         let avoided = self.nodes_to_avoid(&name, &spec);
         if !avoided.is_empty() && instance.is_none_or(|it| !self.has_come(it.since + AVOID_MS)) {
             spec.selector.not_nodes = avoided;
         }
         let asked = instance.and_then(|instance| self.state.ask(instance.ask?));
         if asked.is_none_or(|ask| *ask.spec != spec) {
-            self.actions.push(Action::Ask { instance: name, home, spec: Box::new(spec) });
+            let avoided = spec.selector.not_nodes;
+            self.actions.push(Action::Ask { instance: name, edition, home, avoided });
         }
     }
 
@@ -89,21 +92,10 @@ impl Round<'_> {
     /// Whether the room that it has will do for `edition`.
     pub(super) fn suits(&self, name: &InstanceName, instance: &Instance, edition: Edition) -> bool {
         let Some(ask) = instance.ask.and_then(|id| self.state.ask(id)) else { return false };
-        let mut wanted = self.shape(name, instance.home.as_ref(), edition);
+        let mut wanted =
+            self.state.instance_shape(self.service, name, edition, instance.home.as_ref());
         wanted.selector.not_nodes.clone_from(&ask.spec.selector.not_nodes);
-        *ask.spec == wanted && !self.is_on_drained_node(instance)
-    }
-
-    pub(super) fn is_on_drained_node(&self, instance: &Instance) -> bool {
-        let node = instance.address.as_ref().and_then(|it| self.state.node(&it.node));
-        node.is_some_and(|node| node.drain.is_some())
-    }
-
-    fn shape(&self, name: &InstanceName, home: Option<&NodeName>, edition: Edition) -> AskSpec {
-        let spec = &self.service.spec_of(edition)[&name.component];
-        let mut shape = self.state.shape_of(self.service, spec);
-        shape.selector.nodes.extend(home.cloned());
-        shape
+        *ask.spec == wanted && !self.state.is_on_drained_node(instance)
     }
 
     /// None, if that would leave it nowhere to go.
@@ -112,7 +104,7 @@ impl Round<'_> {
         let limit = self.service.leading_spec()[&name.component].tolerance.node_failures;
         let is_bad = |count: u32| self.now < failures.until && limit.is_some_and(|it| count > it);
         let bad = failures.by_node.iter().filter(|&(_, &count)| is_bad(count));
-        let bad: BTreeSet<_> = bad.map(|(node, _)| node.clone()).collect();
+        let bad: BTreeSet<_> = bad.map(|(node, _)| node.clone()).take(AVOIDED_MAX).collect();
         let is_other = |node: &Node| {
             !bad.contains(&node.agent.name) && shape.selector.admits(node, self.state)
         };
@@ -151,9 +143,12 @@ impl Service {
                 stray.node
             ));
         }
-        let is_unknown = |Mention { instance, port }: &&Mention| {
-            let peer = self.instances.get(instance).filter(|it| it.outcome.is_none());
-            peer.is_some_and(|peer| peer.address.is_none() || (*port && !peer.is_ready()))
+        let is_unknown = |Mention { instance: peer, port }: &&Mention| match self
+            .instances
+            .get(peer)
+        {
+            Some(it) => it.outcome.is_none() && (it.address.is_none() || (*port && !it.is_ready())),
+            None => self.components[&peer.component].wants(peer.number),
         };
         let mention = recipe.mentions.iter().find(is_unknown)?;
         Some(format!("it waits for the address of {}", mention.instance))

@@ -167,7 +167,10 @@ impl Round<'_> {
                         || upgrade.changed.iter().all(|it| standings[it].is_settled))
             }
         };
-        self.actions.extend(is_done.then_some(Action::ConcludeUpgrade));
+        match is_done {
+            true => self.actions.push(Action::ConcludeUpgrade),
+            false => self.check_progress(),
+        }
         if service.is_flexing && censuses.iter().all(|(_, census)| census.is_stable()) {
             self.actions.push(Action::Settle);
         }
@@ -220,9 +223,12 @@ impl Round<'_> {
         let (name, component) = (&spec.name, &self.service.components[&spec.name]);
         let Some(Health { percent, window_ms, delay_ms }) = spec.tolerance.health else {
             let (count, last) = (component.failures.total(), &component.failures.last);
-            let limit = spec.tolerance.failures.filter(|&limit| count > limit)?;
+            let limit = spec
+                .tolerance
+                .failures
+                .filter(|&limit| count > limit && self.now < component.failures.until)?;
             return Some(format!(
-                "Component {name} failed {count} times, and may {limit}. Last, {last}."
+                "Component {name} failed {count} times, over its limit of {limit}. Last, {last}."
             ));
         };
         let started_at = self.state.applications[&self.service.application?].started_at?;
