@@ -15,6 +15,8 @@ prebuilt=$cache/rocksdb-$version-conda
 compiled=$cache/rocksdb-$version-static
 python_linters=(ruff==0.17.8 mypy==2.5.0)
 linters=$cache/linters$(printf -- '-%s' "${python_linters[@]/==/-}")
+seaweedfs_version=4.18
+seaweedfs=$cache/seaweedfs-$seaweedfs_version
 
 say() { echo "setup: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
@@ -72,6 +74,15 @@ fetch_linters() {
     "$linters/bin/pip" install --quiet --disable-pip-version-check "${python_linters[@]}"
 }
 
+# The tests' S3 server. Without it they say that they were skipped, or fail if CI=true.
+fetch_seaweedfs() {
+    have micromamba || return 1
+    say "fetching SeaweedFS $seaweedfs_version from conda-forge into $seaweedfs"
+    rm -rf "$seaweedfs"
+    micromamba create -q -y -p "$seaweedfs" -c conda-forge "seaweedfs=$seaweedfs_version" >/dev/null &&
+        touch "$seaweedfs/complete"
+}
+
 cargo_config() {
     echo "# Written by ops/setup.sh. Without this file, cargo compiles RocksDB from source."
     if [ -e "$prebuilt/complete" ]; then
@@ -95,6 +106,11 @@ if [ "${1:-}" = --test ]; then
     have unshare || install unshare util-linux util-linux
     have_linters || fetch_linters
     ln -sfn "$(realpath "$linters")" .linters
+    if [ -e "$seaweedfs/complete" ] || fetch_seaweedfs; then
+        ln -sfn "$(realpath "$seaweedfs")" .seaweedfs
+    elif ! have weed; then
+        say "cannot fetch SeaweedFS, so S3 will NOT be tested: install micromamba, or put weed on the PATH"
+    fi
     if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
         say "rustfmt or clippy is missing: installing both with rustup"
         rustup component add rustfmt clippy

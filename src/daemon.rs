@@ -2,9 +2,11 @@
 //!
 //! Each function gives a handle and the daemon's life, which ends only with a fault.
 
+use std::sync::Arc;
+
 use heddle_auxiliary::Services;
 use heddle_host::{Listener, SharedHost};
-use heddle_http::{Accounts, Backlog, agent_router, serve, server_router};
+use heddle_http::{Accounts, Outlets, agent_router, serve, server_router};
 use heddle_nodeagent::{Agent, Inventory, Launcher, Ledger};
 use heddle_raft::{Disks, Replica};
 use heddle_storage::SharedStore;
@@ -16,10 +18,10 @@ pub async fn replica(
     settings: heddle_raft::Settings,
     accounts: Accounts,
     services: Services,
-    backlog: Backlog,
+    outlets: Outlets,
 ) -> Result<(Replica, impl Future<Output = heddle_raft::Fault>), heddle_raft::Fault> {
     let (replica, life) = Replica::open(host.clone(), settings, disks).await?;
-    let (router, background) = server_router(host, replica.clone(), accounts, services, backlog);
+    let (router, background) = server_router(host, replica.clone(), accounts, services, outlets);
     Ok((replica, side_by_side(side_by_side(life, background), serve(listener, router))))
 }
 
@@ -33,6 +35,7 @@ pub async fn agent(
 ) -> Result<(Agent, impl Future<Output = heddle_nodeagent::Fault>), heddle_nodeagent::Fault> {
     let (agent, life) = Agent::open(host, settings, store, launcher).await?;
     let Inventory { containers, applications } = agent.peek(Ledger::inventory);
+    services.attach(Arc::new(agent.clone()));
     services.resume_containers(containers, applications);
     let serving = serve(listener, agent_router(agent.clone(), services));
     Ok((agent, side_by_side(life, serving)))

@@ -29,6 +29,7 @@ mod service;
 mod text;
 pub mod timeline;
 mod token;
+pub mod upload;
 mod url;
 mod usage;
 mod wait;

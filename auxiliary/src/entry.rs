@@ -133,7 +133,7 @@ impl Entry {
     }
 }
 
-fn duration(value: &Option<Value>, default_seconds: u64) -> Result<Duration> {
+pub(crate) fn duration(value: &Option<Value>, default_seconds: u64) -> Result<Duration> {
     let duration = match value {
         None => Duration::from_secs(default_seconds),
         Some(Value::String(text)) => parse_duration(text)?,

@@ -19,9 +19,9 @@
 //! `Services::default()` has none. It does no I/O, spawns nothing and never makes a caller wait.
 //!
 //! A server passes on what happens with [`Services::announce`] and [`Services::resume`]. An agent
-//! calls [`Services::resume_containers`] once, before it serves or starts anything, and from then
-//! on [`Services::on_container_start`], [`Services::on_container_stop`] and
-//! [`Services::on_application_stop`]. Every daemon's router merges `auxiliary::routes` of the
+//! calls [`Services::attach`] and [`Services::resume_containers`] once, before it serves or starts
+//! anything, and from then on [`Services::on_container_start`], [`Services::on_container_stop`]
+//! and [`Services::on_application_stop`]. Every daemon's router merges `auxiliary::routes` of the
 //! `http` crate, and every daemon's flags flatten `cli::auxiliary::Auxiliary`.
 
 mod board;
@@ -32,6 +32,7 @@ mod entry;
 mod event;
 mod executable;
 mod mailbox;
+mod node;
 mod plan;
 mod service;
 mod services;
@@ -39,10 +40,12 @@ mod slot;
 mod supervisor;
 mod tenants;
 
+pub use builtin::collector;
 pub use builtin::shuffle::{self, Shuffle};
 pub use containers::Arrival;
 pub use daemon::{Daemon, Role};
 pub use event::{Event, Notice, Topic};
+pub use node::Node;
 pub use plan::Plan;
 pub use service::{Blueprint, Context, Service};
 pub use services::{Fault, Services};

@@ -48,6 +48,10 @@ impl Plan {
         Ok(())
     }
 
+    pub fn remove(&mut self, name: &str) {
+        self.0.retain(|other, _| other.as_str() != name);
+    }
+
     fn add(&mut self, name: ServiceName, spec: Spec) -> Result<()> {
         ensure!(self.0.len() < SERVICES_MAX, "a daemon can have {SERVICES_MAX} services at most");
         if let Some(twin) = self.0.keys().find(|other| variable(other) == variable(&name)) {

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -10,7 +10,7 @@ use heddle_api::{ServiceName, Token};
 use heddle_host::SharedHost;
 
 use crate::tenants::Tenants;
-use crate::{Daemon, Notice, Topic};
+use crate::{Daemon, Node, Notice, Topic};
 
 /// A service's settings, from which it is made anew at each start.
 #[async_trait]
@@ -64,6 +64,8 @@ pub struct Context {
     pub daemon: Daemon,
     pub host: SharedHost,
     pub(crate) tenants: Arc<Tenants>,
+    /// On an agent, from before any service starts.
+    pub(crate) node: Arc<OnceLock<Arc<dyn Node>>>,
 }
 
 impl Context {

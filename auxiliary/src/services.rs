@@ -14,7 +14,7 @@ use crate::board::Board;
 use crate::slot::Slot;
 use crate::supervisor::{Phase, Supervisor};
 use crate::tenants::Tenants;
-use crate::{Context, Daemon, Event, Plan, Service, State, Status, Topic};
+use crate::{Context, Daemon, Event, Node, Plan, Service, State, Status, Topic};
 
 /// How long a starting daemon waits for the set-up of services that are not required.
 const OPTIONAL_SETUP_WAIT: Duration = Duration::from_secs(2);
@@ -83,6 +83,11 @@ impl Services {
         }
     }
 
+    /// An agent has its services before it has anything to show them.
+    pub fn attach(&self, node: Arc<dyn Node>) {
+        self.slots().for_each(|slot| _ = slot.context.node.set(node.clone()));
+    }
+
     pub fn statuses(&self) -> Vec<Status> {
         self.slots().map(|slot| slot.status()).collect()
     }
@@ -124,7 +129,8 @@ impl Shared {
         let tenants = Arc::new(Tenants::new(host.clone(), daemon.folder(".applications")));
         let slot = |(name, spec)| {
             let (daemon, tenants) = (daemon.clone(), tenants.clone());
-            Arc::new(Slot::new(spec, Context { name, daemon, host: host.clone(), tenants }))
+            let node = Arc::default();
+            Arc::new(Slot::new(spec, Context { name, daemon, host: host.clone(), tenants, node }))
         };
         let slots: Vec<_> = plan.0.into_iter().map(slot).collect();
         let board = Arc::new(Board::new(slots.iter().map(|it| it.mailbox.clone()).collect()));

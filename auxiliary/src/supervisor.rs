@@ -233,7 +233,8 @@ mod tests {
             health_interval: STEADY_TIME,
         };
         let tenants = Arc::new(Tenants::new(host.clone(), folder.clone()));
-        let context = crate::Context { name: "gated".parse().unwrap(), daemon, host, tenants };
+        let (name, node) = ("gated".parse().unwrap(), Default::default());
+        let context = crate::Context { name, daemon, host, tenants, node };
         let slot = Arc::new(Slot::new(spec, context));
         let board = Arc::new(Board::new(vec![slot.mailbox.clone()]));
         for state in [NodeState::Running, NodeState::Lost] {

@@ -112,6 +112,10 @@ impl Tenants {
         self.all.borrow().get(&id).map(|tenant| tenant.secret)
     }
 
+    pub fn owner(&self, id: ApplicationId) -> Option<UserName> {
+        self.all.borrow().get(&id).map(|tenant| tenant.user.clone())
+    }
+
     /// An answer to `data` that has since been replaced counts for nothing.
     pub fn on_answer(
         &self,

@@ -121,7 +121,7 @@ impl World {
                 settings.clone(),
                 accounts,
                 Default::default(),
-                heddle_http::Backlog::default(),
+                heddle_http::Outlets::default(),
             )
             .await?;
             replicas.borrow_mut().insert(id, replica);

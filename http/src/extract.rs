@@ -138,6 +138,11 @@ pub(crate) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
     json.end().map(|()| value).map_err(|error| malformed(format!("JSON: {error}")))
 }
 
+/// For what daemons send each other.
+pub(crate) fn parse_list<T: DeserializeOwned>(body: &[u8]) -> Answer<Vec<T>> {
+    serde_json::from_slice(body).map_err(|error| Failure::new(Code::MalformedRequest, cut(&error)))
+}
+
 /// serde repeats the offending text whole, however long it is.
 fn cut(error: &impl ToString) -> String {
     const BYTES_MAX: usize = 1024;

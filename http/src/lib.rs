@@ -15,6 +15,7 @@ mod failure;
 mod health;
 mod internal;
 mod layers;
+mod logs;
 mod metrics;
 mod native;
 mod proxy;
@@ -25,7 +26,8 @@ mod timeline;
 mod yarn;
 
 pub use agent::agent_router;
+pub use logs::LogStore;
 pub use proxy::proxy_router;
 pub use serve::serve;
-pub use server::{Accounts, GroupLookup, server_router};
+pub use server::{Accounts, GroupLookup, Outlets, server_router};
 pub use timeline::Backlog;

@@ -12,6 +12,7 @@ use heddle_host::{SharedHost, Transport};
 use heddle_raft::Replica;
 
 use crate::layers::{caller, forward, origin, whereabouts};
+use crate::logs::{self, LogStore, remove_expired_objects};
 use crate::metrics::Requests;
 use crate::timeline::{Backlog, commit_backlog};
 use crate::{auxiliary, failure, health, internal, metrics, native, timeline, yarn};
@@ -49,6 +50,14 @@ pub(crate) struct Context {
     pub accounts: Accounts,
     pub requests: Requests,
     pub backlog: Backlog,
+    pub logs: LogStore,
+}
+
+/// What a server puts things in, besides its shards.
+#[derive(Default)]
+pub struct Outlets {
+    pub backlog: Backlog,
+    pub logs: LogStore,
 }
 
 /// The future is what the routes have to do between requests. Poll it beside the serving.
@@ -57,7 +66,7 @@ pub fn server_router(
     replica: Replica,
     accounts: Accounts,
     services: Services,
-    backlog: Backlog,
+    Outlets { backlog, logs }: Outlets,
 ) -> (Router, impl Future<Output = Infallible>) {
     let transport = Transport::new(host.clone());
     let server = Arc::new(Context {
@@ -67,6 +76,7 @@ pub fn server_router(
         accounts,
         requests: Requests::default(),
         backlog,
+        logs,
     });
 
     let on_the_leader = Router::new()
@@ -83,6 +93,7 @@ pub fn server_router(
         .merge(native::local_routes(&server))
         .merge(yarn::local_routes())
         .merge(timeline::routes(&server))
+        .merge(logs::agent_routes())
         .merge(auxiliary::routes(services))
         .route("/healthz", get(health::is_sound))
         .route("/readyz", readiness)
@@ -97,5 +108,8 @@ pub fn server_router(
         .layer(from_fn_with_state(server.clone(), whereabouts::name_replicas))
         .layer(from_fn_with_state(server.clone(), metrics::count_request));
     let for_peers = internal::peer_routes().route_layer(from_fn(origin::refuse_other_sites));
-    (for_clients.merge(for_peers).with_state(server.clone()), commit_backlog(server))
+    let router = for_clients.merge(for_peers).with_state(server.clone());
+    (router, async {
+        tokio::join!(commit_backlog(server.clone()), remove_expired_objects(server)).0
+    })
 }

@@ -52,6 +52,11 @@ impl Folder {
         self.0.join("holdings")
     }
 
+    /// An empty file, which says that its logs have been aggregated.
+    pub fn receipt(&self) -> PathBuf {
+        self.0.join("aggregated")
+    }
+
     /// What is there already stays.
     pub fn create(&self) -> io::Result<()> {
         let create = |path: &Path, mode| {

@@ -20,13 +20,24 @@ const SHUN: Duration = Duration::from_secs(10);
 
 pub struct Link {
     servers: Servers,
+    aside: Servers,
     /// The last server that did not answer, and when.
     silent: watch::Sender<Option<(BaseUrl, Instant)>>,
 }
 
 impl Link {
     pub fn new(host: SharedHost, servers: Vec<BaseUrl>) -> Self {
-        Self { servers: Servers::new(host, servers), silent: watch::Sender::default() }
+        let [servers, aside] = [(); 2].map(|()| Servers::new(host.clone(), servers.clone()));
+        Self { servers, aside, silent: watch::Sender::default() }
+    }
+
+    /// The same servers in an order of their own, so that an upload which fails does not move the
+    /// polls off the leader.
+    pub fn aside(&self) -> Servers {
+        let known = self.aside.all();
+        let news = self.servers.all().into_iter().filter(|url| !known.contains(url));
+        news.for_each(|url| self.aside.prefer(url));
+        self.aside.clone()
     }
 
     pub fn servers(&self) -> Vec<BaseUrl> {

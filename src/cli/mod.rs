@@ -5,6 +5,7 @@ pub mod connection;
 pub mod groups;
 mod layering;
 pub mod listen;
+pub mod log_store;
 pub mod output;
 pub mod process;
 pub mod text;

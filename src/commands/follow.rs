@@ -149,7 +149,7 @@ impl Printer {
             if piece.dropped > 0 {
                 self.write(container, stream, &mut unwritten, true).await?;
                 let (count, id) = (piece.dropped, container.id);
-                self.note_gap(format!("{count} bytes of the {stream} of {id} are gone: they were over its node's --log-mb"), true).await?;
+                self.note_gap(format!("{count} bytes of the {stream} of {id} are gone: only its end was kept, by --log-mb or --log-tail-kb"), true).await?;
             }
             unwritten.extend_from_slice(&piece.bytes);
             self.write(container, stream, &mut unwritten, false).await?;

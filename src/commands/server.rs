@@ -8,13 +8,14 @@ use anyhow::{Context, Result, ensure};
 use heddle_api::{BaseUrl, ReplicaId, ServerRole, ShardId, parse_duration, quoted};
 use heddle_auxiliary::{Daemon, Role, Services};
 use heddle_host::RealHost;
-use heddle_http::{Accounts, Backlog};
+use heddle_http::{Accounts, Backlog, Outlets};
 use heddle_raft::{Disks, Fault, Joining, Settings};
 use heddle_statemachine::Retention;
 use heddle_storage::DataDirectory;
 
 use crate::cli::auxiliary::Auxiliary;
 use crate::cli::listen::Listen;
+use crate::cli::log_store::LogStoreFlags;
 use crate::cli::process::{self, Lifetime};
 use crate::cli::{groups, values};
 use crate::system_services::{self, Folder};
@@ -102,6 +103,9 @@ pub struct Arguments {
 
     #[command(flatten)]
     lifetime: Lifetime,
+
+    #[command(flatten)]
+    log_store: Box<LogStoreFlags>,
 }
 
 fn peer(text: &str) -> Result<(ReplicaId, BaseUrl)> {
@@ -128,7 +132,8 @@ impl Arguments {
         let mut stop = self.lifetime.stop_requests()?;
         process::start_logging();
         let mut settings = self.settings()?;
-        let plan = self.auxiliary.plan(Role::Server)?;
+        let role = if self.role == ServerRole::Control { Role::Server } else { Role::Timeline };
+        let (plan, logs) = (self.auxiliary.plan(role)?, self.log_store.open()?);
         let (accounts, folder) = (self.accounts()?, self.system_services.clone());
         let folder = folder
             .map(|path| self.accounts().map(|accounts| Folder { path, accounts }))
@@ -146,7 +151,7 @@ impl Arguments {
         }
         let directory = DataDirectory::claim(&self.data_dir, &format!("replica {}", self.id))?;
         let identity = Daemon {
-            role: Role::Server,
+            role,
             name: self.id.to_string(),
             url: url.clone(),
             data_directory: directory.path().to_owned(),
@@ -169,7 +174,7 @@ impl Arguments {
             settings,
             accounts,
             services.clone(),
-            backlog.clone(),
+            Outlets { backlog: backlog.clone(), logs },
         )
         .await?;
         tracing::info!("replica {} serves on {url}", self.id);

@@ -133,6 +133,9 @@ async fn logs_are_served_by_every_replica_from_an_offset_as_they_grow() {
     let agent = Web::new(format!("{}:7101", cluster.ip).parse().unwrap());
     assert_eq!(agent.get("/readyz").await.status, 200);
     assert_contains(agent.get("/metrics").await.text, "heddle_agent_containers 0\n");
+    let running = cluster.submit(&cluster.job(1, "echo $$ > $HERE/pids; sleep 1000")).await;
+    cluster.pids(1).await;
     cluster.agents.clear();
-    assert_contains(read(&cluster, 1, "stdout").await, "node_unreachable");
+    let target = format!("/v1/containers/{}/logs/stdout", cluster.containers(running).await[0].id);
+    assert_eq!(cluster.web(1).get(&target).await.json["code"], "node_unreachable");
 }

@@ -203,10 +203,12 @@ async fn run_hears_ctrl_c_while_nobody_reads_its_output() {
 
 #[tokio::test]
 async fn logs_that_were_removed_are_not_taken_for_empty_ones() {
-    let cluster = Cluster::start(1, 1).await;
+    let mut cluster = Cluster::start(1, 0).await;
+    let agent = Daemon::start(cluster.agent_command(1).arg("--no-log-aggregation"));
+    cluster.agents.insert(1, agent);
     let id = cluster.run(&shell("echo gone")).await.id;
     fs::remove_dir_all(cluster.path("agent-1/containers")).unwrap();
     let logs = cluster.cli(&["logs", &id.to_string()]).await;
     assert_eq!(logs.code, Some(1));
-    assert_contains(logs.stderr, "have been removed");
+    assert_contains(logs.stderr, "neither on its node nor aggregated");
 }

@@ -1,6 +1,7 @@
 //! Tests of the real binary: real replicas, agents, keepers and tasks, on loopback.
 
 mod agent;
+mod aggregation;
 mod api;
 mod auxiliary;
 mod bad_input;

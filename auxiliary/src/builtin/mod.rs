@@ -1,5 +1,6 @@
 //! The services that are part of the binary. A new one needs a [`Blueprint`] and a line here.
 
+pub mod collector;
 pub mod shuffle;
 mod webhook;
 
@@ -14,6 +15,7 @@ use crate::{Blueprint, Role};
 type Read = fn(Table) -> Result<Box<dyn Blueprint>>;
 
 const ALL: &[(&str, Role, Read)] = &[
+    (collector::NAME, Role::Agent, read::<collector::Settings>),
     ("shuffle", Role::Agent, read::<shuffle::Settings>),
     ("webhook", Role::Server, read::<webhook::Settings>),
 ];

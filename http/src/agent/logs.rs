@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use axum::http::{HeaderMap, HeaderName};
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_LENGTH;
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, stream};
 use heddle_api::agent::{INCARNATION_HEADER, PLACED_INDEX_HEADER};
@@ -15,11 +15,7 @@ use heddle_nodeagent::{Agent, LogPiece, LogReply, LogRequest};
 
 use crate::extract::{Ids, Parameters};
 use crate::failure::{Answer, Failure};
-use crate::native::logs_gone;
-
-/// A task's output is never to be taken for a page.
-pub const PLAIN_TEXT: [(HeaderName, &str); 2] =
-    [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+use crate::logs::framing::PLAIN_TEXT;
 
 pub async fn read(
     State(agent): State<Agent>,
@@ -48,6 +44,10 @@ pub fn chunks(piece: LogPiece) -> impl Stream<Item = io::Result<Vec<u8>>> {
         let read = move || Ok(piece.read_chunk()?.map(|chunk| (chunk, piece)));
         tokio::task::spawn_blocking(read).await?
     })
+}
+
+fn logs_gone(id: ContainerId) -> Failure {
+    Failure::new(Code::LogsGone, format!("that log of {id} is not on this node"))
 }
 
 pub fn unreadable(id: ContainerId, error: &io::Error) -> Failure {

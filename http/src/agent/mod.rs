@@ -1,6 +1,7 @@
 //! An agent's routes: its containers' logs, its services, its health and metrics, and the
 //! NodeManager's API.
 
+mod collector;
 mod logs;
 mod metrics;
 mod yarn;
@@ -26,6 +27,7 @@ pub fn agent_router(agent: Agent, services: Services) -> Router {
         .route("/readyz", get(is_ready))
         .route("/metrics", get(metrics::page))
         .merge(yarn::routes())
+        .merge(collector::routes(services.clone()))
         .merge(auxiliary::routes(services))
         .fallback(failure::unknown_route)
         .method_not_allowed_fallback(failure::wrong_method)

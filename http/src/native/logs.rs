@@ -1,26 +1,22 @@
-//! Fetches a container's log from its agent, so that clients need to reach only the replicas.
-
-use std::time::Duration;
+//! Fetches a container's log from its agent, or else from where it has been aggregated. So clients
+//! need to reach only the replicas.
 
 use axum::Extension;
+use axum::body::Body;
 use axum::extract::State;
-use axum::http::Request;
+use axum::http::header::CONTENT_LENGTH;
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use heddle_api::agent::{INCARNATION_HEADER, PLACED_INDEX_HEADER};
-use heddle_api::{Code, ContainerId, LogQuery, LogStream, header};
-use heddle_host::transport;
+use heddle_api::upload::Bundle;
+use heddle_api::{ContainerId, LogQuery, LogStream, header};
 use heddle_statemachine::{Change, Container};
 
-use super::find_container;
 use crate::extract::{Ids, Parameters};
-use crate::failure::{Answer, Failure};
+use crate::failure::Answer;
 use crate::layers::forward::MustBeCurrent;
-use crate::relay;
+use crate::logs::framing::PLAIN_TEXT;
+use crate::logs::{Excerpt, Holder, from_node_or_aggregate, logs_gone};
 use crate::server::Server;
-
-/// How late an agent's reply may be, past the time that it was asked to wait.
-const LATENESS_MAX: Duration = Duration::from_secs(5);
+use crate::timeline::recall;
 
 pub async fn fetch(
     State(server): State<Server>,
@@ -38,42 +34,44 @@ pub async fn fetch(
         state =
             changes.until(wait.0, |state| !state.container(id).is_some_and(awaits_launch)).await;
     }
-    let container = find_container(&state, id)?.clone();
-    let Some(launched_index) = container.launched_index else {
+    let container = recall::container(&server, &state, id).await?;
+    if !container.launched {
         let position = [
             (header::LOG_OFFSET, query.offset.to_string()),
-            (header::LOG_COMPLETE, container.end.is_some().to_string()),
+            (header::LOG_COMPLETE, container.finished_at.is_some().to_string()),
         ];
         return Ok((position, "").into_response());
-    };
-    let agent = state.node(&container.node).map(|node| node.agent.clone());
-    let agent = agent.filter(|it| it.incarnation == container.incarnation).ok_or(logs_gone(id))?;
+    }
+    let holder = Holder::of(&state, container);
     drop(state);
 
     let parameters = serde_urlencoded::to_string(&query).expect("they came from a query");
-    let request =
-        Request::get(format!("{}/v1/containers/{id}/logs/{stream}?{parameters}", agent.url))
-            .header(INCARNATION_HEADER, container.incarnation.0)
-            .header(PLACED_INDEX_HEADER, launched_index)
-            .body(transport::full(Bytes::new()))
-            .expect("every part has been checked");
-    let deadline = query.wait.unwrap_or_default().0 + LATENESS_MAX;
-    let response = tokio::time::timeout(deadline, server.transport.send(request)).await;
-    let late = |_| Err(transport::Error::timeout(agent.url.authority(), deadline));
-    response.unwrap_or_else(late).map(relay::passed_back).map_err(|error| {
-        let detail = format!("cannot reach node {}, which has the log: {error}", agent.name);
-        Failure::new(Code::NodeUnreachable, detail)
-    })
+    let target = format!("/v1/containers/{id}/logs/{stream}?{parameters}");
+    let show = |bundle| from_bundle(&server, bundle, stream, &query);
+    from_node_or_aggregate(&server, holder, &target, query.wait.unwrap_or_default().0, show).await
+}
+
+async fn from_bundle(
+    server: &Server,
+    Bundle { container, logs, .. }: Bundle,
+    stream: LogStream,
+    query: &LogQuery,
+) -> Answer<Response> {
+    let log =
+        logs.into_iter().find(|log| log.name == stream.as_str()).ok_or(logs_gone(container))?;
+    let end = log.kept.end;
+    let Excerpt { dropped, length, next_offset, chunks } =
+        Excerpt::of(server, container, log, query.offset, query.limit).await?;
+    let position = [
+        (CONTENT_LENGTH.as_str(), length.to_string()),
+        (header::LOG_OFFSET, next_offset.to_string()),
+        (header::LOG_COMPLETE, (next_offset >= end).to_string()),
+        (header::LOG_DROPPED, dropped.to_string()),
+    ];
+    Ok((PLAIN_TEXT, position, Body::from_stream(chunks)).into_response())
 }
 
 /// Its agent has not heard of it.
 fn awaits_launch(container: &Container) -> bool {
     container.launched_index.is_none() && container.end.is_none()
-}
-
-pub fn logs_gone(id: ContainerId) -> Failure {
-    Failure::new(
-        Code::LogsGone,
-        format!("the logs of {id} have been removed from its node, or it never started"),
-    )
 }

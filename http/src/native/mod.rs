@@ -19,7 +19,6 @@ use axum::routing::{delete, get, post, put};
 pub(crate) use applications::{find_application, kill_application, update_application};
 pub(crate) use containers::{find_container, signal_container};
 pub(crate) use jobs::{digest, submit_job};
-pub(crate) use logs::logs_gone;
 pub(crate) use queues::{QueueView, configure, find_queue};
 pub(crate) use services::{Orderer, find_service, read_spec};
 

@@ -6,6 +6,7 @@
 mod about;
 mod asked;
 mod backlog;
+mod collected;
 mod entities;
 mod groups;
 mod history;
@@ -16,12 +17,15 @@ mod write;
 
 use axum::Router;
 use axum::middleware::from_fn_with_state;
-use axum::routing::{MethodRouter, get, put};
+use axum::routing::{MethodRouter, get, post, put};
+use heddle_api::upload::COLLECTED_PATH;
 
 pub use self::backlog::Backlog;
 pub(crate) use self::backlog::commit_backlog;
 pub(crate) use self::groups::below_root;
+pub(crate) use self::shards::Shards;
 use crate::layers::forward;
+use crate::logs;
 use crate::server::Server;
 
 const ROOT: &str = "/ws/v2/timeline";
@@ -50,14 +54,14 @@ pub(crate) fn routes(server: &Server) -> Router<Server> {
         ("/queues/{queue}/days", get(groups::days)),
     ];
     // An application that was submitted a moment ago may be known only to the leader.
-    let writing = |route: MethodRouter<Server>| {
+    let or_on_the_leader = |route: MethodRouter<Server>| {
         route.route_layer(from_fn_with_state(server.clone(), forward::to_leader_if_unknown))
     };
     let others = [
         ("", get(about::timeline)),
         ("/health", get(about::health)),
-        ("/entities", writing(put(write::entities))),
-        ("/domain", writing(put(write::domain))),
+        ("/entities", or_on_the_leader(put(write::entities))),
+        ("/domain", or_on_the_leader(put(write::domain))),
         ("/flow-uid/{flow_uid}/runs", get(groups::runs)),
         ("/run-uid/{run_uid}", get(groups::run)),
         ("/run-uid/{run_uid}/apps", get(entities::applications)),
@@ -74,8 +78,12 @@ pub(crate) fn routes(server: &Server) -> Router<Server> {
         ("/apps/{app}/appattempts/{attempt}", get(history::attempt)),
         ("/apps/{app}/appattempts/{attempt}/containers", get(history::containers)),
         ("/apps/{app}/appattempts/{attempt}/containers/{id}", get(history::container)),
+        ("/containers/{id}/logs", or_on_the_leader(get(logs::history::list))),
+        ("/containers/{id}/logs/{file}", or_on_the_leader(get(logs::history::one))),
+        ("/containerlogs/{id}/{file}", or_on_the_leader(get(logs::history::one))),
     ];
     Router::new()
+        .route(COLLECTED_PATH, post(collected::commit))
         .merge(under(ROOT, &in_a_cluster))
         .merge(under(&format!("{ROOT}/clusters/{{cluster}}"), &in_a_cluster))
         .merge(under(ROOT, &others))

@@ -56,11 +56,15 @@ impl Client {
     /// Posts `json` once, and follows no redirect. Credentials in the URL go as Basic ones.
     pub async fn post_json(&self, url: &Url, json: impl Into<Bytes>) -> Result<StatusCode, Error> {
         let headers = [(CONTENT_TYPE, HeaderValue::from_static("application/json"))];
-        match self.send(Method::POST, url, headers.into_iter().collect(), json.into()).await {
-            Ok(response) => Ok(response.status()),
-            Err(Failure::Passing(why)) => Err(Error::task(why).about(url)),
-            Err(Failure::Lasting(error)) => Err(error.about(url)),
-        }
+        let sent = self.send(Method::POST, url, headers.into_iter().collect(), json.into()).await;
+        sent.map(|response| response.status()).map_err(|failure| failure.about(url))
+    }
+
+    /// Sends any request once, and follows no redirect.
+    pub async fn exchange(&self, request: Request<Bytes>) -> Result<Response<Incoming>, Error> {
+        let (head, body) = request.into_parts();
+        let url: Url = head.uri.to_string().parse().map_err(Error::task)?;
+        self.send(head.method, &url, head.headers, body).await.map_err(|it| it.about(&url))
     }
 
     /// Waits for the head of the reply. The connection ends with its body.
@@ -119,5 +123,12 @@ impl Client {
 impl Failure {
     pub fn broken(error: hyper::Error) -> Self {
         Self::Passing(describe(&error))
+    }
+
+    fn about(self, url: &Url) -> Error {
+        match self {
+            Self::Passing(why) => Error::task(why).about(url),
+            Self::Lasting(error) => error.about(url),
+        }
     }
 }

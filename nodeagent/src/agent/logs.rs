@@ -1,6 +1,7 @@
 //! Reads containers' logs, from an offset, waiting for more if asked to.
 
 use std::io;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use heddle_api::{ContainerId, LogQuery, LogStream};
@@ -32,8 +33,8 @@ pub struct LogReply {
 
 pub struct LogListing {
     pub name: String,
-    /// Of what has not been dropped.
-    pub bytes: u64,
+    /// The offsets of what has not been dropped.
+    pub kept: Range<u64>,
     pub modified: SystemTime,
 }
 
@@ -70,11 +71,7 @@ impl Agent {
     /// `None` if the container has no log folder here.
     pub async fn list_logs(&self, id: ContainerId) -> io::Result<Option<Vec<LogListing>>> {
         self.in_log_folder(id, |folder| {
-            let listing = |(name, Log { kept, modified, .. })| LogListing {
-                name,
-                bytes: kept.end - kept.start,
-                modified,
-            };
+            let listing = |(name, Log { kept, modified, .. })| LogListing { name, kept, modified };
             Ok(folder.logs()?.map(listing).collect())
         })
         .await

@@ -7,12 +7,15 @@ mod orders;
 mod readiness;
 mod reports;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use heddle_api::agent::{Measured, Offer};
-use heddle_api::{BaseUrl, Incarnation, NodeName, NodeUsage};
+use heddle_api::client::Servers;
+use heddle_api::{BaseUrl, ContainerId, Incarnation, NodeName, NodeUsage, Usage};
+use heddle_auxiliary::Node;
 use heddle_host::SharedHost;
 use heddle_storage::SharedStore;
 pub use logs::{LogListing, LogReply, LogRequest};
@@ -143,6 +146,19 @@ impl Agent {
     async fn back_off(&self, pause: &mut Duration) {
         sleep(pause.mul_f64(0.5 + (self.0.host.random() % 512) as f64 / 1024.0)).await;
         *pause = PAUSE_MAX.min(*pause * 2);
+    }
+}
+
+impl Node for Agent {
+    fn servers(&self) -> Servers {
+        self.0.link.aside()
+    }
+
+    fn usage_of_containers(&self) -> BTreeMap<ContainerId, Usage> {
+        let (ledger, measured) = (self.0.ledger.borrow(), self.0.measured.borrow());
+        let all = measured.iter().flat_map(|measured| &measured.containers);
+        let running = all.filter(|(id, _)| ledger.running.contains_key(id));
+        running.map(|(id, observed)| (*id, observed.usage)).collect()
     }
 }
 

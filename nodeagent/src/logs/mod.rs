@@ -14,7 +14,7 @@ use std::ops::Range;
 
 pub use folder::LogFolder;
 pub use reader::{Log, LogPiece};
-pub use trim::{FILES_MAX, Trimmed, folder_bytes_max, trim};
+pub use trim::{FILES_MAX, Trimmed, fair_share, folder_bytes_max, trim};
 pub use writer::Writer;
 
 /// `stdout.bytes-100-200`

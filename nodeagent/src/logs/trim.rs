@@ -89,7 +89,7 @@ fn cut(file: &File, allowance: u64) -> io::Result<()> {
 }
 
 /// The size to which the largest must be cut for all to fit in `total`.
-fn fair_share(mut sizes: Vec<u64>, mut total: u64) -> u64 {
+pub fn fair_share(mut sizes: Vec<u64>, mut total: u64) -> u64 {
     sizes.sort_unstable();
     for (size, sharers) in sizes.iter().zip((1..=sizes.len() as u64).rev()) {
         if *size > total / sharers {

@@ -1,8 +1,9 @@
 //! The real machine behind a [`Launcher`]: all that the agent's process does to it.
 //!
-//! It gets each container ready and hands it to the keeper, checks the node's health, and clears
-//! away what has ended.
+//! It gets each container ready and hands it to the keeper, checks the node's health, and
+//! aggregates the logs of what has ended before it clears that away.
 
+mod aggregation;
 mod capacity;
 mod claims;
 mod containers;
@@ -21,6 +22,7 @@ use std::fs;
 use std::io;
 use std::sync::Arc;
 
+pub use aggregation::Aggregator;
 use anyhow::{Context, Result, bail};
 pub use capacity::capacity;
 use heddle_api::Isolation;
@@ -30,6 +32,7 @@ use heddle_localizer::Localizer;
 pub use preparation::{GPU, GPUS_MAX};
 pub use settings::{Checks, Retention, Settings};
 
+use self::aggregation::Unsent;
 use self::claims::Claims;
 use self::containers::Containers;
 use self::janitor::Janitor;
@@ -68,15 +71,18 @@ impl Machine {
         }
     }
 
-    /// A launcher, and the future that serves it. That ends only if no keeper can be started.
+    /// The future serves the launcher, and ends only if no keeper can be started.
     pub async fn start(
         self,
         host: SharedHost,
         services: Services,
-    ) -> Result<(Launcher, impl Future<Output = io::Error>)> {
+    ) -> Result<(Launcher, Aggregator, impl Future<Output = io::Error>)> {
         let Self { settings, confinement } = self;
         let data_directory = settings.data_directory.clone();
-        let janitor = Janitor::hire(&settings)?;
+        let (unsent, log_bytes_max) = (Unsent::default(), settings.log_bytes_max);
+        let janitor = Janitor::hire(&settings, settings.aggregates_logs.then(|| unsent.clone()))?;
+        let aggregator =
+            Aggregator { host: host.clone(), janitor: janitor.clone(), unsent, log_bytes_max };
         let options = keeper::Options { data_directory, ephemeral: settings.stop_containers };
         let (keeper, keeping) =
             keeper::connect(options).await.context("cannot start the keeper")?;
@@ -100,7 +106,7 @@ impl Machine {
                 never = containers.serve(instructions) => match never {},
             }
         };
-        Ok((launcher, life))
+        Ok((launcher, aggregator, life))
     }
 }
 

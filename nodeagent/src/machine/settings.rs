@@ -25,6 +25,7 @@ pub struct Settings {
     pub ports: RangeInclusive<u16>,
     pub gpus: u32,
     pub log_bytes_max: u64,
+    pub aggregates_logs: bool,
     pub retention: Retention,
     pub checks: Checks,
     pub cache: heddle_localizer::Settings,

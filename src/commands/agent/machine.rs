@@ -72,6 +72,10 @@ pub struct MachineFlags {
     #[arg(long, help_heading = "Disk", value_name = "N", default_value_t = 20_000)]
     keep_logs_containers: usize,
 
+    /// Keep ended containers' logs on this node alone
+    #[arg(long, help_heading = "Disk")]
+    no_log_aggregation: bool,
+
     /// The size of the cache of containers' files
     #[arg(long, help_heading = "Disk", value_name = "N", default_value_t = (CACHE_BYTES_DEFAULT >> 20) as u32)]
     cache_mb: u32,
@@ -112,6 +116,7 @@ impl MachineFlags {
             ports: self.container_ports.clone(),
             gpus: offer.capacity.amount(GPU) as u32,
             log_bytes_max: bytes(self.log_mb),
+            aggregates_logs: !self.no_log_aggregation,
             retention: Retention {
                 time: self.keep_logs,
                 bytes: bytes(self.keep_logs_mb),

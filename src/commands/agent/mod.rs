@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use heddle_api::agent::Offer;
 use heddle_api::{BaseUrl, NodeName};
-use heddle_auxiliary::{Daemon, Role, Services};
+use heddle_auxiliary::{Daemon, Role, Services, collector};
 use heddle_host::RealHost;
 use heddle_nodeagent::machine::Machine;
 use heddle_nodeagent::{Settings, keeper, work_folder};
@@ -42,6 +42,10 @@ pub struct Arguments {
     #[command(flatten)]
     auxiliary: Auxiliary,
 
+    /// Run no collector, and so publish nothing of what containers use
+    #[arg(long)]
+    no_collector: bool,
+
     #[command(flatten)]
     lifetime: Lifetime,
 
@@ -56,7 +60,11 @@ impl Arguments {
     pub async fn execute(self) -> Result<()> {
         heddle_nodeagent::share_one_heap();
         let mut stop = self.lifetime.stop_requests()?;
-        let (offer, plan) = (self.offer.offer()?, self.auxiliary.plan(Role::Agent)?);
+        let (offer, mut plan) = (self.offer.offer()?, self.auxiliary.plan(Role::Agent)?);
+        match self.no_collector {
+            true => plan.remove(collector::NAME),
+            false => plan.add_builtin(collector::NAME.parse()?, Role::Agent)?,
+        }
         ensure!(!self.servers.is_empty(), "--servers needs a URL");
         process::start_logging();
 
@@ -81,13 +89,15 @@ impl Arguments {
             services = Services::set_up(plan, identity) => services?,
             () = stop.next() => return Ok(()),
         };
-        let (launcher, launching) = machine.start(host.clone(), services.clone()).await?;
+        let (launcher, aggregator, launching) =
+            machine.start(host.clone(), services.clone()).await?;
         let (name, Offer { capacity, isolation, .. }) = (self.name, &offer);
         tracing::info!(%isolation, "agent {name} serves on {url} and offers {capacity}");
 
         let settings = Settings { name, url, servers: self.servers, offer, data_directory };
         let (agent, life) =
             daemon::agent(host, listener, store, settings, launcher, services.clone()).await?;
+        tokio::spawn(aggregator.clone().run(agent.clone()));
         let outcome = tokio::select! {
             fault = life => Err(fault.into()),
             fault = services.live() => Err(fault.into()),
@@ -102,7 +112,7 @@ impl Arguments {
                 agent.take_leave().await;
             }
         };
-        tokio::join!(services.stop(), leave);
+        tokio::join!(services.stop(), leave, aggregator.finish());
         outcome
     }
 }

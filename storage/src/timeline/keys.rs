@@ -45,6 +45,10 @@ pub(super) enum Table {
     Days,
     /// The key of a run or a day, metric: a `Figure`.
     Figures,
+    /// Container: its `Logs`.
+    Logs,
+    /// Container: nothing. Its logs have expired, and have yet to be removed from the bucket.
+    ExpiredObjects,
 }
 
 pub(super) type Key = Vec<u8>;

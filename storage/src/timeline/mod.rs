@@ -10,6 +10,7 @@
 mod criteria;
 mod fields;
 mod keys;
+mod logs;
 mod publication;
 mod read;
 mod records;
@@ -18,6 +19,7 @@ mod subject;
 mod write;
 
 pub use criteria::{Criteria, Facts};
+pub use logs::LogChange;
 pub use publication::Publication;
 pub use read::*;
 pub use records::{ApplicationRecord, AttemptRecord, ContainerRecord, type_of};

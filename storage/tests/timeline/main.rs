@@ -2,6 +2,7 @@
 
 mod examples;
 mod filters;
+mod logs;
 mod model;
 mod random;
 mod shard;

@@ -85,7 +85,7 @@ async fn many_short_tasks_leave_a_bounded_number_of_folders() {
 
 #[tokio::test]
 async fn the_oldest_logs_go_when_there_are_too_many_megabytes_and_all_go_in_time() {
-    let mut cluster = start(&["--keep-logs-mb=1"]).await;
+    let mut cluster = start(&["--keep-logs-mb=1", "--no-log-aggregation"]).await;
     let mut ids = Vec::new();
     for _ in 0..3 {
         ids.push(run(&cluster, &shell("head -c 400000 /dev/urandom")).await.id);

@@ -67,17 +67,6 @@ fn is_root() -> bool {
     can_have("root", rustix::process::geteuid().is_root())
 }
 
-fn can_have(what: &str, is_there: bool) -> bool {
-    if !is_there {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "this test needs {what}");
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        let notice = format!("\nSKIPPED, for want of {what}: all or part of {test}\n");
-        // The harness would swallow `eprintln!`.
-        std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    }
-    is_there
-}
-
 fn agent(cluster: &Cluster) -> Web {
     Web::new(format!("{}:7101", cluster.ip).parse().unwrap())
 }

@@ -163,3 +163,17 @@ async fn the_webhook_says_why_it_cannot_post_and_keeps_its_url_to_itself() {
     let status = status_when(&cluster.web(1), "webhook", is_refused).await;
     assert!(!status.to_string().contains("secret-path"), "{status}");
 }
+
+#[tokio::test]
+async fn a_timeline_server_runs_the_services_of_its_own_section() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let services =
+        ["server.control", "timeline.history"].map(|it| probe(&cluster, it, "")).concat();
+    let command = cluster.join_command(2, 1, &["--role=timeline"]);
+    cluster.servers.insert(2, Daemon::start(&mut with_services(&cluster, command, &services)));
+    status_when(&cluster.web(2), "history", |it| it["state"] == "running").await;
+    assert_eq!(
+        cluster.web(2).get("/v1/auxiliary").await.json["items"].as_array().unwrap().len(),
+        1
+    );
+}

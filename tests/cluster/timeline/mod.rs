@@ -1,5 +1,6 @@
 //! The timeline and application history.
 
+mod collector;
 mod history;
 mod page;
 mod reading;

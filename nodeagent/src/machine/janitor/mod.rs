@@ -1,11 +1,13 @@
 //! Clears away what ended containers leave, on a thread of its own.
 //!
 //! The files that a container was given go when it has ended, its work folder when its application
-//! has, and its logs when they are too old or too many. The disk is the only record, so a new agent
-//! takes stock and carries on. When the disk runs out, logs and then work go early.
+//! has, and its logs when they have been aggregated and are too old or too many. The disk is the
+//! only record, so a new agent takes stock and carries on. When the disk runs out, logs and then
+//! work go early.
 
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs;
@@ -16,6 +18,8 @@ use std::time::{Duration, SystemTime};
 
 use heddle_api::{ApplicationId, ContainerId};
 
+use self::waiting::Waiting;
+use super::aggregation::Unsent;
 use super::{Retention, Settings, holdings, removal, room};
 use crate::folders::Folder;
 use crate::logs::{self, LogFolder};
@@ -23,6 +27,7 @@ use crate::logs::{self, LogFolder};
 /// How soon logs go once they are too old.
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub struct Janitor(Sender<Chore>);
 
 pub enum Chore {
@@ -32,6 +37,7 @@ pub enum Chore {
         live: BTreeSet<ApplicationId>,
     },
     Container(ContainerId),
+    Aggregated(Vec<ContainerId>),
     Application(ApplicationId),
 }
 
@@ -40,7 +46,9 @@ struct Rounds {
     retention: Retention,
     /// A log folder that takes more goes before any other.
     folder_bytes_max: u64,
-    /// The oldest first.
+    /// `None` if logs are not aggregated.
+    waiting: Option<Waiting>,
+    /// Those that are not waiting, the oldest first.
     logs: VecDeque<Logs>,
     log_bytes: u64,
     /// The applications of which a work folder is left.
@@ -58,9 +66,10 @@ struct Logs {
 }
 
 impl Janitor {
-    pub fn hire(settings: &Settings) -> io::Result<Self> {
+    pub fn hire(settings: &Settings, unsent: Option<Unsent>) -> io::Result<Self> {
         let Settings { ref data_directory, retention, log_bytes_max, .. } = *settings;
-        let rounds = Rounds::new(data_directory.clone(), retention, log_bytes_max);
+        let mut rounds = Rounds::new(data_directory.clone(), retention, log_bytes_max);
+        rounds.waiting = unsent.map(Waiting::new);
         let (free_mb_min, (sender, chores)) = (settings.checks.disk_free_mb_min, channel());
         let thread = std::thread::Builder::new().name("janitor".into());
         thread.spawn(move || rounds.go(&chores, free_mb_min))?;
@@ -85,6 +94,7 @@ impl Rounds {
             data_directory,
             retention,
             folder_bytes_max,
+            waiting: None,
             logs,
             log_bytes,
             with_work,
@@ -117,7 +127,9 @@ impl Rounds {
             }
             // An exit can be reported, and so released, more than once.
             Chore::Container(id) if self.logs.iter().any(|logs| logs.id == id) => {}
+            Chore::Container(id) if self.waiting.as_ref().is_some_and(|it| it.contains(id)) => {}
             Chore::Container(id) => self.tidy(id),
+            Chore::Aggregated(ids) => ids.into_iter().for_each(|id| self.on_aggregated(id)),
             Chore::Application(id) => self.ended.extend(self.with_work.take(&id)),
         }
     }
@@ -138,8 +150,25 @@ impl Rounds {
         let Some(bytes) = bytes else { return self.remove_logs(id) };
         let noted_at = fs::metadata(folder.status()).and_then(|about| about.modified());
         let ended_at = noted_at.unwrap_or_else(|_| SystemTime::now());
-        self.logs.push_back(Logs { id, ended_at, bytes });
-        self.log_bytes += bytes;
+        match &mut self.waiting {
+            Some(waiting) if !folder.receipt().exists() => {
+                waiting.add(Logs { id, ended_at, bytes })
+            }
+            _ => self.retain(Logs { id, ended_at, bytes }),
+        }
+    }
+
+    fn on_aggregated(&mut self, id: ContainerId) {
+        if let Some(logs) = self.waiting.as_mut().and_then(|waiting| waiting.take(id)) {
+            // Without it the next agent sends them again, which does no harm.
+            let _ = fs::File::create(self.folder(id).receipt());
+            self.retain(logs);
+        }
+    }
+
+    fn retain(&mut self, logs: Logs) {
+        self.log_bytes += logs.bytes;
+        self.logs.push_back(logs);
     }
 
     /// It lists the folders, so that an application's million containers take no memory meanwhile.
@@ -154,6 +183,7 @@ impl Rounds {
 
     fn remove_old_logs(&mut self) {
         let Retention { time, bytes, containers } = self.retention;
+        self.give_up_while("too many are waiting", |rounds, it| it.excess(&rounds.retention));
         self.evict_logs_while(|rounds| rounds.log_bytes > bytes);
         while let Some(oldest) = self.logs.front()
             && (self.logs.len() > containers
@@ -166,6 +196,9 @@ impl Rounds {
     /// A full node gets no containers, so the applications whose work fills it might never end.
     fn make_room(&mut self, is_short: impl Fn() -> bool) {
         self.evict_logs_while(|_| is_short());
+        self.give_up_while("the disk is short of room", |_, it| {
+            is_short().then(|| it.past_grace())?
+        });
         if !self.logs.is_empty() || !self.has_work_to_evict || !is_short() {
             return;
         }
@@ -192,15 +225,27 @@ impl Rounds {
         }
     }
 
+    /// Removes logs that are nowhere else, for as long as `next` names any.
+    fn give_up_while(&mut self, why: &str, next: impl Fn(&Self, &Waiting) -> Option<ContainerId>) {
+        while let Some(id) = self.waiting.as_ref().and_then(|waiting| next(self, waiting)) {
+            tracing::warn!("the logs of {id} are removed before they were aggregated: {why}");
+            self.waiting.as_mut().and_then(|waiting| waiting.take(id));
+            self.remove_logs(id);
+            self.has_work_to_evict = true;
+        }
+    }
+
     fn evict_logs(&mut self, place: usize) {
         let Logs { id, bytes, .. } = self.logs.remove(place).expect("it was just seen");
         self.log_bytes -= bytes;
+        // Its work may have been passed over while its logs were waiting.
+        self.has_work_to_evict |= self.with_work.contains(&id.application());
         self.remove_logs(id);
     }
 
     fn remove_logs(&self, id: ContainerId) {
         let folder = self.folder(id);
-        remove(&folder, [folder.logs(), folder.status()]);
+        remove(&folder, [folder.logs(), folder.status(), folder.receipt()]);
     }
 
     fn folder(&self, id: ContainerId) -> Folder {

@@ -62,3 +62,32 @@ fn a_full_disk_takes_logs_and_then_work_and_only_as_much_as_it_needs() {
     rounds.make_room(|| true);
     assert!(live.work().join("part").exists());
 }
+
+#[test]
+fn logs_outstay_the_retention_until_they_are_aggregated_and_are_sent_once() {
+    let (_directory, mut rounds) = rounds();
+    let unsent = Unsent::default();
+    rounds.waiting = Some(Waiting::new(unsent.clone()));
+    let [huge, small] = [run(&mut rounds, 1, 2000 * KB), run(&mut rounds, 2, KB)];
+    assert!(huge.logs().exists());
+    assert_eq!(*unsent.borrow(), [id(1), id(2)].into());
+
+    rounds.take_on(Chore::Aggregated(vec![id(1), id(2)]));
+    rounds.remove_old_logs();
+    assert!(!huge.logs().exists() && small.logs().exists());
+    rounds.take_on(Chore::TakeStock { ended: vec![id(2)], live: BTreeSet::new() });
+    assert!(unsent.borrow().is_empty());
+}
+
+#[test]
+fn logs_that_wait_are_bounded_too_and_the_largest_go() {
+    let (_directory, mut rounds) = rounds();
+    let unsent = Unsent::default();
+    let mut waiting = Waiting::new(unsent.clone());
+    for (number, megabytes) in [(1, 100), (2, 600), (3, 400)] {
+        waiting.add(Logs { id: id(number), ended_at: SystemTime::now(), bytes: megabytes << 20 });
+    }
+    rounds.waiting = Some(waiting);
+    rounds.remove_old_logs();
+    assert_eq!(*unsent.borrow(), [id(1), id(3)].into());
+}

@@ -3,6 +3,7 @@
 mod entities;
 mod groups;
 mod history;
+mod logs;
 mod published;
 mod reader;
 mod view;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::entities::*;
 pub use self::groups::*;
 pub use self::history::*;
+pub use self::logs::*;
 use self::reader::Reader;
 pub use self::reader::{Found, SCAN_BYTES_MAX, SCAN_ROWS_MAX, Window};
 pub use self::view::{Filters, Shown, View};
@@ -77,6 +79,8 @@ questions! {
     ApplicationsOf => Found<ApplicationPlace, Shown>,
     RunsOf => Found<RunPlace, Summary>,
     Activities => Found<ActivityPlace, Summary>,
+    LogsOf => Option<heddle_api::upload::Bundle>,
+    ExpiredObjects => Vec<heddle_api::ContainerId>,
     DaysOf => Found<DayPlace, Summary>,
 }
 

@@ -38,6 +38,8 @@ impl Applier<'_> {
         for key in keys {
             if key[0] == Table::Rows as u8 {
                 rows.push(parts::<(ApplicationId, Subject)>(&key)?);
+            } else if key[0] == Table::Logs as u8 {
+                self.expire_logs(parts(&key)?, cutoff)?;
             } else if self.draft.read(&key)?.is_some_and(|it: Sample| it.written_at < cutoff) {
                 // One that is younger was put on another list when it was written again.
                 self.draft.delete(key.into());

@@ -5,6 +5,7 @@ mod entities;
 mod expiry;
 mod footprint;
 mod history;
+mod logs;
 mod put;
 mod totals;
 
@@ -19,9 +20,9 @@ use serde::{Deserialize, Serialize};
 
 use self::draft::Draft;
 pub use self::put::Put;
-use super::Publication;
 use super::keys::{Key, Table, key};
 use super::rows::{Due, Head, Ledger, records};
+use super::{LogChange, Publication};
 use crate::{Batch, Error, Record, Store};
 
 /// So that a step of expiry can stop soon after it has done enough.
@@ -37,6 +38,7 @@ pub enum Write {
     Expire {
         retention_ms: u64,
     },
+    Logs(Vec<LogChange>),
 }
 
 /// What was left out of a write. The rest of it has been done.
@@ -88,6 +90,9 @@ impl<'a> Applier<'a> {
                 puts.into_iter().try_for_each(|put| self.on_put(put, &mut outcome))?;
             }
             Write::History(publications) => self.on_history(publications)?,
+            Write::Logs(changes) => {
+                changes.into_iter().try_for_each(|it| self.on_log_change(it))?
+            }
             Write::Expire { retention_ms } => self.on_expire(retention_ms)?,
         }
         for (time, keys) in std::mem::take(&mut self.due) {

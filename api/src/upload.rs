@@ -1,0 +1,90 @@
+//! What agents send to the timeline: ended containers' logs, and what their collectors have batched.
+//!
+//! Any server takes these, and none needs the control group's leader. Each is safe to repeat.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ApplicationId, Base64, BaseUrl, Code, ContainerId, UserName};
+
+/// Takes the containers that have something in their logs, and answers with a [`Destination`].
+pub const LOG_INTENTS_PATH: &str = "/internal/logs/intents";
+/// Below it, `{container}/{name}` takes the bytes of one log for the bucket.
+pub const LOG_OBJECTS_PATH: &str = "/internal/logs/objects";
+/// Takes [`Bundle`]s, which makes their logs readable.
+pub const LOG_BUNDLES_PATH: &str = "/internal/logs/bundles";
+/// Takes [`Collected`] writes, and answers with a [`Verdict`] on each.
+pub const COLLECTED_PATH: &str = "/internal/timeline/collected";
+
+/// Containers in one upload.
+pub const BUNDLES_MAX: usize = 512;
+pub const TAIL_BYTES_MAX: u64 = 1 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Destination {
+    Shard { tail_bytes: u64 },
+    Bucket,
+}
+
+/// The logs of one ended container.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Bundle {
+    pub container: ContainerId,
+    pub node_url: BaseUrl,
+    pub logs: Vec<AggregatedLog>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AggregatedLog {
+    pub name: String,
+    pub modified_at: u64,
+    /// The offsets of what is in `content`. All before them has been dropped.
+    pub kept: Range<u64>,
+    pub content: Content,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Content {
+    /// Too short to gain from compression.
+    Plain(#[serde(with = "compact")] Base64),
+    Deflated(#[serde(with = "compact")] Base64),
+    InBucket,
+}
+
+/// Base64 in JSON, and the bytes themselves in a shard.
+mod compact {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::Base64;
+
+    pub fn serialize<S: Serializer>(bytes: &Base64, to: S) -> Result<S::Ok, S::Error> {
+        if to.is_human_readable() { bytes.serialize(to) } else { to.serialize_bytes(&bytes.0) }
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Base64, D::Error> {
+        match from.is_human_readable() {
+            true => Base64::deserialize(from),
+            false => Vec::deserialize(from).map(Base64),
+        }
+    }
+}
+
+/// One `PUT /ws/v2/timeline/entities` that a collector has admitted.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Collected {
+    pub application: ApplicationId,
+    pub filed_under: Option<UserName>,
+    /// As text, so that one body which the server cannot parse does not spoil the others.
+    pub body: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Verdict {
+    Committed,
+    Refused(Code, String),
+    /// The application has yet to reach its shard, or has expired from it.
+    UnknownApplication,
+    /// It may or may not have been committed.
+    Unavailable,
+}

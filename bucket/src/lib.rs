@@ -1,0 +1,181 @@
+//! The folder or S3 bucket that holds containers' whole logs.
+//!
+//! Only servers have one, so nodes need no credentials. A log is one uncompressed object, at
+//! `<application>/<container>/<name>`, which any tool can read. The shards say which logs there are.
+
+mod s3;
+mod wire;
+
+use std::fs::DirBuilder;
+use std::ops::Range;
+use std::os::unix::fs::DirBuilderExt;
+use std::pin::pin;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use heddle_api::ContainerId;
+use heddle_host::SharedHost;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt};
+use percent_encoding::percent_decode_str;
+pub use s3::{Credentials, S3};
+use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
+
+/// The least that S3 takes for a part.
+const PART_BYTES: usize = 5 << 20;
+/// Of all uploads together. More wait for their turn.
+const BUFFERED_BYTES_MAX: usize = 8 * PART_BYTES;
+const READ_BYTES: u64 = 1 << 20;
+const PLAIN_NAME_BYTES_MAX: usize = 128;
+
+#[derive(Clone)]
+pub struct Bucket {
+    store: Arc<dyn ObjectStore>,
+    prefix: Path,
+    /// A server may repeat these in its complaints.
+    secrets: Arc<[String]>,
+    room: Arc<Semaphore>,
+}
+
+impl Bucket {
+    /// Sends no request. `s3` is called only for an `s3:` URL. No error repeats the URL.
+    pub fn open(host: SharedHost, url: &str, s3: impl FnOnce() -> Result<S3>) -> Result<Self> {
+        let url = percent_decode_str(url).decode_utf8().context("it is not UTF-8")?;
+        let (store, prefix, secrets): (Arc<dyn ObjectStore>, _, _) = match url.split_once(':') {
+            Some(("file", path)) => (Arc::new(folder(path)?), "", Vec::new()),
+            Some(("s3", rest)) if rest.starts_with("//") => {
+                let (name, prefix) = rest[2..].split_once('/').unwrap_or((&rest[2..], ""));
+                ensure!(is_plain(name), "it needs a bucket's name, and no credentials or port");
+                let s3 = s3()?;
+                (Arc::new(s3.store(host, name)?), prefix, s3.credentials.secrets())
+            }
+            _ => bail!("it must be like file:///var/log/heddle or s3://bucket/prefix"),
+        };
+        let prefix = Path::parse(prefix).map_err(|_| anyhow!("its prefix is not a plain path"))?;
+        let room = Arc::new(Semaphore::new(BUFFERED_BYTES_MAX));
+        Ok(Self { store, prefix, secrets: secrets.into(), room })
+    }
+
+    /// The object appears only if `chunks` ends well. They come to `length` bytes.
+    pub async fn put(
+        &self,
+        container: ContainerId,
+        name: &str,
+        length: u64,
+        chunks: impl Stream<Item = Result<Bytes>>,
+    ) -> Result<()> {
+        let buffered = length.min(PART_BYTES as u64) as u32;
+        let _room = self.room.acquire_many(buffered).await?;
+        let (path, chunks) = (self.path(container, name), pin!(chunks));
+        let mut parts = Parts { chunks: chunks.fuse(), rest: Bytes::new() };
+        let put = async {
+            if length <= PART_BYTES as u64 {
+                self.store.put(&path, parts.next().await?.into()).await?;
+                return Ok(());
+            }
+            let mut upload = self.store.put_multipart(&path).await?;
+            let outcome = parts.send(&mut *upload).await;
+            if outcome.is_err() {
+                let _ = upload.abort().await;
+            }
+            outcome
+        };
+        put.await.map_err(|error| self.redact(error))
+    }
+
+    /// `bytes` count from the start of the object.
+    pub fn get(
+        &self,
+        container: ContainerId,
+        name: &str,
+        bytes: Range<u64>,
+    ) -> impl Stream<Item = Result<Bytes>> + Send + use<> {
+        let (bucket, path, end) = (self.clone(), self.path(container, name), bytes.end);
+        stream::iter(bytes.step_by(READ_BYTES as usize)).then(move |start| {
+            let (bucket, path) = (bucket.clone(), path.clone());
+            async move {
+                let piece = bucket.store.get_range(&path, start..end.min(start + READ_BYTES)).await;
+                piece.map_err(|error| bucket.redact(error))
+            }
+        })
+    }
+
+    /// All that there is of the container, which may be nothing.
+    pub async fn remove(&self, container: ContainerId) -> Result<()> {
+        let listed = self.store.list(Some(&self.folder_of(container)));
+        let paths = listed.map_ok(|object| object.location).boxed();
+        let removed = self.store.delete_stream(paths).try_collect::<Vec<_>>().await;
+        removed.map(drop).map_err(|error| self.redact(error))
+    }
+
+    fn folder_of(&self, container: ContainerId) -> Path {
+        let own = [container.application().to_string(), container.to_string()];
+        self.prefix.parts().chain(own.map(Into::into)).collect()
+    }
+
+    /// A container can name its files in ways that no store takes.
+    fn path(&self, container: ContainerId, name: &str) -> Path {
+        let add_byte = |text, byte| format!("{text}{byte:02x}");
+        let name = match is_plain(name) {
+            true => name.to_owned(),
+            false => Sha256::digest(name).iter().fold("sha256=".to_owned(), add_byte),
+        };
+        self.folder_of(container).parts().chain([name.into()]).collect()
+    }
+
+    fn redact(&self, error: impl ToString) -> anyhow::Error {
+        let hide = |text: String, secret: &String| text.replace(secret, "(hidden)");
+        anyhow!(self.secrets.iter().fold(error.to_string(), hide))
+    }
+}
+
+fn is_plain(name: &str) -> bool {
+    (1..=PLAIN_NAME_BYTES_MAX).contains(&name.len())
+        && !name.starts_with('.')
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+fn folder(path: &str) -> Result<LocalFileSystem> {
+    let path = path.strip_prefix("//").unwrap_or(path);
+    ensure!(path.starts_with('/'), "it needs an absolute path, as in file:///var/log/heddle");
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("cannot create {path}"))?;
+    Ok(LocalFileSystem::new_with_prefix(path)?.with_automatic_cleanup(true).with_fsync(true))
+}
+
+/// Chunks of any size, as parts of one size, which some stores insist on.
+struct Parts<S> {
+    chunks: S,
+    rest: Bytes,
+}
+
+impl<S: Stream<Item = Result<Bytes>> + Unpin> Parts<S> {
+    /// Empty after the last.
+    async fn next(&mut self) -> Result<Vec<u8>> {
+        let mut part = Vec::new();
+        loop {
+            let fitting = self.rest.len().min(PART_BYTES - part.len());
+            part.extend_from_slice(&self.rest.split_to(fitting));
+            if part.len() == PART_BYTES {
+                return Ok(part);
+            }
+            let Some(chunk) = self.chunks.try_next().await? else { return Ok(part) };
+            self.rest = chunk;
+        }
+    }
+
+    async fn send(&mut self, upload: &mut dyn MultipartUpload) -> Result<()> {
+        loop {
+            let part = self.next().await?;
+            if part.is_empty() {
+                upload.complete().await?;
+                return Ok(());
+            }
+            upload.put_part(part.into()).await?;
+        }
+    }
+}

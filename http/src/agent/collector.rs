@@ -1,0 +1,90 @@
+//! `PUT /ws/v2/timeline/entities`, as an agent's collector takes it from containers.
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::header::CONTENT_LENGTH;
+use axum::routing::put;
+use heddle_api::limits::BODY_BYTES_MAX;
+use heddle_api::timeline::Entities;
+use heddle_api::upload::Collected;
+use heddle_api::{ApplicationId, Code, UserName};
+use heddle_auxiliary::Services;
+use heddle_auxiliary::collector::{Collector, Refusal};
+use heddle_storage::timeline::Put;
+use serde::Deserialize;
+use tokio::time::timeout;
+
+use crate::bearer::shown_in;
+use crate::extract::{Parameters, USER_PARAMETER, parse_json, read_body};
+use crate::failure::{Answer, Failure};
+use crate::yarn::filter::Query;
+use crate::yarn::input::parse;
+
+/// A body that is being read keeps others waiting.
+const BODY_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Options {
+    appid: ApplicationId,
+    r#async: Option<String>,
+    subappwrite: Option<String>,
+}
+
+pub fn routes<S>(services: Services) -> Router<S> {
+    Router::new()
+        .route("/ws/v2/timeline/entities", put(entities))
+        .route("/ws/v2/timeline/entities/", put(entities))
+        .with_state(services)
+}
+
+async fn entities(
+    State(services): State<Services>,
+    Parameters(options): Parameters<Options>,
+    request: Request,
+) -> Answer<()> {
+    let (parts, body) = request.into_parts();
+    let off = || Failure::new(Code::UnknownRoute, "this agent has no collector: write to a server");
+    let collector = services.find::<Collector>().ok_or_else(off)?;
+    let missing = || Failure::new(Code::Forbidden, "a collector takes only a container's token");
+    let (token, application) = (shown_in(&parts.headers)?.ok_or_else(missing)?, options.appid);
+    let owner = collector.admit(&token, application)?;
+    let is_async = flag("async", options.r#async)?;
+    let caller = Query(&parts.uri).one::<UserName>(USER_PARAMETER)?.unwrap_or(owner);
+    let filed_under = flag("subappwrite", options.subappwrite)?.then_some(caller);
+
+    let declared = parts.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    let bytes_max = declared.unwrap_or(BODY_BYTES_MAX).min(BODY_BYTES_MAX);
+    let room = collector.intake.acquire_many(bytes_max as u32).await.expect("it is never closed");
+    let slow =
+        |_| Failure::new(Code::MalformedRequest, format!("the body took over {BODY_TIMEOUT:?}"));
+    let body = timeout(BODY_TIMEOUT, read_body(&parts.headers, body, BODY_BYTES_MAX)).await;
+    let body = body.map_err(slow)??;
+    // Nobody would hear of it if the server refused an asynchronous write.
+    let check = move || -> Answer<String> {
+        let Entities { entities } = parse_json(&body)?;
+        Put::new(application, entities, None)?;
+        Ok(String::from_utf8_lossy(&body).into_owned())
+    };
+    let checked = tokio::task::spawn_blocking(check).await;
+    let body = checked.map_err(|error| Failure::new(Code::Internal, error))??;
+    let committed = collector.put(Collected { application, filed_under, body })?;
+    drop(room);
+    if !is_async {
+        committed.await?;
+    }
+    Ok(())
+}
+
+fn flag(name: &str, text: Option<String>) -> Answer<bool> {
+    let text = text.map(|text| text.trim().to_lowercase()).filter(|text| !text.is_empty());
+    text.map_or(Ok(false), |text| parse(name, &text))
+}
+
+impl From<Refusal> for Failure {
+    fn from(Refusal(code, detail): Refusal) -> Self {
+        Self::new(code, detail)
+    }
+}

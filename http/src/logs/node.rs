@@ -1,0 +1,82 @@
+//! Asks the agent that ran a container for its logs.
+
+use std::time::Duration;
+
+use axum::http::{Request, StatusCode};
+use axum::response::Response;
+use bytes::Bytes;
+use heddle_api::agent::{INCARNATION_HEADER, PLACED_INDEX_HEADER};
+use heddle_api::{BaseUrl, Code, ContainerId, Incarnation, NodeName};
+use heddle_host::transport;
+use heddle_statemachine::State;
+use heddle_storage::timeline::ContainerRecord;
+
+use crate::failure::{Answer, Failure};
+use crate::relay;
+use crate::server::Server;
+
+/// How late an agent's reply may be, past the time that it was asked to wait.
+const LATENESS_MAX: Duration = Duration::from_secs(5);
+
+/// A container's node.
+pub struct Holder {
+    pub container: ContainerId,
+    pub has_ended: bool,
+    /// Its agent is in touch with the leader.
+    pub is_present: bool,
+    name: NodeName,
+    /// `None` if it has another data directory now.
+    url: Option<BaseUrl>,
+    /// The control state knows these until it forgets the container.
+    placement: Option<(Incarnation, u64)>,
+}
+
+impl Holder {
+    pub fn of(state: &State, record: ContainerRecord) -> Self {
+        let (node, live) = (state.node(&record.node), state.container(record.id));
+        let same =
+            node.filter(|node| live.is_none_or(|it| it.incarnation == node.agent.incarnation));
+        Self {
+            container: record.id,
+            has_ended: record.finished_at.is_some(),
+            is_present: node.is_some_and(|node| node.is_present()),
+            name: record.node,
+            url: same.map(|node| node.agent.url.clone()),
+            placement: live.and_then(|it| Some((it.incarnation, it.launched_index?))),
+        }
+    }
+
+    /// The agent's reply, unless that says that it does not have the log.
+    pub(super) async fn get(
+        &self,
+        server: &Server,
+        target: &str,
+        wait: Duration,
+    ) -> Answer<Response> {
+        let url = self.url.as_ref().ok_or_else(|| logs_gone(self.container))?;
+        let mut request = Request::get(format!("{url}{target}"));
+        if let Some((incarnation, index)) = self.placement {
+            request = request
+                .header(INCARNATION_HEADER, incarnation.0)
+                .header(PLACED_INDEX_HEADER, index);
+        }
+        let request = request.body(transport::full(Bytes::new())).map_err(Failure::invalid)?;
+        let deadline = wait + LATENESS_MAX;
+        let response = tokio::time::timeout(deadline, server.transport.send(request)).await;
+        let late = |_| Err(transport::Error::timeout(url.authority(), deadline));
+        let response = response.unwrap_or_else(late).map_err(|error| {
+            let detail = format!("cannot reach node {}, which has the log: {error}", self.name);
+            Failure::new(Code::NodeUnreachable, detail)
+        })?;
+        match response.status() {
+            StatusCode::GONE | StatusCode::NOT_FOUND => Err(logs_gone(self.container)),
+            _ => Ok(relay::passed_back(response)),
+        }
+    }
+}
+
+pub fn logs_gone(id: ContainerId) -> Failure {
+    let detail =
+        format!("that log of {id} is neither on its node nor aggregated, or it never started");
+    Failure::new(Code::LogsGone, detail)
+}

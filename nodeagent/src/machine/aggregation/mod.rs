@@ -1,0 +1,112 @@
+//! Sends ended containers' logs to the servers, so that they outlive the node.
+//!
+//! The janitor says which are due, and keeps them until it hears that they have arrived. Nothing
+//! here is on the path of a start or an exit. A batch that fails is sent again from its beginning.
+
+mod objects;
+mod packing;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use heddle_api::ContainerId;
+use heddle_api::client::{json_request, read_json};
+use heddle_api::upload::{BUNDLES_MAX, Destination, LOG_BUNDLES_PATH, LOG_INTENTS_PATH};
+use heddle_auxiliary::Node;
+use heddle_host::SharedHost;
+use http::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use self::packing::Batch;
+use super::janitor::{Chore, Janitor};
+use crate::Agent;
+
+/// So that hundreds of short tasks share one commit.
+const GATHERING_TIME: Duration = Duration::from_millis(250);
+const PAUSE_MAX: Duration = Duration::from_secs(4);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The containers whose logs are on this node and nowhere else.
+pub(super) type Unsent = watch::Sender<BTreeSet<ContainerId>>;
+
+#[derive(Clone)]
+pub struct Aggregator {
+    pub(super) host: SharedHost,
+    pub(super) janitor: Janitor,
+    pub(super) unsent: Unsent,
+    pub(super) log_bytes_max: u64,
+}
+
+impl Aggregator {
+    pub async fn run(self, agent: Agent) {
+        let (mut unsent, mut pause) = (self.unsent.subscribe(), GATHERING_TIME);
+        let mut is_behind = false;
+        loop {
+            if !is_behind {
+                drop(unsent.wait_for(|unsent| !unsent.is_empty()).await);
+                sleep(GATHERING_TIME).await;
+            }
+            let due: Vec<_> = unsent.borrow().iter().take(BUNDLES_MAX).copied().collect();
+            let due_count = due.len();
+            match self.send_some_of(due, &agent).await {
+                Ok(sent) => {
+                    is_behind = sent.len() < due_count || sent.len() == BUNDLES_MAX;
+                    if std::mem::replace(&mut pause, GATHERING_TIME) > GATHERING_TIME {
+                        tracing::info!("logs are being aggregated again");
+                    }
+                    self.unsent
+                        .send_modify(|unsent| sent.iter().for_each(|id| _ = unsent.remove(id)));
+                    self.janitor.ask(Chore::Aggregated(sent));
+                }
+                Err(error) => {
+                    if pause == GATHERING_TIME {
+                        tracing::warn!("cannot aggregate logs, and will keep trying: {error:#}");
+                    }
+                    sleep(pause).await;
+                    pause = PAUSE_MAX.min(2 * pause);
+                }
+            }
+        }
+    }
+
+    /// For an agent that is about to stop, and may never start again.
+    pub async fn finish(&self) {
+        let mut unsent = self.unsent.subscribe();
+        if timeout(FINISH_TIMEOUT, unsent.wait_for(BTreeSet::is_empty)).await.is_err() {
+            let count = self.unsent.borrow().len();
+            tracing::warn!("the logs of {count} containers wait for this agent's next start");
+        }
+    }
+
+    /// Gives those that it has dealt with.
+    async fn send_some_of(&self, due: Vec<ContainerId>, agent: &Agent) -> Result<Vec<ContainerId>> {
+        let settings = agent.settings().clone();
+        let survey = move || Batch::survey(settings.data_directory, &settings.url, due);
+        let mut batch = self.host.unblock(survey).await.context("cannot read them")?;
+        let with_output = batch.with_output();
+        if !with_output.is_empty() {
+            batch = match post(agent, LOG_INTENTS_PATH, &with_output).await? {
+                Destination::Shard { tail_bytes } => {
+                    self.host.unblock(move || batch.with_tails(tail_bytes)).await?
+                }
+                // Twice the cap leaves out only the holes that a container has made itself.
+                Destination::Bucket => {
+                    objects::send(&self.host, agent, batch, 2 * self.log_bytes_max).await?
+                }
+            };
+        }
+        post::<()>(agent, LOG_BUNDLES_PATH, &batch.bundles).await?;
+        Ok(batch.containers)
+    }
+}
+
+async fn post<T: DeserializeOwned>(agent: &Agent, path: &str, body: &impl Serialize) -> Result<T> {
+    let (servers, request) = (agent.servers(), json_request(Method::POST, path, body));
+    let response = timeout(CALL_TIMEOUT, servers.call(&request, Duration::ZERO)).await;
+    Ok(read_json(response.context("the server does not answer")??)?)
+}

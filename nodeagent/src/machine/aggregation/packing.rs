@@ -1,0 +1,128 @@
+//! Reads log folders into bundles. All of it blocks.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
+
+use flate2::Compression;
+use flate2::write::DeflateEncoder;
+use heddle_api::upload::{AggregatedLog, Bundle, Content};
+use heddle_api::{Base64, BaseUrl, ContainerId, LogStream};
+
+use crate::folders::Folder;
+use crate::logs::{FILES_MAX, Log, LogFolder, LogPiece, fair_share};
+
+/// A batch ends with the container that takes it past this, or past [`FILES_MAX`] logs.
+const BATCH_BYTES: u64 = 1 << 20;
+const PLAIN_BYTES_MAX: u64 = 256;
+/// Stdout and stderr each have the whole allowance, and all other files share this many.
+const SHARED_ALLOWANCES: u64 = 2;
+
+pub struct Batch {
+    data_directory: PathBuf,
+    /// Also those whose logs turned out to be gone.
+    pub containers: Vec<ContainerId>,
+    pub bundles: Vec<Bundle>,
+}
+
+impl Batch {
+    /// The first of `due`, with their logs' sizes and none of their bytes.
+    pub fn survey(
+        data_directory: PathBuf,
+        node_url: &BaseUrl,
+        due: Vec<ContainerId>,
+    ) -> io::Result<Self> {
+        let mut batch = Self { data_directory, containers: Vec::new(), bundles: Vec::new() };
+        let (mut bytes, mut files) = (0, 0);
+        for container in due {
+            let mut logs = Vec::new();
+            for_each_log(&Folder::of(&batch.data_directory, container), |name, log| {
+                let since = log.modified.duration_since(UNIX_EPOCH).unwrap_or_default();
+                let modified_at = since.as_millis().try_into().unwrap_or(u64::MAX);
+                bytes += (log.kept.end - log.kept.start).min(BATCH_BYTES);
+                let content = Content::Plain(Base64(Vec::new()));
+                logs.push(AggregatedLog { name, modified_at, kept: log.kept, content });
+            })?;
+            files += logs.len();
+            batch.containers.push(container);
+            if !logs.is_empty() {
+                batch.bundles.push(Bundle { container, node_url: node_url.clone(), logs });
+            }
+            if bytes >= BATCH_BYTES || files >= FILES_MAX {
+                break;
+            }
+        }
+        Ok(batch)
+    }
+
+    pub fn with_output(&self) -> Vec<ContainerId> {
+        self.bundles.iter().filter(|it| has_output(it)).map(|bundle| bundle.container).collect()
+    }
+
+    pub fn with_tails(self, tail_bytes: u64) -> io::Result<Self> {
+        self.fill(tail_bytes, |_, _, piece| pack(piece).ok())
+    }
+
+    /// Has `keep` deal with the last `allowance` bytes of each log. One that it cannot read counts
+    /// as dropped in full.
+    pub fn fill(
+        mut self,
+        allowance: u64,
+        mut keep: impl FnMut(ContainerId, &str, LogPiece) -> Option<Content>,
+    ) -> io::Result<Self> {
+        for Bundle { container, logs, .. } in self.bundles.iter_mut().filter(|it| has_output(it)) {
+            let is_stream = |name: &str| LogStream::ALL.iter().any(|it| it.as_str() == name);
+            let others = logs.iter().filter(|log| !is_stream(&log.name));
+            let sizes = others.map(|log| log.kept.end - log.kept.start).collect();
+            let share = fair_share(sizes, SHARED_ALLOWANCES * allowance).min(allowance);
+            logs.iter_mut().for_each(|log| log.kept.start = log.kept.end);
+            for_each_log(&Folder::of(&self.data_directory, *container), |name, log| {
+                let Ok(place) = logs.binary_search_by(|it| it.name.cmp(&name)) else { return };
+                let (end, most) = (log.kept.end, if is_stream(&name) { allowance } else { share });
+                let piece = log.piece(end.saturating_sub(most), None);
+                let kept = end - piece.length..end;
+                if let Some(content) =
+                    (!kept.is_empty()).then(|| keep(*container, &name, piece)).flatten()
+                {
+                    (logs[place].kept, logs[place].content) = (kept, content);
+                }
+            })?;
+        }
+        Ok(self)
+    }
+}
+
+fn has_output(bundle: &Bundle) -> bool {
+    bundle.logs.iter().any(|log| !log.kept.is_empty())
+}
+
+/// In the order of their names. It fails only where another try may do better, since one folder
+/// must not hold up all the others for ever.
+fn for_each_log(folder: &Folder, mut visit: impl FnMut(String, Log)) -> io::Result<()> {
+    let read =
+        |logs: LogFolder| logs.logs().map(|all| all.for_each(|(name, log)| visit(name, log)));
+    let Err(error) = LogFolder::open(folder).and_then(read) else { return Ok(()) };
+    match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => return Err(error),
+        Some(libc::ENOENT) => {}
+        _ => tracing::warn!("cannot aggregate {}: {error}", folder.logs().display()),
+    }
+    Ok(())
+}
+
+fn pack(mut piece: LogPiece) -> io::Result<Content> {
+    let is_short = piece.length <= PLAIN_BYTES_MAX;
+    let mut copy_to = |sink: &mut dyn Write| {
+        while let Some(chunk) = piece.read_chunk()? {
+            sink.write_all(&chunk)?;
+        }
+        io::Result::Ok(())
+    };
+    if is_short {
+        let mut plain = Vec::new();
+        return copy_to(&mut plain).map(|()| Content::Plain(Base64(plain)));
+    }
+    let mut deflated = DeflateEncoder::new(Vec::new(), Compression::fast());
+    copy_to(&mut deflated)?;
+    Ok(Content::Deflated(Base64(deflated.finish()?)))
+}

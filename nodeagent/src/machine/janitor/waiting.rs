@@ -1,0 +1,58 @@
+//! Logs that have yet to be aggregated. They are spared the retention, and have bounds of their own.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use heddle_api::ContainerId;
+
+use super::Logs;
+use crate::machine::Retention;
+use crate::machine::aggregation::Unsent;
+
+/// The bounds are those of the retention, but no lower than these.
+const BYTES_BOUND_MIN: u64 = 1 << 30;
+const CONTAINERS_BOUND_MIN: usize = 20_000;
+/// Even a full disk leaves logs this long to be sent.
+const GRACE: Duration = Duration::from_secs(30);
+
+pub struct Waiting {
+    logs: BTreeMap<ContainerId, (Logs, Instant)>,
+    bytes: u64,
+    unsent: Unsent,
+}
+
+impl Waiting {
+    pub fn new(unsent: Unsent) -> Self {
+        Self { logs: BTreeMap::new(), bytes: 0, unsent }
+    }
+
+    pub fn contains(&self, id: ContainerId) -> bool {
+        self.logs.contains_key(&id)
+    }
+
+    pub fn add(&mut self, logs: Logs) {
+        self.bytes += logs.bytes;
+        self.unsent.send_modify(|unsent| _ = unsent.insert(logs.id));
+        self.logs.insert(logs.id, (logs, Instant::now()));
+    }
+
+    pub fn take(&mut self, id: ContainerId) -> Option<Logs> {
+        let (logs, _) = self.logs.remove(&id)?;
+        self.bytes -= logs.bytes;
+        self.unsent.send_if_modified(|unsent| unsent.remove(&id));
+        Some(logs)
+    }
+
+    /// What has to go next, if a bound is passed.
+    pub fn excess(&self, retention: &Retention) -> Option<ContainerId> {
+        if self.bytes > retention.bytes.max(BYTES_BOUND_MIN) {
+            return self.logs.values().max_by_key(|(logs, _)| logs.bytes).map(|(logs, _)| logs.id);
+        }
+        let are_too_many = self.logs.len() > retention.containers.max(CONTAINERS_BOUND_MIN);
+        self.logs.keys().next().copied().filter(|_| are_too_many)
+    }
+
+    pub fn past_grace(&self) -> Option<ContainerId> {
+        self.logs.values().find(|(_, since)| since.elapsed() > GRACE).map(|(logs, _)| logs.id)
+    }
+}

@@ -1,0 +1,33 @@
+//! Questions about aggregated logs.
+
+use heddle_api::ContainerId;
+use heddle_api::upload::Bundle;
+use serde::{Deserialize, Serialize};
+
+use super::reader::{Reader, Span};
+use crate::Error;
+use crate::timeline::keys::Table;
+use crate::timeline::logs::Logs;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LogsOf(pub ContainerId);
+
+/// Some of the containers whose logs have expired, and may still be in the bucket.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ExpiredObjects {
+    pub limit: usize,
+}
+
+impl LogsOf {
+    pub(super) fn answer(self, reader: &Reader<'_>) -> Result<Option<Bundle>, Error> {
+        Ok(reader.read::<Logs>(&Logs::key(self.0))?.and_then(|logs| logs.bundle))
+    }
+}
+
+impl ExpiredObjects {
+    pub(super) fn answer(self, reader: &Reader<'_>) -> Result<Vec<ContainerId>, Error> {
+        let span = Span::of(Table::ExpiredObjects);
+        let found = reader.gather(span, self.limit, |_, _| Ok(Some(())))?;
+        Ok(found.into_iter().map(|(id, ())| id).collect())
+    }
+}

@@ -1,0 +1,149 @@
+//! With a log store, whole logs are in a folder or in S3.
+
+use std::process::Command;
+
+use super::seaweed::{KEY_ID, SECRET_KEY, Seaweed};
+use super::*;
+
+/// Enough for three parts of an upload.
+const LINES: usize = 700_000;
+
+async fn assert_whole_logs_outlive_the_node(cluster: &mut Cluster) -> ContainerId {
+    let (command, all) = numbers(LINES);
+    let id = run(cluster, &format!("{command}; echo odd > \"$LOG_DIRS/a b%#1\"")).await;
+    until_aggregated(cluster, id).await;
+    lose_node(cluster);
+
+    let web = cluster.web(1);
+    let (text, position) = read(&web, id, "stdout").await;
+    assert!(text == all, "it has other bytes than were written");
+    assert_eq!(position, format!("dropped 0, next {}, complete true", all.len()));
+    assert_eq!(read(&web, id, "stdout?offset=6000000&limit=40").await.0, all[6_000_000..6_000_040]);
+    assert_eq!(read(&web, id, "stderr").await.0, "");
+    let odd = web.get(&format!("{HISTORY}/containers/{id}/logs/a%20b%25%231")).await;
+    assert_contains(odd.text, "LogContents:\nodd\n");
+    id
+}
+
+async fn shorten_retention(cluster: &mut Cluster, mut server: Command) {
+    cluster.kill_server(1);
+    cluster.servers.insert(1, Daemon::start(server.arg("--timeline-retention=1s")));
+    cluster.until_ready(1).await;
+}
+
+async fn with_folder() -> Cluster {
+    let mut cluster = Cluster::plan(1, &[]);
+    cluster.server_flags.push(format!("--log-store=file://{}", cluster.path("store").display()));
+    cluster.start_server(1);
+    cluster.start_agent(1);
+    cluster.until_ready(1).await;
+    cluster
+}
+
+#[tokio::test]
+async fn whole_logs_go_to_a_folder_and_expire_from_it() {
+    let mut cluster = with_folder().await;
+    let id = assert_whole_logs_outlive_the_node(&mut cluster).await;
+    let file = cluster.path(&format!("store/{}/{id}/stdout", id.application()));
+    assert_eq!(fs::metadata(file).unwrap().len(), 16 * LINES as u64);
+
+    let server = cluster.server_command(1);
+    shorten_retention(&mut cluster, server).await;
+    until("it is empty", async || fs::read_dir(cluster.path("store")).unwrap().count() == 0).await;
+    assert_eq!(cluster.web(1).get(&format!("/v1/containers/{id}/logs/stdout")).await.status, 502);
+}
+
+#[tokio::test]
+async fn logs_wait_through_an_outage_of_the_store_and_the_death_of_their_agent() {
+    let mut cluster = with_folder().await;
+    let forgetful =
+        |cluster: &Cluster| Daemon::start(cluster.agent_command(1).arg("--keep-logs-containers=0"));
+    cluster.agents.clear();
+    cluster.agents.insert(1, forgetful(&cluster));
+    fs::remove_dir(cluster.path("store")).unwrap();
+    fs::write(cluster.path("store"), "not a folder").unwrap();
+
+    let id = run(&cluster, "echo precious").await;
+    cluster.agents[&1].until_it_says("cannot aggregate logs").await;
+    cluster.agents.clear();
+    assert!(folder(&cluster, id).join("logs/stdout").exists());
+    cluster.agents.insert(1, forgetful(&cluster));
+    cluster.agents[&1].until_it_says("cannot aggregate logs").await;
+
+    fs::remove_file(cluster.path("store")).unwrap();
+    until("the node has let go of them", async || !folder(&cluster, id).exists()).await;
+    assert_eq!(read(&cluster.web(1), id, "stdout").await.0, "precious\n");
+}
+
+/// With none of the variables of whoever runs the tests.
+fn server_for_s3(cluster: &Cluster, endpoint: &str) -> Command {
+    let mut command = cluster.server_command(1);
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("AWS_")) {
+        command.env_remove(name);
+    }
+    command.args(["--log-store=s3://logs/heddle", "--s3-endpoint", endpoint]);
+    command
+}
+
+#[tokio::test]
+async fn whole_logs_go_to_s3_once_its_credentials_are_right_and_expire_from_it() {
+    let mut cluster = Cluster::plan(1, &[]);
+    let Some(seaweed) = Seaweed::start(&cluster).await else { return };
+    let mut wrong = server_for_s3(&cluster, &seaweed.endpoint);
+    wrong.env("AWS_ACCESS_KEY_ID", KEY_ID).env("AWS_SECRET_ACCESS_KEY", "a-mistaken-secret");
+    cluster.servers.insert(1, Daemon::start(&mut wrong));
+    cluster.start_agent(1);
+    cluster.until_ready(1).await;
+    let early = run(&cluster, "echo early").await;
+    cluster.agents[&1].until_it_says("403").await;
+    let said = cluster.agents[&1].stderr() + &cluster.servers[&1].stderr();
+    assert!(!said.contains(KEY_ID) && !said.contains("a-mistaken-secret"), "{said}");
+
+    let profiles = format!(
+        "\u{feff}[other]\r\naws_access_key_id = x\r\n[default]\r\n\
+         aws_access_key_id = {KEY_ID}\r\naws_secret_access_key={SECRET_KEY}\r\n"
+    );
+    fs::write(cluster.path("credentials"), profiles).unwrap();
+    let right = |cluster: &Cluster| {
+        let mut command = server_for_s3(cluster, &seaweed.endpoint);
+        command.arg("--s3-credentials").arg(cluster.path("credentials"));
+        command
+    };
+    cluster.kill_server(1);
+    cluster.servers.insert(1, Daemon::start(&mut right(&cluster)));
+    until_aggregated(&cluster, early).await;
+    let id = assert_whole_logs_outlive_the_node(&mut cluster).await;
+    assert_eq!(read(&cluster.web(1), early, "stdout").await.0, "early\n");
+    let object = format!("heddle/{}/{id}/stdout", id.application());
+    assert!(seaweed.has(&object).await);
+
+    let server = right(&cluster);
+    shorten_retention(&mut cluster, server).await;
+    until("it is removed", async || !seaweed.has(&object).await).await;
+}
+
+#[tokio::test]
+async fn a_log_store_that_cannot_work_is_refused_at_once_and_no_secret_is_repeated() {
+    let cluster = Cluster::plan(1, &[]);
+    let nowhere = format!("http://{}:1", cluster.ip);
+    let mut half = server_for_s3(&cluster, &nowhere);
+    half.arg("--s3-secret-access-key=hush");
+    let mut in_the_endpoint = server_for_s3(&cluster, &format!("http://id:hush@{}:1", cluster.ip));
+    in_the_endpoint.args(["--s3-access-key-id=id", "--s3-secret-access-key=hush"]);
+    let with_store = |url| {
+        let mut command = cluster.server_command(1);
+        command.args(["--log-store", url, "--s3-endpoint", &nowhere]);
+        command
+    };
+    for (mut command, words) in [
+        (server_for_s3(&cluster, &nowhere), "S3 needs credentials"),
+        (half, "go together"),
+        (in_the_endpoint, "can have no credentials"),
+        (with_store("s3://id:hush@logs"), "no credentials or port"),
+        (with_store("file:logs"), "absolute path"),
+        (with_store("hdfs:///logs"), "s3://bucket/prefix"),
+    ] {
+        let Finished { code, stderr, .. } = Daemon::start(&mut command).finish().await;
+        assert!(code == Some(1) && stderr.contains(words) && !stderr.contains("hush"), "{stderr}");
+    }
+}

@@ -1,0 +1,48 @@
+//! Ended containers' logs outlive their node.
+
+mod buckets;
+mod seaweed;
+mod tails;
+
+use std::fs;
+use std::path::PathBuf;
+
+use heddle_api::*;
+
+use crate::support::*;
+
+const HISTORY: &str = "/ws/v1/applicationhistory";
+
+/// Lines of 16 bytes, each of which holds its own number.
+fn numbers(lines: usize) -> (String, String) {
+    (format!("seq -f %015.0f 1 {lines}"), (1..=lines).map(|it| format!("{it:015}\n")).collect())
+}
+
+fn folder(cluster: &Cluster, id: ContainerId) -> PathBuf {
+    cluster.path(&format!("agent-1/containers/{id}"))
+}
+
+async fn run(cluster: &Cluster, script: &str) -> ContainerId {
+    let id = cluster.succeeds(cluster.submit(&cluster.job(1, script)).await).await.id;
+    cluster.containers(id).await[0].id
+}
+
+async fn until_aggregated(cluster: &Cluster, id: ContainerId) {
+    until("it is aggregated", async || folder(cluster, id).join("aggregated").exists()).await;
+}
+
+/// `kill -9`, and its containers' folders are no more.
+fn lose_node(cluster: &mut Cluster) {
+    cluster.agents.clear();
+    fs::remove_dir_all(cluster.path("agent-1/containers")).unwrap();
+}
+
+/// The text, and its three headers.
+async fn read(web: &Web, id: ContainerId, what: &str) -> (String, String) {
+    let reply = web.get(&format!("/v1/containers/{id}/logs/{what}")).await;
+    assert_eq!(reply.status, 200, "{}", reply.text);
+    let [dropped, next, complete] =
+        [header::LOG_DROPPED, header::LOG_OFFSET, header::LOG_COMPLETE].map(|it| reply.header(it));
+    let position = format!("dropped {dropped}, next {next}, complete {complete}");
+    (reply.text, position)
+}

@@ -1,0 +1,147 @@
+//! Containers write through their node's collector, which also publishes what they use.
+
+use heddle_api::ContainerId;
+
+use super::*;
+
+/// A container that runs until it is released, and its collector, with its token.
+async fn container(cluster: &Cluster, name: &str) -> (ContainerId, Web) {
+    let script = format!(
+        "printf '%s\\n' $CONTAINER_ID $HEDDLE_AUX_COLLECTOR $HEDDLE_TOKEN > $HERE/{name}
+         until [ -e $HERE/go ]; do sleep 0.1; done"
+    );
+    cluster.submit(&cluster.job(1, &script)).await;
+    let told = async || <[String; 3]>::try_from(cluster.lines(name)).ok();
+    let [id, url, token] = eventually("it runs", told).await;
+    let collector = Web::new(url.parse().unwrap());
+    (id.parse().unwrap(), collector.with("authorization", format!("Bearer {token}")))
+}
+
+async fn sum_of_rows(web: &Web, id: ApplicationId) -> i64 {
+    let application = read(web, &format!("/apps/{id}?metricstoretrieve=rows")).await;
+    let values = application["metrics"][0]["values"].as_object();
+    values.and_then(|it| it.values().next()?.as_i64()).unwrap_or(0)
+}
+
+#[tokio::test]
+async fn a_container_writes_only_to_its_own_application_and_only_what_is_sound() {
+    let mut cluster = Cluster::start(1, 1).await;
+    let ((ours, collector), (theirs, _)) =
+        (container(&cluster, "a").await, container(&cluster, "b").await);
+    let (id, one) = (ours.application(), json!([counter("a", 1)]));
+    assert_eq!(put(&collector, id, "", one.clone()).await, (200, String::new()));
+    assert_eq!(sum_of_rows(&cluster.web(1), id).await, 1);
+
+    let bare = Web::new(collector.url.clone());
+    let forged = bare.with("authorization", format!("Bearer {ours}.{:032}", 0));
+    let foreign = json!([{ "type": "YARN_CONTAINER", "id": theirs }]);
+    for (web, id, query, entities, status) in [
+        (&collector, theirs.application(), "", &one, 403),
+        (&bare, id, "user.name=root", &one, 403),
+        (&forged, id, "", &one, 401),
+        (&collector, id, "async=true", &foreign, 400),
+        (&collector, id, "async=true", &json!([{ "id": "no type" }]), 400),
+        (&collector, id, "asnyc=true", &one, 400),
+    ] {
+        let (got, text) = put(web, id, query, entities.clone()).await;
+        assert_eq!(got, status, "{text}");
+    }
+
+    cluster.agents.clear();
+    cluster.start_agent(1);
+    let is_taken = async || put(&collector, id, "", json!([counter("b", 2)])).await.0 == 200;
+    until("the next agent takes its token", is_taken).await;
+    assert_eq!(sum_of_rows(&cluster.web(1), id).await, 3);
+}
+
+#[tokio::test]
+async fn nothing_is_lost_or_reordered_when_servers_are_killed_in_turn() {
+    let mut cluster = Cluster::start(3, 1).await;
+    let (container, collector) = container(&cluster, "a").await;
+    let id = container.application();
+    for server in 1..=3 {
+        for number in 0..100 {
+            if number == 50 {
+                cluster.kill_server(server);
+            }
+            let entities =
+                json!([counter(format!("{server}-{number}"), 1), counter("last", number)]);
+            assert_eq!(put(&collector, id, "async=true", entities).await.0, 200);
+        }
+        assert_eq!(
+            put(&collector, id, "", json!([counter(server, 1)])).await,
+            (200, String::new())
+        );
+        let survivor = cluster.web(server % 3 + 1);
+        assert_eq!(sum_of_rows(&survivor, id).await, 101 * server as i64 + 99);
+        cluster.start_server(server);
+        cluster.until_ready(server).await;
+    }
+}
+
+#[tokio::test]
+async fn a_full_collector_refuses_more_and_commits_all_that_it_took() {
+    let mut cluster = Cluster::start(1, 1).await;
+    let (container, collector) = container(&cluster, "a").await;
+    let (id, mut taken) = (container.application(), 0);
+    cluster.kill_server(1);
+    loop {
+        let mut entity = counter(taken, 1);
+        entity["info"] = json!({ "ballast": "x".repeat(100_000) });
+        match put(&collector, id, "async=true", json!([entity])).await {
+            (200, _) => taken += 1,
+            (status, text) => break assert_eq!((status, taken), (429, 20), "{text}"),
+        }
+        assert!(taken < 100);
+    }
+    cluster.start_server(1);
+    cluster.until_ready(1).await;
+    until("all are there", async || sum_of_rows(&cluster.web(1), id).await == taken).await;
+}
+
+#[tokio::test]
+async fn what_containers_use_is_a_series_that_adds_up_to_the_application_and_its_run() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let services = cluster.path("services.toml");
+    std::fs::write(&services, "agent.collector.settings.usage_interval = '100ms'").unwrap();
+    let agent = Daemon::start(cluster.agent_command(1).arg("--auxiliary-file").arg(services));
+    cluster.agents.insert(1, agent);
+    let tags = vec![format!("{}:etl", Flow::NAME_TAG), format!("{}:1", Flow::RUN_TAG)];
+    let script =
+        "ballast=$(head -c 20000000 /dev/zero | tr '\\0' x); until [ -e $HERE/go ]; do :; done";
+    let job = JobRequest { tags, memory_mb: 256, ..cluster.job(2, script) };
+    let (id, web) = (submit_as(&cluster, "ana", &job).await, cluster.web(1));
+
+    let points = |entity: &Value, name: &str| {
+        let metric = entity["metrics"].as_array().unwrap().iter().find(|it| it["id"] == name);
+        let values = metric.into_iter().flat_map(|it| it["values"].as_object().unwrap().values());
+        Vec::from_iter(values.map(|value| value.as_u64().unwrap()))
+    };
+    let containers = format!("/apps/{id}/containers?fields=METRICS");
+    until("both have been seen at work", async || {
+        let all = read(&web, &format!("{containers}&metricslimit=100")).await;
+        let is_seen = |it: &&Value| {
+            points(it, "MEMORY").iter().filter(|&&bytes| bytes > 19_000_000).count() > 1
+                && points(it, "CPU").iter().any(|percent| (1..=150).contains(percent))
+        };
+        all.as_array().unwrap().iter().filter(is_seen).count() == 2
+    })
+    .await;
+    cluster.agents.clear();
+    until("the sums are those of the newest points", async || {
+        let all = read(&web, &containers).await;
+        let sum = [all.as_array().unwrap().iter().map(|it| points(it, "MEMORY")[0]).sum::<u64>()];
+        let application = read(&web, &format!("/apps/{id}?fields=METRICS")).await;
+        let run = read(&web, "/users/ana/flows/etl/runs/1").await;
+        points(&application, "MEMORY") == sum && points(&run, "MEMORY") == sum
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_collector_can_be_turned_off() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let agent = Daemon::start(cluster.agent_command(1).arg("--no-collector"));
+    cluster.agents.insert(1, agent);
+    cluster.succeeds(cluster.submit(&shell("test -z \"$HEDDLE_AUX_COLLECTOR\"")).await).await;
+}
