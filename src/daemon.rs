@@ -41,12 +41,17 @@ pub async fn agent(
     Ok((agent, side_by_side(life, serving)))
 }
 
-async fn side_by_side<Fault>(
+/// They go on the heap. Each `async` layer would otherwise hold two copies of futures that are
+/// large already, and an unoptimized build would run out of stack.
+fn side_by_side<Fault>(
     life: impl Future<Output = Fault>,
     serving: impl Future<Output = std::convert::Infallible>,
-) -> Fault {
-    tokio::select! {
-        fault = life => fault,
-        never = serving => match never {},
+) -> impl Future<Output = Fault> {
+    let (life, serving) = (Box::pin(life), Box::pin(serving));
+    async move {
+        tokio::select! {
+            fault = life => fault,
+            never = serving => match never {},
+        }
     }
 }
