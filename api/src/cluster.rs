@@ -82,3 +82,10 @@ pub struct ShardReplica {
     /// Entries of the shard's log that it has yet to apply. Absent if it is down.
     pub lag: Option<u64>,
 }
+
+/// How long the timeline keeps what is written to it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TimelineRetention {
+    pub seconds: u64,
+}

@@ -23,3 +23,9 @@ pub const LOG_DROPPED: &str = "heddle-log-dropped";
 
 /// On a list from the timeline that may go on: the `fromid` to ask for next, encoded for a URL.
 pub const NEXT_FROM_ID: &str = "heddle-next-fromid";
+
+/// On every failure: its [`Code`](crate::Code), for which YARN's dialect has no room in the body.
+pub const CODE: &str = "heddle-code";
+
+/// `true` if a shard had no leader, so that a timeline server answered from its own replica.
+pub const STALE: &str = "heddle-stale";

@@ -206,6 +206,7 @@ impl JobRequest {
         within("the number of tags", self.tags.len(), 0..=TAGS_MAX)?;
         self.tags.iter().try_for_each(|tag| {
             within("the length of a tag", tag.len(), 1..=NAME_BYTES_MAX)?;
+            crate::timeline::Flow::check_tag(tag)?;
             // YARN's clients get all tags as one string, joined by commas.
             Invalid::unless(!tag.contains(','), || format!("tag {} has a comma", quoted(tag)))
         })

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use heddle_api::{Code, Invalid, Problem, quoted};
+use heddle_api::{Code, Invalid, Problem, header, quoted};
 use heddle_statemachine::Rejection;
 
 #[derive(Debug, Clone)]
@@ -42,6 +42,7 @@ impl IntoResponse for Failure {
         };
         let content_type = [(CONTENT_TYPE, "application/problem+json")];
         let mut response = (status, content_type, Json(problem)).into_response();
+        response.headers_mut().insert(header::CODE, header_value(self.code));
         if status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
@@ -49,6 +50,11 @@ impl IntoResponse for Failure {
         response.extensions_mut().insert(self);
         response
     }
+}
+
+pub(crate) fn header_value(code: Code) -> HeaderValue {
+    let name = serde_json::to_string(&code).expect("it is plain data");
+    HeaderValue::try_from(name.trim_matches('"')).expect("it is a word")
 }
 
 impl From<Invalid> for Failure {
@@ -120,7 +126,10 @@ impl From<heddle_raft::Error> for Failure {
             heddle_raft::Error::ForeignAgent { .. } => Self::new(Code::ForeignCluster, error),
             heddle_raft::Error::ShardUnavailable(_) => Self::new(Code::ShardUnavailable, error),
             heddle_raft::Error::UnknownReplica(_) => Self::new(Code::UnknownReplica, error),
-            heddle_raft::Error::QuorumAtRisk { .. } => Self::new(Code::QuorumAtRisk, error),
+            heddle_raft::Error::Unfit(_) => Self::invalid(error),
+            heddle_raft::Error::QuorumAtRisk { .. } | heddle_raft::Error::QuorumLost { .. } => {
+                Self::new(Code::QuorumAtRisk, error)
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use heddle_auxiliary::Services;
 use heddle_host::{SharedHost, Transport};
 use heddle_raft::Replica;
 
-use crate::layers::{caller, forward, origin, whereabouts};
+use crate::layers::{caller, forward, freshness, origin, whereabouts};
 use crate::logs::{self, LogStore, remove_expired_objects};
 use crate::metrics::Requests;
 use crate::timeline::{Backlog, commit_backlog};
@@ -102,6 +102,7 @@ pub fn server_router(
         .merge(here)
         .fallback(failure::unknown_route)
         .method_not_allowed_fallback(failure::wrong_method)
+        .layer(from_fn(freshness::track))
         .layer(from_fn_with_state(server.clone(), caller::identify))
         .layer(from_fn(origin::refuse_other_sites))
         .layer(from_fn(yarn::reword_failures))

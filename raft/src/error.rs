@@ -18,6 +18,12 @@ pub enum Error {
     /// A write that ends this way may still be committed.
     #[error("timeline shard {0} has no leader that is in touch with a majority of its replicas")]
     ShardUnavailable(ShardId),
+    #[error("the write was refused, since it could not be {0}")]
+    Unfit(String),
+    #[error(
+        "shard {shard} has the voters {voters:?}, of which too few are up to agree to any change"
+    )]
+    QuorumLost { shard: ShardId, voters: BTreeSet<ReplicaId> },
     #[error("there is no server {0}")]
     UnknownReplica(ReplicaId),
     #[error(

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use heddle_api::{ReplicaId, ShardId};
+use heddle_storage::Record;
 use heddle_storage::consensus::Types;
 use openraft::async_runtime::WatchReceiver;
 use openraft::storage::RaftStateMachine;
@@ -11,10 +12,12 @@ use openraft::{Raft, RaftMetrics};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use crate::Fault;
+use crate::{Error, Fault, MESSAGE_BYTES_MAX};
 
 /// Two heartbeats of the slowest group.
 const SILENCE_MAX: Duration = Duration::from_secs(1);
+/// A message may have other entries before it.
+pub(crate) const PAYLOAD_BYTES_MAX: usize = MESSAGE_BYTES_MAX / 2;
 
 pub(crate) type Metrics = RaftMetrics<Types>;
 
@@ -57,6 +60,20 @@ impl View {
     }
 }
 
+/// An entry that no follower takes would hold up all that follow it. One that cannot be decoded
+/// would stop every replica, and again at each start.
+pub(crate) fn check_payload<R: Record>(encoded: &[u8]) -> Result<(), Error> {
+    let why = match encoded.len() {
+        bytes if bytes > PAYLOAD_BYTES_MAX => {
+            format!("replicated: it has {bytes} bytes, and the limit is {PAYLOAD_BYTES_MAX}")
+        }
+        _ if R::decode(encoded).is_err() => "read back".into(),
+        _ => return Ok(()),
+    };
+    tracing::error!("{} could not be {why}", R::NAME);
+    Err(Error::Unfit(why))
+}
+
 pub(crate) fn metrics_of<M: RaftStateMachine<Types>>(raft: &Raft<Types, M>) -> Metrics {
     raft.metrics().borrow_watched().clone()
 }
@@ -70,12 +87,19 @@ pub(crate) fn is_majority(
 
 /// On a leader, itself and the replicas that answer it, each with the last entry that it has.
 pub(crate) fn in_touch(metrics: &Metrics) -> BTreeMap<ReplicaId, Option<u64>> {
+    heard_within(metrics, SILENCE_MAX)
+}
+
+pub(crate) fn heard_within(
+    metrics: &Metrics,
+    silence: Duration,
+) -> BTreeMap<ReplicaId, Option<u64>> {
     let (Some(matched), Some(acknowledged)) = (&metrics.replication, &metrics.heartbeat) else {
         return BTreeMap::new();
     };
     let answers = |id| {
         let at = acknowledged.get(id).copied().flatten();
-        at.is_some_and(|at| openraft::Instant::elapsed(&at.into_inner()) < SILENCE_MAX)
+        at.is_some_and(|at| openraft::Instant::elapsed(&at.into_inner()) < silence)
     };
     let followers = matched.iter().filter(|(id, _)| answers(*id));
     let followers = followers.map(|(&id, last)| (id, last.map(|it| it.index)));

@@ -28,6 +28,6 @@ pub use peers::{MESSAGE_BYTES_MAX, MESSAGE_PATH, SNAPSHOT_PATH};
 pub use replica::{Disks, Replica};
 pub use settings::{Joining, Settings};
 pub use survey::Survey;
-pub use timeline::Timeline;
+pub use timeline::{Promise, Timeline};
 
 type Raft = openraft::Raft<heddle_storage::consensus::Types, machine::Machine>;

@@ -16,7 +16,7 @@ use openraft::{BasicNode, ReadPolicy};
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use crate::applied::{Applied, Subscription};
-use crate::group::{Group, View, heir, metrics_of, until_dead};
+use crate::group::{Group, View, check_payload, heir, metrics_of, until_dead};
 use crate::leader::Reign;
 use crate::leadership::Leadership;
 use crate::machine::Machine;
@@ -70,6 +70,7 @@ impl Replica {
             transport: Transport::new(host.clone()),
             roster: roster.clone(),
             read_fault: watch::Sender::default(),
+            failed_transfers: Arc::default(),
         };
         let config = Arc::new(settings.raft_config());
         let build = Raft::build(
@@ -116,7 +117,7 @@ impl Replica {
 
     async fn join(&self) -> Result<(), Fault> {
         let Shared { raft, network, roster, settings, .. } = &*self.0;
-        network.seek_admission(settings.joining.as_ref()).await?;
+        network.seek_admission(settings).await?;
         raft.run();
         if roster.may_found() && !raft.is_initialized().await.map_err(Fault::raft)? {
             let members = roster.introduction().founders.into_iter();
@@ -145,7 +146,16 @@ impl Replica {
     }
 
     async fn compare_flags(&self) -> Infallible {
-        let shards = self.0.roster.until_topology(|it| !it.shards.is_empty()).await.shard_ids().end;
+        let topology = self.0.roster.until_topology(|it| !it.shards.is_empty()).await;
+        let (shards, retention) =
+            (topology.shard_ids().end, Duration::from_secs(topology.retention_seconds));
+        let flag = Duration::from_secs(self.0.settings.timeline_retention.as_secs());
+        if ![retention, Settings::TIMELINE_RETENTION_DEFAULT].contains(&flag) {
+            tracing::warn!(
+                "--timeline-retention is ignored: the cluster's is {retention:?}, which `heddle \
+                 admin retention` changes"
+            );
+        }
         if ![shards, Settings::SHARDS_DEFAULT].contains(&self.0.settings.shards) {
             tracing::warn!("--shards is ignored: the cluster was founded with {shards}");
         }
@@ -255,6 +265,7 @@ impl Replica {
         command: Command,
     ) -> Result<Reply, Error> {
         let payload = Payload(Proposal { at: reign.now(self), command }.encode().into());
+        check_payload::<Proposal>(&payload.0)?;
         let (responder, applied) = ProgressResponder::complete_only();
         let write =
             self.0.raft.write(payload).with_leader(reign.vote.leader_id).responder(responder);
@@ -291,20 +302,42 @@ mod tests {
     use heddle_storage::shard::MemoryVolume;
 
     use super::*;
+    use crate::group::PAYLOAD_BYTES_MAX;
 
-    /// Runs a cluster of one until `mishap` has ended it.
-    async fn fault_after(mishap: impl AsyncFnOnce(Raft)) -> String {
+    async fn cluster_of_one() -> (Replica, impl Future<Output = Fault>) {
         let store = || Arc::new(MemoryStore::default());
         let settings = Settings::new(1, [(1, "127.0.0.1:1".parse().unwrap())].into());
         let disks =
             Disks { log: store(), snapshots: store(), shards: Arc::new(MemoryVolume::default()) };
-        let (replica, life) = Replica::open(RealHost::shared(), settings, disks).await.unwrap();
+        Replica::open(RealHost::shared(), settings, disks).await.unwrap()
+    }
+
+    /// Runs a cluster of one until `mishap` has ended it.
+    async fn fault_after(mishap: impl AsyncFnOnce(Raft)) -> String {
+        let (replica, life) = cluster_of_one().await;
         let cause = async {
             drop(replica.0.reign.subscribe().wait_for(Option::is_some).await);
             mishap(replica.0.raft.clone()).await;
         };
         let both = async { tokio::join!(life, cause).0.to_string() };
         tokio::time::timeout(Duration::from_secs(60), both).await.expect("the replica lives on")
+    }
+
+    #[tokio::test]
+    async fn what_could_not_be_replicated_or_read_back_is_not_proposed() {
+        let (replica, life) = cluster_of_one().await;
+        let refusals = async {
+            drop(replica.0.reign.subscribe().wait_for(Option::is_some).await);
+            let huge = Command::Publish { cursors: vec![u64::MAX; PAYLOAD_BYTES_MAX / 8] };
+            let garbled = replica.0.timeline.write_encoded(0, vec![0; 9]).await;
+            [replica.propose(huge).await.unwrap_err(), garbled.unwrap_err()]
+        };
+        let [huge, garbled] = tokio::select! {
+            fault = life => panic!("{fault}"),
+            refusals = refusals => refusals.map(|it| it.to_string()),
+        };
+        assert!(huge.contains("could not be replicated"), "{huge}");
+        assert!(garbled.contains("could not be read back"), "{garbled}");
     }
 
     #[tokio::test]

@@ -13,9 +13,11 @@ pub struct Settings {
     /// The founders, this replica included, or for one that joins only itself. URLs may change.
     pub peers: BTreeMap<ReplicaId, BaseUrl>,
     pub joining: Option<Joining>,
+    /// How long to wait, before founding a cluster, for one that exists to get in touch.
+    pub listen_before_founding: Duration,
     /// For a new cluster. One that exists keeps its own.
     pub shards: ShardId,
-    /// How long the timeline keeps what is written to it.
+    /// How long the timeline of a new cluster keeps what is written to it.
     pub timeline_retention: Duration,
     pub node_timeout: Duration,
     pub retention: Retention,
@@ -39,6 +41,8 @@ pub struct Joining {
 impl Settings {
     pub const SHARDS_DEFAULT: ShardId = 4;
     pub const TIMELINE_RETENTION_DEFAULT: Duration = Duration::from_secs(30 * 24 * 3600);
+    /// A leader tries a silent member every 200 ms, and a voter with no leader every 600 at most.
+    pub const LISTEN_BEFORE_FOUNDING: Duration = Duration::from_millis(700);
     pub const NODE_TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
     pub const SNAPSHOT_ENTRIES_DEFAULT: u64 = 20_000;
 
@@ -47,6 +51,7 @@ impl Settings {
             id,
             peers,
             joining: None,
+            listen_before_founding: Duration::ZERO,
             shards: Self::SHARDS_DEFAULT,
             timeline_retention: Self::TIMELINE_RETENTION_DEFAULT,
             node_timeout: Self::NODE_TIMEOUT_DEFAULT,

@@ -37,6 +37,7 @@ pub(crate) struct Steering {
     benchmark: Option<u64>,
 }
 
+#[derive(Debug, PartialEq)]
 enum Step {
     Change(ChangeMembers<ReplicaId, BasicNode>),
     Yield(ReplicaId),
@@ -80,7 +81,10 @@ impl Steering {
         let members = metrics.membership_config.membership();
         let (voters, in_touch) = (BTreeSet::from_iter(members.voter_ids()), in_touch(metrics));
         if metrics.membership_config != metrics.committed_membership_config
-            || !is_majority(&voters, |id| in_touch.contains_key(id))
+            || !members
+                .get_joint_config()
+                .iter()
+                .all(|set| is_majority(set, |id| in_touch.contains_key(id)))
         {
             return Step::Wait;
         }
@@ -117,5 +121,45 @@ impl Steering {
             _ if voters != goal.voters => Step::Wait,
             _ => Step::Rest,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::sync::Arc;
+
+    use heddle_storage::consensus::{AppliedMembership, Membership};
+    use openraft::metrics::SerdeInstant;
+
+    use super::*;
+
+    /// What server 1 does as the leader of `sets`, if it hears from `up`.
+    fn step(sets: &[&[ReplicaId]], up: &[ReplicaId], goal: &[ReplicaId]) -> Step {
+        let set = |ids: &[ReplicaId]| BTreeSet::from_iter(ids.iter().copied());
+        let nodes =
+            BTreeMap::from_iter(sets.concat().into_iter().map(|id| (id, BasicNode::default())));
+        let members = Membership::new(sets.iter().map(|ids| set(ids)).collect(), nodes).unwrap();
+        let mut metrics = Metrics::new_initial(1);
+        metrics.membership_config = Arc::new(AppliedMembership::new(None, members));
+        metrics.committed_membership_config = metrics.membership_config.clone();
+        metrics.replication = Some(up.iter().map(|&id| (id, None)).collect());
+        let now = || Some(SerdeInstant::new(openraft::Instant::now()));
+        metrics.heartbeat = Some(up.iter().map(|&id| (id, now())).collect());
+        let goal = Goal { voters: set(goal), learners: BTreeSet::new(), leader: None };
+        Steering::default().choose(&metrics, &goal)
+    }
+
+    #[test]
+    fn a_step_needs_a_majority_of_each_set_and_leaves_one() {
+        let (old, new): (&[_], &[_]) = (&[1, 2, 3], &[1, 2, 4]);
+        let leave_joint = Step::Change(ChangeMembers::AddVoterIds(BTreeSet::new()));
+        assert_eq!(step(&[old, new], &[2], new), leave_joint);
+        assert_eq!(step(&[old, new], &[3], new), Step::Wait);
+        assert_eq!(step(&[old], &[2], old), Step::Rest);
+        assert_eq!(step(&[old], &[], new), Step::Wait);
+        let add = ChangeMembers::AddNodes([(4, BasicNode::default())].into());
+        assert_eq!(step(&[old], &[2], new), Step::Change(add));
+        assert_eq!(step(&[old], &[2], &[1, 3]), Step::Wait);
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use heddle_api::{Member, MemberState, ReplicaId, ServerRole, Shard, ShardReplica};
+use heddle_api::{Member, MemberState, ReplicaId, ServerRole, Shard, ShardId, ShardReplica};
 use heddle_statemachine::{State, Topology};
 
 use crate::Replica;
-use crate::group::{Group, View, metrics_of};
+use crate::group::{Group, View, is_majority, metrics_of};
 use crate::peers::{Answer, Message};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -40,6 +40,19 @@ impl Replica {
         Survey { topology, views, outbox_lags: self.0.applied.peek(lags) }
     }
 
+    /// Waits a little for this replica to have applied as much as the leader has, if there is one.
+    pub async fn catch_up(&self) {
+        let leader = self.0.leadership.current().filter(|&id| id != self.id());
+        let Some(leader) = leader else { return };
+        if let Ok(Answer::Views(views)) =
+            self.0.network.exchange(leader, Message::Inspect, ANSWER_TIMEOUT).await
+            && let Some(view) = views.get(&Group::Control)
+        {
+            let wait = self.0.raft.wait(Some(ANSWER_TIMEOUT));
+            let _ = self.seeded(wait.applied_index_at_least(view.applied, "caught up")).await;
+        }
+    }
+
     pub(crate) fn views(&self) -> BTreeMap<Group, View> {
         let control = (Group::Control, View::of(&metrics_of(&self.0.raft)));
         let shards = self.0.timeline.views().into_iter().map(|(id, view)| (Group::Shard(id), view));
@@ -50,6 +63,15 @@ impl Replica {
 impl Survey {
     pub(crate) fn is_up(&self, id: &ReplicaId) -> bool {
         self.views.contains_key(id)
+    }
+
+    /// With the voters that it has now, or failing any word of those, that it should have.
+    pub(crate) fn shard_without_quorum(&self) -> Option<(ShardId, BTreeSet<ReplicaId>)> {
+        let mut all = (0..).zip(&self.topology.shards).map(|(id, placement)| {
+            let voters = self.best_view(Group::Shard(id)).1.voters;
+            (id, if voters.is_empty() { placement.clone() } else { voters })
+        });
+        all.find(|(_, voters)| !is_majority(voters, |id| self.is_up(id)))
     }
 
     pub fn members(&self) -> Vec<Member> {

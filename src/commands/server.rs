@@ -60,7 +60,7 @@ pub struct Arguments {
           value_parser = clap::value_parser!(u32).range(32..=1 << 20))]
     timeline_memory_mb: u32,
 
-    /// How long the timeline keeps entities, history and logs after they were last written
+    /// How long a new cluster keeps entities, history and logs after they were last written
     #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = timeline_retention)]
     timeline_retention: Duration,
 
@@ -121,10 +121,21 @@ pub(super) fn node_timeout(text: &str) -> Result<Duration> {
     Ok(timeout)
 }
 
-fn timeline_retention(text: &str) -> Result<Duration> {
+pub(super) fn timeline_retention(text: &str) -> Result<Duration> {
     let retention = parse_duration(text)?;
     ensure!(retention.as_secs() > 0, "it must be at least 1s");
     Ok(retention)
+}
+
+fn ended_by(fault: Fault) -> Result<()> {
+    match fault {
+        // It was asked for, so a supervisor should not start the process again.
+        Fault::Removed(_) => {
+            tracing::info!("{fault}");
+            Ok(())
+        }
+        fault => Err(fault.into()),
+    }
 }
 
 impl Arguments {
@@ -167,7 +178,7 @@ impl Arguments {
             shards: directory.volume("timeline", (self.timeline_memory_mb as usize) << 20)?,
         };
         let backlog = Backlog::default();
-        let (replica, life) = daemon::replica(
+        let opened = daemon::replica(
             host.clone(),
             listener,
             disks,
@@ -176,7 +187,11 @@ impl Arguments {
             services.clone(),
             Outlets { backlog: backlog.clone(), logs },
         )
-        .await?;
+        .await;
+        let (replica, life) = match opened {
+            Ok(opened) => opened,
+            Err(fault) => return ended_by(fault),
+        };
         tracing::info!("replica {} serves on {url}", self.id);
 
         let stopped = async {
@@ -187,19 +202,13 @@ impl Arguments {
             }
         };
         let outcome = tokio::select! {
-            fault = life => match fault {
-                // It was asked for, so a supervisor should not start the process again.
-                Fault::Removed(_) => {
-                    tracing::info!("{fault}");
-                    Ok(())
-                }
-                fault => Err(fault.into()),
-            },
+            fault = life => ended_by(fault),
             fault = services.live() => Err(fault.into()),
             never = announce::changes(&replica, &services) => match never {},
             never = system_services::install(folder, &host, &replica) => match never {},
             () = stopped => Ok(()),
         };
+        backlog.report_loss();
         services.stop().await;
         outcome
     }
@@ -244,6 +253,7 @@ impl Arguments {
             id: self.id,
             peers: if joining.is_some() { BTreeMap::new() } else { self.founders()? },
             joining,
+            listen_before_founding: Settings::LISTEN_BEFORE_FOUNDING,
             shards: self.shards,
             timeline_retention: self.timeline_retention,
             queues: queues.map(|parsed| parsed.config),

@@ -30,6 +30,7 @@ impl State {
             let kept = match event.kind {
                 EventKind::ApplicationSubmitted(id)
                 | EventKind::ApplicationStarted(id)
+                | EventKind::ApplicationUpdated(id, ..)
                 | EventKind::ApplicationFinished(id) => self.application(id).is_some(),
                 EventKind::ContainerStarted(id) | EventKind::ContainerEnded(id) => {
                     self.container(id).is_some()

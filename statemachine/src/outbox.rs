@@ -22,6 +22,8 @@ pub enum EventKind {
     ApplicationFinished(ApplicationId),
     ContainerStarted(ContainerId),
     ContainerEnded(ContainerId),
+    /// With the queue and the priority that it had from then on, since either may change again.
+    ApplicationUpdated(ApplicationId, QueueName, i32),
 }
 
 impl EventKind {
@@ -30,6 +32,7 @@ impl EventKind {
         match *self {
             Self::ApplicationSubmitted(id)
             | Self::ApplicationStarted(id)
+            | Self::ApplicationUpdated(id, ..)
             | Self::ApplicationFinished(id) => id,
             Self::ContainerStarted(id) | Self::ContainerEnded(id) => id.application(),
         }

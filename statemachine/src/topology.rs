@@ -17,6 +17,8 @@ pub struct Topology {
     pub removed: BTreeSet<ReplicaId>,
     /// The replicas of each shard. The number of shards never changes.
     pub shards: Vec<BTreeSet<ReplicaId>>,
+    /// How long they keep what is written. It is no server's own to say, since expiry is for good.
+    pub retention_seconds: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

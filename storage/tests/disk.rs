@@ -445,6 +445,6 @@ fn the_stored_format_is_as_it_was() {
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
     assert_eq!(
         [fingerprint(&commands), fingerprint(&snapshot)],
-        [(3514, 1059196690), (4255, 782546983)]
+        [(3516, 1885915706), (4256, 479784898)]
     );
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use heddle_api::timeline::Entity;
 use heddle_api::{Code, header};
 
 use crate::support::*;
@@ -27,6 +28,7 @@ async fn a_cluster_outlives_all_its_founders_and_agents_and_clients_follow() {
     assert_eq!(removed.code, Some(0));
     assert_contains(removed.stderr, "has been removed from the cluster");
     let again = Daemon::start(&mut cluster.server_command(1)).finish().await;
+    assert_eq!(again.code, Some(0));
     assert_contains(again.stderr, "has been removed from the cluster");
 
     // Their flags name only a server that is gone.
@@ -39,6 +41,43 @@ async fn a_cluster_outlives_all_its_founders_and_agents_and_clients_follow() {
     assert!(is_alive(pids[0]));
     cluster.release_waiting_jobs();
     assert_eq!(cluster.succeeds(long).await.containers, 1);
+}
+
+#[tokio::test]
+async fn a_lone_founder_that_is_wiped_does_not_found_a_second_cluster() {
+    let mut cluster = Cluster::start(1, 0).await;
+    (2..=3).for_each(|id| cluster.join(id, 1, &[]));
+    cluster.until_members_are(&[1, 2, 3]).await;
+    cluster.kill_server(1);
+    fs::remove_dir_all(cluster.path("server-1")).unwrap();
+    let finished = Daemon::start(&mut cluster.server_command(1)).finish().await;
+    assert_contains(finished.stderr, "has taken part before");
+}
+
+#[tokio::test]
+async fn a_server_that_is_removed_first_commits_the_writes_that_it_has_acknowledged() {
+    let mut cluster = Cluster::start_with(1, 0, &["--shards=1"]).await;
+    cluster.join(2, 1, &["--role=timeline"]);
+    cluster.until_members_are(&[1, 2]).await;
+    let (id, web) = (cluster.submit(&shell("true")).await, cluster.web(2));
+    let owner = cluster.application(id).await.user;
+    let target = format!("/ws/v2/timeline/entities?appid={id}&async=true&user.name={owner}");
+    let mut acknowledged = 0;
+    loop {
+        let body = serde_json::json!({ "entities": [Entity::new("T", acknowledged)] });
+        let reply = web.send("PUT", &target, body).await;
+        if reply.status != 200 {
+            break assert_contains(reply.text, "this server is stopping");
+        }
+        acknowledged += 1;
+        if acknowledged == 10 {
+            cluster.client.remove_replica(2).await.unwrap();
+        }
+    }
+    cluster.until_members_are(&[1]).await;
+    let id = id.to_string();
+    let (path, all) = (["apps", &id, "entities", "T"], [("limit", "10000".into())]);
+    assert_eq!(cluster.client.timeline_list(&path, &all).await.unwrap().items.len(), acknowledged);
 }
 
 #[tokio::test]

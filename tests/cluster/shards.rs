@@ -7,7 +7,7 @@ use std::fs;
 use futures_util::future::join_all;
 use heddle_api::client::Client;
 use heddle_api::timeline::{Aggregation, Entity, Flow, Metric, Number};
-use heddle_api::{ApplicationId, Code, JobRequest, ReplicaId};
+use heddle_api::{ApplicationId, Code, JobRequest, KillRequest, ReplicaId, header};
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -222,6 +222,55 @@ async fn timeline_servers_take_the_shards_and_serve_them_with_no_control_leader(
 }
 
 #[tokio::test]
+async fn one_timeline_server_takes_writes_and_says_so_when_it_answers_with_no_quorum() {
+    let mut cluster = Cluster::start_with(3, 0, &["--shards=1"]).await;
+    cluster.join(4, 1, &["--role=timeline", "--timeline-retention=1s"]);
+    cluster.until_members_are(&[1, 2, 3, 4]).await;
+    cluster.servers[&4].until_it_says("--timeline-retention is ignored").await;
+    assert_eq!(cluster.cli(&["admin", "retention"]).await.stdout, "30d\n");
+    let (id, web) = (cluster.submit(&shell("true")).await, cluster.web(4));
+    cluster.client_of(4).timeline_writer(id).put(&[Entity::new("STEP", "one")]).await.unwrap();
+    let target = format!("/ws/v2/timeline/apps/{id}/entities/STEP/one");
+    let current = web.get(&target).await;
+    assert_eq!((current.status, current.header(header::STALE)), (200, ""));
+    let own = format!("{target}?stale=true");
+    until("its own replica has it", async || web.get(&own).await.status == 200).await;
+
+    (1..=3).for_each(|id| cluster.kill_server(id));
+    let stale = web.get(&target).await;
+    assert_eq!((stale.status, stale.header(header::STALE)), (200, "true"));
+    let (id, server) = (id.to_string(), cluster.url(4).to_string());
+    let listed = cluster.cli(&["timeline", "entities", &id, "STEP", "--server", &server]).await;
+    assert_contains(listed.stdout, "one");
+    assert_contains(listed.stderr, "may lack the latest writes");
+}
+
+#[tokio::test]
+async fn what_needs_a_shard_that_is_down_is_refused_and_does_not_hang() {
+    let mut cluster = Cluster::start_with(1, 0, &["--shards=1", "--keep-applications=1"]).await;
+    cluster.join(2, 1, &["--role=timeline"]);
+    until("it has the shard", async || {
+        voters_of_shards(&cluster).await == [[2]] && copies_on(&cluster, 1) == 0
+    })
+    .await;
+    let mut ids = Vec::new();
+    for _ in 0..2 {
+        ids.push(cluster.submit(&shell("true")).await);
+        cluster.client.kill(ids[ids.len() - 1], &KillRequest { reason: None }).await.unwrap();
+    }
+    let is_published = async || cluster.client.shards().await.unwrap().items[0].outbox_lag == 0;
+    until("the first is forgotten", is_published).await;
+    cluster.kill_server(2);
+
+    let (web, one) = (cluster.web(1), format!("/v1/applications/{}", ids[0]));
+    for reply in join_all([&*one, "/v1/applications"].map(|target| web.get(target))).await {
+        assert_eq!((reply.status, reply.header(header::CODE)), (503, "shard_unavailable"));
+    }
+    let removal = cluster.cli(&["admin", "replica", "remove", "2"]).await;
+    assert_contains(removal.stderr, "shard 0 has the voters {2}, of which too few are up");
+}
+
+#[tokio::test]
 async fn without_a_shards_quorum_jobs_still_run_and_their_history_appears_when_it_returns() {
     // With one voter a shard has one replica, so each timeline server is one shard's quorum.
     let mut cluster = Cluster::start_with(1, 1, &["--shards=2", "--outbox-limit=60"]).await;
@@ -267,7 +316,11 @@ async fn without_a_shards_quorum_jobs_still_run_and_their_history_appears_when_i
 
 #[tokio::test]
 async fn every_replica_forgets_what_is_older_than_the_retention() {
-    let cluster = Cluster::start_with(3, 1, &["--timeline-retention=3s"]).await;
+    let cluster = Cluster::start(3, 1).await;
+    let change = r#"{"seconds": 1}"#;
+    let stranger = cluster.web(1).send("PUT", "/v1/timeline-retention?user.name=ana", change).await;
+    assert_eq!(stranger.status, 403);
+    assert_eq!(cluster.cli(&["admin", "retention", "3s"]).await.stdout, "3s\n");
     let id = cluster.submit(&cluster.waiting_job(1)).await;
     let writer = cluster.client.timeline_writer(id);
     writer.put(&[Entity::new("STEP", 1)]).await.unwrap();
@@ -282,5 +335,5 @@ async fn every_replica_forgets_what_is_older_than_the_retention() {
     cluster.succeeds(id).await;
     until_all_answer(404).await;
     let late = writer.put(&[Entity::new("STEP", 2)]).await;
-    assert_eq!(late.unwrap_err().code(), Some(Code::UnknownEntity));
+    assert_eq!(late.unwrap_err().code(), Some(Code::UnknownApplication));
 }

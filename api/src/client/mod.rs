@@ -50,6 +50,7 @@ pub struct Client {
     servers: Servers,
     user: Option<UserName>,
     patience: Duration,
+    on_stale: fn(),
 }
 
 /// A piece of a container's log.
@@ -68,7 +69,7 @@ impl Client {
     /// If `servers` is empty.
     pub fn new(host: SharedHost, servers: Vec<BaseUrl>) -> Self {
         let servers = Servers::new(host.clone(), servers);
-        Self { host, servers, user: None, patience: Duration::from_secs(30) }
+        Self { host, servers, user: None, patience: Duration::from_secs(30), on_stale: || {} }
     }
 
     pub fn with_user(self, user: UserName) -> Self {
@@ -78,6 +79,11 @@ impl Client {
     /// How long a call keeps trying after its first failure. The default is 30 seconds.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// `on_stale` is called for each reply that has [`header::STALE`].
+    pub fn with_stale_notice(self, on_stale: fn()) -> Self {
+        Self { on_stale, ..self }
     }
 
     pub async fn submit(&self, job: &JobRequest) -> Result<ApplicationId, Error> {
@@ -238,7 +244,12 @@ impl Client {
     }
 
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Error> {
-        self.servers.call(&request, self.patience).await.map_err(Error::Unreachable)
+        let response =
+            self.servers.call(&request, self.patience).await.map_err(Error::Unreachable)?;
+        if response.headers().contains_key(header::STALE) {
+            (self.on_stale)();
+        }
+        Ok(response)
     }
 
     fn target(&self, path: &str, query: &impl Serialize) -> String {
@@ -262,7 +273,10 @@ fn get_request(target: &str) -> Request<Bytes> {
 
 /// A request that [`addressed`] can aim at any server.
 pub fn json_request(method: Method, target: &str, body: &impl Serialize) -> Request<Bytes> {
-    let body = serde_json::to_vec(body).expect("requests are plain data");
+    encoded_request(method, target, serde_json::to_vec(body).expect("requests are plain data"))
+}
+
+fn encoded_request(method: Method, target: &str, body: Vec<u8>) -> Request<Bytes> {
     let mut request = request(method, target, body.into());
     let json = http::HeaderValue::from_static("application/json");
     request.headers_mut().insert(http::header::CONTENT_TYPE, json);

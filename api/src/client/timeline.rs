@@ -4,10 +4,10 @@ use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::{HeaderValue, Method, Response};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
-use serde::Serialize;
 use serde_json::Value;
 
-use super::{Client, Error, accepted, get_request, json_request, read_json};
+use super::{Client, Error, accepted, encoded_request, get_request, read_json};
+use crate::limits::{BODY_BYTES_MAX, POINTS_PER_WRITE_MAX};
 use crate::timeline::Entity;
 use crate::*;
 
@@ -16,6 +16,9 @@ const ROOT: &str = "/ws/v2/timeline";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// Writes to one application's timeline. A write that is repeated changes nothing more.
+///
+/// A batch that is too large for one request goes in several, so one that fails may have been taken
+/// in part. Only with [`Code::EntityFull`] have all the other entities been written.
 #[derive(Clone)]
 pub struct TimelineWriter {
     client: Client,
@@ -82,35 +85,57 @@ impl TimelineWriter {
     }
 
     async fn send(&self, entities: &[Entity], is_async: bool) -> Result<(), Error> {
-        #[derive(Serialize)]
-        struct Body<'a> {
-            entities: &'a [Entity],
-        }
         let query = [("appid", self.application.to_string()), ("async", is_async.to_string())];
         let target = self.client.target(&format!("{ROOT}/entities"), &query);
-        let mut request = json_request(Method::PUT, &target, &Body { entities });
-        if let Some(token) = &self.token {
-            let bearer = HeaderValue::try_from(format!("Bearer {token}"));
-            request.headers_mut().insert(AUTHORIZATION, bearer.expect("a token is ASCII"));
+        let mut outcome = Ok(());
+        for body in bodies(entities).map_err(Error::Invalid)? {
+            let mut request = encoded_request(Method::PUT, &target, body);
+            if let Some(token) = &self.token {
+                let bearer = HeaderValue::try_from(format!("Bearer {token}"));
+                request.headers_mut().insert(AUTHORIZATION, bearer.expect("a token is ASCII"));
+            }
+            match accepted_by_yarn(self.client.send(request).await?) {
+                Err(error) if error.code() == Some(Code::EntityFull) => outcome = Err(error),
+                other => drop(other?),
+            }
         }
-        accepted_by_yarn(self.client.send(request).await?).map(drop)
+        outcome
     }
 }
 
-/// YARN's dialect has no codes, so the status has to stand for one.
+/// As few as the limits of one write allow.
+fn bodies(entities: &[Entity]) -> Result<Vec<Vec<u8>>, Invalid> {
+    const OPENING: &[u8] = br#"{"entities":["#;
+    const CLOSING: &[u8] = b"]}";
+    let room = BODY_BYTES_MAX - OPENING.len() - CLOSING.len();
+    let (mut bodies, mut items, mut points) = (Vec::new(), Vec::new(), 0);
+    for entity in entities {
+        let json = serde_json::to_vec(entity).expect("it is plain data");
+        let its_points = entity.metrics.iter().map(|it| it.values.len()).sum();
+        within("the length of an entity's JSON", json.len(), 0..=room)?;
+        within("the number of an entity's points", its_points, 0..=POINTS_PER_WRITE_MAX)?;
+        if !items.is_empty() {
+            if items.len() + json.len() < room && points + its_points <= POINTS_PER_WRITE_MAX {
+                items.push(b',');
+            } else {
+                bodies.push([OPENING, &items, CLOSING].concat());
+                (items, points) = (Vec::new(), 0);
+            }
+        }
+        items.extend(json);
+        points += its_points;
+    }
+    bodies.push([OPENING, &items, CLOSING].concat());
+    Ok(bodies)
+}
+
 fn accepted_by_yarn(response: Response<Bytes>) -> Result<Response<Bytes>, Error> {
     let status = response.status();
-    let code = match status.as_u16() {
-        200 => return Ok(response),
-        400 => Code::InvalidRequest,
-        401 => Code::InvalidToken,
-        403 => Code::Forbidden,
-        404 => Code::UnknownEntity,
-        413 => Code::EntityFull,
-        429 => Code::TooManyWrites,
-        503 => Code::ShardUnavailable,
-        _ => Code::Other,
-    };
+    if status.is_success() {
+        return Ok(response);
+    }
+    let code = response.headers().get(header::CODE).and_then(|it| it.to_str().ok());
+    let code = serde_json::from_value(code.into()).unwrap_or(Code::Other);
     let body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
     let Some(detail) = body["RemoteException"]["message"].as_str() else {
         return accepted(response);
@@ -122,4 +147,28 @@ fn accepted_by_yarn(response: Response<Bytes>) -> Result<Response<Bytes>, Error>
         detail: detail.into(),
         remedy: code.status_and_remedy().1.into(),
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::timeline::{Entities, Metric};
+
+    #[test]
+    fn a_batch_is_split_at_the_limits_of_a_write() {
+        let padded = |bytes| Entity {
+            configs: [("k".into(), "x".repeat(bytes))].into(),
+            ..Entity::new("T", bytes)
+        };
+        let dotted = Entity { metrics: vec![Metric::single("m", 1, 1); 12_000], ..padded(0) };
+        let entities = Vec::from_iter((300..3300).map(padded).chain([dotted.clone(), dotted]));
+        let mut sent = Vec::new();
+        for body in bodies(&entities).unwrap() {
+            assert!(body.len() <= BODY_BYTES_MAX);
+            sent.extend(serde_json::from_slice::<Entities>(&body).unwrap().entities);
+        }
+        assert!(sent == entities);
+        assert_eq!(bodies(&[]).unwrap(), [br#"{"entities":[]}"#]);
+        assert!(bodies(&[padded(1), padded(BODY_BYTES_MAX)]).is_err());
+    }
 }

@@ -3,8 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Number;
 use crate::text::words;
@@ -31,7 +33,7 @@ pub struct Entities {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Entity {
+pub struct Entity<V = Value> {
     #[serde(rename = "type")]
     pub kind: String,
     pub id: String,
@@ -41,12 +43,12 @@ pub struct Entity {
     #[serde(default, rename = "createdtime", skip_serializing_if = "Option::is_none")]
     pub created_at: Option<u64>,
     #[serde(default)]
-    pub info: BTreeMap<String, Value>,
+    pub info: BTreeMap<String, V>,
     #[serde(default)]
     pub configs: BTreeMap<String, String>,
     /// Read newest first.
     #[serde(default)]
-    pub events: Vec<Event>,
+    pub events: Vec<Event<V>>,
     #[serde(default)]
     pub metrics: Vec<Metric>,
     #[serde(default, rename = "relatesto")]
@@ -58,28 +60,42 @@ pub struct Entity {
     pub flow_runs: Vec<Entity>,
 }
 
+/// One whose info stays text. Parsed, that can take a hundred times the memory.
+pub type RawEntity = Entity<Box<RawValue>>;
+
 /// The ids of other entities, by their type.
 pub type Relations = BTreeMap<String, BTreeSet<String>>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Event {
+pub struct Event<V = Value> {
     pub id: String,
     pub timestamp: u64,
     #[serde(default)]
-    pub info: BTreeMap<String, Value>,
+    pub info: BTreeMap<String, V>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(from = "WrittenMetric")]
 pub struct Metric {
     pub id: String,
-    #[serde(default = "single_value", rename = "type")]
+    #[serde(rename = "type")]
     pub kind: MetricKind,
-    #[serde(default = "not_aggregated", rename = "aggregationOp")]
+    #[serde(rename = "aggregationOp")]
     pub aggregation: Aggregation,
     /// By time, newest first.
     pub values: BTreeMap<Reverse<u64>, Number>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a metric")]
+struct WrittenMetric {
+    id: String,
+    #[serde(rename = "type")]
+    kind: Option<MetricKind>,
+    #[serde(rename = "aggregationOp")]
+    aggregation: Option<Aggregation>,
+    values: BTreeMap<Reverse<u64>, Number>,
 }
 
 words! {
@@ -99,12 +115,21 @@ words! {
     }
 }
 
-fn single_value() -> MetricKind {
-    MetricKind::SingleValue
+impl From<WrittenMetric> for Metric {
+    fn from(WrittenMetric { id, kind, aggregation, values }: WrittenMetric) -> Self {
+        let implied =
+            if values.len() > 1 { MetricKind::TimeSeries } else { MetricKind::SingleValue };
+        let (kind, aggregation) =
+            (kind.unwrap_or(implied), aggregation.unwrap_or(Aggregation::None));
+        Self { id, kind, aggregation, values }
+    }
 }
 
-fn not_aggregated() -> Aggregation {
-    Aggregation::None
+impl<V: DeserializeOwned> Entity<V> {
+    pub fn with_info(mut self, key: &str, text: String) -> Self {
+        self.info.insert(key.into(), serde_json::from_value(text.into()).expect("it is JSON"));
+        self
+    }
 }
 
 impl Entity {
@@ -121,7 +146,12 @@ impl Entity {
 impl Metric {
     pub fn single(id: impl Into<String>, at: u64, value: impl Into<Number>) -> Self {
         let values = [(Reverse(at), value.into())].into();
-        Self { id: id.into(), kind: single_value(), aggregation: not_aggregated(), values }
+        Self {
+            id: id.into(),
+            kind: MetricKind::SingleValue,
+            aggregation: Aggregation::None,
+            values,
+        }
     }
 
     pub fn aggregated(self, aggregation: Aggregation) -> Self {

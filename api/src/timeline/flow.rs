@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ApplicationId;
+use crate::{ApplicationId, Invalid, quoted};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Flow {
@@ -15,6 +15,15 @@ impl Flow {
     pub const NAME_TAG: &str = "TIMELINE_FLOW_NAME_TAG";
     pub const RUN_TAG: &str = "TIMELINE_FLOW_RUN_ID_TAG";
     pub const VERSION_TAG: &str = "TIMELINE_FLOW_VERSION_TAG";
+
+    /// A run that is no number would be ignored, and its applications each get a run of their own.
+    pub(crate) fn check_tag(tag: &str) -> Result<(), Invalid> {
+        let run = tag.split_once(':').filter(|(key, _)| key.eq_ignore_ascii_case(Self::RUN_TAG));
+        Invalid::unless(
+            run.is_none_or(|(_, run)| run.is_empty() || run.parse::<i64>().is_ok()),
+            || format!("the run in tag {} is not a whole number", quoted(tag)),
+        )
+    }
 
     /// What comes from a tag is in lower case, as in YARN.
     pub fn of(id: ApplicationId, name: &str, tags: &[String], submitted_at: u64) -> Self {
@@ -30,5 +39,17 @@ impl Flow {
             run: tag(Self::RUN_TAG).and_then(|it| it.parse().ok()).unwrap_or(submitted_at as i64),
             version: tag(Self::VERSION_TAG).unwrap_or_else(|| "1".into()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::JobRequest;
+
+    #[test]
+    fn a_run_must_be_a_number() {
+        let job = |tag: &str| JobRequest { tags: vec![tag.into()], ..JobRequest::new(["true"]) };
+        assert!(job("timeline_flow_run_id_tag:-7").validate().is_ok());
+        assert!(job("TIMELINE_FLOW_RUN_ID_TAG:abc").validate().is_err());
     }
 }

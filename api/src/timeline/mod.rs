@@ -11,7 +11,9 @@ mod selection;
 pub mod uid;
 
 pub use days::{DAY_MS, Days};
-pub use entity::{Aggregation, Entities, Entity, Event, Metric, MetricKind, Relations, kind};
+pub use entity::{
+    Aggregation, Entities, Entity, Event, Metric, MetricKind, RawEntity, Relations, kind,
+};
 pub use filter::{Comparison, Filter, Member, Operator, Relation};
 pub use flow::Flow;
 pub use number::{Billionths, Number};

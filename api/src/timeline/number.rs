@@ -1,5 +1,6 @@
 //! The values of metrics, and a way to add them that does not depend on their order.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -24,6 +25,17 @@ impl Number {
         match self {
             Self::Whole(whole) => i64::try_from(whole).is_ok(),
             Self::Real(real) => real.abs() <= i64::MAX as f64,
+        }
+    }
+
+    /// Without rounding either.
+    pub fn compare(self, other: i64) -> Ordering {
+        match self {
+            Self::Whole(whole) => whole.cmp(&other.into()),
+            Self::Real(real) => {
+                let rest = real.fract().partial_cmp(&0.0).unwrap_or(Ordering::Equal);
+                (real as i128).cmp(&other.into()).then(rest)
+            }
         }
     }
 }
@@ -105,6 +117,12 @@ mod tests {
             sum += number.into();
         }
         serde_json::to_string(&Number::from(sum)).unwrap()
+    }
+
+    #[test]
+    fn a_comparison_sees_the_smallest_difference() {
+        let orders = [-1e-10, -0.0, 1e-10].map(|it| Number::Real(it).compare(0));
+        assert_eq!(orders, [Ordering::Less, Ordering::Equal, Ordering::Greater]);
     }
 
     #[test]

@@ -33,6 +33,18 @@ impl Prefixes {
     pub fn admit(&self, name: &str) -> bool {
         self.prefixes.iter().any(|prefix| name.starts_with(prefix)) != self.excluded
     }
+
+    /// In order, and without those that begin with another.
+    pub fn shortest(&self) -> Vec<&str> {
+        let mut all = Vec::from_iter(self.prefixes.iter().map(String::as_str));
+        all.sort_unstable();
+        all.dedup_by(|later, earlier| later.starts_with(*earlier));
+        all
+    }
+
+    pub fn are_excluded(&self) -> bool {
+        self.excluded
+    }
 }
 
 impl FromStr for Prefixes {

@@ -1,6 +1,7 @@
 //! Measures the timeline of three real replicas on this machine: `timeline path/to/heddle [entities]`.
 //!
-//! It writes a tenth of the entities and reads, then writes the rest and reads again.
+//! It writes a tenth of the entities and reads, then writes the rest and reads again. At the default
+//! size or more, it fails if a target is missed.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -20,6 +21,10 @@ const WRITERS: usize = 6;
 /// That makes 2,000 reads of each kind at the default size.
 const ENTITIES_PER_READ: u64 = 1000;
 const PAGE: usize = 100;
+const RATE_MIN: f64 = 20_000.0;
+const P99_MAX: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(20)];
+const GROWTH_MAX: f64 = 2.0;
+const MEGABYTES_MAX: f64 = 600.0;
 const KIND: &str = "TASK";
 
 #[tokio::main(flavor = "current_thread")]
@@ -46,10 +51,19 @@ async fn main() -> Result<()> {
     }
     let [one, page] = [0, 1].map(|read| slowest[1][read].div_duration_f64(slowest[0][read]));
     println!("p99 at ten times the size: {one:.2} times for one entity, {page:.2} for a page");
+    let mut targets = vec![
+        ("the rate of writes", (batches * BATCH) as f64 / writing.as_secs_f64() >= RATE_MIN),
+        ("the time for one entity", slowest[1][0] < P99_MAX[0]),
+        ("the time for a page", slowest[1][1] < P99_MAX[1]),
+        ("the growth of those times", one.max(page) <= GROWTH_MAX),
+    ];
     for (pid, url) in &cluster.replicas {
         let peak = megabytes(pid.as_raw_pid().try_into()?, "status", "VmHWM")?;
         println!("peak resident memory of {url}: {peak:.0} MB");
+        targets.push(("memory", peak < MEGABYTES_MAX));
     }
+    let missed = Vec::from_iter(targets.iter().filter(|it| !it.1).map(|it| it.0));
+    ensure!(missed.is_empty() || entities < ENTITIES_DEFAULT, "missed: {}", missed.join(", "));
     Ok(())
 }
 

@@ -13,12 +13,12 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use heddle_api::agent::POLL_PATH;
 use heddle_api::client::addressed;
-use heddle_api::{Code, ReplicaId, Wait};
+use heddle_api::{Code, ReplicaId, Wait, header};
 use heddle_host::transport;
 use tokio::time::{Instant, timeout};
 
 use crate::extract::{accepts_stale, parameters};
-use crate::failure::{Answer, Failure};
+use crate::failure::{Answer, Failure, header_value};
 use crate::relay;
 use crate::server::Server;
 
@@ -139,8 +139,11 @@ async fn attempt(
             }
         }
     };
+    // The leader has already waited for that shard, and another leader would not help.
+    let is_shard =
+        response.headers().get(header::CODE) == Some(&header_value(Code::ShardUnavailable));
     match response.status() {
-        StatusCode::SERVICE_UNAVAILABLE => Attempt::Failed,
+        StatusCode::SERVICE_UNAVAILABLE if !is_shard => Attempt::Failed,
         _ => Attempt::Answered(response),
     }
 }

@@ -2,5 +2,6 @@
 
 pub mod caller;
 pub mod forward;
+pub mod freshness;
 pub mod origin;
 pub mod whereabouts;

@@ -49,6 +49,7 @@ pub(crate) fn routes() -> Router<Server> {
         .route("/v1/nodes", get(cluster::nodes))
         .route("/v1/nodes/{name}", get(cluster::node))
         .route("/v1/replicas/{id}", delete(replicas::remove))
+        .route("/v1/timeline-retention", get(replicas::retention).put(replicas::set_retention))
         .route("/v1/queues", get(queues::list))
         .route("/v1/queues/{name}", get(queues::one))
         .route("/v1/queues/{name}/stop", post(queues::set_stopped::<true>))

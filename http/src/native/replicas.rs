@@ -1,13 +1,13 @@
-//! `/v1/replicas` and `/v1/shards`
+//! `/v1/replicas`, `/v1/shards` and `/v1/timeline-retention`
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use heddle_api::{Member, Page, ReplicaId, Shard};
+use heddle_api::{Member, Page, ReplicaId, Shard, TimelineRetention, within};
 use heddle_statemachine::Rejection;
 use serde_json::{Value, json};
 
-use crate::extract::{Acting, Ids, Nothing, Parameters};
+use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::Answer;
 use crate::server::Server;
 
@@ -30,4 +30,22 @@ pub async fn remove(
     }
     server.replica.remove_member(id).await?;
     Ok((StatusCode::ACCEPTED, Json(json!({ "id": id }))))
+}
+
+pub async fn retention(_: Parameters<Nothing>, Current(state): Current) -> Json<TimelineRetention> {
+    Json(TimelineRetention { seconds: state.topology().retention_seconds })
+}
+
+pub async fn set_retention(
+    State(server): State<Server>,
+    Acting(caller): Acting,
+    _: Parameters<Nothing>,
+    JsonBody(retention): JsonBody<TimelineRetention>,
+) -> Answer<Json<TimelineRetention>> {
+    if !caller.admin {
+        return Err(Rejection::AdminOnly { user: caller.user }.into());
+    }
+    within("seconds", retention.seconds, 1..=u64::MAX)?;
+    server.replica.set_timeline_retention(retention.seconds).await?;
+    Ok(Json(retention))
 }

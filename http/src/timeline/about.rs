@@ -34,7 +34,7 @@ fn about(what: &str) -> Json<Value> {
 /// Any question will do, and this one is cheap.
 pub async fn health(asked: Asked) -> (StatusCode, Json<Value>) {
     let probe = ExpiryIsDue { now: 0, retention: Duration::ZERO };
-    let (status, health, why) = match asked.shards().ask_all(probe).await {
+    let (status, health, why) = match asked.shards().without_fallback().ask_all(probe).await {
         Ok(_) => (StatusCode::OK, "RUNNING", String::new()),
         Err(it) => (StatusCode::INTERNAL_SERVER_ERROR, "READER_CONNECTION_FAILURE", it.detail),
     };

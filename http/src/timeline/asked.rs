@@ -24,12 +24,14 @@ const DEFAULT_CLUSTER: &str = "yarn_cluster";
 const COMMON_PARAMETERS: [&str; 3] = [USER_PARAMETER, "stale", "_"];
 
 /// The parts of each kind of UID, after the cluster.
-const UIDS: [(&str, &[&str]); 6] = [
+const UIDS: [(&str, &[&str]); 7] = [
     ("flow_uid", &["user", "flow"]),
     ("run_uid", &["user", "flow", "run"]),
     ("app_uid", &["app"]),
     ("app_uid", &["user", "flow", "run", "app"]),
     ("entity_uid", &["app", "type", "prefix", "id"]),
+    // That of a sub-application entity, where `app` is whom it is filed under.
+    ("entity_uid", &["app", "type", "prefix", "id", "owner", "writer"]),
     ("entity_uid", &["user", "flow", "run", "app", "type", "prefix", "id"]),
 ];
 

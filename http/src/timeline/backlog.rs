@@ -1,7 +1,7 @@
 //! Asynchronous writes, from their 200 until they are committed.
 //!
-//! They wait in this server's memory, in order, and each shard takes all that has gathered since its
-//! last commit. None is ever given up: when there is no more room, it is new ones that are refused.
+//! They wait in this server's memory, each application's in order, and a shard takes from the
+//! applications in turn. None is ever given up: when there is no more room, new ones are refused.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use heddle_api::{Code, ShardId};
+use heddle_api::{ApplicationId, Code, ShardId};
+use heddle_raft::Promise;
 use heddle_storage::timeline::{Put, Write};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -20,6 +21,8 @@ use crate::server::Server;
 
 /// For each shard, so that one which is down takes no room from the others.
 const WAITING_BYTES_MAX: usize = 16 << 20;
+/// So that one application cannot take all the room.
+const APPLICATION_BYTES_MAX: usize = WAITING_BYTES_MAX / 2;
 /// A batch ends with the write that takes it past this.
 const BATCH_BYTES: usize = 512 << 10;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -33,9 +36,18 @@ pub struct Backlog {
 
 #[derive(Default)]
 struct Lane {
-    waiting: VecDeque<Put>,
+    /// None is empty.
+    queues: BTreeMap<ApplicationId, Queue>,
     bytes: usize,
-    committed: u64,
+    /// How many writes it has taken, which numbers them.
+    taken: u64,
+    served_last: Option<ApplicationId>,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<(u64, Put, Promise)>,
+    bytes: usize,
 }
 
 impl Backlog {
@@ -44,38 +56,37 @@ impl Backlog {
         self.is_closed.store(true, Ordering::SeqCst);
         let mut lanes = self.lanes.subscribe();
         let is_empty = lanes.wait_for(|lanes| lanes.values().all(|lane| lane.bytes == 0));
-        if timeout(CATCH_UP_WAIT, is_empty).await.is_err() {
-            tracing::warn!(
-                "{} bytes of asynchronous writes to the timeline are lost",
-                self.bytes()
-            );
+        let _ = timeout(CATCH_UP_WAIT, is_empty).await;
+    }
+
+    /// For a server that has stopped, for whatever reason.
+    pub fn report_loss(&self) {
+        if let bytes @ 1.. = self.bytes() {
+            tracing::warn!("{bytes} bytes of asynchronous writes to the timeline are lost");
         }
     }
 
-    pub(crate) fn push(&self, shard: ShardId, put: Put) -> Answer<()> {
+    /// A server that is leaving the cluster has no `promise` to give.
+    pub(crate) fn push(&self, shard: ShardId, put: Put, promise: Option<Promise>) -> Answer<()> {
         let mut outcome = Ok(());
         self.lanes.send_if_modified(|lanes| {
-            let lane = lanes.entry(shard).or_default();
-            if self.is_closed.load(Ordering::SeqCst) {
-                outcome = Err(Failure::new(Code::ShardUnavailable, "this server is stopping"));
-            } else if lane.bytes + put.bytes() > WAITING_BYTES_MAX {
-                let detail =
-                    format!("{} bytes of writes are waiting for shard {shard}", lane.bytes);
-                outcome = Err(Failure::new(Code::TooManyWrites, detail));
-            } else {
-                lane.bytes += put.bytes();
-                lane.waiting.push_back(put);
-            }
+            outcome = match promise.filter(|_| !self.is_closed.load(Ordering::SeqCst)) {
+                Some(promise) => lanes.entry(shard).or_default().push(put, promise),
+                None => Err(Failure::new(Code::ShardUnavailable, "this server is stopping")),
+            };
             outcome.is_ok()
         });
         outcome
     }
 
-    /// Waits for all that is there now, so that nothing overwrites a write that came after it.
-    pub(crate) async fn catch_up(&self, shard: ShardId) -> Answer<()> {
+    /// Waits for all that `application` has here now, so that none of it overwrites a later write.
+    pub(crate) async fn catch_up(&self, shard: ShardId, application: ApplicationId) -> Answer<()> {
         let mut lanes = self.lanes.subscribe();
-        let end = lanes.borrow().get(&shard).map(|it| it.committed + it.waiting.len() as u64);
-        let caught_up = lanes.wait_for(|lanes| lanes.get(&shard).map(|it| it.committed) >= end);
+        let end = lanes.borrow().get(&shard).map_or(0, |lane| lane.taken);
+        let caught_up = lanes.wait_for(|lanes| {
+            let queue = lanes.get(&shard).and_then(|lane| lane.queues.get(&application));
+            queue.is_none_or(|queue| queue.waiting[0].0 >= end)
+        });
         timeout(CATCH_UP_WAIT, caught_up).await.map(drop).map_err(|_| {
             Failure::new(
                 Code::ShardUnavailable,
@@ -93,20 +104,61 @@ impl Backlog {
         let mut lanes = self.lanes.subscribe();
         let has_work =
             |lanes: &BTreeMap<ShardId, Lane>| lanes.get(&shard).is_some_and(|it| it.bytes > 0);
-        let (lanes, mut bytes) = (lanes.wait_for(has_work).await.expect("we hold the sender"), 0);
-        let fits = |put: &&Put| {
-            bytes += put.bytes();
-            bytes - put.bytes() < BATCH_BYTES
-        };
-        lanes[&shard].waiting.iter().take_while(fits).cloned().collect()
+        lanes.wait_for(has_work).await.expect("we hold the sender")[&shard].batch()
     }
 
-    fn remove(&self, shard: ShardId, count: usize) {
+    fn remove(&self, shard: ShardId, batch: &[Put]) {
         self.lanes.send_modify(|lanes| {
             let lane = lanes.get_mut(&shard).expect("it has had a batch");
-            lane.bytes -= lane.waiting.drain(..count).map(|put| put.bytes()).sum::<usize>();
-            lane.committed += count as u64;
+            batch.iter().for_each(|put| lane.remove(put));
         });
+    }
+}
+
+impl Lane {
+    fn push(&mut self, put: Put, promise: Promise) -> Answer<()> {
+        let (id, bytes) = (put.application, put.bytes());
+        let own = self.queues.get(&id).map_or(0, |queue| queue.bytes);
+        if self.bytes + bytes > WAITING_BYTES_MAX || own + bytes > APPLICATION_BYTES_MAX {
+            let detail = format!(
+                "{} bytes of writes wait for the shard, {own} of them for {id}",
+                self.bytes
+            );
+            return Err(Failure::new(Code::TooManyWrites, detail));
+        }
+        let queue = self.queues.entry(id).or_default();
+        queue.waiting.push_back((self.taken, put, promise));
+        queue.bytes += bytes;
+        self.bytes += bytes;
+        self.taken += 1;
+        Ok(())
+    }
+
+    fn batch(&self) -> Vec<Put> {
+        let mut turns = VecDeque::from_iter(self.queues.values().map(|it| it.waiting.iter()));
+        turns.rotate_left(self.queues.keys().filter(|&&id| Some(id) <= self.served_last).count());
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while bytes < BATCH_BYTES
+            && let Some(mut turn) = turns.pop_front()
+        {
+            if let Some((_, put, _)) = turn.next() {
+                bytes += put.bytes();
+                batch.push(put.clone());
+                turns.push_back(turn);
+            }
+        }
+        batch
+    }
+
+    fn remove(&mut self, put: &Put) {
+        let queue = self.queues.get_mut(&put.application).expect("the put is its first");
+        queue.waiting.pop_front();
+        queue.bytes -= put.bytes();
+        if queue.waiting.is_empty() {
+            self.queues.remove(&put.application);
+        }
+        self.bytes -= put.bytes();
+        self.served_last = Some(put.application);
     }
 }
 
@@ -119,19 +171,46 @@ pub(crate) async fn commit_backlog(server: Server) -> Infallible {
 async fn commit_lane(server: &Server, shard: ShardId) -> Infallible {
     loop {
         let batch = server.backlog.next_batch(shard).await;
-        let (count, write) = (batch.len(), Write::Entities(batch));
+        let write = Write::Entities(batch.clone());
         let outcome = loop {
             match server.replica.timeline().write(shard, &write).await {
                 Ok(outcome) => break outcome,
                 Err(_) => sleep(RETRY_PAUSE).await,
             }
         };
-        if let Some(first) = outcome.0.first() {
+        if let Some(first) = outcome.refusals.first() {
             tracing::warn!(
                 "{} asynchronous writes were refused, such as: {first}",
-                outcome.0.len()
+                outcome.refusals.len()
             );
         }
-        server.backlog.remove(shard, count);
+        server.backlog.remove(shard, &batch);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use heddle_api::timeline::Entity;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn one_applications_flood_neither_shuts_out_nor_holds_up_another() {
+        let backlog = Backlog::default();
+        let [loud, quiet] = [1, 2].map(|sequence| ApplicationId { sequence, ..ApplicationId::MIN });
+        let push = |id| {
+            let configs = [("k".into(), "x".repeat(BATCH_BYTES))].into();
+            let put = Put::new(id, vec![Entity { configs, ..Entity::new("T", 1) }], None);
+            backlog.push(0, put.unwrap(), Some(Promise::default()))
+        };
+        assert_eq!((0..99).take_while(|_| push(loud).is_ok()).count(), 15);
+        backlog.catch_up(0, quiet).await.unwrap();
+        push(quiet).unwrap();
+        for id in [loud, quiet] {
+            let batch = backlog.next_batch(0).await;
+            assert_eq!(Vec::from_iter(batch.iter().map(|it| it.application)), [id]);
+            backlog.remove(0, &batch);
+        }
+        backlog.catch_up(0, quiet).await.unwrap();
     }
 }

@@ -46,7 +46,7 @@ pub async fn commit(State(server): State<Server>, request: Request) -> Answer<Js
         Some((sent, timeline.write(shard, &Write::Entities(puts)).await.ok()?))
     });
     for (sent, outcome) in join_all(commits).await.into_iter().flatten() {
-        sent.iter().for_each(|sent| verdicts[sent.place] = verdict(sent, &outcome.0));
+        sent.iter().for_each(|sent| verdicts[sent.place] = verdict(sent, &outcome.refusals));
     }
     Ok(Json(verdicts))
 }

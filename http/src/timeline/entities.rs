@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use axum::Json;
 use axum::response::Response;
-use heddle_api::timeline::{Entity, kind, uid};
+use heddle_api::timeline::{RawEntity, kind, uid};
 use heddle_api::{ApplicationId, AttemptId, ClusterId, Code, UserName, quoted};
 use heddle_storage::timeline::{
     ApplicationPlace, ApplicationsOf, Context, EntitiesOf, EntityOf, FiledPlace, FiledUnder,
@@ -30,21 +30,21 @@ pub async fn applications(mut asked: Asked) -> Answer<Response> {
     Ok(list::of_entities(&asked.server, found, from_id, move |_, it| show(cluster, true, it)).await)
 }
 
-pub async fn application(mut asked: Asked) -> Answer<Json<Entity>> {
+pub async fn application(mut asked: Asked) -> Answer<Json<RawEntity>> {
     asked.set_name("id", asked.application()?);
     one_of(kind::APPLICATION, asked).await
 }
 
-pub async fn attempt(mut asked: Asked) -> Answer<Json<Entity>> {
+pub async fn attempt(mut asked: Asked) -> Answer<Json<RawEntity>> {
     asked.set_name("id", asked.name::<String>("attempt")?);
     one_of(kind::ATTEMPT, asked).await
 }
 
-pub async fn container(asked: Asked) -> Answer<Json<Entity>> {
+pub async fn container(asked: Asked) -> Answer<Json<RawEntity>> {
     one_of(kind::CONTAINER, asked).await
 }
 
-pub async fn one(asked: Asked) -> Answer<Json<Entity>> {
+pub async fn one(asked: Asked) -> Answer<Json<RawEntity>> {
     // A sub-application entity's UID has a user where another's has the application.
     match asked.application() {
         Err(_) if asked.name_if_any::<String>("entity_uid")?.is_some() => one_filed(asked).await,
@@ -52,7 +52,7 @@ pub async fn one(asked: Asked) -> Answer<Json<Entity>> {
     }
 }
 
-async fn one_of(kind: &str, mut asked: Asked) -> Answer<Json<Entity>> {
+async fn one_of(kind: &str, mut asked: Asked) -> Answer<Json<RawEntity>> {
     let (application, id) = (asked.application()?, asked.name::<String>("id")?);
     let (claim, view) = (Claim::take(&mut asked)?, asked.take_view()?);
     let prefix = asked.name_if_any("prefix")?.or(asked.take("entityidprefix")?);
@@ -63,9 +63,7 @@ async fn one_of(kind: &str, mut asked: Asked) -> Answer<Json<Entity>> {
     let (_, shown) = claim.check(asked.shards().ask_about(application, question).await?)?;
     let shown = shown.ok_or_else(|| Failure::new(Code::UnknownEntity, missing))?;
     let from_id = long_uid(asked.cluster, &shown.context, &shown.subject);
-    let mut entity = show(asked.cluster, claim.0.is_some(), shown);
-    entity.info.insert("FROM_ID".into(), from_id.into());
-    Ok(Json(entity))
+    Ok(Json(show(asked.cluster, claim.0.is_some(), shown).with_info("FROM_ID", from_id)))
 }
 
 pub async fn types(mut asked: Asked) -> Answer<Json<Vec<String>>> {
@@ -133,17 +131,23 @@ pub async fn filed(mut asked: Asked) -> Answer<Response> {
     Ok(list::of_entities(&asked.server, found, from_id, show).await)
 }
 
-async fn one_filed(mut asked: Asked) -> Answer<Json<Entity>> {
+async fn one_filed(mut asked: Asked) -> Answer<Json<RawEntity>> {
     let (user, id): (UserName, String) = (asked.name("app")?, asked.name("id")?);
     let prefix = asked.name::<i64>("prefix")?.cast_unsigned();
-    let first_name = "0".parse().expect("it is a name");
-    let window = Window::new(Some((prefix, id.clone(), first_name, ApplicationId::MIN)), 1);
+    // YARN's form of the UID does not say whose it is, and gets the first.
+    let writer: Option<(UserName, ApplicationId)> =
+        asked.name_if_any("owner")?.zip(asked.name_if_any("writer")?);
+    let first = ("0".parse().expect("it is a name"), ApplicationId::MIN);
+    let (owner, application) = writer.clone().unwrap_or(first);
+    let window = Window::new(Some((prefix, id.clone(), owner, application)), 1);
     let list = List { filters: Filters::default(), view: asked.take_view()?, window };
     asked.finish()?;
     let missing = format!("nothing is filed under {user} as {}", quoted(&id));
     let question = FiledUnder { user: user.clone(), kind: asked.name("type")?, id: Some(id), list };
     let found = Found::merge(asked.shards().ask_all(question).await?, 1, |_, _| {});
-    let found = found.items.into_iter().find(|(place, _)| place.0 == prefix);
+    let found = found.items.into_iter().find(|(place, _)| {
+        place.0 == prefix && writer.as_ref().is_none_or(|(_, application)| place.3 == *application)
+    });
     let (_, shown) = found.ok_or_else(|| Failure::new(Code::UnknownEntity, missing))?;
     Ok(Json(show_filed(asked.cluster, &user, shown)))
 }
@@ -182,22 +186,20 @@ impl Claim {
     }
 }
 
-fn show(cluster: ClusterId, has_context: bool, shown: Shown) -> Entity {
+fn show(cluster: ClusterId, has_context: bool, shown: Shown) -> RawEntity {
     let Shown { context, subject, .. } = &shown;
     let uid = match has_context {
         true => long_uid(cluster, context, subject),
         false => below(uid::join(&[&cluster, &context.application]), context, subject),
     };
-    let mut entity = Entity::from(shown);
-    entity.info.insert("UID".into(), uid.into());
-    entity
+    shown.into_raw().with_info("UID", uid)
 }
 
-fn show_filed(cluster: ClusterId, user: &UserName, shown: Shown) -> Entity {
-    let uid = below(uid::join(&[&cluster, user]), &shown.context, &shown.subject);
-    let mut entity = Entity::from(shown);
-    entity.info.insert("UID".into(), uid.into());
-    entity
+fn show_filed(cluster: ClusterId, user: &UserName, shown: Shown) -> RawEntity {
+    let Shown { context, subject, .. } = &shown;
+    let writer = uid::join(&[&context.user, &context.application]);
+    let uid = format!("{}!{writer}", below(uid::join(&[&cluster, user]), context, subject));
+    shown.into_raw().with_info("UID", uid)
 }
 
 fn long_uid(cluster: ClusterId, context: &Context, subject: &Subject) -> String {

@@ -1,7 +1,7 @@
 //! Reading flows, their runs, and the days of a user, a queue or the cluster.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use axum::Json;
@@ -53,7 +53,7 @@ impl FlowPath {
 
     fn runs(&self, metrics: Option<Prefixes>, window: Window<RunPlace>) -> RunsOf {
         let (user, flow, runs) = (self.user.clone(), self.flow.clone(), i64::MIN..=i64::MAX);
-        RunsOf { user, flow, runs, metrics, with_applications: false, window }
+        RunsOf { user, flow, runs, only: None, metrics, with_applications: false, window }
     }
 }
 
@@ -107,9 +107,11 @@ pub async fn runs(mut asked: Asked) -> Answer<Response> {
         created.as_ref().is_none_or(|span| span.contains(&it.group.created_at.unwrap_or(0)))
     };
     let per_round = if created.is_some() { limit.max(RUNS_PER_ROUND) } else { limit };
+    // Metrics can be large, so they wait until the runs have been sifted.
+    let (early, late) = if created.is_some() { (None, metrics) } else { (metrics, None) };
     let (mut found, mut examined) = (Found { items: Vec::new(), next: from }, 0);
     loop {
-        let question = path.runs(metrics.clone(), Window::new(found.next, per_round));
+        let question = path.runs(early.clone(), Window::new(found.next, per_round));
         let round = Found::merge(asked.shards().ask_all(question).await?, per_round, Summary::join);
         examined += per_round;
         found.items.extend(round.items.into_iter().filter(|(_, summary)| is_wanted(summary)));
@@ -119,7 +121,14 @@ pub async fn runs(mut asked: Asked) -> Answer<Response> {
             break;
         }
     }
-    let (found, flow) = (Found::merge(vec![found], limit, Summary::join), path.clone());
+    let (mut found, flow) = (Found::merge(vec![found], limit, Summary::join), path.clone());
+    let only = BTreeSet::from_iter(found.items.iter().map(|(run, _)| *run));
+    if let Some((newest, oldest)) = only.first().zip(only.last()).filter(|_| late.is_some()) {
+        let (runs, window) = (oldest.0..=newest.0, Window::new(None, limit));
+        let question = RunsOf { runs, only: Some(only), ..path.runs(late, window) };
+        let whole = Found::merge(asked.shards().ask_all(question).await?, limit, Summary::join);
+        found = Found { items: whole.items, next: whole.next.or(found.next) };
+    }
     let from_id = move |run: &RunPlace| flow.uid(&[&run.0]);
     let show = move |run: &RunPlace, summary| show_run(&path, run.0, summary);
     Ok(list::of_entities(&asked.server, found, from_id, show).await)

@@ -6,22 +6,29 @@ use axum::response::{IntoResponse, Response};
 use heddle_api::header::NEXT_FROM_ID;
 use heddle_api::timeline::Entity;
 use heddle_storage::timeline::Found;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::server::Server;
 
 /// `from_id` names a place, and `show` need not set `FROM_ID`.
-pub async fn of_entities<P: Send + 'static, T: Send + 'static>(
+pub async fn of_entities<
+    P: Send + 'static,
+    T: Send + 'static,
+    V: Serialize + DeserializeOwned + 'static,
+>(
     server: &Server,
     found: Found<P, T>,
     from_id: impl Fn(&P) -> String + Send + 'static,
-    show: impl Fn(&P, T) -> Entity + Send + 'static,
+    show: impl Fn(&P, T) -> Entity<V> + Send + 'static,
 ) -> Response {
     let respond = move || {
-        let entities = Vec::from_iter(found.items.into_iter().map(|(place, item)| {
-            let mut entity = show(&place, item);
-            entity.info.insert("FROM_ID".into(), from_id(&place).into());
-            entity
-        }));
+        let entities = Vec::from_iter(
+            found
+                .items
+                .into_iter()
+                .map(|(place, item)| show(&place, item).with_info("FROM_ID", from_id(&place))),
+        );
         continued(Json(entities).into_response(), found.next.as_ref().map(from_id))
     };
     server.host.unblock(respond).await

@@ -1,10 +1,10 @@
 //! Applications and containers from the control state, or from history once that has forgotten them.
 //!
 //! History is asked only if something has been forgotten that could be in the answer. What has been
-//! forgotten has ended and will not change, so a replica of its shard can answer with no leader.
+//! forgotten has ended and will not change, so any replica that has it will do. But only the shard's
+//! leader can say what there is not, so a list needs that, unless it was asked for as stale.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use heddle_api::limits::PAGE_ITEMS_MAX;
 use heddle_api::{ApplicationId, AttemptId, ContainerId};
@@ -13,15 +13,13 @@ use heddle_storage::timeline::{
     ApplicationRecord, AttemptRecord, ContainerRecord, ContainersOf, Criteria, Found, Histories,
     History, HistoryOf, HistoryPlace, Subject, Window,
 };
-use tokio::time::timeout;
 
 use super::shards::Shards;
 use crate::failure::{Answer, Failure};
+use crate::layers::freshness::is_stale_wanted;
 use crate::native::find_container;
 use crate::server::Server;
 
-/// After this a list makes do with a replica that may lack the last moment's history.
-const LEADER_WAIT: Duration = Duration::from_millis(500);
 /// YARN's list of an attempt's containers has no pages.
 const CONTAINERS_RECALLED_MAX: usize = 100_000;
 
@@ -76,8 +74,7 @@ pub async fn histories(
     if !(state.has_forgotten() && may_have_ended) {
         return Ok(Vec::new());
     }
-    let question = Histories { criteria, window };
-    as_fresh_as_can_be(server, |shards| shards.ask_all(question.clone())).await
+    Shards::new(server, is_stale_wanted()).ask_all(Histories { criteria, window }).await
 }
 
 pub async fn container(server: &Server, state: &State, id: ContainerId) -> Answer<ContainerRecord> {
@@ -87,6 +84,12 @@ pub async fn container(server: &Server, state: &State, id: ContainerId) -> Answe
     };
     let question =
         ContainersOf { ids: id..=id, state: None, task_index: None, window: Window::new(None, 1) };
+    if !has_all(state, &question.ids) {
+        let found = Shards::new(server, true).ask(id.application(), question.clone()).await?;
+        if let Some(ended) = found.into_items().find(|it| it.finished_at.is_some()) {
+            return Ok(ended);
+        }
+    }
     forgotten_containers(server, state, question).await?.into_items().next().ok_or(unknown)
 }
 
@@ -121,7 +124,7 @@ pub async fn forgotten_containers(
         return Ok(Found::default());
     }
     let id = question.ids.start().application();
-    let mut found = as_fresh_as_can_be(server, |shards| shards.ask(id, question.clone())).await?;
+    let mut found = Shards::new(server, is_stale_wanted()).ask(id, question).await?;
     found.items.retain(|(_, it)| it.finished_at.is_some() && state.container(it.id).is_none());
     Ok(found)
 }
@@ -136,14 +139,4 @@ fn has_all(state: &State, ids: &RangeInclusive<ContainerId>) -> bool {
     let [first, last] = [1, application.containers].map(|number| id.attempt(1).container(number));
     let (first, last) = (first.max(*ids.start()), last.min(*ids.end()));
     first > last || state.containers(first..=last).count() as u64 == last.number - first.number + 1
-}
-
-async fn as_fresh_as_can_be<'a, T, F: Future<Output = Answer<T>>>(
-    server: &'a Server,
-    ask: impl Fn(Shards<'a>) -> F,
-) -> Answer<T> {
-    if let Ok(Ok(reply)) = timeout(LEADER_WAIT, ask(Shards::new(server, false))).await {
-        return Ok(reply);
-    }
-    ask(Shards::new(server, true)).await
 }

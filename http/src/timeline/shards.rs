@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use heddle_api::{ApplicationId, Code, ShardId};
+use heddle_api::{ApplicationId, Code, ServerRole, ShardId};
 use heddle_storage::timeline::Question;
 use tokio::time::{Instant, sleep};
 
 use super::recall::unknown_application;
 use crate::failure::{Answer, Failure};
+use crate::layers::freshness;
 use crate::server::Context;
 
 /// As a rule an application is published in a tenth of this.
@@ -19,12 +20,23 @@ const PUBLICATION_LOOK_INTERVAL: Duration = Duration::from_millis(10);
 pub struct Shards<'a> {
     server: &'a Context,
     is_stale: bool,
+    may_fall_back: bool,
 }
 
 impl<'a> Shards<'a> {
-    /// Unless it `is_stale`, an answer has every write that was acknowledged before the question.
+    /// Unless it `is_stale`, an answer has every write that was acknowledged before the question, or
+    /// else the reply says that it may not.
     pub fn new(server: &'a Context, is_stale: bool) -> Self {
-        Self { server, is_stale }
+        let is_timeline_server = server.replica.role() == ServerRole::Timeline;
+        Self {
+            server,
+            is_stale,
+            may_fall_back: is_timeline_server && !is_stale && freshness::is_read(),
+        }
+    }
+
+    pub fn without_fallback(self) -> Self {
+        Self { may_fall_back: false, ..self }
     }
 
     /// Asks the shard that has `application`.
@@ -56,7 +68,7 @@ impl<'a> Shards<'a> {
                     return Err(Failure::new(Code::ShardUnavailable, detail));
                 }
                 // It may have arrived since the shard was asked, so that is asked once more anyway.
-                None => is_on_its_way = self.is_unpublished(application),
+                None => is_on_its_way = self.is_unpublished(application).await,
             }
             if is_on_its_way {
                 sleep(PUBLICATION_LOOK_INTERVAL).await;
@@ -64,7 +76,11 @@ impl<'a> Shards<'a> {
         }
     }
 
-    fn is_unpublished(self, id: ApplicationId) -> bool {
+    async fn is_unpublished(self, id: ApplicationId) -> bool {
+        // The leader may have acknowledged its submission, and this server not have applied it yet.
+        if self.server.replica.read_stale().application(id).is_none() {
+            self.server.replica.catch_up().await;
+        }
         let state = self.server.replica.read_stale();
         state.application(id).is_some_and(|it| {
             it.outcome.is_none() || state.events().any(|event| event.kind.application() == id)
@@ -77,8 +93,14 @@ impl<'a> Shards<'a> {
     }
 
     async fn ask_shard<Q: Question>(self, shard: ShardId, question: Q) -> Answer<Q::Reply> {
-        let answer =
-            self.server.replica.timeline().read(shard, question.into(), self.is_stale).await?;
+        let (timeline, query) = (self.server.replica.timeline(), question.into());
+        let (answer, fell_back) = match self.may_fall_back {
+            true => Box::pin(timeline.read_or_fall_back(shard, query)).await?,
+            false => (timeline.read(shard, query, self.is_stale).await?, false),
+        };
+        if fell_back {
+            freshness::on_fallback();
+        }
         let mismatch = || Failure::new(Code::Internal, "a shard answered some other question");
         Q::reply(answer).ok_or_else(mismatch)
     }

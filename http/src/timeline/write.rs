@@ -38,26 +38,35 @@ struct Domain {
     _modified_at: Option<u64>,
 }
 
+struct Admitted {
+    application: ApplicationId,
+    owner: UserName,
+    /// With a token, this is whoever the request names.
+    caller: UserName,
+    body: Bytes,
+}
+
 pub async fn entities(mut asked: Asked, request: Request) -> Answer<()> {
     let (is_async, is_filed) =
         (take_flag(&mut asked, "async")?, take_flag(&mut asked, "subappwrite")?);
-    let (application, caller, body) = admit(&mut asked, request).await?;
+    let Admitted { application, caller, body, .. } = admit(&mut asked, request).await?;
     let parse = move || -> Answer<Put> {
         let Entities { entities } = parse_json(&body)?;
         Ok(Put::new(application, entities, is_filed.then_some(caller))?)
     };
     let (server, put) = (&asked.server, asked.server.host.unblock(parse).await?);
+    let timeline = server.replica.timeline();
     match is_async {
-        true => server.backlog.push(server.replica.timeline().shard_of(application)?, put),
+        true => server.backlog.push(timeline.shard_of(application)?, put, timeline.promise()),
         false => commit(server, put).await,
     }
 }
 
 pub async fn domain(mut asked: Asked, request: Request) -> Answer<()> {
-    let (application, caller, body) = admit(&mut asked, request).await?;
+    let Admitted { application, owner, body, .. } = admit(&mut asked, request).await?;
     let Domain { id, description, readers, writers, createdtime, .. } = parse_json(&body)?;
     let info = [
-        ("owner", Some(caller.to_string())),
+        ("owner", Some(owner.to_string())),
         ("description", description),
         ("readers", readers),
         ("writers", writers),
@@ -74,21 +83,20 @@ fn take_flag(asked: &mut Asked, name: &str) -> Answer<bool> {
 
 async fn commit(server: &Server, put: Put) -> Answer<()> {
     let shard = server.replica.timeline().shard_of(put.application)?;
-    server.backlog.catch_up(shard).await?;
+    server.backlog.catch_up(shard, put.application).await?;
     let outcome = server.replica.timeline().write(shard, &Write::Entities(vec![put])).await?;
-    match &outcome.0[..] {
+    match &outcome.refusals[..] {
         [] => Ok(()),
         [Refusal::UnknownApplication(id), ..] => Err(unknown_application(*id)),
         [first, ..] => {
             let detail =
-                format!("{first}. All but {} of the entities were written", outcome.0.len());
+                format!("{first}. All but {} of the entities were written", outcome.refusals.len());
             Err(Failure::new(Code::EntityFull, detail))
         }
     }
 }
 
-/// The application, who is writing to it, and the body.
-async fn admit(asked: &mut Asked, request: Request) -> Answer<(ApplicationId, UserName, Bytes)> {
+async fn admit(asked: &mut Asked, request: Request) -> Answer<Admitted> {
     let (parts, body) = request.into_parts();
     let (token, named) = (shown_in(&parts.headers)?, named_in(&parts));
     if token.is_none() && named.is_none() {
@@ -109,7 +117,8 @@ async fn admit(asked: &mut Asked, request: Request) -> Answer<(ApplicationId, Us
         }
     }
     let body = read_body(&parts.headers, body, BODY_BYTES_MAX).await?;
-    Ok((id, named.unwrap_or(access.owner), body))
+    let caller = named.unwrap_or_else(|| access.owner.clone());
+    Ok(Admitted { application: id, owner: access.owner, caller, body })
 }
 
 fn named_in(parts: &Parts) -> Option<UserName> {

@@ -11,13 +11,14 @@ use tokio::time::sleep;
 
 use super::Reign;
 use crate::group::{is_majority, metrics_of};
-use crate::peers::{Answer, Introduction, Refusal};
+use crate::peers::{Answer, Introduction, Message, Refusal};
 use crate::steering::{Goal, Steering};
 use crate::{Error, Replica};
 
 const VOTERS_MAX: usize = 7;
 const MEMBERS_MAX: usize = 64;
 const RETIREMENT_PAUSE: Duration = Duration::from_millis(200);
+const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(1);
 const ADDRESS_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Replica {
@@ -82,6 +83,16 @@ impl Replica {
         }
     }
 
+    pub async fn set_timeline_retention(&self, retention_seconds: u64) -> Result<(), Error> {
+        loop {
+            let old = Topology::clone(self.read().await?.topology());
+            match self.propose(Command::Reshape(Topology { retention_seconds, ..old })).await {
+                Err(Error::Rejected(Rejection::TopologyChanged)) => {}
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+
     /// Says whether `id` was not leaving already.
     async fn dismiss(
         &self,
@@ -105,7 +116,11 @@ impl Replica {
                 let up = voters.iter().copied().filter(is_up).collect();
                 Err(Error::QuorumAtRisk { id, group, voters, up })
             }
-            None => Ok(true),
+            // The change would begin and never end, and hold up every later one.
+            None => match survey.shard_without_quorum() {
+                Some((shard, voters)) => Err(Error::QuorumLost { shard, voters }),
+                None => Ok(true),
+            },
         }
     }
 }
@@ -150,13 +165,19 @@ pub(super) async fn keep_topology(replica: &Replica, reign: &Reign) -> Infallibl
 
 /// It is not known while a shard has no leader.
 async fn needed_servers(replica: &Replica, topology: &Topology) -> Option<BTreeSet<ReplicaId>> {
+    let leaving = topology.members.iter().filter(|(_, member)| member.leaving);
+    let busy = join_all(leaving.map(async |(&id, _)| {
+        let answer = replica.0.network.exchange(id, Message::Dismiss, DISMISSAL_TIMEOUT).await;
+        matches!(answer, Ok(Answer::Dismissed { has_writes: true })).then_some(id)
+    }));
+    let busy = busy.await;
     let shards =
         join_all(topology.shard_ids().map(|shard| replica.0.timeline.members(shard))).await;
     let metrics = metrics_of(&replica.0.raft);
     let voters = metrics.membership_config.voter_ids();
     let mut needed =
         BTreeSet::from_iter(voters.chain(metrics.committed_membership_config.voter_ids()));
-    needed.insert(replica.id());
+    needed.extend(busy.into_iter().flatten().chain([replica.id()]));
     for members in shards {
         needed.extend(members.ok()?);
     }

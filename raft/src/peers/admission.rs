@@ -3,7 +3,10 @@
 //! With an empty directory it may be new, or it may have been wiped. One of the founders needs a
 //! majority of them that counts itself before the cluster is founded. Afterwards it needs as many
 //! without counting itself, and then at least one of them also answered when its id was first
-//! admitted, and remembers. A server that joins later is admitted by the control log, which gives
+//! admitted, and remembers. The founders may also be gone, or have been only this one, so before
+//! it founds without all of them it listens for a cluster that still counts on it.
+//!
+//! A server that joins later is admitted by the control log, which gives
 //! each id to one directory for good.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +20,7 @@ use tokio::time::{Instant, sleep};
 use super::Network;
 use super::roster::Standing;
 use super::wire::{Answer, Message, Refusal};
-use crate::{Fault, Joining};
+use crate::{Fault, Joining, Settings};
 
 const HELLO_TIMEOUT: Duration = Duration::from_millis(500);
 /// The leader looks at every member before it lets one be replaced.
@@ -37,12 +40,13 @@ struct Replies {
 
 impl Network {
     /// Returns when this replica may take part in Raft.
-    pub async fn seek_admission(&self, joining: Option<&Joining>) -> Result<(), Fault> {
+    pub async fn seek_admission(&self, settings: &Settings) -> Result<(), Fault> {
         let mut complained = Instant::now();
+        let listen_until = complained + settings.listen_before_founding;
         while !self.roster.is_admitted() {
-            let complaint = match joining {
+            let complaint = match &settings.joining {
                 Some(joining) => self.ask_to_join(joining).await?,
-                None => self.ask_founders().await?,
+                None => self.ask_founders(Instant::now() >= listen_until).await?,
             };
             let Some(complaint) = complaint else { break };
             if complained.elapsed() > COMPLAINT_INTERVAL {
@@ -55,8 +59,11 @@ impl Network {
     }
 
     /// Gives the reason if it is not admitted yet.
-    async fn ask_founders(&self) -> Result<Option<String>, Fault> {
-        let replies = self.greet_all().await;
+    async fn ask_founders(&self, has_listened: bool) -> Result<Option<String>, Fault> {
+        let others = self.roster.others();
+        let mut replies = self.greet(&others | &self.roster.joiners_heard()).await;
+        replies.welcomes.retain(|id| others.contains(id));
+        replies.founded |= !self.roster.joiners_heard().is_empty();
         let complaints = replies.complaints.join("; ");
         let is_known = |it: &Refusal| matches!(it, Refusal::OtherIncarnation | Refusal::Removed);
         if replies.refusals.values().any(is_known) {
@@ -67,6 +74,10 @@ impl Network {
             if replies.founded { (0, Standing::Latecomer) } else { (1, Standing::Founder) };
         if replies.welcomes.len() + own_voice < self.majority() {
             return Ok(Some(format!("waiting for more peers: {complaints}")));
+        }
+        let all_agree = !others.is_empty() && replies.welcomes == others;
+        if !(replies.founded || all_agree || has_listened) {
+            return Ok(Some("listening for a cluster that exists".into()));
         }
         self.roster.on_admitted(standing).await?;
         Ok(None)
@@ -115,7 +126,7 @@ impl Network {
         loop {
             let is_lost = leader.borrow().is_none();
             if is_lost || !self.roster.others().is_subset(&welcomes) {
-                let mut replies = self.greet_all().await;
+                let mut replies = self.greet(self.roster.others()).await;
                 // Every other server may have moved, and this is how they learn where this one is.
                 if let Some(Joining { through, .. }) =
                     joining.filter(|_| replies.welcomes.is_empty())
@@ -170,10 +181,10 @@ impl Network {
         }
     }
 
-    async fn greet_all(&self) -> Replies {
+    async fn greet(&self, peers: BTreeSet<ReplicaId>) -> Replies {
         let greet = async |id| (id, self.exchange(id, Message::Hello, HELLO_TIMEOUT).await);
         let mut replies = Replies::default();
-        for (id, answer) in join_all(self.roster.others().into_iter().map(greet)).await {
+        for (id, answer) in join_all(peers.into_iter().map(greet)).await {
             match &answer {
                 Ok(Answer::Welcome { founded }) => {
                     replies.welcomes.insert(id);

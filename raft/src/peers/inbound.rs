@@ -89,6 +89,11 @@ impl Replica {
             Message::Errand(shard, errand) => {
                 Ok(Answer::Served(self.0.timeline.serve(shard, errand).await))
             }
+            Message::Revision => {
+                self.reign().map_err(unable)?;
+                Ok(Answer::Revision(self.0.applied.peek(|state| state.topology().revision)))
+            }
+            Message::Dismiss => Ok(Answer::Dismissed { has_writes: self.0.timeline.dismiss() }),
             Message::Snapshot { .. } => Err(unable("a snapshot has a route of its own")),
         }
     }
@@ -105,22 +110,31 @@ impl Replica {
         let Message::Snapshot { group, vote } = self.open_envelope(&envelope).await?.message else {
             return Err(unable("this route takes only snapshots"));
         };
-        let host = &self.0.host;
+        let (host, failed) = (&self.0.host, |error| self.cannot_receive(error));
         match group {
             Group::Control => {
                 let reader =
                     self.feed_reader(body, ImageReader::default(), ImageReader::push).await?;
-                install(&self.0.raft, vote.into(), reader.finish().map_err(unable)?).await
+                install(&self.0.raft, vote.into(), reader.finish().map_err(failed)?).await
             }
             Group::Shard(shard) => {
                 let holding = self.holding(shard)?;
                 let disk = holding.disk.clone();
-                let reader = host.unblock(move || disk.receive()).await.map_err(unable)?;
+                let reader = host.unblock(move || disk.receive()).await.map_err(failed)?;
                 let reader = self.feed_reader(body, reader, CheckpointReader::push).await?;
-                let checkpoint = host.unblock(move || reader.finish()).await.map_err(unable)?;
+                let checkpoint = host.unblock(move || reader.finish()).await.map_err(failed)?;
                 install(&holding.raft, vote.into(), checkpoint).await
             }
         }
+    }
+
+    /// A stream that is damaged is sent again. A disk that fails would only fail again.
+    fn cannot_receive(&self, error: heddle_storage::Error) -> Answer {
+        tracing::warn!("cannot take the leader's snapshot: {error}");
+        if matches!(error, heddle_storage::Error::Disk { .. }) {
+            self.0.network.read_fault.send_replace(Some(error.clone()));
+        }
+        unable(error)
     }
 
     async fn feed_reader<R: Send + 'static>(
@@ -135,7 +149,7 @@ impl Replica {
                 return Ok(reader);
             }
             let push = move || push(&mut reader, &chunk).map(|()| reader);
-            reader = self.0.host.unblock(push).await.map_err(unable)?;
+            reader = self.0.host.unblock(push).await.map_err(|it| self.cannot_receive(it))?;
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Raft's messages on their way out.
 
+use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +22,7 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::wire::{Answer, Envelope, Message, Rpc};
@@ -31,12 +33,14 @@ use crate::group::Group;
 const APPEND_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-pub struct Network {
+pub(crate) struct Network {
     pub host: SharedHost,
     pub transport: Transport,
     pub roster: Arc<Roster>,
-    /// A read for a query or a peer has met a damaged record or a failing disk.
+    /// Work for a query or a peer has met a damaged record or a failing disk.
     pub read_fault: watch::Sender<Option<Error>>,
+    /// Where the last snapshot did not arrive. Only the first of such failures in a row is logged.
+    pub failed_transfers: Arc<Mutex<BTreeSet<(Group, ReplicaId)>>>,
 }
 
 impl Network {
@@ -229,12 +233,19 @@ impl<D: Transferable> RaftNetworkV2<Types> for Peer<D> {
             return Err(failed(Err("this replica no longer leads".into())).into());
         }
         let announcement = Message::Snapshot { group: self.peers.group, vote: vote.into() };
-        tokio::select! {
-            closed = cancel => Err(closed.into()),
-            outcome = self.peers.network.send_snapshot(self.id, announcement, snapshot.snapshot) => match outcome {
-                Ok(Answer::Vote(vote)) => Ok(SnapshotResponse::new(vote.into())),
-                other => Err(failed(other).into()),
-            },
+        let Peers { ref network, group, .. } = self.peers;
+        let outcome = tokio::select! {
+            closed = cancel => return Err(closed.into()),
+            outcome = network.send_snapshot(self.id, announcement, snapshot.snapshot) => outcome,
+        };
+        if let Ok(Answer::Vote(vote)) = outcome {
+            network.failed_transfers.lock().remove(&(group, self.id));
+            return Ok(SnapshotResponse::new(vote.into()));
         }
+        let cause = super::complaint(outcome);
+        if network.failed_transfers.lock().insert((group, self.id)) {
+            tracing::warn!(?group, "cannot send server {} a snapshot yet: {cause}", self.id);
+        }
+        Err(failed(Err(cause)).into())
     }
 }

@@ -155,6 +155,12 @@ impl Roster {
         all.copied().filter(|other| other != id).collect()
     }
 
+    /// The servers that have been in touch and are no founders, so that they have joined a cluster.
+    pub fn joiners_heard(&self) -> BTreeSet<ReplicaId> {
+        let heard = BTreeSet::from_iter(self.heard.lock().keys().copied());
+        &heard - &self.identity.borrow().founders
+    }
+
     /// The operator's word comes first, and then the server's own.
     pub fn url_of(&self, id: ReplicaId) -> Option<BaseUrl> {
         let recorded = || Some(self.identity.borrow().topology.members.get(&id)?.url.clone());

@@ -48,6 +48,10 @@ pub(crate) enum Message {
         vote: StoredVote,
     },
     Errand(ShardId, Errand),
+    /// Asks the control group's leader for the topology's.
+    Revision,
+    /// The receiver is leaving, and is to take no more asynchronous writes.
+    Dismiss,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,6 +100,11 @@ pub(crate) enum Answer {
     /// Ask the leader, which is there.
     Redirect(BaseUrl),
     Served(Served),
+    Revision(u64),
+    Dismissed {
+        /// It has acknowledged some that are not committed yet.
+        has_writes: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

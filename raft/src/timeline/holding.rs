@@ -1,11 +1,12 @@
 //! A shard's life on one server: it is taken up, looked after, and given up when it has moved away.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use heddle_api::{ReplicaId, ShardId};
+use heddle_statemachine::Topology;
 use heddle_storage::Log;
 use heddle_storage::consensus::Types;
 use heddle_storage::shard::{Checkpoint, ShardDisk};
@@ -18,11 +19,13 @@ use super::Timeline;
 use super::machine::Machine;
 use crate::Fault;
 use crate::group::{Group, metrics_of, until_dead};
+use crate::peers::{Answer, Message};
 use crate::steering::{Goal, Steering};
 
 /// Of writes that are in Raft's hands at once. More wait for their turn.
 pub(super) const PROPOSED_BYTES_MAX: usize = 8 << 20;
 const DEPARTURE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const REVISION_TIMEOUT: Duration = Duration::from_secs(1);
 /// At the founding, the preferred leader has this many short tries to itself.
 const HEAD_START_TRIES: u32 = 10;
 const HEAD_START_PAUSE: Duration = Duration::from_millis(100);
@@ -103,7 +106,7 @@ impl Timeline {
             self.found(&holding).await;
             tokio::select! {
                 never = self.steer(&holding, control_leader) => match never {},
-                never = self.expire(&holding) => match never {},
+                never = self.expire(&holding, control_leader) => match never {},
                 error = self.keep_disk(&holding) => Err(error.into()),
                 () = self.until_released(shard) => Ok(()),
             }
@@ -160,9 +163,32 @@ impl Timeline {
                 learners: Default::default(),
                 leader: topology.preferred_leader(*shard),
             };
-            let pause = steering.step(raft, &goal).await;
+            let nodes =
+                BTreeSet::from_iter(metrics_of(raft).membership_config.nodes().map(|it| *it.0));
+            let would_move = raft.is_leader() && nodes != goal.voters;
+            let pause = match would_move && !self.is_current(&topology, &control_leader).await {
+                true => DEPARTURE_CHECK_INTERVAL,
+                false => steering.step(raft, &goal).await,
+            };
             let _ =
                 timeout(pause, roster.until_topology(|it| it.revision != topology.revision)).await;
+        }
+    }
+
+    /// A server that has been away can lead a shard long before it has caught up with the control
+    /// log. It must neither move replicas nor remove data by what it knew then.
+    pub(super) async fn is_current(
+        &self,
+        topology: &Topology,
+        control_leader: &watch::Receiver<Option<ReplicaId>>,
+    ) -> bool {
+        let leader = *control_leader.borrow();
+        match leader {
+            Some(id) if id != self.0.settings.id => matches!(
+                self.0.network.exchange(id, Message::Revision, REVISION_TIMEOUT).await,
+                Ok(Answer::Revision(latest)) if latest <= topology.revision
+            ),
+            own => own.is_some(),
         }
     }
 

@@ -5,6 +5,7 @@
 //! the right server, `holding` runs the replicas that this server has, and `upkeep` bounds their disks.
 
 mod errand;
+mod fallback;
 mod holding;
 mod machine;
 mod upkeep;
@@ -25,8 +26,9 @@ use heddle_storage::timeline::{Answer, Outcome, Query, Write};
 pub(crate) use holding::Holding;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
 
-use crate::group::{Metrics, View, heir, metrics_of};
+use crate::group::{Metrics, View, check_payload, heir, metrics_of};
 use crate::peers::Network;
 use crate::{Error, Fault, Settings};
 
@@ -43,7 +45,16 @@ struct Shared {
     /// The other server that last served each shard.
     last_servers: Mutex<BTreeMap<ShardId, ReplicaId>>,
     reads: Arc<Semaphore>,
+    /// When each shard was last found to have no leader.
+    leaderless_at: Mutex<BTreeMap<ShardId, Instant>>,
+    /// All that are out are copies of this one. And whether no more are given.
+    promises: Mutex<(Promise, bool)>,
 }
+
+/// Goes with a write that has been acknowledged and not yet committed. A server that is leaving is
+/// not removed while it has any, since its peers would then refuse it.
+#[derive(Clone, Default)]
+pub struct Promise(Arc<()>);
 
 impl Timeline {
     pub(crate) fn new(network: Network, settings: Settings) -> Self {
@@ -53,6 +64,8 @@ impl Timeline {
             holdings: Mutex::default(),
             last_servers: Mutex::default(),
             reads: Arc::new(Semaphore::new(READS_MAX)),
+            leaderless_at: Mutex::default(),
+            promises: Mutex::default(),
         }))
     }
 
@@ -74,9 +87,29 @@ impl Timeline {
     }
 
     /// Returns once a quorum has synced `write` and the shard's leader has applied it. It is sent
-    /// again through elections, so it may be applied more than once.
+    /// again through elections, so it may be applied more than once. A heavy one takes several entries.
     pub async fn write(&self, shard: ShardId, write: &Write) -> Result<Outcome, Error> {
-        self.write_encoded(shard, write.encode()).await
+        let mut outcome = self.write_encoded(shard, write.encode()).await?;
+        let mut rest = write.after(&outcome);
+        while let Some(write) = rest {
+            let next = self.write_encoded(shard, write.encode()).await?;
+            rest = write.after(&next);
+            outcome.refusals.extend(next.refusals);
+        }
+        Ok(Outcome { stopped_at: None, ..outcome })
+    }
+
+    /// `None` once this server is leaving the cluster.
+    pub fn promise(&self) -> Option<Promise> {
+        let (promise, is_dismissed) = &*self.0.promises.lock();
+        (!is_dismissed).then(|| promise.clone())
+    }
+
+    /// Says whether any promises are still out.
+    pub(crate) fn dismiss(&self) -> bool {
+        let (promise, is_dismissed) = &mut *self.0.promises.lock();
+        *is_dismissed = true;
+        Arc::strong_count(&promise.0) > 1
     }
 
     pub(crate) async fn write_encoded(
@@ -84,6 +117,7 @@ impl Timeline {
         shard: ShardId,
         write: Vec<u8>,
     ) -> Result<Outcome, Error> {
+        check_payload::<Write>(&write)?;
         match self.run(shard, Errand::Write(write.into())).await? {
             Served::Written(outcome) => Ok(outcome),
             _ => Err(Error::ShardUnavailable(shard)),
@@ -158,6 +192,7 @@ impl Timeline {
     async fn open_disks(&self, volume: SharedVolume) -> Result<Vec<Arc<ShardDisk>>, Fault> {
         let Network { host, roster, .. } = &self.0.network;
         let topology = roster.until_topology(|it| !it.shards.is_empty()).await;
+        volume.expect_shards(topology.shards.len());
         let must_exist = roster.has_shard_logs();
         let opened = topology.shard_ids().map(|shard| {
             let volume = volume.clone();

@@ -4,16 +4,21 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use heddle_api::ReplicaId;
 use heddle_storage::Error;
 use heddle_storage::shard::ShardDisk;
 use heddle_storage::timeline::{ExpiryIsDue, Question, Write};
-use tokio::time::{Instant, sleep};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Holding, Timeline};
-use crate::group::{Metrics, in_touch, metrics_of};
+use crate::group::{Metrics, heard_within, in_touch, metrics_of};
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
+/// A follower that is taking in a checkpoint is busy enough to miss heartbeats. Were the log trimmed
+/// meanwhile, it would need another.
+const CHECKPOINT_SILENCE_MAX: Duration = Duration::from_secs(60);
 const EXPIRY_INTERVAL_MAX: Duration = Duration::from_secs(60);
 
 impl Timeline {
@@ -46,7 +51,10 @@ impl Timeline {
         let disk = disk.clone();
         let progress = move || disk.checkpoint().map(|it| it.map(|checkpoint| checkpoint.progress));
         let progress = self.0.network.host.unblock(progress).await?;
-        let slowest = in_touch(metrics).into_values().min().unwrap_or(Some(u64::MAX));
+        let receiving = heard_within(metrics, CHECKPOINT_SILENCE_MAX).into_values();
+        let receiving = receiving.filter(|&last| last < metrics.purged.map(|id| id.index));
+        let slowest =
+            in_touch(metrics).into_values().chain(receiving).min().unwrap_or(Some(u64::MAX));
         let through = progress.and_then(|it| it.dispensable(slowest));
         if let Some(through) = through.filter(|&it| Some(it) > metrics.purged.map(|id| id.index)) {
             // Raft purges nothing that is not in a snapshot, so a failure here only delays it.
@@ -67,15 +75,28 @@ impl Timeline {
     }
 
     /// The leader proposes it, one bounded step at a time, so that every replica removes the same.
-    pub(super) async fn expire(&self, &Holding { shard, ref raft, .. }: &Holding) -> Infallible {
-        let retention = self.0.settings.timeline_retention;
-        let is_due = async || {
+    pub(super) async fn expire(
+        &self,
+        &Holding { shard, ref raft, .. }: &Holding,
+        control_leader: &watch::Receiver<Option<ReplicaId>>,
+    ) -> Infallible {
+        let roster = &self.0.network.roster;
+        let is_due = async |retention| {
             let question = ExpiryIsDue { now: self.0.network.host.now_ms(), retention };
             self.read(shard, question.into(), true).await.ok().and_then(ExpiryIsDue::reply)
         };
         loop {
-            sleep((retention / 10).min(EXPIRY_INTERVAL_MAX)).await;
-            while raft.is_leader() && is_due().await == Some(true) {
+            let topology = roster.topology();
+            let retention = Duration::from_secs(topology.retention_seconds);
+            let changed = roster.until_topology(|it| it.revision != topology.revision);
+            if timeout((retention / 10).min(EXPIRY_INTERVAL_MAX), changed).await.is_ok() {
+                continue;
+            }
+            while raft.is_leader()
+                && roster.topology().revision == topology.revision
+                && is_due(retention).await == Some(true)
+                && self.is_current(&topology, control_leader).await
+            {
                 let started = Instant::now();
                 let _ = self.write(shard, &Write::expire(retention)).await;
                 // This leaves other writes half of the shard's time.

@@ -12,6 +12,8 @@ pub enum Command {
     Replica(replica::Command),
     /// List the timeline's shards, with their leaders, replicas and lag
     Shards(replica::List),
+    /// Show or change how long the timeline keeps entities, history and logs
+    Retention(replica::Retention),
     /// Create, list and change system services
     #[command(subcommand)]
     Service(service::Command),
@@ -22,6 +24,7 @@ impl Command {
         match self {
             Self::Replica(command) => command.execute().await,
             Self::Shards(list) => list.shards().await,
+            Self::Retention(retention) => retention.execute().await,
             Self::Service(command) => command.execute().await,
         }
     }

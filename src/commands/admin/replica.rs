@@ -1,13 +1,15 @@
-//! `heddle admin replica` and `heddle admin shards`
+//! `heddle admin replica`, `shards` and `retention`
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::time::Duration;
 
 use anyhow::Result;
-use heddle_api::{ReplicaId, ShardReplica};
+use heddle_api::{ReplicaId, ShardReplica, TimelineRetention};
 
 use crate::cli::connection::Connection;
 use crate::cli::output::{self, Format};
+use crate::commands::server::timeline_retention;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -36,6 +38,16 @@ pub struct Remove {
     /// Return as soon as it is marked as leaving
     #[arg(long)]
     no_wait: bool,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct Retention {
+    /// Such as 90d. Whatever is older goes within a minute, and for good
+    #[arg(value_parser = timeline_retention)]
+    duration: Option<Duration>,
 
     #[command(flatten)]
     connection: Connection,
@@ -92,10 +104,31 @@ impl Remove {
             return Ok(output::line(&format!("Server {id} is leaving"))?);
         }
         output::note(format!("waiting until no group needs server {id}"));
+        let mut named = BTreeSet::new();
         while client.replicas().await?.items.iter().any(|member| member.id == id) {
+            for shard in client.shards().await?.items {
+                if shard.leader.is_none() && named.insert(shard.id) {
+                    output::note(format!("waiting for shard {} to have a leader", shard.id));
+                }
+            }
             tokio::time::sleep(LOOK_INTERVAL).await;
         }
         Ok(output::line(&format!("Server {id} has been removed"))?)
+    }
+}
+
+impl Retention {
+    pub(super) async fn execute(self) -> Result<()> {
+        let client = self.connection.client()?;
+        let TimelineRetention { seconds } = match self.duration {
+            Some(it) => {
+                client.set_timeline_retention(TimelineRetention { seconds: it.as_secs() }).await?
+            }
+            None => client.timeline_retention().await?,
+        };
+        let mut units = [(86_400, "d"), (3600, "h"), (60, "m")].into_iter();
+        let (size, unit) = units.find(|(size, _)| seconds % size == 0).unwrap_or((1, "s"));
+        Ok(output::line(&format!("{}{unit}", seconds / size))?)
     }
 }
 

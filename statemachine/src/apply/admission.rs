@@ -144,6 +144,12 @@ impl Step<'_> {
                 return Err(Rejection::MoveExceedsMaximum { queue: tree[full].name.clone(), used });
             }
         }
+        let priority =
+            update.priority.map_or(application.priority, |it| it.min(tree.policy.max_priority));
+        let is_news = leaf != from || priority != application.priority;
+        if is_news {
+            self.state.check_outbox_has_room(&tree[leaf].name)?;
+        }
         let is_system =
             application.service.as_ref().is_some_and(|it| self.state.services[it].is_system);
         self.change_application(id, |application| {
@@ -153,11 +159,11 @@ impl Step<'_> {
                 true => lifetime.map(|ms| application.submitted_at.saturating_add(ms)),
                 false => tree[leaf].settings.expiry(application.submitted_at, lifetime),
             };
-            if let Some(priority) = update.priority {
-                application.priority = priority.min(tree.policy.max_priority);
-            }
-            application.queue = tree[leaf].name.clone();
+            (application.queue, application.priority) = (tree[leaf].name.clone(), priority);
         });
+        if is_news {
+            self.emit(crate::EventKind::ApplicationUpdated(id, tree[leaf].name.clone(), priority));
+        }
         for ask in self.asks_where(id, |_| true) {
             // What was claimed in the name of one queue's guarantee is not another's to keep.
             self.change_ask(ask, |ask| drop(ask.hold.take_if(|_| leaf != from)));

@@ -427,7 +427,9 @@ impl Runner {
         let numbered = state.unpublished().zip(state.events());
         for (_, event) in numbered.filter(|(number, _)| *number >= self.events_shown) {
             match event.kind {
-                EventKind::ApplicationSubmitted(_) | EventKind::ApplicationStarted(_) => {}
+                EventKind::ApplicationSubmitted(_)
+                | EventKind::ApplicationStarted(_)
+                | EventKind::ApplicationUpdated(..) => {}
                 EventKind::ApplicationFinished(id) => {
                     let status = state.application(id).unwrap().final_status();
                     writeln!(self.output, "{} {status}", short(id))?;

@@ -24,6 +24,9 @@ use crate::consensus::{Entry, LogId, StoredLogId};
 use crate::timeline::Outcome;
 use crate::{Batch, Durability, Error, Record, SharedDatabase, SharedStore, Store, log};
 
+/// In a log's store from the start, since RocksDB takes an emptied folder for a new one.
+const MARKER_KEY: &[u8] = b"shard";
+
 /// Every call that can fail may block.
 pub struct ShardDisk {
     shard: ShardId,
@@ -75,6 +78,17 @@ impl ShardDisk {
             require(&log_name)?;
         }
         let log: SharedStore = volume.open(&log_name, Purpose::Log)?;
+        if log.get(MARKER_KEY)?.is_none() {
+            if must_exist {
+                return Err(Error::damaged(
+                    format!("shard {shard}"),
+                    format!("{log_name} is empty"),
+                ));
+            }
+            let mut batch = Batch::default();
+            batch.put_bytes(MARKER_KEY, Vec::new());
+            log.write(batch, Durability::Synced)?;
+        }
         let shelf = log.read::<Shelf>(Shelf::KEY)?;
         let number = shelf.and_then(|it| it.generation);
         let disk = Self { shard, volume, log, contents: Mutex::default() };
@@ -191,8 +205,14 @@ impl ShardDisk {
     pub fn apply(&self, entries: Vec<Entry>, segment_entries: u64) -> Result<Vec<Outcome>, Error> {
         let generation = self.current().expect("Raft runs only while the shard is held");
         let store: &dyn Store = &*generation.database;
-        let (batch, outcomes) = Progress::of(store)?.apply(store, entries, segment_entries)?;
-        store.write(batch, Durability::Buffered).map(|()| outcomes)
+        let (mut entries, mut all) = (entries.into_iter(), Vec::new());
+        while entries.len() > 0 {
+            let (batch, outcomes) =
+                Progress::of(store)?.apply(store, &mut entries, segment_entries)?;
+            store.write(batch, Durability::Buffered)?;
+            all.extend(outcomes);
+        }
+        Ok(all)
     }
 
     /// Makes all that has been applied durable, and returns it.

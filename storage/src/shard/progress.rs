@@ -76,14 +76,17 @@ impl Progress {
         passed.or(ends.front().filter(|_| ends.len() == SEGMENTS_MAX)).copied()
     }
 
+    /// Takes as many of `entries` as make a batch of bounded size.
     pub(super) fn apply(
         mut self,
         store: &dyn Store,
-        entries: Vec<Entry>,
+        entries: &mut impl Iterator<Item = Entry>,
         segment_entries: u64,
     ) -> Result<(Batch, Vec<Outcome>), Error> {
         let (mut applier, mut outcomes) = (Applier::new(store)?, Vec::new());
-        for entry in entries {
+        while !applier.is_full()
+            && let Some(entry) = entries.next()
+        {
             self.count(&entry, segment_entries);
             outcomes.push(match entry.payload {
                 EntryPayload::Normal(payload) => {

@@ -120,6 +120,29 @@ async fn a_shard_that_is_given_up_remembers_its_vote_and_how_far_its_log_went() 
 }
 
 #[test]
+fn a_log_that_has_been_emptied_does_not_pass_for_a_new_one() {
+    let volume = Arc::<MemoryVolume>::default();
+    drop(held(volume.clone()));
+    volume.remove("log-1").unwrap();
+    volume.open("log-1", Purpose::Log).unwrap();
+    let error = ShardDisk::open(volume.clone(), 1, true).err().unwrap();
+    assert!(error.to_string().contains("log-1 is empty"), "{error}");
+    assert_eq!(volume.names().unwrap(), ["data-1-0", "log-1"]);
+}
+
+#[test]
+fn a_checkpoint_that_is_whole_but_not_installed_is_dropped_at_a_crash() {
+    let volume = Arc::<MemoryVolume>::default();
+    let mut reader = held(volume.clone()).receive().unwrap();
+    let chunks = stream_of(&leader(Arc::<MemoryVolume>::default()));
+    chunks.iter().for_each(|chunk| reader.push(chunk).unwrap());
+    reader.finish().unwrap();
+    volume.crash();
+    assert_eq!(progress(&held(volume.clone())).applied(), None);
+    assert_eq!(volume.names().unwrap().len(), 2);
+}
+
+#[test]
 fn the_log_is_kept_for_a_follower_that_is_catching_up_but_not_without_bound() {
     let disk = held(Arc::<MemoryVolume>::default());
     disk.apply(entries(0..45), SEGMENT_ENTRIES).unwrap();

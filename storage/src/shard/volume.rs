@@ -15,6 +15,9 @@ pub type SharedVolume = Arc<dyn Volume>;
 
 /// Every call may block.
 pub trait Volume: Send + Sync + 'static {
+    /// Before any is opened: how many shards there are to share the memory.
+    fn expect_shards(&self, _count: usize) {}
+
     /// Creates the database if there is none.
     fn open(&self, name: &str, purpose: Purpose) -> Result<SharedDatabase, Error>;
 
@@ -36,6 +39,10 @@ pub(crate) struct RocksVolume {
 }
 
 impl Volume for RocksVolume {
+    fn expect_shards(&self, count: usize) {
+        self.budget.share_among(count);
+    }
+
     fn open(&self, name: &str, purpose: Purpose) -> Result<SharedDatabase, Error> {
         let options = match purpose {
             Purpose::Log => self.budget.shard_log(),

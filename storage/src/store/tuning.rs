@@ -1,18 +1,21 @@
 //! RocksDB's options for each kind of database, and the memory that the timeline's share.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, Options,
     WriteBufferManager,
 };
 
-const SHARD_LOG_BUFFER_BYTES: usize = 8 << 20;
-const SHARD_DATA_BUFFER_BYTES: usize = 32 << 20;
+const SHARD_LOG_BUFFER_BYTES_MAX: usize = 8 << 20;
+const SHARD_DATA_BUFFER_BYTES_MAX: usize = 32 << 20;
 
 /// One block cache, to which write buffers, indexes and filters are all charged. So it is all the
 /// memory that its databases take, however many they are and however large they grow.
 pub(crate) struct Budget {
     cache: Cache,
     buffers: WriteBufferManager,
+    shards: AtomicUsize,
 }
 
 /// For data that is written once, in order, and seldom read. Writes gather in `buffer_bytes` of
@@ -46,15 +49,30 @@ impl Budget {
         // A stall would wait for an idle database to flush, which nothing makes it do.
         let may_stall = false;
         let buffers = WriteBufferManager::new_write_buffer_manager_with_cache(
-            bytes / 2,
+            bytes / 3 * 2,
             may_stall,
             cache.clone(),
         );
-        Self { cache, buffers }
+        Self { cache, buffers, shards: AtomicUsize::new(1) }
+    }
+
+    pub fn share_among(&self, shards: usize) {
+        self.shards.store(shards.max(1), Ordering::Relaxed);
+    }
+
+    /// A shard's buffers, for its log and its data. Past 7/8 of its limit RocksDB flushes whichever
+    /// database is being written, however little that has. So all must fit below that when full, or
+    /// idle shards would leave a busy one no room.
+    fn buffer_bytes(&self) -> (usize, usize) {
+        let share = self.buffers.get_buffer_size() / 5 * 4 / self.shards.load(Ordering::Relaxed);
+        (
+            (share / 5).min(SHARD_LOG_BUFFER_BYTES_MAX),
+            (share / 5 * 4).min(SHARD_DATA_BUFFER_BYTES_MAX),
+        )
     }
 
     pub fn shard_log(&self) -> Options {
-        self.shared(BlockBasedOptions::default(), SHARD_LOG_BUFFER_BYTES)
+        self.shared(BlockBasedOptions::default(), self.buffer_bytes().0)
     }
 
     pub fn shard_data(&self) -> Options {
@@ -64,7 +82,7 @@ impl Budget {
         // In small pieces, so that a miss in the cache never loads megabytes.
         table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
         table.set_partition_filters(true);
-        let mut options = self.shared(table, SHARD_DATA_BUFFER_BYTES);
+        let mut options = self.shared(table, self.buffer_bytes().1);
         options.set_memtable_prefix_bloom_ratio(0.02);
         options.set_memtable_whole_key_filtering(true);
         options.set_max_open_files(512);
@@ -86,5 +104,20 @@ impl Budget {
         // With one column family, all that this limits is the disk that an idle database reserves.
         options.set_max_total_wal_size(4 << 20);
         options
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn full_buffers_of_any_number_of_shards_force_no_flush() {
+        let budget = Budget::new(192 << 20);
+        for shards in 1..=64 {
+            budget.share_among(shards);
+            let (log, data) = budget.buffer_bytes();
+            assert!((log + data) * shards < budget.buffers.get_buffer_size() / 8 * 7);
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use heddle_api::timeline::{self as api, Aggregation, MetricKind, Number, Relations};
 use heddle_statemachine::Time;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -61,6 +62,9 @@ impl Fields {
             if let Some(old) = old {
                 metric.follow(old);
             }
+            if !metric.is_series {
+                metric.older.clear();
+            }
             let (older, after) =
                 (std::mem::take(&mut metric.older), (metric.aggregation, metric.newest));
             self.metrics.insert(name.clone(), metric);
@@ -107,9 +111,7 @@ impl Metric {
         points.sort_by_key(|point| Reverse(point.at));
         points.dedup_by_key(|point| point.at);
         self.newest = points.remove(0);
-        if self.is_series {
-            self.older = points;
-        }
+        self.older = points;
     }
 }
 
@@ -129,26 +131,39 @@ impl From<api::Entity> for Fields {
         for api::Event { id, timestamp, info } in entity.events {
             fields.events.entry((Reverse(timestamp), id)).or_default().extend(text(info));
         }
-        for api::Metric { id, kind, aggregation, values } in entity.metrics {
+        for api::Metric { id, kind, aggregation, values } in one_of_each(entity.metrics) {
             let mut points = values.into_iter().map(|(Reverse(at), value)| Point { at, value });
             let Some(newest) = points.next() else { continue };
-            let older = Vec::from_iter(points);
-            let is_series = kind == MetricKind::TimeSeries || !older.is_empty();
-            let mut metric = Metric { is_series, aggregation, newest, older };
-            if let Some(earlier) = fields.metrics.get(&id) {
-                metric.follow(earlier);
-            }
-            fields.metrics.insert(id, metric);
+            let (is_series, older) = (kind == MetricKind::TimeSeries, points.collect());
+            fields.metrics.insert(id, Metric { is_series, aggregation, newest, older });
         }
         fields
     }
 }
 
-impl From<Fields> for api::Entity {
+/// Joins those that have the same id.
+fn one_of_each(mut metrics: Vec<api::Metric>) -> Vec<api::Metric> {
+    metrics.sort_by(|a, b| a.id.cmp(&b.id));
+    metrics.dedup_by(|later, earlier| {
+        if later.id != earlier.id {
+            return false;
+        }
+        earlier.values.extend(std::mem::take(&mut later.values));
+        if later.kind == MetricKind::TimeSeries {
+            earlier.kind = later.kind;
+        }
+        if later.aggregation != Aggregation::None {
+            earlier.aggregation = later.aggregation;
+        }
+        true
+    });
+    metrics
+}
+
+impl<V: DeserializeOwned + Default> From<Fields> for api::Entity<V> {
     fn from(fields: Fields) -> Self {
-        let json = |info: Info| {
-            info.into_iter().map(|(key, text)| (key, text.parse().unwrap_or_default())).collect()
-        };
+        let value = |text: &str| serde_json::from_str::<V>(text).unwrap_or_default();
+        let json = |info: Info| info.into_iter().map(|(key, text)| (key, value(&text))).collect();
         let event =
             |((Reverse(timestamp), id), info)| api::Event { id, timestamp, info: json(info) };
         let metric = |(id, Metric { is_series, aggregation, newest, older })| {

@@ -15,6 +15,11 @@ pub(super) enum Table {
     Heads,
     /// Application, subject: a `Row`. For most entities this is their only key.
     Rows,
+    /// Application, subject: what has been `Published` of an attempt or a container. It is apart
+    /// from the row, which a user can make large, or make up.
+    Published,
+    /// Application, subject: a `Stub`.
+    Stubs,
     /// Application, subject, metric, time↓: a `Sample` that is older than the one in the row.
     Samples,
     /// Application, type, id, prefix: nothing. Only where the prefix is not 0.

@@ -1,7 +1,7 @@
 //! What the replicas tell the timeline of an event in their outbox.
 
-use heddle_api::{ApplicationId, AttemptState, Secret};
-use heddle_statemachine::{Event, EventKind, Explainer, Role, State};
+use heddle_api::{ApplicationId, AttemptState, QueueName, Secret};
+use heddle_statemachine::{Event, EventKind, Explainer, Role, State, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{ApplicationRecord, AttemptRecord, ContainerRecord};
@@ -13,9 +13,17 @@ pub struct Publication(pub(super) News);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum News {
     /// With its secret, so that a server can check its containers' tokens without the control state.
-    Application(Box<ApplicationRecord>, Secret),
+    Application(Box<ApplicationRecord>, Secret, Option<Update>),
     /// A master's comes with its attempt and the next, since attempts have no events of their own.
     Container(Box<ContainerRecord>, Vec<AttemptRecord>),
+}
+
+/// A change of an application's queue or priority, with both as they were then.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Update {
+    pub at: Time,
+    pub queue: QueueName,
+    pub priority: i32,
 }
 
 impl Publication {
@@ -24,12 +32,19 @@ impl Publication {
         match event.kind {
             EventKind::ApplicationSubmitted(id)
             | EventKind::ApplicationStarted(id)
+            | EventKind::ApplicationUpdated(id, ..)
             | EventKind::ApplicationFinished(id) => {
                 let (application, now) = (state.application(id)?, state.now());
                 let explain = |_| Explainer::new(state, now).diagnostics(application);
                 let diagnostics = application.finished_at().map(explain).unwrap_or_default();
                 let record = ApplicationRecord::new(state, application, now, diagnostics);
-                Some(Self::of_application(record, state.secret_of(id)))
+                let update = match event.kind.clone() {
+                    EventKind::ApplicationUpdated(_, queue, priority) => {
+                        Some(Update { at: event.at, queue, priority })
+                    }
+                    _ => None,
+                };
+                Some(Self(News::Application(Box::new(record), state.secret_of(id), update)))
             }
             EventKind::ContainerStarted(id) | EventKind::ContainerEnded(id) => {
                 let container = state.container(id)?;
@@ -42,7 +57,7 @@ impl Publication {
     }
 
     pub fn of_application(record: ApplicationRecord, secret: Secret) -> Self {
-        Self(News::Application(Box::new(record), secret))
+        Self(News::Application(Box::new(record), secret, None))
     }
 
     pub fn of_container(record: ContainerRecord) -> Self {
@@ -52,7 +67,7 @@ impl Publication {
     /// It goes to this application's shard.
     pub fn application(&self) -> ApplicationId {
         match &self.0 {
-            News::Application(record, _) => record.id,
+            News::Application(record, ..) => record.id,
             News::Container(record, _) => record.id.application(),
         }
     }

@@ -9,7 +9,7 @@ use heddle_api::{ApplicationId, ContainerId, Secret, UserName};
 use heddle_statemachine::Time;
 use serde::{Deserialize, Serialize};
 
-use super::fields::Fields;
+use super::fields::{Fields, Metric};
 use super::keys::{Encode, Key, Table, key};
 use super::{ApplicationRecord, AttemptRecord, ContainerRecord, Subject};
 use crate::Record;
@@ -29,7 +29,7 @@ pub(super) struct Ledger {
     pub swept_to: Time,
 }
 
-/// Every row and sample is on one of these, for a time no later than that of its last write.
+/// Every row, stub and sample is on one of these, for a time no later than that of its last write.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Due(pub Vec<Bytes>);
 
@@ -39,7 +39,9 @@ pub(super) struct Head {
     pub record: ApplicationRecord,
     pub flow: Flow,
     pub secret: Secret,
+    /// With the stubs.
     pub rows: u64,
+    pub stubs: u64,
     pub last_container: Option<ContainerId>,
     pub totals: BTreeMap<String, Total>,
 }
@@ -67,12 +69,18 @@ pub(super) struct Total {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Row {
     pub written_at: Time,
-    /// Apart from the fields, where no write of a user's can reach it.
-    pub published: Option<Box<Published>>,
     pub fields: Fields,
     pub filed_under: BTreeSet<UserName>,
     /// A write was refused for want of room.
     pub overflowed: bool,
+}
+
+/// What an expired entity gave to the totals of an application that still runs. Should it be
+/// written again, this is what its new values replace.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Stub {
+    pub written_at: Time,
+    pub metrics: BTreeMap<String, Metric>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -225,7 +233,17 @@ impl Row {
     }
 }
 
+impl Stub {
+    pub fn key(application: ApplicationId, subject: &Subject) -> Key {
+        key((Table::Stubs, application, subject))
+    }
+}
+
 impl Published {
+    pub fn key(application: ApplicationId, subject: &Subject) -> Key {
+        key((Table::Published, application, subject))
+    }
+
     pub fn has_ended(&self) -> bool {
         match self {
             Self::Attempt(attempt) => attempt.finished_at.is_some(),
@@ -258,6 +276,8 @@ records! {
     Due = "a list of what is due to expire", 1;
     Head = "an application's history", 1;
     Row = "an entity", 1;
+    Stub = "what is left of an entity", 1;
+    Published = "an attempt's or a container's history", 1;
     Sample = "a point of a metric", 1;
     Count = "a count of entities", 1;
     Group = "a group of applications", 1;

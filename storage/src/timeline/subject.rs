@@ -57,6 +57,11 @@ impl Subject {
         matches!(self, Self::Custom { .. })
     }
 
+    /// Whether it may have a `Published` beside its row.
+    pub(super) fn is_published(&self) -> bool {
+        matches!(self, Self::Attempt(_) | Self::Container(..))
+    }
+
     /// How all subjects of one type begin, in a key.
     pub(super) fn all_of(kind: &str) -> Key {
         match kind {

@@ -118,6 +118,7 @@ fn users_can_add_to_history_and_neither_change_it_nor_make_it_up() {
         Entity::new(kind::APPLICATION, id(2)),
         Entity::new(kind::CONTAINER, id(2).attempt(1).container(1)),
         Entity::new(kind::FLOW_RUN, "ana@etl/10"),
+        counter("from the end of time", u64::MAX, 1),
     ];
     for forgery in forgeries {
         assert!(Put::new(id(1), vec![forgery.clone()], None).is_err(), "{forgery:?}");
@@ -161,8 +162,8 @@ fn an_entity_that_is_full_says_so_and_holds_up_no_other() {
         ..counter("big", 1, 1)
     };
     let too_much = Entity { metrics: counter("", 2, 50).metrics, ..large("c") };
-    let refusals = shard
-        .apply(&[(11, put(id(1), vec![large("a"), large("b"), too_much, counter("small", 1, 1)]))]);
+    shard.apply(&[(11, put(id(1), vec![large("a"), large("b")]))]);
+    let refusals = shard.apply(&[(11, put(id(1), vec![too_much, counter("small", 1, 1)]))]);
     assert_eq!(refusals, [Refusal::EntityFull { application: id(1), id: "big".into() }]);
     let big = read(&shard, "SHARD", "big").unwrap();
     assert_eq!((big.configs.len(), &big.info["SYSTEM_INFO_OVERFLOWED"]), (2, &json!(true)));
@@ -198,6 +199,53 @@ fn users_metrics_do_not_crowd_the_clusters_own_out_of_a_day() {
 }
 
 #[test]
+fn no_number_of_other_names_hides_a_shards_part_of_a_sum() {
+    let shard = Shard::default();
+    for number in 0..52 {
+        let metric =
+            |it| Metric::single(format!("A{number}.{it}"), 1, 1).aggregated(Aggregation::Sum);
+        let wide =
+            Entity { metrics: (1..TOTALS_MAX).map(metric).collect(), ..Entity::new("T", "x") };
+        let write = put(id(number), vec![wide, counter("x", 1, 1)]);
+        shard.apply(&[(20, publish(number, &running(id(number), 10))), (20, write)]);
+    }
+    for wanted in ["rows,ro,s", "!(A,A1,s)"] {
+        let (days, metrics, window) =
+            (Days::default(), wanted.parse().unwrap(), Window::new(None, 1));
+        let found = shard.ask(DaysOf { scope: Scope::Cluster, days, metrics, window });
+        let figures = found.items[0].1.figures.iter().map(|(name, it)| (&**name, it.applications));
+        assert_eq!(Vec::from_iter(figures), [("rows", 52)]);
+    }
+}
+
+#[test]
+fn an_entity_that_is_written_again_after_it_has_expired_counts_once() {
+    let (shard, _) = with_application();
+    for now in [11, 500, 1000] {
+        shard.expire(now - 1, 100);
+        assert_eq!(read(&shard, "SHARD", "a"), None);
+        shard.apply(&[(now, put(id(1), vec![counter("a", 1, 5)]))]);
+        assert_eq!(total(&shard), "5");
+    }
+}
+
+#[test]
+fn a_small_write_to_large_entities_is_done_in_bounded_steps() {
+    let (shard, _) = with_application();
+    let padding = [("k".to_owned(), "x".repeat(1 << 20))];
+    let large = |name| Entity { configs: padding.clone().into(), ..Entity::new("SHARD", name) };
+    assert_eq!(shard.write_all(11, put(id(1), (0..20).map(large).collect())), 2);
+
+    let repeats = (0..10_000).map(|at| counter(0, at, 1)).collect();
+    assert_eq!(shard.write_all(12, put(id(1), repeats)), 1, "the row is decoded once");
+    let half = |names: std::ops::Range<u32>| {
+        Put::new(id(1), names.map(|name| counter(name, 1, 1)).collect(), None).unwrap()
+    };
+    assert_eq!(shard.write_all(13, Write::Entities(vec![half(0..10), half(10..20)])), 3);
+    assert_eq!(total(&shard), "20");
+}
+
+#[test]
 fn history_is_found_by_an_index_and_not_by_a_scan() {
     const HOUR: u64 = 3_600_000;
     let shard = Shard::default();
@@ -217,6 +265,8 @@ fn history_is_found_by_an_index_and_not_by_a_scan() {
         Criteria { queue: "etl".parse().ok(), ..any() },
         Criteria { types: vec!["SPARK".into()], ..any() },
         Criteria { states: vec![ApplicationState::Killed], ..any() },
+        Criteria { types: vec!["flink".into(), "spark".into()], ..any() },
+        Criteria { states: vec![ApplicationState::Failed, ApplicationState::Killed], ..any() },
         Criteria { submitted: then.clone(), ..any() },
         Criteria { finished: then, ..any() },
     ] {
@@ -252,5 +302,5 @@ fn the_stored_format_is_as_it_was() {
     let stored =
         Vec::from_iter(shard.contents().into_iter().flat_map(|(key, value)| [key, value])).concat();
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
-    assert_eq!([fingerprint(&log), fingerprint(&stored)], [(278, 2561031056), (1770, 2224336601)]);
+    assert_eq!([fingerprint(&log), fingerprint(&stored)], [(280, 831064642), (1831, 2625634283)]);
 }

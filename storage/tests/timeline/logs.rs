@@ -50,5 +50,5 @@ fn the_stored_format_of_logs_is_as_it_was() {
     let (mut bytes, shard) = (write.encode(), Shard::default());
     shard.apply(&[(12, write)]);
     bytes.extend(shard.contents().into_iter().flat_map(|(key, value)| [key, value].concat()));
-    assert_eq!((bytes.len(), crc32c::crc32c(&bytes)), (189, 3948542911));
+    assert_eq!((bytes.len(), crc32c::crc32c(&bytes)), (189, 4097269474));
 }

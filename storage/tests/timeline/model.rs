@@ -19,6 +19,8 @@ pub struct Application {
     /// By type, prefix and id.
     pub entities: BTreeMap<(String, u64, String), Kept>,
     pub expired: Vec<Entity>,
+    /// The aggregated metrics of those that expired while it ran.
+    pub stubs: BTreeMap<(String, u64, String), Kept>,
 }
 
 #[derive(Default)]
@@ -31,11 +33,24 @@ pub struct Kept {
 }
 
 impl Model {
-    pub fn expire(&mut self, cutoff: Time) {
-        for Application { entities, expired, .. } in self.0.values_mut() {
-            expired.extend(
-                entities.extract_if(.., |_, it| it.written_at < cutoff).map(|it| it.1.entity),
-            );
+    pub fn expire(&mut self, now: Time, cutoff: Time) {
+        for Application { record, entities, expired, stubs, .. } in self.0.values_mut() {
+            let is_due = |_: &_, it: &mut Kept| it.written_at < cutoff;
+            let due =
+                Vec::from_iter(entities.extract_if(.., is_due).chain(stubs.extract_if(.., is_due)));
+            for (key, Kept { entity: Entity { mut metrics, .. }, .. }) in due {
+                metrics.retain(|it| it.aggregation != Aggregation::None);
+                for metric in &mut metrics {
+                    metric.values = metric.values.pop_first().into_iter().collect();
+                }
+                let entity = Entity { metrics, ..Entity::default() };
+                match record.finished_at {
+                    Some(_) => expired.push(entity),
+                    None => {
+                        drop(stubs.insert(key, Kept { entity, written_at: now, ..Kept::default() }))
+                    }
+                }
+            }
             for Kept { entity, points_written_at, .. } in entities.values_mut() {
                 for metric in &mut entity.metrics {
                     let newest = *metric.values.keys().next().unwrap();
@@ -53,7 +68,10 @@ impl Model {
 impl Application {
     pub fn put(&mut self, now: Time, new: Entity, filed_under: Option<UserName>) {
         let key = (new.kind.clone(), new.prefix as u64, new.id.clone());
-        let kept = self.entities.entry(key).or_default();
+        let kept = self
+            .entities
+            .entry(key)
+            .or_insert_with_key(|key| self.stubs.remove(key).unwrap_or_default());
         kept.written_at = now;
         kept.filed_under.extend(filed_under);
         let old = &mut kept.entity;
@@ -84,7 +102,7 @@ impl Application {
             for at in ours.values.keys().take(1).chain(metric.values.keys()) {
                 kept.points_written_at.insert((metric.id.clone(), at.0), now);
             }
-            if metric.kind == MetricKind::TimeSeries || metric.values.len() > 1 {
+            if metric.kind == MetricKind::TimeSeries {
                 ours.kind = MetricKind::TimeSeries;
             }
             if metric.aggregation != Aggregation::None {
@@ -98,7 +116,12 @@ impl Application {
     }
 
     pub fn totals(&self) -> BTreeMap<String, f64> {
-        let entities = self.entities.values().map(|it| &it.entity).chain(&self.expired);
+        let entities = self
+            .entities
+            .values()
+            .chain(self.stubs.values())
+            .map(|it| &it.entity)
+            .chain(&self.expired);
         let (mut sums, mut peaks) = (BTreeMap::new(), BTreeMap::new());
         for metric in entities.flat_map(|it| &it.metrics) {
             let value = real(*metric.values.values().next().unwrap());

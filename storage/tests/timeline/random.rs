@@ -120,9 +120,16 @@ impl World {
             ],
             ..running(id, self.now)
         };
-        let (published_at, entities, expired) = Default::default();
-        let application =
-            Application { record: record.clone(), flow, run, published_at, entities, expired };
+        let (published_at, entities, expired, stubs) = Default::default();
+        let application = Application {
+            record: record.clone(),
+            flow,
+            run,
+            published_at,
+            entities,
+            expired,
+            stubs,
+        };
         self.model.0.insert(id, application);
         self.publish(record);
     }
@@ -161,7 +168,7 @@ impl World {
 
     fn expire(&mut self) {
         self.shards.iter().flatten().for_each(|shard| _ = shard.expire(self.now, RETENTION_MS));
-        self.model.expire(self.now - RETENTION_MS);
+        self.model.expire(self.now, self.now - RETENTION_MS);
     }
 
     fn end_and_outlive_everything(&mut self) {
@@ -272,6 +279,7 @@ impl World {
                 user,
                 flow,
                 runs: i64::MIN..=i64::MAX,
+                only: None,
                 metrics,
                 with_applications: false,
                 window,
@@ -330,7 +338,8 @@ impl World {
         let (random, now) = (&mut self.random, self.now);
         let [submitted, finished] = [(); 2].map(|()| {
             let first = now - random.u64(..3 * DAY_MS);
-            (random.u8(..3) == 0).then(|| first..=first + random.u64(..2 * DAY_MS))
+            let last = first + random.u64(..2 * DAY_MS);
+            (random.u8(..3) == 0).then(|| pick(random, &[0, first, first])..=last)
         });
         let mut maybe =
             |among: &[&str]| (random.u8(..3) == 0).then(|| pick(random, among).to_owned());
@@ -358,7 +367,7 @@ impl World {
                 && kind.iter().all(|kind| kind.eq_ignore_ascii_case(&it.kind))
                 && state.iter().all(|state| state == it.state.as_str())
                 && submitted.iter().all(|span| span.contains(&it.submitted_at))
-                && finished.iter().all(|span| it.finished_at.is_some_and(|at| span.contains(&at)))
+                && finished.iter().all(|span| span.contains(&it.finished_at.unwrap_or(0)))
         });
         let listed = Vec::from_iter(listed.iter().map(|(_, it)| &it.record));
         assert_eq!(listed, Vec::from_iter(expected), "{criteria:?}");

@@ -16,10 +16,23 @@ impl Shard {
     pub fn apply(&self, writes: &[(Time, Write)]) -> Vec<Refusal> {
         let (mut applier, mut refusals) = (Applier::new(&self.0).unwrap(), Vec::new());
         for (at, write) in writes {
-            refusals.extend(applier.apply(*at, Write::decode(&write.encode()).unwrap()).unwrap().0);
+            refusals.extend(
+                applier.apply(*at, Write::decode(&write.encode()).unwrap()).unwrap().refusals,
+            );
         }
         self.0.write(applier.finish(), Durability::Buffered).unwrap();
         refusals
+    }
+
+    /// As a server would, in as many entries of the log as it takes. Says how many.
+    pub fn write_all(&self, at: Time, write: Write) -> usize {
+        let step = |write: &Write| {
+            let mut applier = Applier::new(&self.0).unwrap();
+            let outcome = applier.apply(at, write.clone()).unwrap();
+            self.0.write(applier.finish(), Durability::Buffered).unwrap();
+            write.after(&outcome)
+        };
+        std::iter::successors(Some(write), step).count()
     }
 
     /// As another server would.

@@ -27,8 +27,9 @@ async fn assert_whole_logs_outlive_the_node(cluster: &mut Cluster) -> ContainerI
 
 async fn shorten_retention(cluster: &mut Cluster, mut server: Command) {
     cluster.kill_server(1);
-    cluster.servers.insert(1, Daemon::start(server.arg("--timeline-retention=1s")));
+    cluster.servers.insert(1, Daemon::start(&mut server));
     cluster.until_ready(1).await;
+    assert_eq!(cluster.cli(&["admin", "retention", "1s"]).await.stdout, "1s\n");
 }
 
 async fn with_folder() -> Cluster {

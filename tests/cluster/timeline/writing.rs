@@ -10,6 +10,9 @@ async fn any_server_takes_a_write_at_once_after_the_submission_and_after_the_end
     let cluster = Cluster::start(3, 1).await;
     for turn in 0..12 {
         let (id, web) = (submit_to_flow(&cluster, "etl", 1).await, cluster.web(1 + turn % 3));
+        if turn % 2 == 0 {
+            read(&web, &format!("/apps/{id}")).await;
+        }
         put_as_ana(&web, id, json!([counter("early", 1)])).await;
         cluster.succeeds(id).await;
         put_as_ana(&web, id, json!([counter("late", 10), counter("early", 1)])).await;
@@ -111,7 +114,7 @@ async fn asynchronous_writes_wait_out_an_outage_and_get_429_when_there_is_no_mor
             refusal => break refusal,
         }
     };
-    assert_eq!((accepted, refusal.0), (18, 429), "{refusal:?}");
+    assert_eq!((accepted, refusal.0), (9, 429), "{refusal:?}");
 
     (2..=3).for_each(|server| cluster.start_server(server));
     let last = json!([{ "type": "T", "id": "last", "info": { "by": "the synchronous one" } }]);
@@ -139,4 +142,44 @@ async fn a_server_that_is_asked_to_stop_commits_what_it_has_queued() {
     let listed =
         cluster.client.timeline_list(&["apps", &id.to_string(), "entities", "T"], &[]).await;
     assert_eq!(listed.unwrap().items.len(), entities.len());
+}
+
+#[tokio::test]
+async fn a_uid_leads_to_its_own_entity_when_two_applications_file_the_same() {
+    let cluster = Cluster::start(1, 0).await;
+    let web = cluster.web(1);
+    for value in [1, 2] {
+        let id = submit_to_flow(&cluster, "etl", 1).await;
+        put(&web, id, "user.name=ana&subappwrite=true", json!([counter("s", value)])).await;
+    }
+    let filed = read(&web, "/users/ana/entities/SHARD/s").await;
+    for (index, value) in [1, 2].into_iter().enumerate() {
+        let uid = filed[index]["info"]["UID"].as_str().unwrap();
+        assert_eq!(*rows(&read(&web, &format!("/entity-uid/{uid}?fields=METRICS")).await), value);
+    }
+}
+
+#[tokio::test]
+async fn each_change_of_queue_or_priority_is_an_event() {
+    let cluster = Cluster::start(1, 0).await;
+    let (id, web) = (cluster.submit(&shell("true")).await, cluster.web(1));
+    let events = async || read(&web, &format!("/apps/{id}?fields=EVENTS")).await["events"].take();
+    let is_update = |event: &&Value| event["id"] == "YARN_APPLICATION_UPDATED";
+    let updates = async || {
+        Vec::from_iter(events().await.as_array().unwrap().iter().filter(is_update).cloned())
+    };
+    for (count, queue, priority) in [(1, "default", -1), (2, "SYSTEM", -1)] {
+        let update = heddle_api::UpdateRequest {
+            queue: queue.parse().ok(),
+            priority: Some(priority),
+            timeout_seconds: None,
+        };
+        for _ in 0..2 {
+            cluster.client.update(id, &update).await.unwrap();
+        }
+        until("it is published", async || updates().await.len() == count).await;
+        let info =
+            json!({ "YARN_APPLICATION_QUEUE": queue, "YARN_APPLICATION_PRIORITY": priority });
+        assert_eq!(updates().await[0]["info"], info);
+    }
 }

@@ -1,7 +1,7 @@
 //! Questions about runs, flows and days. A shard knows only its own applications' part of each.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use heddle_api::timeline::{Days, Prefixes};
@@ -24,6 +24,8 @@ pub struct RunsOf {
     pub user: UserName,
     pub flow: String,
     pub runs: RangeInclusive<i64>,
+    /// Only these of them.
+    pub only: Option<BTreeSet<RunPlace>>,
     pub metrics: Option<Prefixes>,
     pub with_applications: bool,
     pub window: Window<RunPlace>,
@@ -92,6 +94,9 @@ impl RunsOf {
         let span = Span::of((Table::Runs, &flow))
             .between(Reverse(self.runs.end()), Reverse(self.runs.start()));
         reader.walk(span, &self.window, |run, bytes| {
+            if self.only.as_ref().is_some_and(|only| !only.contains(run)) {
+                return Ok(None);
+            }
             let mut summary = Summary::decode(bytes)?;
             if let Some(wanted) = &self.metrics {
                 summary.figures = figures(reader, (Table::Runs, &flow, run), wanted)?;
@@ -141,11 +146,13 @@ fn figures(
 ) -> Result<BTreeMap<String, Figure>, Error> {
     let scope = key((Table::Figures, group));
     let decode = |name: &String, bytes: &[u8]| {
-        let is_wanted = wanted.admit(name) && !RESOURCE_METRICS.contains(&&**name);
-        is_wanted.then(|| Figure::decode(bytes)).transpose()
+        (!RESOURCE_METRICS.contains(&&**name)).then(|| Figure::decode(bytes)).transpose()
     };
-    let mut found =
-        BTreeMap::from_iter(reader.gather(Span::of(&scope), FIGURES_SHOWN_MAX, decode)?);
+    // No name is examined in vain, so a scan never ends early and leaves a sum without this part.
+    let mut found = BTreeMap::new();
+    for span in Span::of_names(&scope, wanted) {
+        found.extend(reader.gather(span, FIGURES_SHOWN_MAX - found.len(), decode)?);
+    }
     for name in RESOURCE_METRICS.into_iter().filter(|name| wanted.admit(name)) {
         found.extend(reader.read(&key((&scope, name)))?.map(|figure| (name.into(), figure)));
     }

@@ -1,17 +1,20 @@
 //! Questions about what the replicas have published.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use heddle_api::{ApplicationId, ContainerId, ContainerState, QueueName, Secret, UserName};
+use heddle_api::{
+    ApplicationId, ApplicationState, ContainerId, ContainerState, QueueName, Secret, UserName,
+};
 use heddle_statemachine::Time;
 use serde::{Deserialize, Serialize};
 
 use super::reader::{Reader, Span};
 use super::{Found, Window};
 use crate::timeline::keys::{Table, folded, key};
-use crate::timeline::rows::{Additive, Group, HOUR_MS, Head, Ledger, Published, Row};
+use crate::timeline::rows::{Additive, Group, HOUR_MS, Head, Ledger, Published};
 use crate::timeline::{ApplicationRecord, AttemptRecord, ContainerRecord, Criteria, Subject};
 use crate::{Error, Record};
 
@@ -85,8 +88,7 @@ impl AccessTo {
             // An unmanaged master's number is that of no container.
             None | Some(ContainerId { number: 0, .. }) => None,
             Some(id) => {
-                let row = reader.read::<Row>(&Row::key(self.application, &id.into()))?;
-                match row.and_then(|row| row.published).as_deref() {
+                match reader.read(&Published::key(self.application, &id.into()))? {
                     Some(Published::Container(record)) => record.finished_at,
                     // It has expired, unless it has yet to be published.
                     _ => (Some(id) <= head.last_container).then_some(0),
@@ -108,36 +110,54 @@ impl HistoryOf {
 impl Histories {
     pub(super) fn answer(self, reader: &Reader<'_>) -> Result<Found<HistoryPlace, History>, Error> {
         let Self { criteria, window } = self;
-        let (mut first, mut last) = (ApplicationId::MIN, ApplicationId::MAX);
-        // A span of ends from 0 also has the applications that have no end.
-        let finished = criteria.finished.as_ref().filter(|span| *span.start() > 0);
-        for (table, span) in
-            [(Table::SubmittedIn, criteria.submitted.as_ref()), (Table::FinishedIn, finished)]
-        {
-            let Some(span) = span else { continue };
-            let Some(ids) = ids_in(reader, table, span)? else { return Ok(Found::default()) };
-            (first, last) = (first.max(ids.0), last.min(ids.1));
-        }
-        let span = narrowest_index(&criteria).between(Reverse(last), Reverse(first));
-        reader.walk(span, &window, |&Reverse(id), bytes| {
+        let visit = |&Reverse(id): &HistoryPlace, bytes: &[u8]| {
             let head = match bytes {
                 [] => reader.read(&Head::key(id))?,
                 head => Some(Head::decode(head)?),
             };
             let record = head.map(|head| head.record).filter(|record| criteria.admit(record));
             record.map(|record| with_attempts(reader, record)).transpose()
-        })
+        };
+        let spans = spans_for(reader, &criteria)?.into_iter();
+        let parts = spans.map(|span| reader.walk(span, &window, visit));
+        Ok(Found::merge(parts.collect::<Result<_, _>>()?, window.limit, |_, _| {}))
     }
 }
 
-fn narrowest_index(Criteria { user, queue, types, states, .. }: &Criteria) -> Span {
-    match (user, queue.as_ref().filter(|&it| *it != QueueName::root()), &types[..], &states[..]) {
-        (Some(user), ..) => Span::of((Table::OfUser, user)),
-        (_, Some(queue), ..) => Span::of((Table::OfQueue, queue.as_str())),
-        (.., [kind], _) => Span::of((Table::OfType, folded(kind))),
-        (.., [state]) => Span::of((Table::OfState, state.as_str())),
-        _ => Span::of(Table::Heads),
+/// Between them they have every application that could meet `criteria`.
+fn spans_for(reader: &Reader<'_>, criteria: &Criteria) -> Result<Vec<Span>, Error> {
+    let ids = |table, span: &Option<RangeInclusive<Time>>| match span {
+        Some(span) => ids_in(reader, table, span),
+        None => Ok(Some((ApplicationId::MIN, ApplicationId::MAX))),
+    };
+    let Some((first, last)) = ids(Table::SubmittedIn, &criteria.submitted)? else {
+        return Ok(Vec::new());
+    };
+    let mut spans = Vec::new();
+    if let Some((least, most)) = ids(Table::FinishedIn, &criteria.finished)? {
+        let narrow = |span: Span| span.between(Reverse(last.min(most)), Reverse(first.max(least)));
+        spans.extend(narrowest_index(criteria).into_iter().map(narrow));
     }
+    // A span of ends from 0 also has the applications that have no end.
+    if criteria.finished.as_ref().is_some_and(|span| span.contains(&0)) {
+        let is_wanted = |it| criteria.states.is_empty() || criteria.states.contains(it);
+        let open = ApplicationState::ALL.iter().filter(|&it| !it.has_ended() && is_wanted(it));
+        let span = |it: &ApplicationState| Span::of((Table::OfState, it.as_str()));
+        spans.extend(open.map(|it| span(it).between(Reverse(last), Reverse(first))));
+    }
+    Ok(spans)
+}
+
+fn narrowest_index(Criteria { user, queue, types, states, .. }: &Criteria) -> Vec<Span> {
+    let queue = queue.as_ref().filter(|&it| *it != QueueName::root());
+    let (table, names): (_, BTreeSet<String>) = match (user, queue, &types[..], &states[..]) {
+        (Some(user), ..) => (Table::OfUser, [user.clone()].into()),
+        (_, Some(queue), ..) => (Table::OfQueue, [queue.to_string()].into()),
+        (.., [_, ..], _) => (Table::OfType, types.iter().map(|it| folded(it)).collect()),
+        (.., [_, ..]) => (Table::OfState, states.iter().map(ToString::to_string).collect()),
+        _ => return vec![Span::of(Table::Heads)],
+    };
+    names.iter().map(|name| Span::of((table, name))).collect()
 }
 
 /// The lowest and the highest that were submitted, or ended, in the hours that `span` touches.
@@ -159,10 +179,11 @@ fn with_attempts(reader: &Reader<'_>, record: ApplicationRecord) -> Result<Histo
     let (latest, mut attempts) = (record.attempt.id.number, Vec::new());
     if latest > 1 {
         let first = Subject::Attempt(latest.saturating_sub(ATTEMPTS_SHOWN_MAX - 1));
-        let span = Span::of((Table::Rows, record.id)).between(first, Subject::Attempt(latest - 1));
+        let span =
+            Span::of((Table::Published, record.id)).between(first, Subject::Attempt(latest - 1));
         let earlier = reader.gather(span, usize::MAX, |_: &Subject, bytes| {
-            Ok(match Row::decode(bytes)?.published.map(|it| *it) {
-                Some(Published::Attempt(attempt)) => Some(attempt),
+            Ok(match Published::decode(bytes)? {
+                Published::Attempt(attempt) => Some(attempt),
                 _ => None,
             })
         })?;
@@ -178,15 +199,15 @@ impl ContainersOf {
         reader: &Reader<'_>,
     ) -> Result<Found<Subject, ContainerRecord>, Error> {
         let (first, last) = self.ids.into_inner();
-        let span = Span::of((Table::Rows, first.application()))
+        let span = Span::of((Table::Published, first.application()))
             .between(Subject::from(first), Subject::from(last));
         let is_wanted = |it: &ContainerRecord| {
             self.state.is_none_or(|state| state == it.state())
                 && self.task_index.is_none_or(|index| index == it.task_index)
         };
         reader.walk(span, &self.window, |_, bytes| {
-            Ok(match Row::decode(bytes)?.published.map(|it| *it) {
-                Some(Published::Container(container)) => Some(container).filter(is_wanted),
+            Ok(match Published::decode(bytes)? {
+                Published::Container(container) => Some(container).filter(is_wanted),
                 _ => None,
             })
         })

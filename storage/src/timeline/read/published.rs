@@ -18,9 +18,14 @@ pub const CHILDREN_SHOWN_MAX: usize = 100;
 
 /// What users have written, with what the replicas know on top. An attempt or a container that the
 /// replicas have not published is not shown, so none can be made up.
-pub fn complete(head: &Head, subject: &Subject, row: Row) -> Option<Fields> {
-    let Row { mut fields, published, overflowed, .. } = row;
-    match (subject, published.as_deref()) {
+pub fn complete(
+    head: &Head,
+    subject: &Subject,
+    row: Row,
+    published: Option<Published>,
+) -> Option<Fields> {
+    let Row { mut fields, overflowed, .. } = row;
+    match (subject, &published) {
         (Subject::Custom { .. }, _) => {}
         (Subject::Application, _) => application(head, &mut fields),
         (_, Some(Published::Attempt(record))) => attempt(record, &mut fields),
@@ -37,11 +42,9 @@ pub fn children(reader: &Reader<'_>, head: &Head, of: &Subject) -> Result<Option
         Subject::Attempt(number) => Subject::containers_of(*number),
         _ => return Ok(None),
     };
-    let span = Span::of((Table::Rows, head.record.id)).only(beginning);
-    let found = reader.gather(span, CHILDREN_SHOWN_MAX, |subject, bytes| {
-        let row: Row = crate::Record::decode(bytes)?;
-        Ok(row.published.map(|_| link(head.record.id, subject)))
-    })?;
+    let span = Span::of((Table::Published, head.record.id)).only(beginning);
+    let found = reader
+        .gather(span, CHILDREN_SHOWN_MAX, |subject, _| Ok(Some(link(head.record.id, subject))))?;
     Ok(Some(found.into_iter().map(|(_, link)| link).collect()))
 }
 

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 
+use heddle_api::timeline::Prefixes;
 use serde::{Deserialize, Serialize};
 
 use crate::timeline::keys::{Decode, Encode, Key, key, past};
@@ -16,6 +17,8 @@ pub const SCAN_BYTES_MAX: usize = 16 << 20;
 /// A store is scanned in pieces, since nothing else may be read from inside a scan.
 const PIECE_ROWS_MAX: usize = 1024;
 const PIECE_BYTES_MAX: usize = 1 << 20;
+/// What a piece costs of the budget, even if it is empty.
+const SEEK_BYTES: usize = 256;
 
 /// Which part of a list. `P` is a place in it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -92,6 +95,23 @@ impl Span {
     pub fn of(scope: impl Encode) -> Self {
         let scope = key(scope);
         Self { keys: scope.clone()..past(scope.clone()), scope }
+    }
+
+    /// Where the places are names: those that are `wanted` and no others, in order.
+    pub fn of_names(scope: &Key, wanted: &Prefixes) -> Vec<Self> {
+        let bounds = wanted.shortest().into_iter().flat_map(|prefix| {
+            let mut first = key((scope, prefix));
+            // That is the mark of a name's end.
+            first.pop();
+            [first.clone(), past(first)]
+        });
+        let mut bounds = Vec::from_iter(bounds);
+        if wanted.are_excluded() {
+            bounds.insert(0, scope.clone());
+            bounds.push(past(scope.clone()));
+        }
+        let span = |it: &[Key]| Self { scope: scope.clone(), keys: it[0].clone()..it[1].clone() };
+        bounds.chunks(2).map(span).collect()
     }
 
     /// From the places that begin with `first` to those that begin with `last`.
@@ -194,6 +214,7 @@ impl<'a> Reader<'a> {
             rest = Some([key, &[0]].concat());
             Ok(ControlFlow::Break(()))
         })?;
+        self.bytes_read.update(|count| count + SEEK_BYTES);
         keys.start = rest.unwrap_or_else(|| keys.end.clone());
         Ok(piece)
     }

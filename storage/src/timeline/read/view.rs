@@ -1,20 +1,22 @@
 //! Whether a reader wants an entity, and how much of it.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use heddle_api::timeline::{
-    Billionths, Comparison, Entity, Field, Filter, Member, Number, Prefixes, Relation, Relations,
+    Comparison, Entity, Field, Filter, Member, Prefixes, RawEntity, Relation, Relations,
 };
 use heddle_statemachine::Time;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::published::{children, complete};
 use super::reader::{Reader, Span};
 use crate::timeline::fields::{Fields, Metric, Point};
 use crate::timeline::keys::Table;
-use crate::timeline::rows::{Head, Row, Sample};
+use crate::timeline::rows::{Head, Published, Row, Sample};
 use crate::timeline::{Context, Subject};
 use crate::{Error, Record};
 
@@ -52,10 +54,21 @@ pub struct Shown {
     fields: Fields,
 }
 
-impl From<Shown> for Entity {
-    fn from(Shown { context, subject, fields }: Shown) -> Self {
+impl Shown {
+    pub fn into_raw(self) -> RawEntity {
+        self.into_entity()
+    }
+
+    fn into_entity<V: DeserializeOwned + Default>(self) -> Entity<V> {
+        let Self { context, subject, fields } = self;
         let (kind, id) = (subject.kind().into(), subject.id(context.application));
-        Self { kind, id, prefix: subject.prefix(), ..fields.into() }
+        Entity { kind, id, prefix: subject.prefix(), ..fields.into() }
+    }
+}
+
+impl From<Shown> for Entity {
+    fn from(shown: Shown) -> Self {
+        shown.into_entity()
     }
 }
 
@@ -69,7 +82,11 @@ impl Reader<'_> {
         filters: &Filters,
         view: &View,
     ) -> Result<Option<Shown>, Error> {
-        let Some(mut fields) = complete(head, subject, row).filter(|it| filters.admit(it)) else {
+        let published = subject.is_published().then(|| Published::key(head.record.id, subject));
+        let published = published.map_or(Ok(None), |key| self.read(&key))?;
+        let Some(mut fields) =
+            complete(head, subject, row, published).filter(|it| filters.admit(it))
+        else {
             return Ok(None);
         };
         view.narrow(&mut fields);
@@ -107,16 +124,15 @@ impl Filters {
         let related = |all: &Relations, Member { item, is_wanted }: &Member<Relation>| {
             all.get(&item.kind).is_some_and(|ids| ids.contains(&item.id)) == *is_wanted
         };
+        let events = LazyCell::new(|| BTreeSet::from_iter(fields.events.keys().map(|(_, id)| id)));
         self.created.as_ref().is_none_or(|span| span.contains(&fields.created_at.unwrap_or(0)))
             && holds(&self.info, |it| compare(it, fields.info.get(&it.key)))
             && holds(&self.configs, |it| compare(it, fields.configs.get(&it.key)))
             && holds(&self.metrics, |it| {
-                let found = fields.metrics.get(&it.key).map(|it| Billionths::from(it.newest.value));
-                it.operator.holds(found.map(|found| found.cmp(&Number::from(it.value).into())))
+                let found = fields.metrics.get(&it.key);
+                it.operator.holds(found.map(|found| found.newest.value.compare(it.value)))
             })
-            && holds(&self.events, |it| {
-                fields.events.keys().any(|(_, id)| *id == it.item) == it.is_wanted
-            })
+            && holds(&self.events, |it| events.contains(&it.item) == it.is_wanted)
             && holds(&self.relates_to, |it| related(&fields.relates_to, it))
             && holds(&self.is_related_to, |it| related(&fields.is_related_to, it))
     }

@@ -1,5 +1,6 @@
 //! A store as it will be once some changes have been written.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 
@@ -10,17 +11,27 @@ pub struct Draft<'a> {
     store: &'a dyn Store,
     /// `None` deletes.
     changes: BTreeMap<Key, Option<Vec<u8>>>,
+    work: Cell<usize>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(store: &'a dyn Store) -> Self {
-        Self { store, changes: BTreeMap::new() }
+        Self { store, changes: BTreeMap::new(), work: Cell::new(0) }
+    }
+
+    /// The bytes that have been read and written. It is the same wherever a record was found.
+    pub fn work(&self) -> usize {
+        self.work.get()
     }
 
     pub fn read<R: Record>(&self, key: &[u8]) -> Result<Option<R>, Error> {
+        let decode = |bytes: &[u8]| {
+            self.work.update(|work| work + bytes.len());
+            R::decode(bytes)
+        };
         match self.changes.get(key) {
-            Some(changed) => changed.as_deref().map(R::decode).transpose(),
-            None => self.store.read(key),
+            Some(changed) => changed.as_deref().map(decode).transpose(),
+            None => self.store.get(key)?.as_deref().map(decode).transpose(),
         }
     }
 
@@ -45,6 +56,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn put_bytes(&mut self, key: Key, value: Vec<u8>) {
+        self.work.update(|work| work + key.len() + value.len());
         self.changes.insert(key, Some(value));
     }
 

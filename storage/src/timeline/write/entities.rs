@@ -1,6 +1,7 @@
 //! Applications write entities. A new one costs one read, which finds nothing, and one key.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use heddle_api::UserName;
 use heddle_api::limits::{ENTITY_BYTES_MAX, TOTALS_MAX};
@@ -9,38 +10,79 @@ use heddle_api::timeline::Aggregation;
 use super::{Applier, Outcome, Put, Refusal};
 use crate::timeline::Subject;
 use crate::timeline::fields::{Fields, Merged};
-use crate::timeline::keys::{Table, key};
-use crate::timeline::rows::{Head, Row, Sample};
+use crate::timeline::keys::{Key, Table, key};
+use crate::timeline::rows::{Head, Row, Sample, Stub};
 use crate::{Error, Record};
 
 impl Applier<'_> {
-    pub(super) fn on_put(&mut self, put: Put, outcome: &mut Outcome) -> Result<(), Error> {
-        let is_known = self.change_head(put.application, |this, head| {
-            for (subject, fields) in put.changes()? {
-                outcome.0.extend(this.merge(head, &subject, fields, put.filed_under.as_ref())?);
+    pub(super) fn on_puts(&mut self, puts: Vec<Put>, outcome: &mut Outcome) -> Result<(), Error> {
+        let Outcome { refusals, stopped_at } = outcome;
+        for (number, put) in puts.into_iter().enumerate() {
+            if self.has_done_enough() {
+                *stopped_at = Some((number, 0));
+                break;
             }
-            Ok(())
-        })?;
-        outcome.0.extend((!is_known).then_some(Refusal::UnknownApplication(put.application)));
+            let is_known = self.change_head(put.application, |this, head| {
+                for (done, (subject, changes)) in put.changes()?.into_iter().enumerate() {
+                    if this.has_done_enough() {
+                        *stopped_at = Some((number, done));
+                        break;
+                    }
+                    refusals.extend(this.merge(
+                        head,
+                        &subject,
+                        changes,
+                        put.filed_under.as_ref(),
+                    )?);
+                }
+                Ok(())
+            })?;
+            refusals.extend((!is_known).then_some(Refusal::UnknownApplication(put.application)));
+            if stopped_at.is_some() {
+                break;
+            }
+        }
         Ok(())
+    }
+
+    /// The row at `key`, which is made if there is none. The caller puts it back.
+    pub(super) fn open_row(
+        &mut self,
+        head: &mut Head,
+        subject: &Subject,
+        key: &Key,
+    ) -> Result<Row, Error> {
+        let written_at = self.ledger.now;
+        if let Some(row) = self.draft.read(key)? {
+            return Ok(Row { written_at, ..row });
+        }
+        self.expire_later(written_at, key.clone());
+        let mut row = Row { written_at, ..Row::default() };
+        if head.stubs > 0
+            && let Some(Stub { metrics, .. }) =
+                self.draft.read(&Stub::key(head.record.id, subject))?
+        {
+            self.draft.delete(Stub::key(head.record.id, subject));
+            (row.fields.metrics, head.stubs) = (metrics, head.stubs - 1);
+            // For a write that is then refused to fall back on.
+            self.draft.put(key.clone(), &row);
+        } else {
+            head.rows += 1;
+        }
+        Ok(row)
     }
 
     fn merge(
         &mut self,
         head: &mut Head,
         subject: &Subject,
-        fields: Fields,
+        changes: Vec<Fields>,
         filed_under: Option<&UserName>,
     ) -> Result<Option<Refusal>, Error> {
         let (application, now) = (head.record.id, self.ledger.now);
         let row_key = Row::key(application, subject);
-        let stored = self.draft.read::<Row>(&row_key)?;
-        if stored.is_none() {
-            head.rows += 1;
-            self.expire_later(now, row_key.clone());
-        }
-        let mut row = Row { written_at: now, ..stored.unwrap_or_default() };
-        let mut merged = row.fields.merge(fields);
+        let mut row = self.open_row(head, subject, &row_key)?;
+        let mut merged = Vec::from_iter(changes.into_iter().flat_map(|it| row.fields.merge(it)));
         row.fields.created_at.get_or_insert(now);
         row.filed_under.extend(filed_under.filter(|_| subject.is_custom()).cloned());
         let mut bytes = row.encode();
@@ -49,9 +91,10 @@ impl Applier<'_> {
             |it: &Merged| *subject == Subject::Application || it.after.0 != Aggregation::None;
         let new_totals =
             merged.iter().filter(|it| counts(it) && !head.totals.contains_key(&it.name));
+        let new_totals = BTreeSet::from_iter(new_totals.map(|it| &it.name));
         let refusal = if bytes.len() > ENTITY_BYTES_MAX {
             Some(Refusal::EntityFull { application, id: subject.id(application) })
-        } else if head.totals.len() + new_totals.count() > TOTALS_MAX {
+        } else if head.totals.len() + new_totals.len() > TOTALS_MAX {
             Some(Refusal::TooManyTotals { application, id: subject.id(application) })
         } else {
             None

@@ -6,13 +6,14 @@
 
 use bytes::Bytes;
 use heddle_api::ApplicationId;
+use heddle_api::timeline::Aggregation;
 use heddle_statemachine::Time;
 
 use super::Applier;
 use crate::Error;
 use crate::timeline::Subject;
 use crate::timeline::keys::{Decode, Table, key};
-use crate::timeline::rows::{Due, Head, Row, Sample};
+use crate::timeline::rows::{Due, Head, Published, Row, Sample, Stub};
 
 /// A step ends with the list that takes it past this.
 const KEYS_PER_STEP: usize = 2000;
@@ -22,6 +23,7 @@ impl Applier<'_> {
         let cutoff = self.ledger.now.saturating_sub(retention_ms);
         let (mut from, mut examined) = (key((Table::Due, self.ledger.swept_to)), 0);
         while examined < KEYS_PER_STEP
+            && !self.has_done_enough()
             && let Some(found) = self.draft.first_key(from..key((Table::Due, cutoff)))?
         {
             let Due(keys) = self.draft.read(&found)?.expect("it has just been found");
@@ -36,8 +38,10 @@ impl Applier<'_> {
     fn expire(&mut self, keys: Vec<Bytes>, cutoff: Time) -> Result<(), Error> {
         let mut rows = Vec::new();
         for key in keys {
-            if key[0] == Table::Rows as u8 {
-                rows.push(parts::<(ApplicationId, Subject)>(&key)?);
+            let is_stub = key[0] == Table::Stubs as u8;
+            if is_stub || key[0] == Table::Rows as u8 {
+                let (id, subject) = parts::<(ApplicationId, Subject)>(&key)?;
+                rows.push((id, subject, is_stub));
             } else if key[0] == Table::Logs as u8 {
                 self.expire_logs(parts(&key)?, cutoff)?;
             } else if self.draft.read(&key)?.is_some_and(|it: Sample| it.written_at < cutoff) {
@@ -47,7 +51,10 @@ impl Applier<'_> {
         }
         for rows in rows.chunk_by(|a, b| a.0 == b.0) {
             self.change_head(rows[0].0, |this, head| {
-                rows.iter().try_for_each(|(_, subject)| this.expire_row(head, subject, cutoff))
+                rows.iter().try_for_each(|(_, subject, is_stub)| match is_stub {
+                    true => this.expire_stub(head, subject, cutoff),
+                    false => this.expire_row(head, subject, cutoff),
+                })
             })?;
         }
         Ok(())
@@ -61,20 +68,53 @@ impl Applier<'_> {
     ) -> Result<(), Error> {
         let key = Row::key(head.record.id, subject);
         let Some(row) = self.draft.read::<Row>(&key)? else { return Ok(()) };
-        let is_open = row.published.as_ref().is_some_and(|it| !it.has_ended());
         if row.written_at >= cutoff {
             self.expire_later(row.written_at, key);
-        } else if head.record.finished_at.is_none() && (is_open || *subject == Subject::Application)
-        {
-            self.expire_later(self.ledger.now, key);
-        } else {
-            row.index_keys(head, subject).into_iter().for_each(|key| self.draft.delete(key));
-            self.draft.delete(key);
-            head.rows -= 1;
-            if *subject != Subject::Application {
-                self.count_for_good(head, &row.fields)?;
-            }
+            return Ok(());
         }
+        let published_key = subject.is_published().then(|| Published::key(head.record.id, subject));
+        let is_open = match &published_key {
+            Some(key) => self.draft.read(key)?.is_some_and(|it: Published| !it.has_ended()),
+            None => *subject == Subject::Application,
+        };
+        if is_open && head.record.finished_at.is_none() {
+            self.expire_later(self.ledger.now, key);
+            return Ok(());
+        }
+        let keys = row.index_keys(head, subject).into_iter().chain(published_key).chain([key]);
+        keys.for_each(|key| self.draft.delete(key));
+        let mut metrics = row.fields.metrics;
+        metrics.retain(|_, it| {
+            *subject != Subject::Application && it.aggregation != Aggregation::None
+        });
+        self.leave_stub(head, subject, Stub { written_at: self.ledger.now, metrics })
+    }
+
+    fn expire_stub(
+        &mut self,
+        head: &mut Head,
+        subject: &Subject,
+        cutoff: Time,
+    ) -> Result<(), Error> {
+        let key = Stub::key(head.record.id, subject);
+        // One that is younger is on another list.
+        let stub = self.draft.read::<Stub>(&key)?.filter(|it| it.written_at < cutoff);
+        let Some(stub) = stub else { return Ok(()) };
+        self.draft.delete(key);
+        head.stubs -= 1;
+        self.leave_stub(head, subject, Stub { written_at: self.ledger.now, ..stub })
+    }
+
+    /// In the place of a row or a stub that has gone, if it may yet be needed.
+    fn leave_stub(&mut self, head: &mut Head, subject: &Subject, stub: Stub) -> Result<(), Error> {
+        if stub.metrics.is_empty() || head.record.finished_at.is_some() {
+            head.rows -= 1;
+            return self.count_for_good(head, &stub.metrics);
+        }
+        let key = Stub::key(head.record.id, subject);
+        self.expire_later(stub.written_at, key.clone());
+        self.draft.put(key, &stub);
+        head.stubs += 1;
         Ok(())
     }
 }

@@ -3,16 +3,22 @@
 //! A record replaces the last one, and its entity's events are worked out from it when it is read,
 //! so each is there exactly once.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use heddle_api::Secret;
 use heddle_api::timeline::Flow;
+use serde_json::json;
 
 use super::Applier;
 use crate::Error;
-use crate::timeline::publication::News;
+use crate::timeline::publication::{News, Update};
 use crate::timeline::rows::{Head, Published, Row};
 use crate::timeline::{ApplicationRecord, AttemptRecord, ContainerRecord, Publication, Subject};
+
+const UPDATED: &str = "YARN_APPLICATION_UPDATED";
+/// The latest. They take room in the application's entity.
+const UPDATES_KEPT_MAX: usize = 1000;
 
 impl Applier<'_> {
     pub(super) fn on_history(&mut self, all: Vec<(u64, Publication)>) -> Result<(), Error> {
@@ -22,14 +28,21 @@ impl Applier<'_> {
             }
             self.ledger.published = sequence.saturating_add(1);
             match news {
-                News::Application(record, secret) => self.on_application(*record, secret)?,
+                News::Application(record, secret, update) => {
+                    self.on_application(*record, secret, update)?
+                }
                 News::Container(record, attempts) => self.on_container(*record, attempts)?,
             }
         }
         Ok(())
     }
 
-    fn on_application(&mut self, record: ApplicationRecord, secret: Secret) -> Result<(), Error> {
+    fn on_application(
+        &mut self,
+        record: ApplicationRecord,
+        secret: Secret,
+        update: Option<Update>,
+    ) -> Result<(), Error> {
         let (id, before) = (record.id, self.draft.read::<Head>(&Head::key(record.id))?);
         let mut head = match &before {
             // A deposed leader's write can arrive late, with a later event and an earlier state.
@@ -42,14 +55,18 @@ impl Applier<'_> {
                     flow,
                     secret,
                     rows: 0,
+                    stubs: 0,
                     last_container: None,
                     totals: BTreeMap::new(),
                 }
             }
         };
         let attempt = head.record.attempt.clone();
-        self.publish(&mut head, Subject::Application, None)?;
-        self.publish(&mut head, attempt.id.into(), Some(Published::Attempt(attempt)))?;
+        let key = Row::key(id, &Subject::Application);
+        let mut row = self.open_row(&mut head, &Subject::Application, &key)?;
+        update.into_iter().for_each(|update| note(&mut row, update));
+        self.draft.put(key, &row);
+        self.publish(&mut head, attempt.id.into(), Published::Attempt(attempt))?;
         self.replace_head(id, before.as_ref(), Some(&head))
     }
 
@@ -60,7 +77,7 @@ impl Applier<'_> {
     ) -> Result<(), Error> {
         let changed = self.change_head(record.id.application(), |this, head| {
             head.last_container = head.last_container.max(Some(record.id));
-            this.publish(head, record.id.into(), Some(Published::Container(record)))?;
+            this.publish(head, record.id.into(), Published::Container(record))?;
             for attempt in attempts {
                 let latest = &mut head.record.attempt;
                 if attempt.id > latest.id
@@ -68,7 +85,7 @@ impl Applier<'_> {
                 {
                     *latest = attempt.clone();
                 }
-                this.publish(head, attempt.id.into(), Some(Published::Attempt(attempt)))?;
+                this.publish(head, attempt.id.into(), Published::Attempt(attempt))?;
             }
             Ok(())
         });
@@ -79,19 +96,24 @@ impl Applier<'_> {
         &mut self,
         head: &mut Head,
         subject: Subject,
-        published: Option<Published>,
+        published: Published,
     ) -> Result<(), Error> {
-        let (key, now) = (Row::key(head.record.id, &subject), self.ledger.now);
-        let stored = self.draft.read::<Row>(&key)?;
-        if stored.is_none() {
-            head.rows += 1;
-            self.expire_later(now, key.clone());
-        }
-        let mut row = Row { written_at: now, ..stored.unwrap_or_default() };
-        if !row.published.as_ref().is_some_and(|it| it.has_ended()) {
-            row.published = published.map(Box::new);
-        }
+        let key = Row::key(head.record.id, &subject);
+        let row = self.open_row(head, &subject, &key)?;
         self.draft.put(key, &row);
+        let key = Published::key(head.record.id, &subject);
+        if !self.draft.read(&key)?.is_some_and(|it: Published| it.has_ended()) {
+            self.draft.put(key, &published);
+        }
         Ok(())
     }
+}
+
+/// This one event is stored, since no record tells of it afterwards.
+fn note(row: &mut Row, Update { at, queue, priority }: Update) {
+    let info = [("QUEUE", json!(queue)), ("PRIORITY", json!(priority))];
+    let info = info.map(|(name, value)| (format!("YARN_APPLICATION_{name}"), value.to_string()));
+    row.fields.events.insert((Reverse(at), UPDATED.into()), info.into());
+    let mut kept = 0..UPDATES_KEPT_MAX;
+    row.fields.events.retain(|(_, id), _| id != UPDATED || kept.next().is_some());
 }

@@ -28,6 +28,10 @@ use crate::{Batch, Error, Record, Store};
 /// So that a step of expiry can stop soon after it has done enough.
 const KEYS_PER_DUE_MAX: usize = 250;
 
+/// A few bytes of a write can mean megabytes of rows or of keys. It stops with the entity that takes
+/// it past this, so that no entry of the log holds a shard up or fills its memory.
+const WORK_BYTES_MAX: usize = 16 << 20;
+
 /// Each is safe to repeat.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Write {
@@ -41,9 +45,14 @@ pub enum Write {
     Logs(Vec<LogChange>),
 }
 
-/// What was left out of a write. The rest of it has been done.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Outcome(pub Vec<Refusal>);
+pub struct Outcome {
+    /// What was left out.
+    pub refusals: Vec<Refusal>,
+    /// If it was too much for one entry of the log: how many puts it got through, and how many
+    /// entities of the next. [`Write::after`] gives the rest.
+    pub stopped_at: Option<(usize, usize)>,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
@@ -64,6 +73,16 @@ impl Write {
     pub fn expire(retention: Duration) -> Self {
         Self::Expire { retention_ms: retention.as_millis().try_into().unwrap_or(u64::MAX) }
     }
+
+    /// What is still to be written, if anything, when this has had `outcome`.
+    pub fn after(&self, outcome: &Outcome) -> Option<Self> {
+        let (Self::Entities(puts), Some((done, entities))) = (self, outcome.stopped_at) else {
+            return None;
+        };
+        let mut rest = puts[done..].to_vec();
+        rest[0] = rest[0].without_first(entities);
+        Some(Self::Entities(rest))
+    }
 }
 
 /// Turns a run of writes into one batch. Each sees those before it, and where one run ends and the
@@ -73,22 +92,23 @@ pub struct Applier<'a> {
     ledger: Ledger,
     /// What the current write has to put on a [`Due`], by the time that its age counts from.
     due: BTreeMap<Time, Vec<Bytes>>,
+    /// The draft's work when the current write began.
+    work_before: usize,
 }
 
 impl<'a> Applier<'a> {
     pub fn new(store: &'a dyn Store) -> Result<Self, Error> {
         let ledger = store.read(&key(Table::Ledger))?.unwrap_or_default();
-        Ok(Self { draft: Draft::new(store), ledger, due: BTreeMap::new() })
+        Ok(Self { draft: Draft::new(store), ledger, due: BTreeMap::new(), work_before: 0 })
     }
 
     /// `at` is the leader's time. An error is a fault of this replica's disk.
     pub fn apply(&mut self, at: Time, write: Write) -> Result<Outcome, Error> {
         self.ledger.now = self.ledger.now.max(at);
+        self.work_before = self.draft.work();
         let mut outcome = Outcome::default();
         match write {
-            Write::Entities(puts) => {
-                puts.into_iter().try_for_each(|put| self.on_put(put, &mut outcome))?;
-            }
+            Write::Entities(puts) => self.on_puts(puts, &mut outcome)?,
             Write::History(publications) => self.on_history(publications)?,
             Write::Logs(changes) => {
                 changes.into_iter().try_for_each(|it| self.on_log_change(it))?
@@ -103,6 +123,15 @@ impl<'a> Applier<'a> {
         }
         self.draft.put(key(Table::Ledger), &self.ledger);
         Ok(outcome)
+    }
+
+    /// Whether the run should end here.
+    pub fn is_full(&self) -> bool {
+        self.draft.work() > WORK_BYTES_MAX
+    }
+
+    fn has_done_enough(&self) -> bool {
+        self.draft.work() - self.work_before > WORK_BYTES_MAX
     }
 
     /// Every key in it begins with a byte from `0x10` up.

@@ -1,5 +1,7 @@
 //! Entities on their way into the log, and what a user may not write.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use heddle_api::limits::{ENTITY_ID_BYTES_MAX, NAME_BYTES_MAX, POINTS_PER_WRITE_MAX};
 use heddle_api::timeline::{Entity, kind};
@@ -25,7 +27,10 @@ pub struct Put {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Changes(Vec<(Subject, Fields)>);
+struct Changes(Vec<Change>);
+
+/// All that a put has for one entity, in order, so that its row is decoded and encoded only once.
+pub(super) type Change = (Subject, Vec<Fields>);
 
 records! { Changes = "the entities of a write", 1; }
 
@@ -38,19 +43,23 @@ impl Put {
     ) -> Result<Self, Invalid> {
         let points = entities.iter().flat_map(|it| &it.metrics).map(|it| it.values.len()).sum();
         within("the number of points", points, 0..=POINTS_PER_WRITE_MAX)?;
-        let changes = entities.into_iter().enumerate().map(|(index, entity)| {
+        let mut changes = BTreeMap::<Subject, Vec<Fields>>::new();
+        for (index, entity) in entities.into_iter().enumerate() {
             let change = checked(application, entity);
-            change.map_err(|why| Invalid(format!("entities[{index}]: {why}")))
-        });
-        let changes = Changes(changes.collect::<Result<_, _>>()?).encode().into();
+            let (subject, fields) =
+                change.map_err(|why| Invalid(format!("entities[{index}]: {why}")))?;
+            changes.entry(subject).or_insert_with(|| Vec::with_capacity(1)).push(fields);
+        }
+        let changes = Changes(changes.into_iter().collect()).encode().into();
         Ok(Self { application, filed_under, changes })
     }
 
     /// A domain is an entity of a type that [`Put::new`] refuses.
     pub fn of_domain(application: ApplicationId, domain: Entity) -> Result<Self, Invalid> {
         within("the length of id", domain.id.len(), 1..=ENTITY_ID_BYTES_MAX)?;
+        check_times(&domain)?;
         let subject = Subject::new(application, kind::DOMAIN.into(), 0, domain.id.clone())?;
-        let changes = Changes(vec![(subject, domain.into())]).encode().into();
+        let changes = Changes(vec![(subject, vec![domain.into()])]).encode().into();
         Ok(Self { application, filed_under: None, changes })
     }
 
@@ -58,15 +67,28 @@ impl Put {
         size_of::<Self>() + self.changes.len()
     }
 
-    pub(super) fn changes(&self) -> Result<Vec<(Subject, Fields)>, Error> {
+    pub(super) fn changes(&self) -> Result<Vec<Change>, Error> {
         Changes::decode(&self.changes).map(|changes| changes.0)
     }
+
+    pub(super) fn without_first(&self, count: usize) -> Self {
+        let rest = self.changes().expect("it was encoded here").split_off(count);
+        Self { changes: Changes(rest).encode().into(), ..self.clone() }
+    }
+}
+
+/// YARN's clients read a time as a `long`, and the time of a point shows in everybody's totals.
+fn check_times(entity: &Entity) -> Result<(), Invalid> {
+    let points = entity.metrics.iter().filter_map(|it| Some(it.values.keys().next()?.0));
+    let latest = points.chain(entity.events.iter().map(|it| it.timestamp)).max();
+    within("a time", latest.max(entity.created_at).unwrap_or(0), 0..=i64::MAX as u64)
 }
 
 fn checked(application: ApplicationId, mut entity: Entity) -> Result<(Subject, Fields), Invalid> {
     let refuse = |name: &str| Err(Invalid(format!("only the cluster writes {}", quoted(name))));
     within("the length of type", entity.kind.len(), 1..=NAME_BYTES_MAX)?;
     within("the length of id", entity.id.len(), 1..=ENTITY_ID_BYTES_MAX)?;
+    check_times(&entity)?;
     if DERIVED.contains(&entity.kind.as_str()) {
         return refuse(&entity.kind);
     }

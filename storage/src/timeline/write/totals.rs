@@ -4,6 +4,7 @@
 //! entity. So there is no timer, and no moment at which a sum is not exact.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use heddle_api::ApplicationId;
 use heddle_api::timeline::{Aggregation, Billionths};
@@ -11,7 +12,7 @@ use heddle_api::timeline::{Aggregation, Billionths};
 use super::Applier;
 use crate::Error;
 use crate::timeline::Subject;
-use crate::timeline::fields::{Fields, Merged};
+use crate::timeline::fields::{Merged, Metric};
 use crate::timeline::keys::{Decode, Table, key, past};
 use crate::timeline::rows::{Count, Head, Total};
 
@@ -52,10 +53,12 @@ impl Applier<'_> {
     }
 
     /// An entity that expires stays counted, or a long run's totals would dwindle as it went on.
-    pub(super) fn count_for_good(&mut self, head: &mut Head, fields: &Fields) -> Result<(), Error> {
-        for (name, metric) in
-            fields.metrics.iter().filter(|it| it.1.aggregation == Aggregation::Max)
-        {
+    pub(super) fn count_for_good(
+        &mut self,
+        head: &mut Head,
+        metrics: &BTreeMap<String, Metric>,
+    ) -> Result<(), Error> {
+        for (name, metric) in metrics.iter().filter(|it| it.1.aggregation == Aggregation::Max) {
             let Some(total) = head.totals.get_mut(name) else { continue };
             let value = metric.newest.value.into();
             total.peak_of_expired = total.peak_of_expired.max(Some(value));

@@ -1,0 +1,50 @@
+//! Reading a shard that has no leader, from the replica that this server holds.
+
+use std::time::Duration;
+
+use heddle_api::ShardId;
+use heddle_storage::timeline::{Answer, Query};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Errand, Served, Timeline};
+use crate::Error;
+
+/// A read that takes longer asks whether it is only slow.
+const READ_WAIT: Duration = Duration::from_millis(250);
+const ELECTION_WAIT: Duration = Duration::from_secs(2);
+/// For so long after one read has waited in vain for an election, the next does not.
+const OUTAGE_MEMORY: Duration = Duration::from_secs(30);
+
+impl Timeline {
+    /// Like a [`read`](Self::read) that is not stale, unless it says `true`.
+    pub async fn read_or_fall_back(
+        &self,
+        shard: ShardId,
+        query: Query,
+    ) -> Result<(Answer, bool), Error> {
+        tokio::select! {
+            biased;
+            answer = self.read(shard, query.clone(), false) => {
+                let answer = answer?;
+                self.0.leaderless_at.lock().remove(&shard);
+                Ok((answer, false))
+            }
+            Some(answer) = self.read_if_leaderless(shard, query) => Ok((answer, true)),
+        }
+    }
+
+    async fn read_if_leaderless(&self, shard: ShardId, query: Query) -> Option<Answer> {
+        sleep(READ_WAIT).await;
+        let since = self.0.leaderless_at.lock().get(&shard).map(Instant::elapsed);
+        let is_known = since.is_some_and(|since| since < OUTAGE_MEMORY);
+        let patience = if is_known { READ_WAIT } else { ELECTION_WAIT };
+        if let Ok(Ok(_)) = timeout(patience, self.members(shard)).await {
+            return None;
+        }
+        self.0.leaderless_at.lock().insert(shard, Instant::now());
+        match self.serve(shard, Errand::Read { query, stale: true }).await {
+            Served::Read(answer) => Some(answer),
+            _ => None,
+        }
+    }
+}
