@@ -29,7 +29,7 @@ lint:
 	@ops/setup.sh --test
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck .ci/run ops/*.sh examples/*.sh
+	shellcheck .ci/run ops/*.sh ops/runbooks/*.sh examples/*.sh tests/cluster/runbooks/shims/*
 	$(LINTERS)/ruff check
 	$(LINTERS)/ruff format --check
 	$(LINTERS)/mypy

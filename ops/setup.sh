@@ -17,14 +17,18 @@ python_linters=(ruff==0.17.8 mypy==2.5.0)
 linters=$cache/linters$(printf -- '-%s' "${python_linters[@]/==/-}")
 seaweedfs_version=4.18
 seaweedfs=$cache/seaweedfs-$seaweedfs_version
+daemon_packages=(haproxy krb5-admin-server krb5-kdc krb5-user prometheus)
+daemon_programs=(haproxy kadmin.local kdb5_util kinit krb5kdc prometheus promtool)
+daemons=$cache/daemons$(printf -- '-%s' "${daemon_packages[@]}")
 
 say() { echo "setup: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
 
+sudo=()
+[ "$(id -u)" = 0 ] || sudo=(sudo)
+
 # install WHAT DEBIAN_PACKAGE FEDORA_PACKAGE
 install() {
-    local sudo=()
-    [ "$(id -u)" = 0 ] || sudo=(sudo)
     if have apt-get; then
         say "$1 is missing: installing the package $2"
         "${sudo[@]}" apt-get update -qq
@@ -83,6 +87,39 @@ fetch_seaweedfs() {
         touch "$seaweedfs/complete"
 }
 
+# They too are tried, since they use the system's libraries.
+have_daemons() {
+    [ -e "$daemons/complete" ] && "$daemons/bin/haproxy" -v >/dev/null 2>&1
+}
+
+# Installing these packages would start their services. So they are only unpacked, with whatever
+# they need that the machine lacks, and bin/ gets a script that starts each program from there.
+unpack_daemons() {
+    have apt-get || return 1
+    say "unpacking ${daemon_packages[*]} into $daemons"
+    local root=$daemons/root needed package program libraries
+    rm -rf "$daemons"
+    mkdir -p "$daemons"/{bin,packages,root}
+    "${sudo[@]}" apt-get update -qq || return 1
+    mapfile -t needed < <(
+        apt-get install --simulate --no-install-recommends "${daemon_packages[@]}" |
+            awk '$1 == "Inst" { print $2 }'
+    )
+    (cd "$daemons/packages" &&
+        apt-get download -qq -o APT::Sandbox::User=root "${daemon_packages[@]}" "${needed[@]}") ||
+        return 1
+    for package in "$daemons"/packages/*.deb; do dpkg -x "$package" "$root" || return 1; done
+    rm -r "$daemons/packages"
+    libraries=$(echo "$root"/usr/lib/*-linux-*)
+    ln -s "$libraries/krb5/plugins/kdb" "$daemons/kdb"
+    for program in "${daemon_programs[@]}"; do
+        printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$libraries" \
+            "$(find "$root/usr/bin" "$root/usr/sbin" -name "$program")" >"$daemons/bin/$program"
+    done
+    chmod +x "$daemons"/bin/*
+    touch "$daemons/complete"
+}
+
 cargo_config() {
     echo "# Written by ops/setup.sh. Without this file, cargo compiles RocksDB from source."
     if [ -e "$prebuilt/complete" ]; then
@@ -104,12 +141,19 @@ if [ "${1:-}" = --test ]; then
     have shellcheck || install shellcheck shellcheck ShellCheck
     have python3 || install python3 python3 python3
     have unshare || install unshare util-linux util-linux
+    have pkg-config || install pkg-config pkg-config pkgconf-pkg-config
+    pkg-config --exists mit-krb5-gssapi || install "Kerberos's library" libkrb5-dev krb5-devel
     have_linters || fetch_linters
     ln -sfn "$(realpath "$linters")" .linters
     if [ -e "$seaweedfs/complete" ] || fetch_seaweedfs; then
         ln -sfn "$(realpath "$seaweedfs")" .seaweedfs
     elif ! have weed; then
         say "cannot fetch SeaweedFS, so S3 will NOT be tested: install micromamba, or put weed on the PATH"
+    fi
+    if have_daemons || unpack_daemons; then
+        ln -sfn "$(realpath "$daemons")" ops/.daemons
+    else
+        say "cannot unpack Debian's packages, so tests need these on the PATH: ${daemon_programs[*]}"
     fi
     if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
         say "rustfmt or clippy is missing: installing both with rustup"

@@ -1,0 +1,23 @@
+# ../runbooks/monitoring.md writes the files that this names.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - heddle/alerts.yml
+
+# Each daemon is asked directly, since each tells of itself.
+scrape_configs:
+  - job_name: heddle-server
+    scheme: https
+    tls_config: { ca_file: heddle/ca.crt }
+    authorization: { credentials_file: heddle/token }
+    file_sd_configs:
+      - files: [heddle/servers.yml]
+
+  - job_name: heddle-agent
+    scheme: https
+    tls_config: { ca_file: heddle/ca.crt }
+    authorization: { credentials_file: heddle/token }
+    file_sd_configs:
+      - files: [heddle/agents.yml]
