@@ -35,9 +35,9 @@ fn count_primes(part: u64, limit: u64) -> usize {
 async fn lead(limit: u64) -> Result<()> {
     let servers = env::var("HEDDLE_SERVERS").context("run this with `heddle run --master`")?;
     let servers = servers.split(',').map(str::parse).collect::<Result<_, _>>()?;
-    let client = Client::new(RealHost::shared(), servers);
-    let token = env::var("HEDDLE_TOKEN")?.parse()?;
-    let (mut session, _) = client.register(token, &RegisterRequest::default()).await?;
+    let token = env::var("HEDDLE_TOKEN")?;
+    let client = Client::new(RealHost::shared(), servers).with_token(&token);
+    let (mut session, _) = client.register(token.parse()?, &RegisterRequest::default()).await?;
 
     let (status, diagnostics) = match gather(&client, &mut session, limit).await {
         Ok(count) => (FinalStatus::Succeeded, format!("{count} primes are below {limit}")),

@@ -16,6 +16,7 @@ import getpass
 import itertools
 import json
 import os
+import ssl
 import sys
 import time
 import uuid
@@ -39,13 +40,14 @@ NO_ANSWER = (OSError, HTTPException)
 SERVER = os.environ.get("HEDDLE_SERVER", "http://127.0.0.1:8088")
 SERVERS = os.environ.get("HEDDLE_SERVERS", SERVER).split(",")
 TOKEN = os.environ.get("HEDDLE_TOKEN")
+TRUST = ssl.create_default_context(cafile=os.environ.get("HEDDLE_CA"))
 
 
 def fetch(url: str, body: Json | None = None, key: str | None = None) -> bytes:
     headers = {"Authorization": f"Bearer {TOKEN}"} if TOKEN else {}
     headers |= {"Idempotency-Key": key} if key else {}
     data = None if body is None else json.dumps(body).encode()
-    with urlopen(Request(url, data, headers), timeout=10) as reply:
+    with urlopen(Request(url, data, headers), timeout=10, context=TRUST) as reply:
         return bytes(reply.read())
 
 
@@ -199,7 +201,8 @@ def submit() -> None:
     job = launch("master", inputs, flags.reducers, str(flags.output.resolve()))
     job |= {"name": "word count", "master": {"max_attempts": 3, "keep_containers": True}}
     # With a key, a submission that is repeated still makes one application.
-    application = call(f"/v1/applications?user.name={getpass.getuser()}", job, str(uuid.uuid4()))
+    who = "" if TOKEN else f"?user.name={getpass.getuser()}"
+    application = call(f"/v1/applications{who}", job, str(uuid.uuid4()))
     print(application["id"], flush=True)
     while not application.get("finished_at"):
         application = call(f"/v1/applications/{application['id']}?wait=5s")

@@ -5,15 +5,15 @@
 use std::sync::Arc;
 
 use heddle_auxiliary::Services;
-use heddle_host::{Listener, SharedHost};
-use heddle_http::{Accounts, Outlets, agent_router, serve, server_router};
+use heddle_host::SharedHost;
+use heddle_http::{Accounts, Outlets, Port, agent_router, server_router};
 use heddle_nodeagent::{Agent, Inventory, Launcher, Ledger};
 use heddle_raft::{Disks, Replica};
 use heddle_storage::SharedStore;
 
 pub async fn replica(
     host: SharedHost,
-    listener: Box<dyn Listener>,
+    port: Port,
     disks: Disks,
     settings: heddle_raft::Settings,
     accounts: Accounts,
@@ -21,24 +21,25 @@ pub async fn replica(
     outlets: Outlets,
 ) -> Result<(Replica, impl Future<Output = heddle_raft::Fault>), heddle_raft::Fault> {
     let (replica, life) = Replica::open(host.clone(), settings, disks).await?;
-    let (router, background) = server_router(host, replica.clone(), accounts, services, outlets);
-    Ok((replica, side_by_side(side_by_side(life, background), serve(listener, router))))
+    let (router, background) =
+        server_router(host, port.door.clone(), replica.clone(), accounts, &services, outlets);
+    Ok((replica, side_by_side(side_by_side(life, background), port.serve(router))))
 }
 
 pub async fn agent(
     host: SharedHost,
-    listener: Box<dyn Listener>,
+    port: Port,
     store: SharedStore,
     settings: heddle_nodeagent::Settings,
     launcher: Launcher,
     services: Services,
 ) -> Result<(Agent, impl Future<Output = heddle_nodeagent::Fault>), heddle_nodeagent::Fault> {
-    let (agent, life) = Agent::open(host, settings, store, launcher).await?;
+    let (agent, life) = Agent::open(host.clone(), settings, store, launcher).await?;
     let Inventory { containers, applications } = agent.peek(Ledger::inventory);
     services.attach(Arc::new(agent.clone()));
     services.resume_containers(containers, applications);
-    let serving = serve(listener, agent_router(agent.clone(), services));
-    Ok((agent, side_by_side(life, serving)))
+    let router = agent_router(host, port.door.clone(), agent.clone(), &services);
+    Ok((agent, side_by_side(life, port.serve(router))))
 }
 
 /// They go on the heap. Each `async` layer would otherwise hold two copies of futures that are

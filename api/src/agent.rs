@@ -16,12 +16,13 @@ use crate::*;
 pub const POLL_PATH: &str = "/internal/agents/poll";
 pub const REPORT_PATH: &str = "/internal/agents/report";
 pub const RENEW_PATH: &str = "/internal/agents/renew";
+pub const VOUCH_PATH: &str = "/internal/agents/vouch";
 
 /// A point in one cluster's history.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub cluster: ClusterId,
-    /// How often the cluster has been rebuilt, which may take its log back.
+    /// It grows when the cluster is rebuilt. So does the index, past all that the old one can have had.
     pub epoch: u32,
     pub index: u64,
 }
@@ -245,3 +246,18 @@ impl Exit {
 /// The headers by which a replica tells an agent which placement a log request is about.
 pub const INCARNATION_HEADER: &str = "heddle-incarnation";
 pub const PLACED_INDEX_HEADER: &str = "heddle-placed-index";
+
+/// An agent holds no keys, so it asks a server about each caller of its own routes.
+#[derive(Serialize, Deserialize)]
+pub struct Stranger {
+    pub authorization: String,
+    /// Those that the request is about.
+    pub applications: Vec<ApplicationId>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Vouched {
+    /// With those of the applications that it may see.
+    Known(Identity, BTreeSet<ApplicationId>),
+    Refused(Code, String),
+}

@@ -33,8 +33,8 @@ words! {
 words! {
     AttemptState, "an attempt state" {
         Scheduled = "SCHEDULED",
-/// Its master has started, and not registered.
-Launched = "LAUNCHED",
+        /// Its master has started, and not registered.
+        Launched = "LAUNCHED",
         Running = "RUNNING",
         Finished = "FINISHED",
         Failed = "FAILED",
@@ -56,6 +56,8 @@ pub struct Application {
     pub queue: QueueName,
     pub priority: i32,
     pub tags: Vec<String>,
+    pub view_acl: Vec<String>,
+    pub modify_acl: Vec<String>,
     pub state: ApplicationState,
     pub final_status: FinalStatus,
     /// Why it waits, or why it did not succeed.
@@ -141,12 +143,13 @@ words! {
         After = "after",
         MaxParallel = "max_parallel",
         HistoryBehind = "history_behind",
+        DiskFull = "disk_full",
         NoNodes = "no_nodes",
         NoMatchingNode = "no_matching_node",
         TooLarge = "too_large",
         RunningApplications = "running_applications",
         MasterShare = "master_share",
-QueueMaximum = "queue_maximum",
+        QueueMaximum = "queue_maximum",
         UserLimit = "user_limit",
         Preempting = "preempting",
         Affinity = "affinity",

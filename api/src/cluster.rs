@@ -1,9 +1,11 @@
 //! The replicas and the shards as `/v1` shows them.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
-use crate::{BaseUrl, ReplicaId};
+use crate::{BaseUrl, ClusterId, NodeState, ReplicaId};
 
 /// One replica's own view, from `GET /v1/raft`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -59,6 +61,45 @@ pub struct Member {
     pub lag: Option<u64>,
     /// Those in which it votes.
     pub shards: Vec<ShardId>,
+    /// Its release, and the latest format that it knows. Like the next, absent if it is down.
+    pub version: Option<String>,
+    pub format: Option<u16>,
+    pub disk_free_mb: Option<u64>,
+    /// It has less room than its `--min-free-disk-mb`.
+    pub short_of_disk: bool,
+}
+
+/// The body of `POST /v1/replicas`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AddReplica {
+    /// Of a server that was started with `--standby`.
+    pub url: BaseUrl,
+    pub replaces: Option<ReplicaId>,
+}
+
+/// The reply to a change of members or of the leader.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct ReplicaRef {
+    pub id: ReplicaId,
+}
+
+/// From `GET /v1/status`: the whole cluster, as the server that was asked finds it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    /// Absent until the founding.
+    pub cluster: Option<ClusterId>,
+    /// 0 unless the cluster has been restored or recovered.
+    pub epoch: u32,
+    /// The format in force, which every server must know.
+    pub format: u16,
+    pub leader: Option<ReplicaId>,
+    pub replicas: Vec<Member>,
+    pub shards: Vec<Shard>,
+    /// How many are in each state that has any.
+    pub nodes: BTreeMap<NodeState, u64>,
+    /// What keeps the servers from being whole and settled. Nodes do not count.
+    pub problems: Vec<String>,
 }
 
 /// An item of `GET /v1/shards`.

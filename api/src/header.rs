@@ -3,8 +3,8 @@
 /// Makes a submission safe to repeat.
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
-/// Set by the first replica or proxy that a request meets, and kept through its retries. It stands
-/// in for a missing [`IDEMPOTENCY_KEY`].
+/// Set by the first replica or proxy that a request meets, kept through its retries, and given back.
+/// Logs name it, and it stands in for a missing [`IDEMPOTENCY_KEY`].
 pub const REQUEST_ID: &str = "heddle-request-id";
 
 /// On every reply from a replica: the URLs of the control group's voters, joined by commas.

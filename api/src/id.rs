@@ -7,7 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Invalid, quoted};
 
-/// When the cluster was founded, in milliseconds since the Unix epoch.
+/// When the cluster was founded, in milliseconds since the Unix epoch. In an application's id, when it
+/// was founded or last rebuilt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClusterId(pub u64);
 
@@ -62,8 +63,14 @@ impl AttemptId {
 }
 
 impl ContainerId {
+    pub const EPOCH_MAX: u32 = (1 << (i64::BITS - 1 - EPOCH_SHIFT)) - 1;
+
     pub fn application(self) -> ApplicationId {
         self.attempt.application
+    }
+
+    pub fn in_epoch(self, epoch: u32) -> Self {
+        Self { number: u64::from(epoch) << EPOCH_SHIFT | self.number, ..self }
     }
 }
 

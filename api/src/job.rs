@@ -39,6 +39,11 @@ pub struct JobRequest {
     pub service_data: BTreeMap<ServiceName, Base64>,
     #[serde(default)]
     pub tags: Vec<String>,
+    /// Who else may see it and its logs, and who else may also change it: users, `@groups` or `*`.
+    #[serde(default)]
+    pub view_acl: Vec<String>,
+    #[serde(default)]
+    pub modify_acl: Vec<String>,
     /// How often a task that fails is run again. A lost task is always run again.
     #[serde(default)]
     pub retries: u32,
@@ -114,6 +119,8 @@ impl JobRequest {
             ports: BTreeSet::new(),
             service_data: BTreeMap::new(),
             tags: Vec::new(),
+            view_acl: Vec::new(),
+            modify_acl: Vec::new(),
             retries: 0,
             nodes: BTreeSet::new(),
             resources: BTreeMap::new(),

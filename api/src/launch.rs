@@ -102,6 +102,15 @@ impl LaunchSpec {
         }
     }
 
+    /// Roughly the memory that it takes.
+    pub fn bytes(&self) -> u64 {
+        let texts = self.command.iter().chain(self.env.iter().flat_map(|(name, it)| [name, it]));
+        let texts = texts.chain(self.files.iter().flat_map(|it| it.url.iter().chain([&it.name])));
+        let data = self.files.iter().flat_map(|it| &it.content).chain(self.service_data.values());
+        let lengths = texts.map(String::len).chain(data.map(|it| it.0.len()));
+        lengths.map(|length| (length + size_of::<String>()) as u64).sum()
+    }
+
     pub fn validate(&self) -> Result<(), Invalid> {
         within("kill_grace_seconds", self.kill_grace_seconds, 0..=KILL_GRACE_SECONDS_MAX)?;
         within("the number of service_data", self.service_data.len(), 0..=CONSTRAINTS_MAX)?;

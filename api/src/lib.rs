@@ -3,6 +3,7 @@
 //!
 //! Vocabulary types also appear in stored records. Requests and replies never do.
 
+mod access;
 pub mod agent;
 mod application;
 mod ask;
@@ -34,6 +35,7 @@ mod url;
 mod usage;
 mod wait;
 
+pub use access::*;
 pub use application::*;
 pub use ask::*;
 pub use cluster::*;

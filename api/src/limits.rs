@@ -5,6 +5,9 @@ use std::time::Duration;
 pub const BODY_BYTES_MAX: usize = 1 << 20;
 pub const NAME_BYTES_MAX: usize = 255;
 pub const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
+pub const TOKEN_GROUPS_MAX: usize = 32;
+/// The users and groups on one of an application's lists.
+pub const ACL_NAMES_MAX: usize = 256;
 
 pub const JOB_NAME_BYTES_MAX: usize = 1024;
 pub const TASKS_MAX: u32 = 100_000_000;

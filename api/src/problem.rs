@@ -53,6 +53,13 @@ pub enum Code {
     HistoryBehind,
     UnknownReplica,
     QuorumAtRisk,
+    Unauthenticated,
+    ForeignHost,
+    RequestTimeout,
+    TooManyRequests,
+    Overloaded,
+    DiskFull,
+    Superseded,
     Internal,
     /// A code from a later version.
     #[serde(other)]
@@ -121,6 +128,20 @@ impl Code {
             }
             Self::UnknownReplica => (404, "Choose a server from GET /v1/replicas."),
             Self::QuorumAtRisk => (409, "Bring back or remove the servers that are down first."),
+            Self::Unauthenticated => (
+                401,
+                "Send `Authorization: Bearer TOKEN`, or give --token-file. The admin issues tokens.",
+            ),
+            Self::ForeignHost => (403, "Use an IP address, or add the name to --allowed-hosts."),
+            Self::RequestTimeout => (408, "Send the body without pauses."),
+            Self::TooManyRequests => (429, "Wait for the answers to some of them."),
+            Self::Overloaded => (503, "Try again shortly, or try another server."),
+            Self::DiskFull => {
+                (507, "Free some space on the servers that `heddle admin status` names.")
+            }
+            Self::Superseded => {
+                (409, "Stop this server, and have it join with an empty directory.")
+            }
             Self::Internal | Self::Other => (500, "See the daemon's log."),
         }
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ApplicationId, Base64, BaseUrl, Code, ContainerId, UserName};
+use crate::{ApplicationId, Base64, BaseUrl, Code, ContainerId, Token, UserName};
 
 /// Takes the containers that have something in their logs, and answers with a [`Destination`].
 pub const LOG_INTENTS_PATH: &str = "/internal/logs/intents";
@@ -73,10 +73,18 @@ mod compact {
 /// One `PUT /ws/v2/timeline/entities` that a collector has admitted.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Collected {
-    pub application: ApplicationId,
+    /// Of a container of the application that it is for. A node can make none for an application
+    /// that it has not run.
+    pub token: Token,
     pub filed_under: Option<UserName>,
     /// As text, so that one body which the server cannot parse does not spoil the others.
     pub body: String,
+}
+
+impl Collected {
+    pub fn application(&self) -> ApplicationId {
+        self.token.container.application()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -9,11 +9,12 @@ use crate::limits::NAME_BYTES_MAX;
 use crate::text::serde_as_text;
 use crate::{Invalid, quoted};
 
-/// `http://host:port`, with no path. The scheme may be left out when parsing.
+/// `http://host:port` or `https://host:port`, with no path. Without a scheme it is the first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BaseUrl {
     host: Arc<str>,
     port: u16,
+    is_secure: bool,
 }
 
 impl BaseUrl {
@@ -26,6 +27,14 @@ impl BaseUrl {
         self.port
     }
 
+    pub fn is_secure(&self) -> bool {
+        self.is_secure
+    }
+
+    pub fn with_tls(self, is_secure: bool) -> Self {
+        Self { is_secure, ..self }
+    }
+
     /// `host:port`
     pub fn authority(&self) -> String {
         format!("{}:{}", self.host, self.port)
@@ -34,7 +43,8 @@ impl BaseUrl {
 
 impl fmt::Display for BaseUrl {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "http://{}:{}", self.host, self.port)
+        let scheme = if self.is_secure { "https" } else { "http" };
+        write!(formatter, "{scheme}://{}:{}", self.host, self.port)
     }
 }
 
@@ -47,7 +57,8 @@ impl FromStr for BaseUrl {
         };
         let (authority, default_port) = match text.trim().split_once("://") {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (rest, Some(80)),
-            Some(_) => return Err(refuse("the scheme must be http")),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (rest, Some(443)),
+            Some(_) => return Err(refuse("the scheme must be http or https")),
             None => (text.trim(), None),
         };
         let authority = authority.trim_end_matches('/');
@@ -63,7 +74,11 @@ impl FromStr for BaseUrl {
         if !is_host(host) {
             return Err(refuse("the host must be a name or an IP address"));
         }
-        Ok(Self { host: host.to_ascii_lowercase().into(), port })
+        Ok(Self {
+            host: host.to_ascii_lowercase().into(),
+            port,
+            is_secure: default_port == Some(443),
+        })
     }
 }
 
@@ -90,6 +105,7 @@ mod tests {
             (" HTTP://Master-1:8088/ ", "http://master-1:8088"),
             ("localhost:8088", "http://localhost:8088"),
             ("http://balancer", "http://balancer:80"),
+            ("https://balancer", "https://balancer:443"),
             ("http://[::1]:9", "http://[::1]:9"),
             ("http://[::1]", "http://[::1]:80"),
         ] {
@@ -100,7 +116,7 @@ mod tests {
     #[test]
     fn a_refusal_names_the_part_at_fault() {
         for (typed, part) in [
-            ("https://a:1", "scheme"),
+            ("ftp://a:1", "scheme"),
             ("http://a:1/v1", "path"),
             ("localhost", "port"),
             ("http://a:99999", "port"),

@@ -45,6 +45,7 @@ pub use builtin::shuffle::{self, Shuffle};
 pub use containers::Arrival;
 pub use daemon::{Daemon, Role};
 pub use event::{Event, Notice, Topic};
+pub use executable::PATH;
 pub use node::Node;
 pub use plan::Plan;
 pub use service::{Blueprint, Context, Service};

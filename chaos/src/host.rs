@@ -1,7 +1,7 @@
 //! A simulated machine.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -62,8 +62,11 @@ struct SimulatedListener {
 }
 
 impl Listener for SimulatedListener {
-    fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Socket>>> {
-        Box::pin(async { Ok(Box::new(self.listener.accept().await?.0) as Box<dyn Socket>) })
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<(Box<dyn Socket>, SocketAddr)>> {
+        Box::pin(async {
+            let (stream, from) = self.listener.accept().await?;
+            Ok((Box::new(stream) as Box<dyn Socket>, from))
+        })
     }
 
     fn port(&self) -> u16 {

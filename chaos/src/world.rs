@@ -91,7 +91,7 @@ impl World {
         replaces: Option<ReplicaId>,
     ) {
         self.trace.note(self.now(), format_args!("{} joins", Self::server(id)));
-        let joining = Some(Joining { through: url(&Self::server(through)), role, replaces });
+        let joining = Some(Joining { through: Some(url(&Self::server(through))), role, replaces });
         self.add_replica(Settings {
             joining,
             ..Settings::new(id, [(id, url(&Self::server(id)))].into())
@@ -116,7 +116,7 @@ impl World {
                 Accounts { admin: "admin".parse()?, groups_of: Box::new(|_| Ok(Vec::new())) };
             let (replica, life) = daemon::replica(
                 host,
-                listener,
+                listener.into(),
                 disks.clone(),
                 settings.clone(),
                 accounts,
@@ -139,6 +139,8 @@ impl World {
             servers: self.urls.values().cloned().collect(),
             offer: Offer::new(Resources::new(8192, 8)),
             data_directory: "/simulated".into(),
+            credential: Default::default(),
+            authorities: None,
         };
         let (processes, trace) = (self.processes.clone(), self.trace.clone());
         self.add_host(name, vec![store.clone()], async move |host| {
@@ -146,7 +148,7 @@ impl World {
             let launcher = processes.launcher(trace.clone());
             let (store, settings, services) = (store.clone(), settings.clone(), Default::default());
             let (_, life) =
-                daemon::agent(host, listener, store, settings, launcher, services).await?;
+                daemon::agent(host, listener.into(), store, settings, launcher, services).await?;
             Err(life.await.into())
         });
     }

@@ -6,23 +6,32 @@
 //! (`heddle_nodeagent::Launcher`).
 
 mod real;
+pub mod tls;
 pub mod transport;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use futures_util::{Stream, stream};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
+use tokio_rustls::TlsConnector;
 
 pub use real::RealHost;
-pub use transport::Transport;
+pub use transport::{Credential, Transport};
 
 pub type SharedHost = Arc<dyn Host>;
 
 pub trait Host: Send + Sync + 'static {
     /// Opens a connection to `host:port`.
     fn connect(&self, address: String) -> BoxFuture<'static, io::Result<Box<dyn Socket>>>;
+
+    /// What checks the other end of an `https` connection.
+    fn trust(&self) -> io::Result<TlsConnector> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Listens on `host:port`.
     fn listen(&self, address: String) -> BoxFuture<'static, io::Result<Box<dyn Listener>>>;
@@ -56,6 +65,17 @@ impl dyn Host {
         }
     }
 
+    /// Takes each item, which may block, only when it is wanted.
+    pub fn pull<I: Iterator<Item: Send> + Send + 'static>(
+        self: &Arc<Self>,
+        items: I,
+    ) -> impl Stream<Item = I::Item> + Send + use<I> {
+        stream::unfold((self.clone(), items), async |(host, mut items)| {
+            let (item, items) = host.unblock(move || Some((items.next()?, items))).await?;
+            Some((item, (host, items)))
+        })
+    }
+
     /// A name that no other call, here or on another machine, will come up with.
     pub fn unique_name(&self) -> String {
         format!("{:016x}{:016x}", self.random(), self.random())
@@ -67,7 +87,8 @@ pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Socket for T {}
 
 pub trait Listener: Send + 'static {
-    fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Socket>>>;
+    /// With the address of the other end.
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<(Box<dyn Socket>, SocketAddr)>>;
 
     /// The port in use, which the system chose if 0 was asked for.
     fn port(&self) -> u16;

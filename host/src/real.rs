@@ -1,25 +1,36 @@
 //! The machine that this process really runs on.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::future::BoxFuture;
 use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsConnector;
 
+use crate::tls::Trust;
 use crate::{Host, Listener, SharedHost, Socket};
 
-pub struct RealHost;
+pub struct RealHost(Trust);
 
 impl RealHost {
     pub fn shared() -> SharedHost {
-        Arc::new(Self)
+        Self::trusting(Trust::default())
+    }
+
+    pub fn trusting(trust: Trust) -> SharedHost {
+        Arc::new(Self(trust))
     }
 }
 
 impl Host for RealHost {
     fn connect(&self, address: String) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
         Box::pin(async move { without_delay(TcpStream::connect(address).await?) })
+    }
+
+    fn trust(&self) -> io::Result<TlsConnector> {
+        self.0.connector()
     }
 
     fn listen(&self, address: String) -> BoxFuture<'static, io::Result<Box<dyn Listener>>> {
@@ -57,8 +68,11 @@ struct RealListener {
 }
 
 impl Listener for RealListener {
-    fn accept(&mut self) -> BoxFuture<'_, io::Result<Box<dyn Socket>>> {
-        Box::pin(async { without_delay(self.listener.accept().await?.0) })
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<(Box<dyn Socket>, SocketAddr)>> {
+        Box::pin(async {
+            let (stream, from) = self.listener.accept().await?;
+            Ok((without_delay(stream)?, from))
+        })
     }
 
     fn port(&self) -> u16 {

@@ -1,13 +1,16 @@
-//! HTTP/1.1 over a [`Host`](crate::Host)'s sockets, with kept-alive connections.
+//! HTTP/1.1, with or without TLS, over a [`Host`](crate::Host)'s sockets, with kept-alive connections.
 
-use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
+use std::{fmt, io};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{Request, Response, Uri};
+use http::header::AUTHORIZATION;
+use http::uri::Scheme;
+use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -17,10 +20,11 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::time::timeout;
 
-use crate::{SharedHost, Socket};
+use crate::{SharedHost, Socket, tls};
 
 /// Long enough for one lost SYN, which Linux sends again after a second.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_CONNECTIONS_PER_HOST_MAX: usize = 256;
 const REPLY_BYTES_MAX: usize = 1 << 30;
 
@@ -55,9 +59,33 @@ impl Error {
     }
 }
 
+/// The token that a program shows. It is asked for at each request, since it may be replaced.
+#[derive(Clone, Default)]
+pub struct Credential(Option<Arc<dyn Fn() -> String + Send + Sync>>);
+
+impl Credential {
+    pub fn new(token: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(token)))
+    }
+
+    /// For `Authorization`.
+    pub fn header(&self) -> Option<HeaderValue> {
+        let mut value = HeaderValue::try_from(format!("Bearer {}", self.0.as_ref()?())).ok()?;
+        value.set_sensitive(true);
+        Some(value)
+    }
+}
+
+impl fmt::Debug for Credential {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Credential")
+    }
+}
+
 #[derive(Clone)]
 pub struct Transport {
     client: Client<Connector, Body>,
+    credential: Credential,
 }
 
 impl Transport {
@@ -67,12 +95,20 @@ impl Transport {
             .pool_idle_timeout(None)
             .pool_max_idle_per_host(IDLE_CONNECTIONS_PER_HOST_MAX)
             .build(Connector { host });
-        Self { client }
+        Self { client, credential: Credential::default() }
+    }
+
+    /// It goes with each request that has none of its own, and never without TLS.
+    pub fn showing(self, credential: Credential) -> Self {
+        Self { credential, ..self }
     }
 
     /// Sends a request and waits for the head of its reply, with no deadline.
-    pub async fn send(&self, request: Request<Body>) -> Result<Streamed, Error> {
+    pub async fn send(&self, mut request: Request<Body>) -> Result<Streamed, Error> {
         let address = address_of(request.uri());
+        if let Some(token) = is_secure(request.uri()).then(|| self.credential.header()).flatten() {
+            request.headers_mut().entry(AUTHORIZATION).or_insert(token);
+        }
         let failed = |error: hyper_util::client::legacy::Error| Error {
             unconnected: error.is_connect(),
             ..Error::new(&address, &error)
@@ -113,8 +149,25 @@ pub async fn collect(address: &str, response: Streamed) -> Result<Response<Bytes
     }
 }
 
+/// The next piece of a reply from `address`, or `None` at its end.
+pub async fn next_chunk(
+    address: &str,
+    response: &mut Streamed,
+    deadline: Duration,
+) -> Result<Option<Bytes>, Error> {
+    let frame = timeout(deadline, response.body_mut().frame()).await;
+    let frame = frame.map_err(|_| Error::timeout(address, deadline))?.transpose();
+    let frame = frame.map_err(|error| Error::new(address, &error))?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
 fn address_of(uri: &Uri) -> String {
-    format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80))
+    let usual = if is_secure(uri) { 443 } else { 80 };
+    format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(usual))
+}
+
+fn is_secure(uri: &Uri) -> bool {
+    uri.scheme() == Some(&Scheme::HTTPS)
 }
 
 #[derive(Clone)]
@@ -132,9 +185,13 @@ impl tower::Service<Uri> for Connector {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let connecting = self.host.connect(address_of(&uri));
+        let host = self.host.clone();
         Box::pin(async move {
-            let socket = timeout(CONNECT_TIMEOUT, connecting).await??;
+            let mut socket = timeout(CONNECT_TIMEOUT, host.connect(address_of(&uri))).await??;
+            if is_secure(&uri) {
+                let (trust, name) = (host.trust()?, uri.host().unwrap_or_default());
+                socket = timeout(HANDSHAKE_TIMEOUT, tls::connect(&trust, name, socket)).await??;
+            }
             Ok(Link(TokioIo::new(socket)))
         })
     }

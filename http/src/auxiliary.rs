@@ -2,13 +2,12 @@
 
 use std::io::{Seek, SeekFrom};
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::*;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router};
 use heddle_api::{Code, ContainerId, Page, Problem};
 use heddle_auxiliary::shuffle::{self, Output, Refusal};
 use heddle_auxiliary::{Services, Shuffle, Status};
@@ -19,20 +18,20 @@ use tokio_util::io::ReaderStream;
 use crate::bearer;
 use crate::extract::{Ids, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
+use crate::route::{Need, Route, get, here, under};
 
 const READ_BYTES: usize = 64 << 10;
 const TOKEN_REMEDY: &str = "From a container of the same application, send the header \
                             \"Authorization: Bearer $HEDDLE_TOKEN\".";
 
-/// For any daemon to merge into its own, before its fallbacks and layers.
-pub(crate) fn routes<S>(services: Services) -> Router<S> {
-    let output_of = format!("{}/{{container}}", shuffle::PATH);
-    Router::new()
-        .route("/v1/auxiliary", get(list))
-        .route(&output_of, get(output))
-        .route(&format!("{output_of}/"), get(output))
-        .route(&format!("{output_of}/{{*path}}"), get(output))
-        .with_state(services)
+/// Any daemon's.
+pub(crate) fn routes() -> Vec<Route<Services>> {
+    here([get("/v1/auxiliary", Need::User, list)])
+}
+
+pub(crate) fn shuffle_routes() -> Vec<Route<Services>> {
+    let routes = ["", "/", "/{*path}"].map(|path| get(path, Need::Container, output));
+    under(&format!("{}/{{container}}", shuffle::PATH), routes)
 }
 
 async fn list(State(services): State<Services>, _: Parameters<Nothing>) -> Json<Page<Status>> {

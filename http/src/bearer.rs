@@ -1,12 +1,13 @@
 //! Callers that are containers, and show a token.
 
-use axum::extract::{FromRequestParts, RawPathParams};
+use axum::extract::FromRequestParts;
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use heddle_api::{ApplicationId, AttemptId, Code, ContainerId, Token};
+use heddle_api::{AttemptId, Code, ContainerId, Token};
 use heddle_statemachine::{Caller, Role, State};
 
+use crate::access::sight::subject;
 use crate::failure::{Answer, Failure};
 use crate::native::find_application;
 use crate::server::Server;
@@ -49,16 +50,11 @@ pub(crate) async fn owner_by_token(parts: &mut Parts, server: &Server) -> Answer
         Some(container) if container.role == Role::Master => Some(id.attempt),
         None if id.number == UNMANAGED => Some(id.attempt),
         Some(container) if container.end.is_none() => None,
-        _ => {
-            return Err(Failure::new(
-                Code::InvalidToken,
-                format!("{id} has ended, and its token with it"),
-            ));
-        }
+        _ => return Err(has_ended(id)),
     };
     let own = id.application();
     let application = find_application(&state, own)?;
-    if subject(parts).await != Some(own) {
+    if subject(parts).await.ok().flatten() != Some(own) {
         return Err(Failure::new(
             Code::Forbidden,
             format!("the token of {id} speaks only for {own}"),
@@ -77,16 +73,13 @@ pub(crate) fn shown_in(headers: &HeaderMap) -> Answer<Option<Token>> {
         .transpose()
 }
 
-fn verify(state: &State, token: &Token) -> Answer<()> {
+pub(crate) fn verify(state: &State, token: &Token) -> Answer<()> {
     match state.secret_of(token.container.application()).vouches_for(token) {
         true => Ok(()),
         false => Err(Failure::new(Code::InvalidToken, "this cluster did not make that token")),
     }
 }
 
-/// The application that the path names, itself or by one of its containers.
-async fn subject(parts: &mut Parts) -> Option<ApplicationId> {
-    let ids = RawPathParams::from_request_parts(parts, &()).await.ok()?;
-    let (_, id) = ids.iter().find(|&(name, _)| name == "id")?;
-    id.parse().or(id.parse().map(ContainerId::application)).ok()
+pub(crate) fn has_ended(id: ContainerId) -> Failure {
+    Failure::new(Code::InvalidToken, format!("{id} has ended, and its token with it"))
 }

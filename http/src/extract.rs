@@ -13,7 +13,10 @@ use heddle_api::limits::BODY_BYTES_MAX;
 use heddle_api::{Code, quoted};
 use heddle_statemachine::{Caller, State};
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
 
+use crate::access::Admitted;
+use crate::access::sight::subject;
 use crate::bearer::owner_by_token;
 use crate::failure::{Answer, Failure};
 use crate::server::Server;
@@ -24,6 +27,8 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// How long the rest of an oversize body is read and dropped. A client that is cut off while it
 /// sends sees a reset, and never the 413.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
+/// And a second for each megabyte that the route takes.
+const BODY_TIME_MIN: Duration = Duration::from_secs(29);
 
 /// The ids in the path.
 pub(crate) struct Ids<T>(pub T);
@@ -96,7 +101,7 @@ impl<S: Send + Sync> FromRequest<S> for TextBody {
     }
 }
 
-/// The caller, with their groups if any queue cares. They are looked up here, on the leader and
+/// The caller, with their groups if any list cares. They are looked up here, on the leader and
 /// before the proposal, so that every replica applies the same answer.
 pub(crate) struct Acting(pub Caller);
 
@@ -104,14 +109,16 @@ impl FromRequestParts<Server> for Acting {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, server: &Server) -> Answer<Self> {
-        let named = parts.extensions.get::<Caller>().expect("every request has one").clone();
-        let mut caller = owner_by_token(parts, server).await?.unwrap_or(named);
-        if server.replica.read_stale().queues().uses_groups {
-            let (context, user) = (server.clone(), caller.user.clone());
-            let groups = server.host.unblock(move || (context.accounts.groups_of)(&user)).await;
-            caller.groups = groups.map_err(|cause| Failure::new(Code::Internal, cause))?;
+        let named = Admitted::in_request(parts).principal.caller().cloned();
+        let caller = owner_by_token(parts, server).await?.or(named);
+        let caller = caller.expect("only users and containers get to routes that act");
+        let (subject, state) = (subject(parts).await.ok().flatten(), server.replica.read_stale());
+        let has_list =
+            subject.is_some_and(|id| state.application(id).is_some_and(|it| it.acls.is_some()));
+        match state.queues().uses_groups || has_list {
+            true => server.with_groups(caller).await.map(Self),
+            false => Ok(Self(caller)),
         }
-        Ok(Self(caller))
     }
 }
 
@@ -162,7 +169,11 @@ pub(crate) async fn read_body(headers: &HeaderMap, body: Body, bytes_max: usize)
         return Err(too_large());
     }
     let (mut chunks, mut bytes) = (body.into_data_stream(), BytesMut::new());
-    while let Some(chunk) = chunks.next().await {
+    let time = BODY_TIME_MIN + Duration::from_secs((bytes_max >> 20) as u64);
+    let (deadline, slow) = (Instant::now() + time, |_| {
+        Failure::new(Code::RequestTimeout, format!("the body took over {time:?}"))
+    });
+    while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(slow)? {
         let chunk = chunk.map_err(|error| Failure::new(Code::MalformedRequest, error))?;
         if bytes.len() + chunk.len() > bytes_max {
             let drain = async { while let Some(Ok(_)) = chunks.next().await {} };

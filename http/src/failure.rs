@@ -89,9 +89,10 @@ impl From<Rejection> for Failure {
             | IdTaken { .. }
             | RefusedByRule { .. } => Code::Forbidden,
             KeyReused { .. } | SignalKeyReused { .. } => Code::IdempotencyKeyReused,
-            TooManyApplications { .. } | TooManyServices { .. } | NotItsTurn { .. } => {
-                Code::TooManyApplications
-            }
+            TooManyApplications { .. }
+            | TooMuchPending { .. }
+            | TooManyServices { .. }
+            | NotItsTurn { .. } => Code::TooManyApplications,
             TooManyNodes { .. }
             | TaskTooLarge { .. }
             | LabelForbidden { .. }
@@ -109,6 +110,7 @@ impl From<Rejection> for Failure {
             | ServiceNameTaken { .. }
             | AlreadyStopped { .. }
             | ServiceState { .. }
+            | TooManyTokens { .. }
             | TopologyChanged
             | ConfigurationChanged => Code::Conflict,
             HistoryBehind { .. } => Code::HistoryBehind,
@@ -126,6 +128,8 @@ impl From<heddle_raft::Error> for Failure {
             heddle_raft::Error::ForeignAgent { .. } => Self::new(Code::ForeignCluster, error),
             heddle_raft::Error::ShardUnavailable(_) => Self::new(Code::ShardUnavailable, error),
             heddle_raft::Error::UnknownReplica(_) => Self::new(Code::UnknownReplica, error),
+            heddle_raft::Error::Unwanted(_) => Self::new(Code::Conflict, error),
+            heddle_raft::Error::Superseded { .. } => Self::new(Code::Superseded, error),
             heddle_raft::Error::Unfit(_) => Self::invalid(error),
             heddle_raft::Error::QuorumAtRisk { .. } | heddle_raft::Error::QuorumLost { .. } => {
                 Self::new(Code::QuorumAtRisk, error)

@@ -1,48 +1,60 @@
 //! The routes that daemons use among themselves.
 
+use axum::Json;
 use axum::extract::{Request, State};
-use axum::routing::post;
-use axum::{Json, Router};
 use futures_util::TryStreamExt;
 use heddle_api::ContainerId;
-use heddle_api::agent::{Orders, POLL_PATH, Poll, RENEW_PATH, REPORT_PATH, Renewal, Report};
+use heddle_api::agent::{
+    Orders, POLL_PATH, Poll, RENEW_PATH, REPORT_PATH, Renewal, Report, VOUCH_PATH,
+};
 use heddle_raft::{MESSAGE_BYTES_MAX, MESSAGE_PATH, SNAPSHOT_PATH};
 use tokio_util::io::StreamReader;
 
+use crate::access::{Reporter, vouch};
 use crate::extract::{JsonBody, read_body};
-use crate::failure::Answer;
+use crate::failure::{Answer, Failure};
+use crate::route::{Need, Place, Route, post};
 use crate::server::Server;
 
-pub(crate) fn agent_routes() -> Router<Server> {
-    Router::new()
-        .route(POLL_PATH, post(poll))
-        .route(REPORT_PATH, post(report))
-        .route(RENEW_PATH, post(renew))
-}
-
-pub(crate) fn peer_routes() -> Router<Server> {
-    Router::new().route(MESSAGE_PATH, post(message)).route(SNAPSHOT_PATH, post(snapshot))
+pub(crate) fn routes() -> Vec<Route<Server>> {
+    vec![
+        post(POLL_PATH, Need::Agent, poll),
+        post(REPORT_PATH, Need::Agent, report),
+        post(RENEW_PATH, Need::Agent, renew),
+        post(VOUCH_PATH, Need::Agent, vouch).at(Place::Here),
+        post(MESSAGE_PATH, Need::Replica, message).at(Place::Here),
+        post(SNAPSHOT_PATH, Need::Replica, snapshot).at(Place::Here),
+    ]
 }
 
 async fn poll(
     State(server): State<Server>,
+    reporter: Reporter,
     JsonBody(poll): JsonBody<Poll>,
 ) -> Answer<Json<Orders>> {
+    reporter.is(&poll.name)?;
     poll.validate()?;
+    if server.door.secrets().is_some() && !poll.url.is_secure() {
+        return Err(Failure::invalid(format!("the agent's URL, {}, must be https", poll.url)));
+    }
     Ok(Json(server.replica.on_poll(poll).await?))
 }
 
 async fn renew(
     State(server): State<Server>,
+    reporter: Reporter,
     JsonBody(renewal): JsonBody<Renewal>,
 ) -> Answer<Json<Vec<ContainerId>>> {
+    reporter.is(&renewal.name)?;
     Ok(Json(server.replica.on_renewal(renewal).await?))
 }
 
 async fn report(
     State(server): State<Server>,
+    reporter: Reporter,
     JsonBody(report): JsonBody<Report>,
 ) -> Answer<Json<()>> {
+    reporter.is(&report.name)?;
     report.validate()?;
     Ok(Json(server.replica.on_report(report).await?))
 }

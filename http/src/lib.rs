@@ -2,14 +2,16 @@
 //!
 //! A replica serves one model in two dialects: `native` is `/v1`, and `yarn` is `/ws/v1/cluster`.
 //! Their handlers are written as if they ran on the leader, and the `forward` layer sees to it that
-//! they do. Handlers fail with a `Failure`, which each dialect words in its own way.
+//! they do. Each `Route` says who may call it, and `access` sees to that. Handlers fail with a `Failure`, which each dialect words in its own way.
 
 // YARN's application has more fields than `json!` can take by default.
 #![recursion_limit = "256"]
 
+mod access;
 mod agent;
 mod auxiliary;
 mod bearer;
+mod door;
 mod extract;
 mod failure;
 mod health;
@@ -20,14 +22,14 @@ mod metrics;
 mod native;
 mod proxy;
 mod relay;
-mod serve;
+mod route;
 mod server;
 mod timeline;
 mod yarn;
 
-pub use agent::agent_router;
+pub use agent::{agent_router, agent_routes};
+pub use door::{Door, Port, Rules};
 pub use logs::LogStore;
 pub use proxy::proxy_router;
-pub use serve::serve;
-pub use server::{Accounts, GroupLookup, Outlets, server_router};
+pub use server::{Accounts, GroupLookup, Outlets, server_router, server_routes};
 pub use timeline::Backlog;

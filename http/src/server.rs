@@ -1,21 +1,30 @@
-//! A replica's routes, and the order of its layers.
+//! A server's routes, the order of its layers, and what its handlers have to work with.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::middleware::{from_fn, from_fn_with_state};
-use axum::routing::get;
-use heddle_api::{Invalid, ServerRole, UserName};
+use axum::http::Method;
+use axum::middleware::from_fn_with_state;
+use heddle_api::{Code, Invalid, ServerRole, UserName};
 use heddle_auxiliary::Services;
 use heddle_host::{SharedHost, Transport};
 use heddle_raft::Replica;
+use heddle_security::Secrets;
+use heddle_statemachine::Caller;
+use tokio::sync::Semaphore;
 
-use crate::layers::{caller, forward, freshness, origin, whereabouts};
+use crate::access::{self, sight};
+use crate::door::Door;
+use crate::failure::{Answer, Failure};
+use crate::layers::{self, forward};
 use crate::logs::{self, LogStore, remove_expired_objects};
-use crate::metrics::Requests;
+use crate::route::{Need, Place, Route, get, listed};
 use crate::timeline::{Backlog, commit_backlog};
-use crate::{auxiliary, failure, health, internal, metrics, native, timeline, yarn};
+use crate::{auxiliary, health, internal, metrics, native, timeline, yarn};
+
+/// Threads that wait for a directory of users at once.
+const LOOKUPS_MAX: usize = 16;
 
 /// What this machine knows about users.
 pub struct Accounts {
@@ -48,9 +57,11 @@ pub(crate) struct Context {
     pub host: SharedHost,
     pub transport: Transport,
     pub accounts: Accounts,
-    pub requests: Requests,
+    pub door: Door,
     pub backlog: Backlog,
     pub logs: LogStore,
+    workers: Arc<Semaphore>,
+    lookups: Arc<Semaphore>,
 }
 
 /// What a server puts things in, besides its shards.
@@ -63,54 +74,108 @@ pub struct Outlets {
 /// The future is what the routes have to do between requests. Poll it beside the serving.
 pub fn server_router(
     host: SharedHost,
+    door: Door,
     replica: Replica,
     accounts: Accounts,
-    services: Services,
+    services: &Services,
     Outlets { backlog, logs }: Outlets,
-) -> (Router, impl Future<Output = Infallible>) {
-    let transport = Transport::new(host.clone());
+) -> (Router, impl Future<Output = Infallible> + use<>) {
     let server = Arc::new(Context {
+        transport: Transport::new(host.clone()),
+        workers: Arc::new(Semaphore::new(door.0.rules.workers)),
+        lookups: Arc::new(Semaphore::new(LOOKUPS_MAX)),
+        host: host.clone(),
+        door: door.clone(),
         replica,
-        host,
-        transport,
         accounts,
-        requests: Requests::default(),
         backlog,
         logs,
     });
-
-    let on_the_leader = Router::new()
-        .merge(native::routes())
-        .merge(yarn::routes())
-        .merge(internal::agent_routes())
-        .route_layer(from_fn_with_state(server.clone(), forward::to_leader));
-    let readiness = match server.replica.role() {
-        ServerRole::Control => get(health::replica_is_ready)
-            .route_layer(from_fn_with_state(server.clone(), forward::to_leader)),
-        ServerRole::Timeline => get(health::timeline_is_ready),
-    };
-    let here = Router::new()
-        .merge(native::local_routes(&server))
-        .merge(yarn::local_routes())
-        .merge(timeline::routes(&server))
-        .merge(logs::agent_routes())
-        .merge(auxiliary::routes(services))
-        .route("/healthz", get(health::is_sound))
-        .route("/readyz", readiness)
-        .route("/metrics", get(metrics::of_replica));
-    let for_clients = on_the_leader
-        .merge(here)
-        .fallback(failure::unknown_route)
-        .method_not_allowed_fallback(failure::wrong_method)
-        .layer(from_fn(freshness::track))
-        .layer(from_fn_with_state(server.clone(), caller::identify))
-        .layer(from_fn(origin::refuse_other_sites))
-        .layer(from_fn(yarn::reword_failures))
-        .layer(from_fn_with_state(server.clone(), whereabouts::name_replicas))
-        .layer(from_fn_with_state(server.clone(), metrics::count_request));
-    let for_peers = internal::peer_routes().route_layer(from_fn(origin::refuse_other_sites));
-    let router = for_clients.merge(for_peers).with_state(server.clone());
-    (router, async {
+    let mut router = Router::new();
+    for Route { path, terms, place, mut handler, .. } in routes(server.replica.role(), services) {
+        // From the last that a request meets to the first.
+        if terms.need == Need::Sight && door.secrets().is_some() {
+            handler = handler.route_layer(from_fn_with_state(server.clone(), sight::require_sight));
+        }
+        handler = match place {
+            Place::Here => handler,
+            Place::Leader => {
+                handler.route_layer(from_fn_with_state(server.clone(), forward::to_leader))
+            }
+            Place::HereIfKnown => handler
+                .route_layer(from_fn_with_state(server.clone(), forward::to_leader_if_unknown)),
+        };
+        let gate = from_fn_with_state((server.clone(), terms), access::gate);
+        router = router.route(&path, handler.route_layer(gate));
+    }
+    (layers::around(router, host, door).with_state(server.clone()), async {
         tokio::join!(commit_backlog(server.clone()), remove_expired_objects(server)).0
     })
+}
+
+/// The method and the pattern of each.
+pub fn server_routes() -> Vec<(Method, String)> {
+    listed(routes(ServerRole::Control, &Services::default()))
+}
+
+fn routes(role: ServerRole, services: &Services) -> Vec<Route<Server>> {
+    let own = vec![
+        get("/healthz", Need::Anyone, health::is_sound).at(Place::Here),
+        match role {
+            ServerRole::Control => get("/readyz", Need::Anyone, health::replica_is_ready),
+            ServerRole::Timeline => {
+                get("/readyz", Need::Anyone, health::timeline_is_ready).at(Place::Here)
+            }
+        },
+        get("/metrics", Need::User, metrics::of_replica).at(Place::Here),
+    ];
+    let of_services = auxiliary::routes().into_iter().map(|it| it.with_state(services.clone()));
+    let all = [
+        own,
+        native::routes(),
+        yarn::routes(),
+        timeline::routes(),
+        logs::routes(),
+        internal::routes(),
+    ];
+    all.into_iter().flatten().chain(of_services).collect()
+}
+
+impl Context {
+    /// For work that keeps a thread busy. Few run at once, so that Raft always finds a thread and a core.
+    pub async fn unblock<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.in_turn(&self.workers, work).await
+    }
+
+    /// For work that may wait for another machine.
+    pub async fn consult<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.in_turn(&self.lookups, work).await
+    }
+
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        turns: &Arc<Semaphore>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        // It goes with the work, which goes on even if the request is given up.
+        let turn = turns.clone().acquire_owned().await;
+        self.host.unblock(move || (work(), turn).0).await
+    }
+
+    /// Adds those that this machine knows of.
+    pub async fn with_groups(self: &Arc<Self>, mut caller: Caller) -> Answer<Caller> {
+        let (server, user) = (self.clone(), caller.user.clone());
+        let groups = self.consult(move || (server.accounts.groups_of)(&user)).await;
+        let mut groups = groups.map_err(|cause| Failure::new(Code::Internal, cause))?;
+        groups.retain(|group| !caller.groups.contains(group));
+        caller.groups.extend(groups);
+        Ok(caller)
+    }
+
+    pub fn secrets(&self) -> Answer<&Secrets> {
+        let none = || {
+            Failure::new(Code::Conflict, "this server has no --secrets, and so no authentication")
+        };
+        self.door.secrets().ok_or_else(none)
+    }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use heddle_api::BaseUrl;
 use heddle_api::agent::{Assignment, Program};
+use heddle_auxiliary::PATH;
+use heddle_host::tls::CA_VARIABLE;
 
 use crate::Settings;
 use crate::folders::Folder;
-
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// What tells an instance of a service from the others.
 pub const INSTANCE: [&str; 3] = ["COMPONENT_NAME", "COMPONENT_INSTANCE_NAME", "COMPONENT_ID"];
@@ -61,6 +61,7 @@ pub fn of(
     defaults
         .map(owned)
         .into_iter()
+        .chain(settings.authorities.iter().map(|it| owned((CA_VARIABLE, it.display().to_string()))))
         .chain(program.launch.env.clone())
         .chain(program.facts.clone())
         .chain(facts.map(owned))

@@ -5,7 +5,9 @@
 use std::ops::ControlFlow;
 
 use heddle_api::agent::Stamp;
-use heddle_api::{ApplicationId, ClusterId, ContainerId, Incarnation, Resources, UserName};
+use heddle_api::{
+    ApplicationId, BaseUrl, ClusterId, ContainerId, Incarnation, Resources, UserName,
+};
 use heddle_host::SharedHost;
 use heddle_storage::{Batch, Durability, Error, Record, SharedStore};
 use serde::{Deserialize, Serialize};
@@ -13,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Instruction, Ledger, Phase, Running};
 
 const POSITION_KEY: &[u8] = b"position";
+const SERVERS_KEY: &[u8] = b"servers";
 
 pub struct Journal {
     host: SharedHost,
@@ -31,6 +34,15 @@ struct Intent(ContainerId, Resources);
 
 #[derive(Serialize, Deserialize)]
 struct Guest(ApplicationId, UserName);
+
+/// Those that `--servers` names may all have been replaced by the next start.
+#[derive(Serialize, Deserialize)]
+struct Servers(Vec<BaseUrl>);
+
+impl Record for Servers {
+    const NAME: &str = "the agent's list of servers";
+    const VERSION: u16 = 1;
+}
 
 impl Record for Position {
     const NAME: &str = "the agent's identity";
@@ -80,6 +92,18 @@ impl Journal {
                 _ => {}
             }
         }
+        self.write(batch, Durability::Synced).await
+    }
+
+    pub async fn servers(&self) -> Result<Vec<BaseUrl>, Error> {
+        let store = self.store.clone();
+        let stored = self.host.unblock(move || store.read::<Servers>(SERVERS_KEY)).await?;
+        Ok(stored.map(|Servers(urls)| urls).unwrap_or_default())
+    }
+
+    pub async fn note_servers(&self, urls: Vec<BaseUrl>) -> Result<(), Error> {
+        let mut batch = Batch::default();
+        batch.put(SERVERS_KEY, &Servers(urls));
         self.write(batch, Durability::Synced).await
     }
 

@@ -14,6 +14,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::Settings;
+
 /// A leader that this agent cannot reach may be fine through a follower. Without this pause, every
 /// reply would send the agent back to it.
 const SHUN: Duration = Duration::from_secs(10);
@@ -26,8 +28,14 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(host: SharedHost, servers: Vec<BaseUrl>) -> Self {
-        let [servers, aside] = [(); 2].map(|()| Servers::new(host.clone(), servers.clone()));
+    /// Those that are `remembered` are tried after those that were given, until a reply names the members.
+    pub fn new(host: SharedHost, settings: &Settings, remembered: Vec<BaseUrl>) -> Self {
+        let is_secure = settings.url.is_secure();
+        let [servers, aside] = [(); 2].map(|()| {
+            let servers = Servers::new(host.clone(), settings.servers.clone());
+            servers.add(remembered.iter().map(|url| url.clone().with_tls(is_secure)));
+            servers.showing(settings.credential.clone())
+        });
         Self { servers, aside, silent: watch::Sender::default() }
     }
 

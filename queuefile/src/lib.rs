@@ -13,6 +13,7 @@ use heddle_api::{Invalid, QueueName};
 use heddle_statemachine::{Config, QueueTree};
 
 pub use native::render;
+pub use xml::acl;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Parsed {

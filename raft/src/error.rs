@@ -24,6 +24,12 @@ pub enum Error {
         "shard {shard} has the voters {voters:?}, of which too few are up to agree to any change"
     )]
     QuorumLost { shard: ShardId, voters: BTreeSet<ReplicaId> },
+    #[error("{0}")]
+    Unwanted(String),
+    #[error(
+        "the agent follows epoch {theirs} of the cluster, which has been rebuilt since this epoch, {ours}"
+    )]
+    Superseded { theirs: u32, ours: u32 },
     #[error("there is no server {0}")]
     UnknownReplica(ReplicaId),
     #[error(

@@ -3,9 +3,9 @@
 use std::io;
 
 use futures_util::{Stream, TryStreamExt};
-use heddle_statemachine::{Proposal, Reply};
+use heddle_statemachine::{Proposal, Reply, State};
 use heddle_storage::consensus::{AppliedMembership, LogId, Response, Types};
-use heddle_storage::{Image, Record, Snapshots};
+use heddle_storage::{Error, Image, Record, Snapshots};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
@@ -19,17 +19,29 @@ type Snapshot = SnapshotOf<Types, Image>;
 pub(crate) struct Machine {
     applied: Applied,
     snapshots: Snapshots,
+    /// The latest that this server knows.
+    format: u16,
     /// Dropped with the task that applies.
     _alive: oneshot::Sender<()>,
 }
 
 impl Machine {
     /// Starts from the latest snapshot. The receiver fails when the machine is gone.
-    pub fn new(applied: Applied, snapshots: Snapshots) -> (Self, oneshot::Receiver<()>) {
+    pub fn new(
+        applied: Applied,
+        snapshots: Snapshots,
+        format: u16,
+    ) -> (Self, oneshot::Receiver<()>) {
         applied.replace(snapshots.latest().unwrap_or_default());
         let (alive, gone) = oneshot::channel();
-        (Self { applied, snapshots, _alive: alive }, gone)
+        (Self { applied, snapshots, format, _alive: alive }, gone)
     }
+}
+
+/// A server must not apply what follows a switch to a format that it does not know.
+pub(crate) fn check_format(state: &State, known: u16) -> Result<(), Error> {
+    let found = state.topology().format;
+    (found <= known).then_some(()).ok_or(Error::Newer { what: "the cluster", found, known })
 }
 
 impl RaftStateMachine<Types> for Machine {
@@ -50,6 +62,7 @@ impl RaftStateMachine<Types> for Machine {
             match entry.payload {
                 EntryPayload::Normal(payload) => {
                     reply = self.applied.apply(id, Proposal::decode(&payload.0)?);
+                    self.applied.peek(|state| check_format(state, self.format))?;
                 }
                 EntryPayload::Membership(members) => {
                     self.applied.advance(id, Some(AppliedMembership::new(Some(id), members)));
@@ -74,6 +87,7 @@ impl RaftStateMachine<Types> for Machine {
         _: &SnapshotMetaOf<Types>,
         image: Image,
     ) -> io::Result<()> {
+        check_format(&image.state, self.format)?;
         self.snapshots.save(image.clone()).await?;
         self.applied.replace(image);
         Ok(())
@@ -128,7 +142,7 @@ mod tests {
             };
             let log = Log::open(RealHost::shared(), open("log")).await.unwrap();
             let snapshots = Snapshots::open(RealHost::shared(), open("snapshots")).await.unwrap();
-            Ok((folder, log, Machine::new(Applied::default(), snapshots).0))
+            Ok((folder, log, Machine::new(Applied::default(), snapshots, 1).0))
         }
     }
 

@@ -7,25 +7,27 @@ use std::time::Duration;
 
 use heddle_api::{BaseUrl, RaftStatus, ReplicaId, ServerRole};
 use heddle_host::{SharedHost, Transport};
-use heddle_statemachine::{Change, Command, Proposal, Reply, State, Time};
+use heddle_statemachine::{Change, Command, Proposal, Reply, State, Time, Topology};
 use heddle_storage::consensus::{Payload, Response, Runtime};
 use heddle_storage::shard::SharedVolume;
 use heddle_storage::{Image, Log, Record, SharedStore, Snapshots};
 use openraft::impls::ProgressResponder;
 use openraft::{BasicNode, ReadPolicy};
 use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::time::Instant;
 
 use crate::applied::{Applied, Subscription};
-use crate::group::{Group, View, check_payload, heir, metrics_of, until_dead};
+use crate::group::{Group, View, check_payload, metrics_of, until_dead};
 use crate::leader::Reign;
 use crate::leadership::Leadership;
-use crate::machine::Machine;
+use crate::machine::{Machine, check_format};
 use crate::peers::{Network, Roster};
-use crate::{Error, Fault, Raft, Settings, Timeline, leader};
+use crate::{Error, Fault, Meters, Raft, Settings, Timeline, leader};
 
-/// Proposals from requests that may be in Raft's hands at once. More wait for their turn.
-const PROPOSALS_MAX: usize = 1024;
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
+/// Of clients' proposals that may be in Raft's hands at once. More wait for their turn, so that the
+/// leader's own and the agents' never have much before them.
+const PROPOSED_BYTES_MAX: u32 = 8 << 20;
+const PROPOSAL_BYTES_MIN: u32 = PROPOSED_BYTES_MAX / 1024;
 
 /// The control group has two stores, so that writing a snapshot does not hold up the log.
 #[derive(Clone)]
@@ -49,6 +51,8 @@ pub(crate) struct Shared {
     pub timeline: Timeline,
     /// Present from when this replica has committed its first command as leader.
     pub reign: watch::Sender<Option<Arc<Reign>>>,
+    pub volume: SharedVolume,
+    meters: Meters,
     proposals: Semaphore,
 }
 
@@ -64,13 +68,15 @@ impl Replica {
         let log = Log::open(host.clone(), disks.log).await?;
         let snapshots = Snapshots::open(host.clone(), disks.snapshots).await?;
         let applied = Applied::default();
-        let (machine, machine_gone) = Machine::new(applied.clone(), snapshots);
+        let (machine, machine_gone) = Machine::new(applied.clone(), snapshots, settings.format);
+        check_format(&applied.state(), settings.format)?;
         let network = Network {
             host: host.clone(),
-            transport: Transport::new(host.clone()),
+            transport: Transport::new(host.clone()).showing(settings.credential.clone()),
             roster: roster.clone(),
             read_fault: watch::Sender::default(),
             failed_transfers: Arc::default(),
+            inviter: Arc::default(),
         };
         let config = Arc::new(settings.raft_config());
         let build = Raft::build(
@@ -92,14 +98,16 @@ impl Replica {
             network,
             leadership: Leadership::default(),
             reign: watch::Sender::default(),
-            proposals: Semaphore::new(PROPOSALS_MAX),
+            volume: disks.shards,
+            meters: Meters::default(),
+            proposals: Semaphore::new(PROPOSED_BYTES_MAX as usize),
         }));
-        let life = replica.clone().live(machine_gone, disks.shards);
+        let life = replica.clone().live(machine_gone);
         Ok((replica.clone(), replica.seeded(life)))
     }
 
-    async fn live(self, mut machine_gone: oneshot::Receiver<()>, shards: SharedVolume) -> Fault {
-        let Shared { raft, network, leadership, timeline, settings, .. } = &*self.0;
+    async fn live(self, mut machine_gone: oneshot::Receiver<()>) -> Fault {
+        let Shared { raft, network, leadership, timeline, settings, volume, .. } = &*self.0;
         if let Err(fault) = self.join().await {
             return fault;
         }
@@ -111,7 +119,7 @@ impl Replica {
             never = self.compare_flags() => match never {},
             never = leadership.follow(raft) => match never {},
             never = leader::serve_when_elected(&self) => match never {},
-            fault = Box::pin(timeline.live(shards, self.leader())) => fault,
+            fault = Box::pin(timeline.live(volume.clone(), self.leader())) => fault,
         }
     }
 
@@ -206,6 +214,32 @@ impl Replica {
         }
     }
 
+    /// The latest that this server has on its disk. It is empty until the founding.
+    pub fn topology(&self) -> Arc<Topology> {
+        self.0.roster.topology()
+    }
+
+    /// Of every server that this one has heard of, itself included.
+    pub fn all_urls(&self) -> Vec<BaseUrl> {
+        let ids = self.0.roster.others().into_iter().chain([self.id()]);
+        ids.filter_map(|id| self.url_of(id)).collect()
+    }
+
+    pub fn meters(&self) -> &Meters {
+        &self.0.meters
+    }
+
+    /// On the leader, how many entries each other server has yet to store.
+    pub fn follower_lags(&self) -> BTreeMap<ReplicaId, u64> {
+        let metrics = metrics_of(&self.0.raft);
+        let end = metrics.last_log_index.unwrap_or(0);
+        let followers =
+            metrics.replication.into_iter().flatten().filter(|(id, _)| *id != self.id());
+        followers
+            .map(|(id, last)| (id, end.saturating_sub(last.map_or(0, |it| it.index))))
+            .collect()
+    }
+
     pub fn timeline(&self) -> &Timeline {
         &self.0.timeline
     }
@@ -238,6 +272,11 @@ impl Replica {
         confirmed.map(|_| self.read_stale()).map_err(|_| Error::NotLeader)
     }
 
+    /// The same, with its place in the log.
+    pub async fn image(&self) -> Result<Image, Error> {
+        self.read().await.map(|_| self.0.applied.image())
+    }
+
     /// The state as far as this replica has got.
     pub fn read_stale(&self) -> State {
         self.0.applied.state()
@@ -249,8 +288,11 @@ impl Replica {
 
     /// Returns once a quorum has synced `command` and this replica has applied it.
     pub async fn propose(&self, command: Command) -> Result<Reply, Error> {
-        let _turn = self.0.proposals.acquire().await.expect("it is never closed");
-        self.propose_under(&*self.reign()?, command).await
+        let reign = self.reign()?;
+        let payload = self.stamp(&reign, command)?;
+        let bytes = (payload.0.len() as u32).clamp(PROPOSAL_BYTES_MIN, PROPOSED_BYTES_MAX);
+        let _turn = self.0.proposals.acquire_many(bytes).await.expect("it is never closed");
+        self.commit(&reign, payload).await
     }
 
     /// The time that the leader goes by, or on any other replica its own.
@@ -258,20 +300,31 @@ impl Replica {
         self.reign().map_or_else(|_| self.0.host.now_ms(), |reign| reign.now(self))
     }
 
-    /// Proposes only if `reign` still lasts.
+    /// Proposes at once, and only if `reign` still lasts.
     pub(crate) async fn propose_under(
         &self,
         reign: &Reign,
         command: Command,
     ) -> Result<Reply, Error> {
+        self.commit(reign, self.stamp(reign, command)?).await
+    }
+
+    fn stamp(&self, reign: &Reign, command: Command) -> Result<Payload, Error> {
         let payload = Payload(Proposal { at: reign.now(self), command }.encode().into());
-        check_payload::<Proposal>(&payload.0)?;
+        check_payload::<Proposal>(&payload.0).map(|()| payload)
+    }
+
+    async fn commit(&self, reign: &Reign, payload: Payload) -> Result<Reply, Error> {
+        let began = Instant::now();
         let (responder, applied) = ProgressResponder::complete_only();
         let write =
             self.0.raft.write(payload).with_leader(reign.vote.leader_id).responder(responder);
         write.await.map_err(|_| Error::NotLeader)?;
         match applied.await.map(|written| written.map(|it| it.data)) {
-            Ok(Ok(Response::Control(reply))) => reply.map_err(Error::Rejected),
+            Ok(Ok(Response::Control(reply))) => {
+                self.0.meters.commits.add(began.elapsed());
+                reply.map_err(Error::Rejected)
+            }
             _ => Err(Error::NotLeader),
         }
     }
@@ -279,22 +332,7 @@ impl Replica {
     pub(crate) fn reign(&self) -> Result<Arc<Reign>, Error> {
         self.0.reign.borrow().clone().ok_or(Error::NotLeader)
     }
-
-    /// Has others take over the groups that this server leads, without an election timeout. Returns
-    /// the control group's new leader.
-    pub async fn hand_over(&self) -> Option<ReplicaId> {
-        tokio::join!(self.hand_over_control(), self.0.timeline.hand_over(HANDOVER_TIMEOUT)).0
-    }
-
-    async fn hand_over_control(&self) -> Option<ReplicaId> {
-        let heir = heir(&metrics_of(&self.0.raft))?;
-        self.0.raft.trigger().transfer_leader(heir).await.ok()?;
-        let mut leader = self.leader();
-        let succeeded = leader.wait_for(|leader| leader.is_some_and(|id| id != self.id()));
-        *tokio::time::timeout(HANDOVER_TIMEOUT, succeeded).await.ok()?.ok()?
-    }
 }
-
 #[cfg(test)]
 mod tests {
     use heddle_host::RealHost;

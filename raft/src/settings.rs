@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use heddle_api::{BaseUrl, ReplicaId, ServerRole, ShardId};
-use heddle_statemachine::Retention;
+use heddle_host::Credential;
+use heddle_statemachine::{FORMAT, Retention};
 use openraft::{Config, SnapshotPolicy};
 
 #[derive(Debug, Clone)]
@@ -26,13 +27,19 @@ pub struct Settings {
     /// Log entries between snapshots. As many again are kept behind a snapshot, so that a follower
     /// that is only a little late needs none.
     pub snapshot_entries: u64,
+    /// With less room than this, the server is short of disk.
+    pub disk_free_bytes_min: u64,
+    /// What it shows to its peers.
+    pub credential: Credential,
+    /// The latest that it knows.
+    pub format: u16,
 }
 
 /// How a server with an empty directory gets into a cluster that exists.
 #[derive(Debug, Clone)]
 pub struct Joining {
-    /// Any member.
-    pub through: BaseUrl,
+    /// Any member. Without one, it waits to be invited.
+    pub through: Option<BaseUrl>,
     pub role: ServerRole,
     /// A member that is to leave in exchange.
     pub replaces: Option<ReplicaId>,
@@ -58,6 +65,9 @@ impl Settings {
             retention: Retention::default(),
             queues: None,
             snapshot_entries: Self::SNAPSHOT_ENTRIES_DEFAULT,
+            disk_free_bytes_min: 0,
+            credential: Credential::default(),
+            format: FORMAT,
         }
     }
 

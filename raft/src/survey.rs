@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use heddle_api::{Member, MemberState, ReplicaId, ServerRole, Shard, ShardId, ShardReplica};
 use heddle_statemachine::{State, Topology};
+use serde::{Deserialize, Serialize};
 
 use crate::Replica;
 use crate::group::{Group, View, is_majority, metrics_of};
@@ -14,11 +15,30 @@ use crate::peers::{Answer, Message};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A replica that has more entries to apply is not caught up. Under load none is ever at 0.
+const LAG_MAX: u64 = 1000;
+
 pub struct Survey {
     topology: Arc<Topology>,
     /// From the servers that answered.
-    views: BTreeMap<ReplicaId, BTreeMap<Group, View>>,
+    vitals: BTreeMap<ReplicaId, Vitals>,
     outbox_lags: Vec<u64>,
+}
+
+/// What a server says of itself.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Vitals {
+    version: String,
+    pub format: u16,
+    pub room: Room,
+    views: BTreeMap<Group, View>,
+}
+
+/// On a server's disk.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Room {
+    pub free_bytes: Option<u64>,
+    pub is_short: bool,
 }
 
 impl Replica {
@@ -26,26 +46,21 @@ impl Replica {
         // The one that is kept on disk may be a moment behind the state, or after a restart ahead.
         let (kept, applied) = (self.0.roster.topology(), self.read_stale().topology().clone());
         let topology = if applied.revision > kept.revision { applied } else { kept };
-        let asked = topology.members.keys().filter(|&&id| id != self.id()).map(async |&id| {
-            match self.0.network.exchange(id, Message::Inspect, ANSWER_TIMEOUT).await {
-                Ok(Answer::Views(views)) => Some((id, views)),
-                _ => None,
-            }
-        });
-        let others = join_all(asked).await.into_iter().flatten();
-        let views = others.chain([(self.id(), self.views())]).collect();
+        let others = topology.members.keys().filter(|&&id| id != self.id());
+        let others = join_all(others.map(async |&id| Some((id, self.inspect(id).await?)))).await;
+        let vitals =
+            others.into_iter().flatten().chain([(self.id(), self.vitals().await)]).collect();
         let lags = |state: &State| {
             state.cursors().iter().map(|cursor| state.unpublished().end - cursor).collect()
         };
-        Survey { topology, views, outbox_lags: self.0.applied.peek(lags) }
+        Survey { topology, vitals, outbox_lags: self.0.applied.peek(lags) }
     }
 
     /// Waits a little for this replica to have applied as much as the leader has, if there is one.
     pub async fn catch_up(&self) {
         let leader = self.0.leadership.current().filter(|&id| id != self.id());
         let Some(leader) = leader else { return };
-        if let Ok(Answer::Views(views)) =
-            self.0.network.exchange(leader, Message::Inspect, ANSWER_TIMEOUT).await
+        if let Some(Vitals { views, .. }) = self.inspect(leader).await
             && let Some(view) = views.get(&Group::Control)
         {
             let wait = self.0.raft.wait(Some(ANSWER_TIMEOUT));
@@ -53,16 +68,70 @@ impl Replica {
         }
     }
 
-    pub(crate) fn views(&self) -> BTreeMap<Group, View> {
+    async fn inspect(&self, id: ReplicaId) -> Option<Vitals> {
+        match self.0.network.exchange(id, Message::Inspect, ANSWER_TIMEOUT).await {
+            Ok(Answer::Vitals(vitals)) => Some(vitals),
+            _ => None,
+        }
+    }
+
+    pub async fn room(&self) -> Room {
+        let volume = self.0.volume.clone();
+        let free_bytes = self.0.host.unblock(move || volume.free_bytes()).await;
+        let is_short = free_bytes.is_some_and(|free| free < self.0.settings.disk_free_bytes_min);
+        Room { free_bytes, is_short }
+    }
+
+    pub(crate) async fn vitals(&self) -> Vitals {
+        let (room, format) = (self.room().await, self.0.settings.format);
         let control = (Group::Control, View::of(&metrics_of(&self.0.raft)));
         let shards = self.0.timeline.views().into_iter().map(|(id, view)| (Group::Shard(id), view));
-        shards.chain([control]).collect()
+        let views = shards.chain([control]).collect();
+        Vitals { version: env!("CARGO_PKG_VERSION").into(), format, room, views }
     }
 }
 
 impl Survey {
     pub(crate) fn is_up(&self, id: &ReplicaId) -> bool {
-        self.views.contains_key(id)
+        self.vitals.contains_key(id)
+    }
+
+    pub(crate) fn vitals(&self, id: ReplicaId) -> Option<&Vitals> {
+        self.vitals.get(&id)
+    }
+
+    /// What keeps the servers from being whole and settled.
+    pub fn problems(&self) -> Vec<String> {
+        let (members, mut problems) = (self.members(), Vec::new());
+        if !members.iter().any(|member| member.leader) {
+            problems.push("the control group has no leader".into());
+        }
+        let is_behind = |lag: Option<u64>| lag.is_none_or(|lag| lag > LAG_MAX);
+        for Member { id, up, state, lag, short_of_disk, .. } in members {
+            let troubles = [
+                (!up, "is down"),
+                (state == MemberState::Joining, "is joining"),
+                (state == MemberState::Leaving, "is leaving"),
+                (up && is_behind(lag), "is catching up"),
+                (short_of_disk, "is short of disk"),
+            ];
+            problems.extend(
+                troubles.iter().filter(|it| it.0).map(|it| format!("server {id} {}", it.1)),
+            );
+        }
+        for Shard { id, leader, placement, replicas, .. } in self.shards() {
+            let troubles = [
+                (leader.is_none(), "has no leader"),
+                (replicas.iter().any(|it| !placement.contains(&it.id)), "is moving"),
+                (
+                    replicas.iter().any(|it| self.is_up(&it.id) && is_behind(it.lag)),
+                    "is catching up",
+                ),
+            ];
+            problems
+                .extend(troubles.iter().filter(|it| it.0).map(|it| format!("shard {id} {}", it.1)));
+        }
+        problems
     }
 
     /// With the voters that it has now, or failing any word of those, that it should have.
@@ -85,6 +154,7 @@ impl Survey {
                     .iter()
                     .any(|((_, it), goal)| goal.contains(&id) && !it.voters.contains(&id));
             let held = shards.iter().filter(|((_, view), _)| view.voters.contains(&id));
+            let vitals = self.vitals(id);
             Member {
                 id,
                 url: member.url.clone(),
@@ -99,6 +169,10 @@ impl Survey {
                 leader: leader == Some(id),
                 lag: self.lag(Group::Control, id),
                 shards: held.map(|((shard, _), _)| *shard).collect(),
+                version: vitals.map(|it| it.version.clone()),
+                format: vitals.map(|it| it.format),
+                disk_free_mb: vitals.and_then(|it| Some(it.room.free_bytes? >> 20)),
+                short_of_disk: vitals.map_or(member.is_short_of_disk, |it| it.room.is_short),
             }
         });
         members.collect()
@@ -124,7 +198,7 @@ impl Survey {
     }
 
     fn views_of(&self, group: Group) -> impl Iterator<Item = (ReplicaId, &View)> {
-        self.views.iter().filter_map(move |(&id, views)| Some((id, views.get(&group)?)))
+        self.vitals.iter().filter_map(move |(&id, it)| Some((id, it.views.get(&group)?)))
     }
 
     /// The leader and its view, or failing that the view of the replica that has got furthest.
@@ -136,6 +210,6 @@ impl Survey {
     fn lag(&self, group: Group, id: ReplicaId) -> Option<u64> {
         let count = |view: &View| view.applied.map_or(0, |index| index + 1);
         let most = self.views_of(group).map(|(_, view)| count(view)).max()?;
-        Some(most - count(self.views.get(&id)?.get(&group)?))
+        Some(most - count(self.vitals(id)?.views.get(&group)?))
     }
 }

@@ -1,12 +1,16 @@
 //! The flags of every command that talks to a cluster.
 
+use std::path::PathBuf;
 use std::sync::Once;
 
+use anyhow::{Context, Result, ensure};
 use heddle_api::client::Client;
 use heddle_api::{BaseUrl, UserName};
 use heddle_host::RealHost;
+use heddle_host::tls::Trust;
+use heddle_security::{Claims, Subject};
 
-use super::{output, process};
+use super::{output, process, text};
 
 /// Many elections' worth, and short enough that a cluster with no quorum is soon reported.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
@@ -23,20 +27,56 @@ pub struct Connection {
     )]
     server: Vec<BaseUrl>,
 
-    /// Who to act as [default: your login name]
+    /// Who to act as. With a token, only an admin may choose [default: the token's holder, or
+    /// else your login name]
     #[arg(long, value_name = "NAME")]
     user: Option<UserName>,
+
+    /// A file with your token, for a cluster with https
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// The token itself. Give it in the variable: other users can see a command line
+    #[arg(long, value_name = "TOKEN")]
+    token: Option<String>,
+
+    /// The cluster's ca.crt [default: the system's authorities]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
 }
 
 impl Connection {
-    pub fn client(&self) -> anyhow::Result<Client> {
-        anyhow::ensure!(!self.server.is_empty(), "--server needs a URL");
-        let client = Client::new(RealHost::shared(), self.server.clone());
-        Ok(client.with_user(self.user()).with_patience(PATIENCE).with_stale_notice(note_staleness))
+    pub fn client(&self) -> Result<Client> {
+        ensure!(!self.server.is_empty(), "--server needs a URL");
+        let trust = self.ca.as_deref().map(Trust::in_file).transpose()?;
+        let client =
+            Client::new(RealHost::trusting(trust.unwrap_or_default()), self.server.clone());
+        let client = match (self.token()?, &self.user) {
+            (Some(token), Some(user)) => client.with_token(token).with_user(user.clone()),
+            (Some(token), None) => client.with_token(token),
+            (None, _) => client.with_user(self.user()),
+        };
+        Ok(client.with_patience(PATIENCE).with_stale_notice(note_staleness))
     }
 
     pub fn user(&self) -> UserName {
-        self.user.clone().unwrap_or_else(process::own_user)
+        let holder = || match Claims::unchecked(&self.token().ok()??).ok()?.subject {
+            Subject::Holder(holder) => holder.user().cloned(),
+            _ => None,
+        };
+        self.user.clone().or_else(holder).unwrap_or_else(process::own_user)
+    }
+
+    /// None is shown to a cluster without TLS.
+    fn token(&self) -> Result<Option<String>> {
+        let read = |file: &PathBuf| {
+            text::read(file).with_context(|| format!("cannot read the token in {}", file.display()))
+        };
+        let token = self.token_file.as_ref().map(read).transpose()?.or(self.token.clone());
+        let Some(token) = token.as_deref().map(str::trim) else { return Ok(None) };
+        let is_word = !token.is_empty() && token.bytes().all(|it| it.is_ascii_graphic());
+        ensure!(is_word, "the token is not one word, as `heddle admin token issue` prints it");
+        Ok(self.server.iter().any(BaseUrl::is_secure).then(|| token.to_owned()))
     }
 }
 

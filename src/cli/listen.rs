@@ -1,14 +1,20 @@
-//! The flags that say where a daemon listens.
+//! The flags that say where a daemon listens, and whom it lets in.
 
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use heddle_api::BaseUrl;
-use heddle_host::{Listener, SharedHost};
+use heddle_api::{BaseUrl, NodeName, parse_duration};
+use heddle_host::{Credential, Listener, RealHost, SharedHost};
+use heddle_http::{Door, Port, Rules};
+use heddle_security::{AuditLog, Secrets};
+
+use super::process;
 
 #[derive(clap::Args)]
 pub struct Listen {
-    /// The address to serve HTTP on
+    /// The address to serve on
     #[arg(long, value_name = "HOST:PORT")]
     listen: String,
 
@@ -16,32 +22,130 @@ pub struct Listen {
     #[arg(long, value_name = "URL")]
     pub advertise: Option<BaseUrl>,
 
-    /// Allow an address other than loopback. Anyone who can reach it can run any command
+    /// Turn on TLS and authentication, with this daemon's folder from `heddle admin secrets`
+    #[arg(long, value_name = "DIR")]
+    secrets: Option<PathBuf>,
+
+    /// Without --secrets, allow an address other than loopback. Anyone who can reach it can run any
+    /// command
     #[arg(long)]
     insecure: bool,
+
+    /// Without --secrets, more names by which a browser may reach it, such as a load balancer's
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = super::values::host)]
+    allowed_hosts: Vec<String>,
+
+    /// How many connections clients may have. Daemons' do not count
+    #[arg(long, value_name = "N", default_value_t = Rules::CONNECTIONS_DEFAULT as u32,
+          value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    max_connections: u32,
+
+    /// How many requests one user may have open at once
+    #[arg(long, value_name = "N", default_value_t = Rules::REQUESTS_PER_USER_DEFAULT as u32,
+          value_parser = clap::value_parser!(u32).range(1..))]
+    max_requests_per_user: u32,
+
+    /// How long a client may take to send a request's headers
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = header_timeout)]
+    header_timeout: Duration,
+}
+
+/// A port that has been taken, and is not served yet.
+pub struct Bound {
+    /// It trusts the authorities in the secrets.
+    pub host: SharedHost,
+    pub url: BaseUrl,
+    pub listener: Box<dyn Listener>,
+    pub rules: Rules,
+}
+
+fn header_timeout(text: &str) -> Result<Duration> {
+    let timeout = parse_duration(text)?;
+    ensure!((1..=3600).contains(&timeout.as_secs()), "it must be from 1s to 1h");
+    Ok(timeout)
 }
 
 impl Listen {
-    /// The listener, and its URL.
-    pub async fn bind(&self, host: &SharedHost) -> Result<(Box<dyn Listener>, BaseUrl)> {
-        let Self { listen, advertise, insecure } = self;
+    /// For a server, or for the agent of `node`. `others` are the daemons that it is to call.
+    pub async fn bind(&self, node: Option<&NodeName>, others: &[BaseUrl]) -> Result<Bound> {
+        let Self { listen, advertise, .. } = self;
+        let secrets =
+            self.secrets.as_ref().map(|it| Secrets::load(it, node.cloned())).transpose()?;
+        let is_secure = secrets.is_some();
+        for url in others.iter().chain(advertise) {
+            ensure!(is_secure || !url.is_secure(), "{url} needs --secrets, or else http://");
+            ensure!(
+                !is_secure || url.is_secure(),
+                "with --secrets, {url} must start with https://"
+            );
+        }
         let addresses = tokio::net::lookup_host(listen).await;
         let addresses: Vec<SocketAddr> = addresses
             .with_context(|| format!("--listen {listen} is not an address like 127.0.0.1:8088"))?
             .collect();
         ensure!(
-            *insecure || addresses.iter().all(|address| address.ip().is_loopback()),
-            "--listen {listen} is not a loopback address, and requests are not authenticated. On \
-             a network where everyone may run any command, add --insecure"
+            is_secure
+                || self.insecure
+                || addresses.iter().all(|address| address.ip().is_loopback()),
+            "--listen {listen} is not a loopback address, and requests are not authenticated. Give \
+             --secrets, or on a network where everyone may run any command, --insecure"
         );
-        let listener = bind(host, listen).await?;
+        let host = RealHost::trusting(secrets.as_ref().map(Secrets::trust).unwrap_or_default());
+        let listener = bind(&host, listen).await?;
         let name = match addresses.iter().any(|address| address.ip().is_unspecified()) {
             true => rustix::system::uname().nodename().to_string_lossy().into_owned(),
             false => listen.rsplit_once(':').map_or("", |(name, _)| name).to_owned(),
         };
         let obvious = || format!("{name}:{}", listener.port()).parse().context("give --advertise");
-        let url = advertise.clone().map_or_else(obvious, Ok)?;
-        Ok((listener, url))
+        let url = advertise.clone().map_or_else(obvious, Ok)?.with_tls(is_secure);
+        let rules = Rules {
+            secrets,
+            allowed_hosts: self.allowed_hosts.clone(),
+            connections_max: self.max_connections as usize,
+            requests_per_user_max: self.max_requests_per_user as usize,
+            header_timeout: self.header_timeout,
+            workers: 2 * std::thread::available_parallelism().map_or(1, usize::from),
+            ..Rules::default()
+        };
+        Ok(Bound { host, url, listener, rules })
+    }
+}
+
+impl Bound {
+    /// Sees to it that those who call at `url` get in.
+    pub fn go_by(&mut self, url: &BaseUrl) -> Result<()> {
+        self.rules.allowed_hosts.extend([url, &self.url].map(|it| it.host().to_lowercase()));
+        self.rules.secrets.iter().try_for_each(|secrets| secrets.check_name(url))
+    }
+
+    pub fn credential(&self) -> Credential {
+        self.rules.secrets.as_ref().map(|it| it.credential(self.host.clone())).unwrap_or_default()
+    }
+
+    pub fn into_port(self, data_directory: &Path) -> Result<Port> {
+        let Self { listener, mut rules, .. } = self;
+        let folder = data_directory.join("audit");
+        rules.audit =
+            AuditLog::open(&folder).with_context(|| format!("cannot use {}", folder.display()))?;
+        // A connection may need a second to be forwarded on, and databases and peers need the rest.
+        let affordable = process::allow_many_connections() / 4;
+        if rules.connections_max > affordable {
+            tracing::info!("the limit on open files leaves room for {affordable} connections");
+            rules.connections_max = affordable;
+        }
+        Ok(Port { listener, door: Door::new(rules) })
+    }
+}
+
+/// Never returns. `on_change` is called once the new secrets are in use.
+pub async fn keep_fresh(
+    secrets: Option<&Secrets>,
+    host: &SharedHost,
+    on_change: impl Fn(),
+) -> std::convert::Infallible {
+    match secrets {
+        Some(secrets) => secrets.keep_fresh(host, on_change).await,
+        None => std::future::pending().await,
     }
 }
 

@@ -16,25 +16,37 @@ pub fn own_user() -> UserName {
     name.unwrap_or_else(|| uzers::get_effective_uid().to_string().parse().expect("it is digits"))
 }
 
-pub fn start_logging() {
-    let filter = EnvFilter::try_from_env("HEDDLE_LOG").unwrap_or_else(|_| LOG_FILTER.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_ansi(io::stderr().is_terminal())
-        // Its complaint about a closed stderr would itself panic.
-        .log_internal_errors(false)
-        .with_writer(io::stderr)
-        .init();
+#[derive(clap::Args)]
+pub struct Logging {
+    /// "json" writes an object on each line. $HEDDLE_LOG says how much, such as "debug"
+    #[arg(long, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    log_format: String,
+}
+
+impl Logging {
+    pub fn start(&self) {
+        let filter = EnvFilter::try_from_env("HEDDLE_LOG").unwrap_or_else(|_| LOG_FILTER.into());
+        let log = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_target(false)
+            // Its complaint about a closed stderr would itself panic.
+            .log_internal_errors(false)
+            .with_writer(io::stderr);
+        match self.log_format.as_str() {
+            "json" => log.json().flatten_event(true).with_span_list(false).init(),
+            _ => log.with_ansi(io::stderr().is_terminal()).init(),
+        }
+    }
 }
 
 /// Every agent, waiting client and container's pipe takes a descriptor, and the usual limit is
-/// 1,024.
-pub fn allow_many_connections() {
+/// 1,024. Returns the new one.
+pub fn allow_many_connections() -> usize {
     const WANTED: u64 = 1 << 17;
     let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
     let current = current.map(|current| current.max(WANTED.min(maximum.unwrap_or(WANTED))));
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    rustix::process::getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it as usize)
 }
 
 #[derive(clap::Args)]

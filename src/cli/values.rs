@@ -69,3 +69,19 @@ pub fn yarnfile(path: &Path) -> Result<serde_json::Value> {
     heddle_yarnfile::ship(&mut document, &read)?;
     Ok(document)
 }
+
+/// A name or an address, in lower case and without a port.
+pub fn host(text: &str) -> Result<String> {
+    let host = text.trim().to_lowercase();
+    let is_address = host.parse::<std::net::IpAddr>().is_ok();
+    let is_label = |it: &str| {
+        !it.is_empty() && it.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it))
+    };
+    let is_name = host.strip_prefix("*.").unwrap_or(&host).split('.').all(is_label);
+    anyhow::ensure!(
+        is_address || is_name,
+        "{} is not a host's name or address",
+        heddle_api::quoted(text)
+    );
+    Ok(host)
+}

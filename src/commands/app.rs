@@ -250,6 +250,8 @@ fn describe(application: &Application) -> std::io::Result<()> {
         ("Queue", application.queue.to_string()),
         ("Priority", application.priority.to_string()),
         ("Tags", application.tags.join(", ")),
+        ("Visible to", application.view_acl.join(", ")),
+        ("Changeable by", application.modify_acl.join(", ")),
         ("State", application.state.to_string()),
         ("Result", application.final_status.to_string()),
         ("Tasks", tasks),

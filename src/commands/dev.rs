@@ -14,7 +14,7 @@ use heddle_api::client::Client;
 use heddle_api::{BaseUrl, NodeFilter, NodeState, Resources, Wait};
 use heddle_auxiliary::Role;
 use heddle_host::{Listener, RealHost};
-use heddle_http::{proxy_router, serve};
+use heddle_http::{Port, proxy_router};
 use heddle_nodeagent::keeper;
 use heddle_storage::DataDirectory;
 use rustix::process::{Pid, Signal, kill_process};
@@ -141,7 +141,7 @@ impl Arguments {
             bail!("every daemon has ended")
         };
         tokio::select! {
-            never = serve(listener, proxy_router(RealHost::shared(), urls)) => match never {},
+            never = Port::from(listener).serve(proxy_router(RealHost::shared(), urls)) => match never {},
             ended = watch => ended,
         }
     }

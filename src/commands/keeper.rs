@@ -4,18 +4,21 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use crate::cli::process;
+use crate::cli::process::Logging;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The agent's data directory, as an absolute path
     #[arg(long)]
     data_dir: PathBuf,
+
+    #[command(flatten)]
+    logging: Logging,
 }
 
 impl Arguments {
     pub async fn execute(self) -> anyhow::Result<()> {
-        process::start_logging();
+        self.logging.start();
         let kept = heddle_nodeagent::keeper::run(&self.data_dir).await;
         kept.with_context(|| format!("cannot keep the containers in {}", self.data_dir.display()))
     }

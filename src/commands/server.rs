@@ -7,16 +7,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use heddle_api::{BaseUrl, ReplicaId, ServerRole, ShardId, parse_duration, quoted};
 use heddle_auxiliary::{Daemon, Role, Services};
-use heddle_host::RealHost;
 use heddle_http::{Accounts, Backlog, Outlets};
 use heddle_raft::{Disks, Fault, Joining, Settings};
-use heddle_statemachine::Retention;
+use heddle_security::Kerberos;
+use heddle_statemachine::{FORMAT, Retention};
 use heddle_storage::DataDirectory;
 
 use crate::cli::auxiliary::Auxiliary;
-use crate::cli::listen::Listen;
+use crate::cli::listen::{self, Bound, Listen};
 use crate::cli::log_store::LogStoreFlags;
-use crate::cli::process::{self, Lifetime};
+use crate::cli::process::{self, Lifetime, Logging};
 use crate::cli::{groups, values};
 use crate::system_services::{self, Folder};
 use crate::{announce, daemon};
@@ -42,11 +42,15 @@ pub struct Arguments {
     #[arg(long, value_name = "URL")]
     join: Option<BaseUrl>,
 
+    /// In place of --peers: wait for `heddle admin replica add`
+    #[arg(long)]
+    standby: bool,
+
     /// With --join: the server that is to be removed as soon as this one has caught up
     #[arg(long, value_name = "ID")]
     replace: Option<ReplicaId>,
 
-    /// With --join: "timeline" holds shards of the timeline, and has no vote in the control group
+    /// With --join or --standby: "timeline" holds shards of the timeline, and has no vote in the control group
     #[arg(long, default_value = "control")]
     role: ServerRole,
 
@@ -81,6 +85,14 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     groups: Option<PathBuf>,
 
+    /// With --secrets: let users of these Kerberos realms sign in, with the keytab in $KRB5_KTNAME
+    #[arg(long, value_name = "REALM", value_delimiter = ',')]
+    kerberos_realms: Vec<String>,
+
+    /// With less room than this on most servers' disks, the cluster takes no new work
+    #[arg(long, value_name = "N", default_value_t = 256)]
+    min_free_disk_mb: u32,
+
     /// How long a node may be silent before its tasks are run elsewhere
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = node_timeout)]
     node_timeout: Duration,
@@ -103,6 +115,9 @@ pub struct Arguments {
 
     #[command(flatten)]
     lifetime: Lifetime,
+
+    #[command(flatten)]
+    logging: Logging,
 
     #[command(flatten)]
     log_store: Box<LogStoreFlags>,
@@ -141,7 +156,7 @@ fn ended_by(fault: Fault) -> Result<()> {
 impl Arguments {
     pub async fn execute(self) -> Result<()> {
         let mut stop = self.lifetime.stop_requests()?;
-        process::start_logging();
+        self.logging.start();
         let mut settings = self.settings()?;
         let role = if self.role == ServerRole::Control { Role::Server } else { Role::Timeline };
         let (plan, logs) = (self.auxiliary.plan(role)?, self.log_store.open()?);
@@ -152,14 +167,9 @@ impl Arguments {
         process::allow_many_connections();
 
         // The port comes first, so that a start that fails on it leaves no directory behind.
-        let host = RealHost::shared();
-        let (listener, url) = self.listen.bind(&host).await?;
-        let known_as = settings.peers.entry(self.id).or_insert(url.clone());
-        if known_as.port() != listener.port() && self.listen.advertise.is_none() {
-            tracing::warn!(
-                "the peers will look for this replica at {known_as}, but it listens at {url}"
-            );
-        }
+        let bound = self.bind(&mut settings).await?;
+        let (host, url, secrets) =
+            (bound.host.clone(), bound.url.clone(), bound.rules.secrets.clone());
         let directory = DataDirectory::claim(&self.data_dir, &format!("replica {}", self.id))?;
         let identity = Daemon {
             role,
@@ -172,15 +182,12 @@ impl Arguments {
             services = Services::set_up(plan, identity) => services?,
             () = stop.next() => return Ok(()),
         };
-        let disks = Disks {
-            log: directory.store("log")?,
-            snapshots: directory.store("snapshots")?,
-            shards: directory.volume("timeline", (self.timeline_memory_mb as usize) << 20)?,
-        };
-        let backlog = Backlog::default();
+        let disks = Disks::in_directory(&directory, (self.timeline_memory_mb as usize) << 20)?;
+        let port = bound.into_port(directory.path())?;
+        let (door, backlog) = (port.door.clone(), Backlog::default());
         let opened = daemon::replica(
             host.clone(),
-            listener,
+            port,
             disks,
             settings,
             accounts,
@@ -200,14 +207,17 @@ impl Arguments {
             if let Some(heir) = replica.hand_over().await {
                 tracing::info!("handed the lead to replica {heir}");
             }
+            door.close().await;
         };
         let outcome = tokio::select! {
             fault = life => ended_by(fault),
             fault = services.live() => Err(fault.into()),
             never = announce::changes(&replica, &services) => match never {},
             never = system_services::install(folder, &host, &replica) => match never {},
+            never = listen::keep_fresh(secrets.as_ref(), &host, || ()) => match never {},
             () = stopped => Ok(()),
         };
+        door.close().await;
         backlog.report_loss();
         services.stop().await;
         outcome
@@ -217,20 +227,50 @@ impl Arguments {
         Ok(Accounts { admin: process::own_user(), groups_of: groups::lookup(self.groups.clone())? })
     }
 
+    async fn bind(&self, settings: &mut Settings) -> Result<Bound> {
+        let others = Vec::from_iter(settings.peers.values().chain(&self.join).cloned());
+        let mut bound = self.listen.bind(None, &others).await?;
+        let url = bound.url.clone();
+        let known_as = settings.peers.entry(self.id).or_insert(url.clone());
+        if known_as.port() != bound.listener.port() && self.listen.advertise.is_none() {
+            tracing::warn!(
+                "the peers will look for this replica at {known_as}, but it listens at {url}"
+            );
+        }
+        bound.go_by(known_as)?;
+        settings.credential = bound.credential();
+        if !self.kerberos_realms.is_empty() {
+            ensure!(bound.rules.secrets.is_some(), "--kerberos-realms needs --secrets");
+            bound.rules.kerberos = Some(Kerberos::new(self.kerberos_realms.clone())?);
+        }
+        Ok(bound)
+    }
+
     fn joining(&self) -> Result<Option<Joining>> {
-        let (role, replaces) = (self.role, self.replace);
-        let Some(through) = self.join.clone() else {
-            ensure!(role == ServerRole::Control, "--role {role} needs --join in place of --peers");
-            ensure!(replaces.is_none(), "--replace needs --join in place of --peers");
+        let (through, role, replaces) = (self.join.clone(), self.role, self.replace);
+        ensure!(
+            replaces.is_none() || through.is_some(),
+            "--replace needs --join in place of --peers"
+        );
+        if through.is_none() && !self.standby {
+            ensure!(
+                role == ServerRole::Control,
+                "--role {role} needs --join or --standby in place of --peers"
+            );
             return Ok(None);
-        };
-        ensure!(self.peers.is_empty(), "give --peers or --join, not both");
+        }
+        ensure!(through.is_none() || !self.standby, "give --standby or --join, not both");
+        let flag = if self.standby { "--standby" } else { "--join" };
+        ensure!(self.peers.is_empty(), "give --peers or {flag}, not both");
         ensure!(replaces != Some(self.id), "a replacement needs an --id of its own");
         Ok(Some(Joining { through, role, replaces }))
     }
 
     fn founders(&self) -> Result<BTreeMap<ReplicaId, BaseUrl>> {
-        ensure!(!self.peers.is_empty(), "give --peers to found a cluster, or --join to join one");
+        ensure!(
+            !self.peers.is_empty(),
+            "give --peers to found a cluster, or --standby or --join to join one"
+        );
         let mut peers = BTreeMap::new();
         for (id, url) in &self.peers {
             ensure!(peers.values().all(|other| other != url), "--peers names {url} twice");
@@ -264,6 +304,9 @@ impl Arguments {
                 events: self.outbox_limit as usize,
             },
             snapshot_entries: self.snapshot_entries,
+            disk_free_bytes_min: u64::from(self.min_free_disk_mb) << 20,
+            credential: Default::default(),
+            format: FORMAT,
         })
     }
 }

@@ -133,6 +133,7 @@ impl Cluster {
 
     fn submit(&mut self, number: u64, tasks: u32, resources: Resources) {
         self.apply(Command::Submit(Box::new(Submission {
+            acls: None,
             caller: Caller {
                 user: format!("user{}", number % 50).parse().unwrap(),
                 groups: vec![],

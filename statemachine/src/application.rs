@@ -1,6 +1,7 @@
 //! An application: the lifecycle, owner and accounts that every kind of work has.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use heddle_api::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, FinalStatus, NodeName,
@@ -8,7 +9,7 @@ use heddle_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Ask, Load, Master, Results, Time};
+use crate::{Acls, Ask, Load, Master, Results, Time};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Application {
@@ -18,6 +19,7 @@ pub struct Application {
     pub queue: QueueName,
     pub priority: i32,
     pub tags: Vec<String>,
+    pub acls: Option<Arc<Acls>>,
     /// For a job's tasks, or for the master. Those that a master makes are records of their own.
     pub ask: Ask,
     pub master: Option<Box<Master>>,
@@ -138,8 +140,9 @@ impl Application {
         self.master.as_ref().map_or(self.id.attempt(1), |master| master.attempt().id)
     }
 
+    /// Of the one attempt that it has without a master.
     pub fn attempt_state(&self) -> AttemptState {
-        self.master.as_ref().map_or(attempt_state(self.state()), |master| master.attempt().state())
+        attempt_state(self.state())
     }
 
     pub fn counts(&self) -> TaskCounts {

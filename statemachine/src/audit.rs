@@ -195,6 +195,10 @@ impl State {
         let users = expected.user_loads.entry(application.queue.clone()).or_default();
         self.add_to(users.entry(user.clone()).or_default(), application);
         self.add_to(expected.user_totals.entry(user.clone()).or_default(), application);
+        let bytes = application.ask.spec.launch.as_ref().map(|launch| launch.bytes());
+        if let Some(bytes) = bytes {
+            *expected.user_bytes.entry(user.clone()).or_default() += bytes;
+        }
         expected.tagged.extend(application.tags.iter().map(|tag| (tag.clone(), id)));
 
         for &prerequisite in &application.after {

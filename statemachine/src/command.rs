@@ -6,13 +6,13 @@ use std::sync::Arc;
 use heddle_api::agent::Condition;
 use heddle_api::{
     ApplicationId, AttemptId, ContainerId, ExitStatus, FinalStatus, Incarnation, LabelName,
-    LaunchSpec, NodeName, QueueName, Secret, ServiceId, Signal, Usage, UserName,
+    LaunchSpec, NodeName, QueueName, Revocation, Secret, ServiceId, Signal, Usage, UserName,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AskId, AskSpec, Config, Contact, Digest, Hold, Idempotency, MasterSpec, Registration,
-    Retention, ServiceOrder, Tending, Time, Topology, Wishes,
+    Acls, AskId, AskSpec, Config, Contact, Digest, Grant, Hold, Idempotency, MasterSpec,
+    Registration, Retention, ServiceOrder, Tending, Time, Topology, Wishes,
 };
 
 /// One entry of the log.
@@ -125,6 +125,9 @@ pub enum Command {
     Scanned {
         bad_files: BTreeMap<String, String>,
     },
+    /// Notes a token that the admin has had made. The token itself is never in the log.
+    Grant(Grant),
+    Revoke(Revocation),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -175,6 +178,7 @@ pub struct Submission {
     pub queue: Option<QueueName>,
     pub priority: Option<i32>,
     pub tags: Vec<String>,
+    pub acls: Option<Arc<Acls>>,
     pub timeout_ms: Option<u64>,
     pub after: BTreeSet<ApplicationId>,
     pub ask: AskSpec,

@@ -30,6 +30,8 @@ pub(crate) struct Indexes {
     /// By leaf.
     pub user_loads: OrdMap<QueueName, OrdMap<UserName, Load>>,
     pub user_totals: OrdMap<UserName, Load>,
+    /// The bytes of the commands, environments and files that they keep.
+    pub user_bytes: OrdMap<UserName, u64>,
     pub tagged: OrdSet<(String, ApplicationId)>,
     /// What is waited for, and by whom.
     pub dependents: OrdSet<(ApplicationId, ApplicationId)>,
@@ -118,6 +120,17 @@ impl Indexes {
             ..application.load.clone()
         };
         self.change_loads(application, |total| total.count(sign, &load));
+    }
+
+    /// Apart from the rest, since it changes only at an application's start and end.
+    pub fn pending(&mut self, sign: Sign, application: &Application) {
+        if let Some(launch) = &application.ask.spec.launch {
+            let total = self.user_bytes.entry(application.user.clone()).or_default();
+            sign.count(total, launch.bytes());
+            if *total == 0 {
+                self.user_bytes.remove(&application.user);
+            }
+        }
     }
 
     /// Changes each total that `application` counts in.

@@ -5,9 +5,8 @@
 //! replica gets the same result; `clippy.toml` keeps clocks, hash order and I/O out.
 //!
 //! Choices are not made in `apply`. The leader's [`Scheduler`] and [`Planner`] make them, the log
-//! records them,
-//! and `apply` only checks that they still hold. A policy can therefore change between releases
-//! without replicas diverging.
+//! records them, and `apply` only checks that they still hold. A policy can therefore change between
+//! releases without replicas diverging.
 //!
 //! Commands and [`snapshot::Part`]s are stored as they are, in an encoding that goes by position.
 //! A change to one of them, or to a type inside one, is a change of format.
@@ -33,7 +32,9 @@ mod scheduler;
 mod service;
 pub mod snapshot;
 mod state;
+mod tokens;
 mod topology;
+mod viewer;
 
 pub use application::{Application, Ending, Hold, Losses, Meter, Outcome};
 pub use ask::{Ask, AskId, AskSpec, Results, Role, Task};
@@ -45,7 +46,6 @@ pub use idempotency::{Digest, Idempotency};
 pub use indexes::NodeTotals;
 pub use load::Load;
 pub use master::*;
-
 pub use node::{Drain, Node, Registration};
 pub use outbox::{Event, EventKind};
 pub use queue::*;
@@ -53,7 +53,9 @@ pub use rejection::Rejection;
 pub use scheduler::Scheduler;
 pub use service::*;
 pub use state::{Retention, State, Tally};
-pub use topology::{Member, Topology};
+pub use tokens::Grant;
+pub use topology::{FORMAT, Member, Topology};
+pub use viewer::{Acls, Belonging, Viewer};
 
 /// Milliseconds since the Unix epoch, by the leader's clock. In the state it never runs backwards.
 pub type Time = u64;

@@ -92,9 +92,11 @@ impl State {
         self.node(&poll.name).filter(|node| node.agent.incarnation == poll.incarnation)
     }
 
-    /// The log index up to which the agent has acted. One from another epoch means nothing here.
+    /// The log index up to which the agent has acted. Nothing from before the epoch is started, since
+    /// it may have run already.
     fn seen_by(&self, poll: &Poll) -> u64 {
-        poll.stamp.filter(|stamp| stamp.epoch == self.ledger.epoch).map_or(0, |stamp| stamp.index)
+        let past = self.ledger.rebuilt.map_or(0, |(_, index)| index - 1);
+        poll.stamp.map_or(0, |stamp| stamp.index).max(past)
     }
 
     fn needs_whole_list(&self, poll: &Poll, node: &Node) -> bool {

@@ -77,7 +77,24 @@ impl State {
         (rest.published..).zip(rest.events)
     }
 
-    /// Whether `application` gets no containers because the outbox is over its limit.
+    /// Events for all that a shard does not have as it is now, if it has none from `sequence` on.
+    pub fn news_since(&self, sequence: u64) -> impl Iterator<Item = Event> {
+        let is_news = move |end: Option<u64>| end.is_none_or(|end| end >= sequence);
+        let applications =
+            self.applications(..).filter(move |it| is_news(it.outcome.as_ref().map(|it| it.event)));
+        let containers =
+            self.containers(..).filter(move |it| is_news(it.end.as_ref().map(|it| it.event)));
+        let kinds = applications.map(|it| EventKind::ApplicationSubmitted(it.id));
+        let kinds = kinds.chain(containers.map(|it| EventKind::ContainerStarted(it.id)));
+        kinds.map(|kind| Event { at: self.now(), kind })
+    }
+
+    /// Whether only `SYSTEM` starts containers.
+    pub fn is_work_paused(&self) -> bool {
+        self.ledger.paused
+    }
+
+    /// Whether `application` gets no containers, for want of room for its history.
     pub(crate) fn is_paused(&self, application: &Application) -> bool {
         self.ledger.paused && !is_system(&application.queue)
     }

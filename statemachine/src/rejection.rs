@@ -49,6 +49,10 @@ pub enum Rejection {
     KeyReused { application: Option<ApplicationId> },
     #[error("queue {queue} has {limit} applications that have not ended, which is its limit")]
     TooManyApplications { queue: QueueName, limit: u64 },
+    #[error("the applications of {user} that have not ended are at the {setting} of {limit}")]
+    TooMuchPending { user: UserName, setting: &'static str, limit: u64 },
+    #[error("the cluster keeps track of {limit} tokens, which is the limit: rotate the keys")]
+    TooManyTokens { limit: usize },
     #[error("queue {queue} is a parent, and only leaves take applications")]
     NotALeaf { queue: QueueName },
     #[error("several queues are called {queue}: give a whole name, such as {example}")]

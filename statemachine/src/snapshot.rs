@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_api::{ApplicationId, Invalid, LabelName, QueueName};
+use heddle_api::{ApplicationId, Holder, Invalid, LabelName, QueueName, TokenId};
 use serde::{Deserialize, Serialize};
 
 use crate::idempotency::Receipt;
 use crate::load::Sign;
 use crate::state::Ledger;
-use crate::{Application, Ask, Config, Container, Event, News, Node, QueueTree, Service, State};
+use crate::tokens::Tokens;
+use crate::{
+    Application, Ask, Config, Container, Event, Grant, News, Node, QueueTree, Service, State, Time,
+};
 
 /// Variants are stored by position, so new ones go at the end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -27,6 +30,9 @@ pub enum Part {
     ReservedId(ApplicationId),
     Service(Arc<Service>),
     BadFiles(Arc<BTreeMap<String, String>>),
+    Grant(Grant),
+    Revoked(TokenId, Time),
+    Cutoff(Holder, Time),
 }
 
 impl State {
@@ -45,6 +51,7 @@ impl State {
             bad_files,
             reserved_ids,
             receipts,
+            tokens: Tokens { grants, revoked, cutoffs },
             outbox,
             indexes: _,
         } = self;
@@ -63,6 +70,9 @@ impl State {
             .chain([Part::BadFiles(bad_files)])
             .chain(reserved_ids.into_iter().map(Part::ReservedId))
             .chain(receipts.into_receipts().map(Part::Receipt))
+            .chain(grants.into_iter().map(|(_, grant)| Part::Grant(grant)))
+            .chain(revoked.into_iter().map(|(id, until)| Part::Revoked(id, until)))
+            .chain(cutoffs.into_iter().map(|(holder, at)| Part::Cutoff(holder, at)))
             .chain(outbox.events.into_iter().map(Part::Event))
     }
 
@@ -83,6 +93,7 @@ impl State {
             }
             Part::Application(application) => {
                 self.indexes.application(Sign::Enter, &application);
+                self.indexes.pending(Sign::Enter, &application);
                 self.indexes
                     .holders
                     .extend(application.ask.hold.as_ref().map(|_| application.ask.id));
@@ -105,6 +116,9 @@ impl State {
             Part::BadFiles(files) => self.bad_files = files,
             Part::ReservedId(id) => drop(self.reserved_ids.insert(id)),
             Part::Receipt(receipt) => self.receipts.insert(receipt),
+            Part::Grant(grant) => drop(self.tokens.grants.insert(grant.id, grant)),
+            Part::Revoked(id, until) => drop(self.tokens.revoked.insert(id, until)),
+            Part::Cutoff(holder, at) => drop(self.tokens.cutoffs.insert(holder, at)),
             Part::Event(event) => self.outbox.events.push_back(event),
         }
         Ok(())

@@ -16,6 +16,7 @@ use crate::idempotency::Receipts;
 use crate::indexes::Indexes;
 use crate::outbox::Outbox;
 use crate::service::Stray;
+use crate::tokens::Tokens;
 use crate::{
     Application, Ask, AskId, Container, Due, Event, Load, News, Node, NodeTotals, QueueId,
     QueueTree, Service, Time, Topology,
@@ -41,6 +42,7 @@ pub struct State {
     /// Ids that have been set aside, and not submitted yet.
     pub(crate) reserved_ids: OrdSet<ApplicationId>,
     pub(crate) receipts: Receipts,
+    pub(crate) tokens: Tokens,
     pub(crate) outbox: Outbox,
     pub(crate) indexes: Indexes,
 }
@@ -50,6 +52,8 @@ pub struct State {
 pub struct Ledger {
     pub(crate) cluster: Option<ClusterId>,
     pub(crate) epoch: u32,
+    /// When the epoch began, unless it is the first: the time that ids have since, and the log index.
+    pub(crate) rebuilt: Option<(ClusterId, u64)>,
     pub(crate) secret: Secret,
     /// The sequence number of the last application id.
     pub(crate) issued: u64,
@@ -62,7 +66,7 @@ pub struct Ledger {
     pub(crate) topology: Arc<Topology>,
     /// For each shard, the first event of the outbox that it may not have.
     pub(crate) cursors: Arc<[u64]>,
-    /// The outbox is over its limit.
+    /// The outbox is over its limit, or the servers' disks are full.
     pub(crate) paused: bool,
 }
 
@@ -103,6 +107,10 @@ impl State {
 
     pub fn cluster(&self) -> Option<ClusterId> {
         self.ledger.cluster
+    }
+
+    pub fn epoch(&self) -> u32 {
+        self.ledger.epoch
     }
 
     pub fn topology(&self) -> &Arc<Topology> {
@@ -215,14 +223,15 @@ impl State {
 
     /// Whether there are applications that only the history knows.
     pub fn has_forgotten(&self) -> bool {
-        self.ledger.tally.submitted > self.applications.len() as u64
+        self.ledger.epoch > 0 || self.ledger.tally.submitted > self.applications.len() as u64
     }
 
     /// Whether it has every application that was given an id from `first` up to, but not with, `end`.
     pub fn has_every_application(&self, first: ApplicationId, end: Option<ApplicationId>) -> bool {
         let issued = ApplicationId { sequence: self.ledger.issued + 1, ..first };
         let end = end.map_or(issued, |end| end.min(issued)).max(first);
-        self.applications(first..end).count() as u64 == end.sequence - first.sequence
+        self.ledger.rebuilt.is_none_or(|(at, _)| first.cluster == at && end.cluster == at)
+            && self.applications(first..end).count() as u64 == end.sequence - first.sequence
     }
 
     pub fn ask(&self, id: AskId) -> Option<&Ask> {

@@ -8,6 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use heddle_api::{ApplicationId, BaseUrl, Incarnation, ReplicaId, ServerRole, ShardId};
 use serde::{Deserialize, Serialize};
 
+/// The latest format that this release knows. A release that changes what is logged, stored or sent
+/// between servers raises it, and keeps to the old ways while [`Topology::format`] is lower.
+pub const FORMAT: u16 = 1;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Topology {
     /// The log index at which it last changed.
@@ -19,6 +23,8 @@ pub struct Topology {
     pub shards: Vec<BTreeSet<ReplicaId>>,
     /// How long they keep what is written. It is no server's own to say, since expiry is for good.
     pub retention_seconds: u64,
+    /// The one in force. It is raised when every member knows a later one, and never lowered.
+    pub format: u16,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,20 +35,24 @@ pub struct Member {
     pub incarnation: Option<Incarnation>,
     /// It is removed as soon as no group needs it.
     pub leaving: bool,
+    /// As it last told the leader.
+    pub is_short_of_disk: bool,
+}
+
+impl Member {
+    pub fn new(url: BaseUrl, role: ServerRole, incarnation: Option<Incarnation>) -> Self {
+        Self { url, role, incarnation, leaving: false, is_short_of_disk: false }
+    }
 }
 
 impl Topology {
     /// Every founder holds every shard.
     pub fn found(founders: &BTreeMap<ReplicaId, BaseUrl>, shards: ShardId) -> Self {
-        let member = |url: &BaseUrl| Member {
-            url: url.clone(),
-            role: ServerRole::Control,
-            incarnation: None,
-            leaving: false,
-        };
+        let member = |url: &BaseUrl| Member::new(url.clone(), ServerRole::Control, None);
         Self {
             members: founders.iter().map(|(&id, url)| (id, member(url))).collect(),
             shards: vec![founders.keys().copied().collect(); shards as usize],
+            format: FORMAT,
             ..Self::default()
         }
     }
@@ -60,6 +70,17 @@ impl Topology {
     pub fn staying(&self, role: ServerRole) -> BTreeSet<ReplicaId> {
         let staying = self.members.iter().filter(|(_, it)| it.role == role && !it.leaving);
         staying.map(|(&id, _)| id).collect()
+    }
+
+    /// The servers that are short of disk, if some group has no majority without them.
+    pub fn full_disks(&self) -> Option<BTreeSet<ReplicaId>> {
+        let short = self.members.iter().filter(|(_, member)| member.is_short_of_disk);
+        let short = BTreeSet::from_iter(short.map(|(&id, _)| id));
+        let needs_them = |group: &BTreeSet<_>| group.difference(&short).count() <= group.len() / 2;
+        let are_needed = !short.is_empty()
+            && (needs_them(&self.staying(ServerRole::Control))
+                || self.shards.iter().any(needs_them));
+        are_needed.then_some(short)
     }
 
     /// Gives each shard as many replicas as the control group has voters, on timeline servers as
@@ -140,6 +161,18 @@ mod tests {
         assert_eq!(placed(&mut topology), "134 134 134 134");
         let leaders = Vec::from_iter((0..4).filter_map(|it| topology.preferred_leader(it)));
         assert_eq!(leaders, [1, 3, 4, 1]);
+    }
+
+    #[test]
+    fn disks_are_full_when_a_group_has_no_majority_with_room() {
+        let mut topology = three();
+        (4..=6).for_each(|id| add(&mut topology, id, ServerRole::Timeline));
+        topology.place_shards();
+        let mut fill = |id| {
+            topology.members.get_mut(&id).unwrap().is_short_of_disk = true;
+            topology.full_disks()
+        };
+        assert_eq!([fill(1), fill(4), fill(5)], [None, None, Some([1, 4, 5].into())]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -35,12 +35,26 @@ impl DataDirectory {
                 let (owner, claimant) = (owner.trim().to_owned(), claimant.to_owned());
                 return Err(Error::Foreign { path: path.to_owned(), owner, claimant });
             }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                directory.write_file(OWNER_FILE, &format!("{claimant}\n"))?;
-            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => directory.give_to(claimant)?,
             Err(error) => return Err(fault(error)),
         }
         Ok(directory)
+    }
+
+    /// Locks `path`, which a replica must have used.
+    pub fn of_any_replica(path: &Path) -> Result<Self, Error> {
+        match fs::read_to_string(path.join(OWNER_FILE)) {
+            Ok(owner) if owner.starts_with("replica ") => Self::lock(path),
+            Ok(owner) => {
+                let (owner, claimant) = (owner.trim().to_owned(), "a replica".into());
+                Err(Error::Foreign { path: path.to_owned(), owner, claimant })
+            }
+            Err(error) => Err(unusable(path, error)),
+        }
+    }
+
+    pub fn give_to(&self, owner: &str) -> Result<(), Error> {
+        self.write_file(OWNER_FILE, &format!("{owner}\n"))
     }
 
     /// Locks `path`, whatever it holds.
@@ -98,6 +112,13 @@ impl DataDirectory {
             self.sync()
         };
         write().map_err(|error| unusable(&self.path, error))
+    }
+
+    /// The same, for every user to read, whatever the umask.
+    pub fn publish(&self, name: &str, text: &str) -> Result<(), Error> {
+        self.write_file(name, text)?;
+        let for_all = fs::set_permissions(self.path.join(name), fs::Permissions::from_mode(0o644));
+        for_all.map_err(|error| unusable(&self.path, error))
     }
 
     fn sync(&self) -> io::Result<()> {

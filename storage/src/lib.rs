@@ -11,6 +11,7 @@ mod error;
 mod frames;
 mod log;
 mod record;
+pub mod salvage;
 pub mod shard;
 mod snapshot;
 mod store;

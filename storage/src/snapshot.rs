@@ -171,7 +171,7 @@ impl Snapshots {
     }
 }
 
-fn load(store: &SharedStore) -> Result<Option<Image>, Error> {
+pub(crate) fn load(store: &SharedStore) -> Result<Option<Image>, Error> {
     let Some(slot) = store.read::<Slot>(Slot::KEY)? else { return Ok(None) };
     let mut reader = ImageReader::default();
     store.scan(&slot.key(0)[..]..&slot.key(u64::MAX)[..], &mut |_, chunk| {
@@ -180,7 +180,7 @@ fn load(store: &SharedStore) -> Result<Option<Image>, Error> {
     reader.finish().map(Some)
 }
 
-fn write(store: &SharedStore, image: Image) -> Result<(), Error> {
+pub(crate) fn write(store: &SharedStore, image: Image) -> Result<(), Error> {
     let old = store.read::<Slot>(Slot::KEY)?.unwrap_or(Slot(true));
     let new = Slot(!old.0);
     let mut batch = Batch::default();

@@ -4,7 +4,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use heddle_api::{Incarnation, QueueName, Resources};
+use heddle_api::{Incarnation, QueueName, Resources, Revocation, TokenId};
 use heddle_host::RealHost;
 use heddle_statemachine::*;
 use heddle_storage::consensus::{Entry, LogId, Payload, Types, Vote};
@@ -157,6 +157,7 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
         priority: Some(-3),
         after: [].into(),
         tags: vec!["tag".into()],
+        acls: Acls::parse(&["bo".into()], &["@g".into()]).unwrap().map(Arc::new),
         timeout_ms: Some(5000),
         id: None,
         master: None,
@@ -245,6 +246,15 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
         Command::Expire(vec![Due::Timeout(application), Due::Drain(node.clone())]),
         Command::Lose(vec![(node, Incarnation(6))]),
         Command::Publish { cursors: vec![1, 2] },
+        Command::Grant(Grant {
+            id: TokenId(1),
+            holder: "ana".parse().unwrap(),
+            groups: vec!["g".into()],
+            issued_at: 1000,
+            expires_at: 9000,
+        }),
+        Command::Revoke(Revocation::Id(TokenId(1))),
+        Command::Revoke(Revocation::Holder("agent:n1".parse().unwrap())),
         Command::Reshape(Topology { revision: 1, removed: [2].into(), ..topology }),
     ]);
     (1000..).zip(commands).map(|(at, command)| Proposal { at, command }).collect()

@@ -1,12 +1,60 @@
 //! The calls that are about the servers themselves.
 
+use std::time::Duration;
+
 use bytes::Bytes;
+use heddle_host::transport::{self, Streamed};
 use http::Method;
 
-use super::{Client, Error, json_request, request};
-use crate::{Member, Page, ReplicaId, Shard, TimelineRetention};
+use super::{Client, Error, accepted, get_request, json_request, request};
+use crate::{
+    AddReplica, Member, Page, ReplicaId, ReplicaRef, Shard, ShardId, Status, TimelineRetention,
+};
+
+const STALL_MAX: Duration = Duration::from_secs(60);
+
+/// A part of a backup, on its way.
+pub struct Download(Streamed);
+
+impl Download {
+    /// `None` at the end.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        transport::next_chunk("the server", &mut self.0, STALL_MAX)
+            .await
+            .map_err(Error::Unreachable)
+    }
+}
 
 impl Client {
+    /// It needs no leader.
+    pub async fn status(&self) -> Result<Status, Error> {
+        self.get("/v1/status", &()).await
+    }
+
+    /// Returns once the server is a member. It is JOINING until it has caught up.
+    pub async fn add_replica(&self, request: &AddReplica) -> Result<ReplicaId, Error> {
+        self.post::<ReplicaRef>("/v1/replicas", request).await.map(|added| added.id)
+    }
+
+    /// Returns once that server leads the control group.
+    pub async fn transfer_leadership(&self, to: ReplicaId) -> Result<(), Error> {
+        let path = format!("/v1/replicas/{to}/lead");
+        self.post::<ReplicaRef>(&path, &serde_json::json!({})).await.map(drop)
+    }
+
+    /// A shard's data, or with `None` the control state, with all that was acknowledged before.
+    pub async fn backup(&self, shard: Option<ShardId>) -> Result<Download, Error> {
+        let part = shard.map_or("control".into(), |shard| format!("shards/{shard}"));
+        let request = get_request(&self.target(&format!("/v1/backup/{part}"), &()));
+        let reply =
+            self.servers.stream(&request, self.patience).await.map_err(Error::Unreachable)?;
+        if reply.status().is_success() {
+            return Ok(Download(reply));
+        }
+        let refusal = transport::collect("the server", reply).await.map_err(Error::Unreachable)?;
+        Err(accepted(refusal).expect_err("it is no success"))
+    }
+
     pub async fn replicas(&self) -> Result<Page<Member>, Error> {
         self.get("/v1/replicas", &()).await
     }

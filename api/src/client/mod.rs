@@ -3,6 +3,7 @@
 //! It learns of every replica from the first one that answers. Each of its calls is safe to repeat,
 //! so it repeats them, on one replica after another, until its patience runs out.
 
+mod access;
 mod cluster;
 mod master;
 mod servers;
@@ -12,11 +13,12 @@ mod timeline;
 use std::time::Duration;
 
 use bytes::Bytes;
-use heddle_host::{SharedHost, transport};
+use heddle_host::{Credential, SharedHost, transport};
 use http::{Method, Request, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use cluster::Download;
 pub use master::Session;
 pub use servers::{Servers, addressed};
 pub use timeline::TimelineWriter;
@@ -76,6 +78,12 @@ impl Client {
         Self { user: Some(user), ..self }
     }
 
+    /// It is shown only to `https` servers, so a container may give its `HEDDLE_TOKEN` in any cluster.
+    pub fn with_token(self, token: impl ToString) -> Self {
+        let token = token.to_string();
+        Self { servers: self.servers.showing(Credential::new(move || token.clone())), ..self }
+    }
+
     /// How long a call keeps trying after its first failure. The default is 30 seconds.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
@@ -128,8 +136,7 @@ impl Client {
 
     /// Returns once the kill is committed. The containers may still be stopping.
     pub async fn kill(&self, id: ApplicationId, kill: &KillRequest) -> Result<Application, Error> {
-        let target = self.target(&format!("/v1/applications/{id}/kill"), &());
-        self.call(json_request(Method::POST, &target, kill)).await
+        self.post(&format!("/v1/applications/{id}/kill"), kill).await
     }
 
     /// Moves an application, or changes its priority or timeout.
@@ -237,6 +244,14 @@ impl Client {
         query: &impl Serialize,
     ) -> Result<T, Error> {
         self.call(get_request(&self.target(path, query))).await
+    }
+
+    async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
+        self.call(json_request(Method::POST, &self.target(path, &()), body)).await
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Request<Bytes>) -> Result<T, Error> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use heddle_host::transport::{self, Error, Streamed};
-use heddle_host::{SharedHost, Transport};
+use heddle_host::{Credential, SharedHost, Transport};
 use http::{HeaderMap, Request, Response, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -40,6 +40,10 @@ impl Servers {
         Self { transport: Transport::new(host), known }
     }
 
+    pub fn showing(self, credential: Credential) -> Self {
+        Self { transport: self.transport.showing(credential), ..self }
+    }
+
     pub fn transport(&self) -> &Transport {
         &self.transport
     }
@@ -72,10 +76,18 @@ impl Servers {
         let named = headers.get(header::SERVERS).and_then(|value| value.to_str().ok());
         let named = named.unwrap_or_default().split(',').filter_map(|url| url.parse().ok());
         let named: Vec<BaseUrl> = named.collect();
-        let Known { urls, given, answered } = &mut *self.known.lock();
-        *answered = true;
-        urls.retain(|url| named.is_empty() || named.contains(url) || given.contains(url));
-        for url in named {
+        {
+            let Known { urls, given, answered } = &mut *self.known.lock();
+            *answered = true;
+            urls.retain(|url| named.is_empty() || named.contains(url) || given.contains(url));
+        }
+        self.add(named);
+    }
+
+    /// They are the last to be tried.
+    pub fn add(&self, more: impl IntoIterator<Item = BaseUrl>) {
+        let urls = &mut self.known.lock().urls;
+        for url in more {
             if !urls.contains(&url) {
                 urls.push(url);
             }

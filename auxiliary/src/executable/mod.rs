@@ -22,7 +22,8 @@ use self::process::Process;
 use self::socket::{Declined, Socket};
 use crate::{Blueprint, Context, Event, Notice, Service, Topic};
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// What programs are given, since they inherit nothing from their daemon.
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const SOCKET_VARIABLE: &str = "HEDDLE_SERVICE_SOCKET";
 const LISTEN_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::CONTENT_LENGTH;
-use axum::routing::put;
 use heddle_api::limits::BODY_BYTES_MAX;
 use heddle_api::timeline::Entities;
 use heddle_api::upload::Collected;
@@ -19,6 +17,7 @@ use tokio::time::timeout;
 use crate::bearer::shown_in;
 use crate::extract::{Parameters, USER_PARAMETER, parse_json, read_body};
 use crate::failure::{Answer, Failure};
+use crate::route::{Need, Route, put, with_last_slash};
 use crate::yarn::filter::Query;
 use crate::yarn::input::parse;
 
@@ -33,11 +32,8 @@ struct Options {
     subappwrite: Option<String>,
 }
 
-pub fn routes<S>(services: Services) -> Router<S> {
-    Router::new()
-        .route("/ws/v2/timeline/entities", put(entities))
-        .route("/ws/v2/timeline/entities/", put(entities))
-        .with_state(services)
+pub fn routes() -> Vec<Route<Services>> {
+    with_last_slash(vec![put("/ws/v2/timeline/entities", Need::Container, entities)])
 }
 
 async fn entities(
@@ -70,7 +66,7 @@ async fn entities(
     };
     let checked = tokio::task::spawn_blocking(check).await;
     let body = checked.map_err(|error| Failure::new(Code::Internal, error))??;
-    let committed = collector.put(Collected { application, filed_under, body })?;
+    let committed = collector.put(Collected { token, filed_under, body })?;
     drop(room);
     if !is_async {
         committed.await?;

@@ -2,38 +2,57 @@
 //! NodeManager's API.
 
 mod collector;
+mod gate;
 mod logs;
 mod metrics;
 mod yarn;
 
+use std::sync::Arc;
+
 use axum::Router;
 use axum::extract::State;
-use axum::middleware::from_fn;
+use axum::http::Method;
+use axum::middleware::from_fn_with_state;
 use axum::response::IntoResponse;
-use axum::routing::get;
 use heddle_api::Code;
 use heddle_auxiliary::Services;
+use heddle_host::SharedHost;
 use heddle_nodeagent::Agent;
 
-use crate::failure::{self, Answer, Failure};
-use crate::layers::origin;
-use crate::yarn::reword_failures;
-use crate::{auxiliary, health, native};
+use self::gate::Gate;
+use crate::door::Door;
+use crate::failure::{Answer, Failure};
+use crate::route::{Need, Route, get, listed};
+use crate::{auxiliary, health, layers, native};
 
-pub fn agent_router(agent: Agent, services: Services) -> Router {
-    Router::new()
-        .route(native::LOG_ROUTE, get(logs::read))
-        .route("/healthz", get(health::is_sound))
-        .route("/readyz", get(is_ready))
-        .route("/metrics", get(metrics::page))
-        .merge(yarn::routes())
-        .merge(collector::routes(services.clone()))
-        .merge(auxiliary::routes(services))
-        .fallback(failure::unknown_route)
-        .method_not_allowed_fallback(failure::wrong_method)
-        .layer(from_fn(origin::refuse_other_sites))
-        .layer(from_fn(reword_failures))
-        .with_state(agent)
+pub fn agent_router(host: SharedHost, door: Door, agent: Agent, services: &Services) -> Router {
+    let gate = Arc::new(Gate {
+        agent: agent.clone(),
+        door: door.clone(),
+        server_token: Default::default(),
+    });
+    let router = routes(services).into_iter().fold(Router::new(), |router, route| {
+        let gate = from_fn_with_state((gate.clone(), route.terms.need), gate::gate);
+        router.route(&route.path, route.handler.route_layer(gate))
+    });
+    layers::around(router.layer(axum::Extension(door.clone())), host, door).with_state(agent)
+}
+
+/// The method and the pattern of each.
+pub fn agent_routes() -> Vec<(Method, String)> {
+    listed(routes(&Services::default()))
+}
+
+fn routes(services: &Services) -> Vec<Route<Agent>> {
+    let own = vec![
+        get(native::LOG_ROUTE, Need::Sight, logs::read),
+        get("/healthz", Need::Anyone, health::is_sound),
+        get("/readyz", Need::Anyone, is_ready),
+        get("/metrics", Need::User, metrics::page),
+    ];
+    let of_services = [collector::routes(), auxiliary::routes(), auxiliary::shuffle_routes()];
+    let of_services = of_services.into_iter().flatten().map(|it| it.with_state(services.clone()));
+    own.into_iter().chain(yarn::routes()).chain(of_services).collect()
 }
 
 async fn is_ready(State(agent): State<Agent>) -> Answer<impl IntoResponse> {

@@ -24,7 +24,7 @@ use crate::server::Server;
 
 /// Marks a request that has made its one hop. Two replicas that each took the other for the leader
 /// would otherwise pass it back and forth.
-const FORWARDED: &str = "heddle-forwarded";
+pub const FORWARDED: &str = "heddle-forwarded";
 /// Several elections' worth.
 const HOLD: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -110,7 +110,7 @@ pub async fn to_leader_if_unknown(
 #[derive(Clone)]
 pub struct MustBeCurrent;
 
-enum Attempt {
+pub enum Attempt {
     Answered(Response),
     Failed,
     Unconnected,
@@ -125,25 +125,34 @@ async fn attempt(
     let response = if leader == server.replica.id() {
         next.clone().run(request.clone().map(Body::from)).await
     } else {
-        let Some(url) = server.replica.url_of(leader) else { return Attempt::Unconnected };
-        let patience = patience_for(request);
-        let mut request = addressed(request, &url);
-        request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
-        match timeout(patience, server.transport.send(request.map(transport::full))).await {
-            Ok(Ok(response)) => relay::passed_back(response),
-            Ok(Err(error)) if error.unconnected => return Attempt::Unconnected,
-            Ok(Err(_)) => return Attempt::Failed,
-            Err(_) => {
-                let detail = format!("the leader has not answered in {}", Wait(patience));
-                return Attempt::Answered(Failure::new(Code::NoLeader, detail).into_response());
-            }
+        match pass_to(server, leader, request).await {
+            Attempt::Answered(response) => response,
+            failed => return failed,
         }
     };
-    // The leader has already waited for that shard, and another leader would not help.
-    let is_shard =
-        response.headers().get(header::CODE) == Some(&header_value(Code::ShardUnavailable));
+    // The leader has already waited for that shard, or is only busy. Another would not help.
+    let code = response.headers().get(header::CODE);
+    let is_final = [Code::ShardUnavailable, Code::Overloaded]
+        .into_iter()
+        .any(|it| code == Some(&header_value(it)));
     match response.status() {
-        StatusCode::SERVICE_UNAVAILABLE if !is_shard => Attempt::Failed,
+        StatusCode::SERVICE_UNAVAILABLE if !is_final => Attempt::Failed,
         _ => Attempt::Answered(response),
+    }
+}
+
+pub async fn pass_to(server: &Server, id: ReplicaId, request: &Request<Bytes>) -> Attempt {
+    let Some(url) = server.replica.url_of(id) else { return Attempt::Unconnected };
+    let patience = patience_for(request);
+    let mut request = addressed(request, &url);
+    request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
+    match timeout(patience, server.transport.send(request.map(transport::full))).await {
+        Ok(Ok(response)) => Attempt::Answered(relay::passed_back(response)),
+        Ok(Err(error)) if error.unconnected => Attempt::Unconnected,
+        Ok(Err(_)) => Attempt::Failed,
+        Err(_) => {
+            let detail = format!("the leader has not answered in {}", Wait(patience));
+            Attempt::Answered(Failure::new(Code::NoLeader, detail).into_response())
+        }
     }
 }

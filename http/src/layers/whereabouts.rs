@@ -1,21 +1,14 @@
-//! Tells every client where the replicas are, so that one address is enough to survive its loss.
+//! Tells clients where the replicas are, so that one address is enough to survive its loss.
 
-use axum::extract::{Request, State};
-use axum::http::HeaderValue;
-use axum::middleware::Next;
-use axum::response::Response;
+use axum::http::{HeaderMap, HeaderValue};
 use heddle_api::{BaseUrl, header};
+use heddle_raft::Replica;
 
-use crate::server::Server;
-
-pub async fn name_replicas(State(server): State<Server>, request: Request, next: Next) -> Response {
-    let mut response = next.run(request).await;
+pub fn name_replicas(replica: &Replica, reply: &mut HeaderMap) {
     let value = |text: String| HeaderValue::try_from(text).expect("a URL is printable ASCII");
-    let all: Vec<_> = server.replica.urls().iter().map(BaseUrl::to_string).collect();
-    response.headers_mut().insert(header::SERVERS, value(all.join(",")));
-    if let Some(leader) = server.replica.leader().borrow().and_then(|id| server.replica.url_of(id))
-    {
-        response.headers_mut().insert(header::LEADER, value(leader.to_string()));
+    let all: Vec<_> = replica.urls().iter().map(BaseUrl::to_string).collect();
+    reply.insert(header::SERVERS, value(all.join(",")));
+    if let Some(leader) = replica.leader().borrow().and_then(|id| replica.url_of(id)) {
+        reply.insert(header::LEADER, value(leader.to_string()));
     }
-    response
 }

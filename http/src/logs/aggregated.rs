@@ -85,7 +85,7 @@ impl Excerpt {
             _ if length == 0 => stream::empty().boxed(),
             Content::Plain(plain) => stream::iter([cut(plain.0)]).boxed(),
             Content::Deflated(deflated) => {
-                let part = server.host.unblock(move || inflate(&deflated.0).and_then(cut)).await;
+                let part = server.unblock(move || inflate(&deflated.0).and_then(cut)).await;
                 stream::iter([part]).boxed()
             }
             Content::InBucket => {

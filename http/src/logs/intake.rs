@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context;
+use axum::Json;
 use axum::body::BodyDataStream;
 use axum::extract::{Request, State};
 use axum::http::header::CONTENT_LENGTH;
-use axum::routing::{post, put};
-use axum::{Json, Router};
 use futures_util::future::try_join_all;
 use futures_util::{TryStreamExt, stream};
 use heddle_api::upload::*;
@@ -18,35 +17,47 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::LogStore;
+use crate::access::Reporter;
 use crate::extract::{Ids, parse_list, read_body};
 use crate::failure::{Answer, Failure};
+use crate::route::{Need, Route, here, post, put};
 use crate::server::Server;
 
 /// Above the largest batch: full tails, and thousands of the longest names with every byte escaped.
 const BODY_BYTES_MAX: usize = 24 << 20;
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn routes() -> Router<Server> {
-    Router::new()
-        .route(LOG_INTENTS_PATH, post(intents))
-        .route(&format!("{LOG_OBJECTS_PATH}/{{container}}/{{name}}"), put(object))
-        .route(LOG_BUNDLES_PATH, post(bundles))
+pub fn routes() -> Vec<Route<Server>> {
+    here([
+        post(LOG_INTENTS_PATH, Need::Agent, intents).adding_data(),
+        put(&format!("{LOG_OBJECTS_PATH}/{{container}}/{{name}}"), Need::Agent, object),
+        post(LOG_BUNDLES_PATH, Need::Agent, bundles).adding_data(),
+    ])
 }
 
-async fn intents(State(server): State<Server>, request: Request) -> Answer<Json<Destination>> {
+async fn intents(
+    State(server): State<Server>,
+    reporter: Reporter,
+    request: Request,
+) -> Answer<Json<Destination>> {
     let containers = list_in(&server, request).await?;
     if let LogStore::Shards { tail_bytes } = server.logs {
         return Ok(Json(Destination::Shard { tail_bytes }));
     }
-    commit(&server, containers.into_iter().map(LogChange::Intent).collect()).await?;
+    commit(&server, &reporter, containers.into_iter().map(LogChange::Intent).collect()).await?;
     Ok(Json(Destination::Bucket))
 }
 
 async fn object(
     State(server): State<Server>,
     Ids((container, name)): Ids<(ContainerId, String)>,
+    reporter: Reporter,
     request: Request,
 ) -> Answer<Json<()>> {
+    if !reporter.has_run(&server, container).await? {
+        let unwanted = request.into_body().into_data_stream().try_for_each(async |_| Ok(()));
+        return unwanted.await.map(Json).map_err(Failure::invalid);
+    }
     let none =
         || Failure::new(Code::Conflict, "this server has no --log-store, though another has");
     let bucket = server.logs.bucket().ok_or_else(none)?.clone();
@@ -67,12 +78,16 @@ async fn object(
     })
 }
 
-async fn bundles(State(server): State<Server>, request: Request) -> Answer<Json<()>> {
+async fn bundles(
+    State(server): State<Server>,
+    reporter: Reporter,
+    request: Request,
+) -> Answer<Json<()>> {
     let bundles: Vec<Bundle> = list_in(&server, request).await?;
     if bundles.iter().flat_map(|it| &it.logs).any(|log| log.kept.start > log.kept.end) {
         return Err(Failure::invalid("a log ends before it starts"));
     }
-    commit(&server, bundles.into_iter().map(LogChange::Bundle).collect()).await.map(Json)
+    commit(&server, &reporter, bundles.into_iter().map(LogChange::Bundle).collect()).await.map(Json)
 }
 
 async fn list_in<T: DeserializeOwned + Send + 'static>(
@@ -81,14 +96,17 @@ async fn list_in<T: DeserializeOwned + Send + 'static>(
 ) -> Answer<Vec<T>> {
     let (parts, body) = request.into_parts();
     let body = read_body(&parts.headers, body, BODY_BYTES_MAX).await?;
-    let list = server.host.unblock(move || parse_list(&body)).await?;
+    let list = server.unblock(move || parse_list(&body)).await?;
     within("the number of containers", list.len(), 0..=BUNDLES_MAX)?;
     Ok(list)
 }
 
-async fn commit(server: &Server, changes: Vec<LogChange>) -> Answer<()> {
+async fn commit(server: &Server, reporter: &Reporter, changes: Vec<LogChange>) -> Answer<()> {
     let (timeline, mut by_shard) = (server.replica.timeline(), BTreeMap::<ShardId, Vec<_>>::new());
     for change in changes {
+        if !reporter.has_run(server, change.container()).await? {
+            continue;
+        }
         by_shard
             .entry(timeline.shard_of(change.container().application())?)
             .or_default()

@@ -12,7 +12,7 @@ use heddle_bucket::Bucket;
 
 pub(crate) use self::aggregated::{Excerpt, from_node_or_aggregate};
 pub(crate) use self::expiry::remove_expired_objects;
-pub(crate) use self::intake::routes as agent_routes;
+pub(crate) use self::intake::routes;
 pub(crate) use self::node::{Holder, logs_gone};
 
 /// Where a server has new logs put. It reads those that are in a shard in any case.

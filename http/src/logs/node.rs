@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use axum::http::header::AUTHORIZATION;
 use axum::http::{Request, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
 use heddle_api::agent::{INCARNATION_HEADER, PLACED_INDEX_HEADER};
 use heddle_api::{BaseUrl, Code, ContainerId, Incarnation, NodeName};
 use heddle_host::transport;
+use heddle_security::{Claims, Subject};
 use heddle_statemachine::State;
 use heddle_storage::timeline::ContainerRecord;
 
@@ -53,12 +55,19 @@ impl Holder {
         target: &str,
         wait: Duration,
     ) -> Answer<Response> {
-        let url = self.url.as_ref().ok_or_else(|| logs_gone(self.container))?;
+        let url = self.url.clone().ok_or_else(|| logs_gone(self.container))?;
+        let url = url.with_tls(server.door.secrets().is_some());
         let mut request = Request::get(format!("{url}{target}"));
         if let Some((incarnation, index)) = self.placement {
             request = request
                 .header(INCARNATION_HEADER, incarnation.0)
                 .header(PLACED_INDEX_HEADER, index);
+        }
+        if let Some(secrets) = server.door.secrets() {
+            let claims =
+                Claims::of_server(Subject::Visitor(self.name.clone()), server.host.now_ms());
+            request =
+                request.header(AUTHORIZATION, format!("Bearer {}", secrets.keys().sign(&claims)));
         }
         let request = request.body(transport::full(Bytes::new())).map_err(Failure::invalid)?;
         let deadline = wait + LATENESS_MAX;
@@ -70,6 +79,12 @@ impl Holder {
         })?;
         match response.status() {
             StatusCode::GONE | StatusCode::NOT_FOUND => Err(logs_gone(self.container)),
+            // That is about this server's token, and not the client's.
+            StatusCode::UNAUTHORIZED | StatusCode::SERVICE_UNAVAILABLE => {
+                let detail =
+                    format!("node {}, which has the log, answers {}", self.name, response.status());
+                Err(Failure::new(Code::NodeUnreachable, detail))
+            }
             _ => Ok(relay::passed_back(response)),
         }
     }

@@ -17,6 +17,7 @@ use heddle_storage::timeline::{AttemptRecord, Criteria, Found, History, HistoryP
 
 use super::page::{checked_limit, page};
 use super::{QueueView, find_queue};
+use crate::access::sight::Seeing;
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
 use crate::server::Server;
@@ -42,6 +43,7 @@ pub async fn one(
 
 pub async fn list(
     extract::State(server): extract::State<Server>,
+    Seeing(viewer): Seeing,
     Parameters(filter): Parameters<ApplicationFilter>,
     Current(state): Current,
 ) -> Answer<Json<Page<api::Application>>> {
@@ -53,6 +55,7 @@ pub async fn list(
         return Err(Failure::invalid("until is before since"));
     }
     let criteria = Criteria {
+        viewer,
         states: states.collect::<Result<_, _>>()?,
         final_status: filter.final_status,
         user: filter.user.map(|user| user.to_string()),
@@ -76,7 +79,7 @@ pub async fn list(
     let limit = checked_limit(filter.limit)?;
     let (kept, wanted, now) = (state.clone(), criteria.clone(), server.replica.now());
     let (kept, is_whole) =
-        server.host.unblock(move || kept_page(&kept, &wanted, cursor, limit, now)).await?;
+        server.unblock(move || kept_page(&kept, &wanted, cursor, limit, now)).await?;
     let mut parts = vec![kept];
     if !is_whole {
         let window = Window::new(cursor.map(place_after), limit);
@@ -222,6 +225,8 @@ fn show(History { record, attempts }: History) -> api::Application {
         queue: record.queue,
         priority: record.priority,
         tags: record.tags,
+        view_acl: record.acls.iter().flat_map(|it| it.view.items()).collect(),
+        modify_acl: record.acls.iter().flat_map(|it| it.modify.items()).collect(),
         state: record.state,
         final_status: record.final_status,
         diagnostics: record.diagnostics,

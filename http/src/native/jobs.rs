@@ -1,5 +1,6 @@
 //! `POST /v1/jobs`
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -10,7 +11,7 @@ use axum::response::IntoResponse;
 use heddle_api::limits::IDEMPOTENCY_KEY_BYTES_MAX;
 use heddle_api::{ApplicationId, JobRequest, MasterOptions, Submitted, header, within};
 use heddle_statemachine::{
-    AskSpec, Caller, Command, Digest, Idempotency, MasterSpec, Reply, Role, Submission,
+    Acls, AskSpec, Caller, Command, Digest, Idempotency, MasterSpec, Reply, Role, Submission,
 };
 use serde::Serialize;
 use sha2::{Digest as _, Sha256};
@@ -45,7 +46,8 @@ pub async fn submit_job(
     job: JobRequest,
 ) -> Answer<ApplicationId> {
     job.validate()?;
-    let submission = Submission { id, ..submission(caller, idempotency, job) };
+    let acls = Acls::parse(&job.view_acl, &job.modify_acl)?.map(Arc::new);
+    let submission = Submission { id, acls, ..submission(caller, idempotency, job) };
     let Reply::Submitted(id) =
         server.replica.propose(Command::Submit(Box::new(submission))).await?
     else {
@@ -101,6 +103,7 @@ fn submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -> Subm
         timeout_ms: job.timeout_seconds.map(|seconds| seconds * 1000),
         after: job.after,
         id: None,
+        acls: None,
         ask,
         master: job.master.map(master_spec),
     }

@@ -51,7 +51,7 @@ pub async fn set_config(
 ) -> Answer<Json<Configured>> {
     caller.require_admin()?;
     // The replica's environment is not the caller's to read.
-    let parsed = server.host.unblock(move || heddle_queuefile::parse(&file, &|_| None)).await;
+    let parsed = server.unblock(move || heddle_queuefile::parse(&file, &|_| None)).await;
     let parsed = parsed.map_err(|cause| Failure::new(Code::InvalidConfiguration, cause))?;
     configure(&server, caller, &state, parsed, dry_run).await.map(Json)
 }

@@ -10,7 +10,8 @@ use heddle_statemachine::{Change, Service, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::find_service;
+use super::services::visible_service;
+use crate::access::sight::Seeing;
 use crate::extract::{Current, Ids, Parameters};
 use crate::failure::Answer;
 use crate::server::Server;
@@ -19,10 +20,12 @@ const WAIT_DEFAULT: Duration = Duration::from_secs(30);
 
 pub async fn look_up(
     extract::State(server): extract::State<Server>,
+    Seeing(viewer): Seeing,
     Ids(id): Ids<ServiceId>,
     Parameters(LookupQuery { component, ready, index, wait }): Parameters<LookupQuery>,
     Current(mut state): Current,
 ) -> Answer<Json<Lookup>> {
+    state.service(&id).map(|_| visible_service(&state, &viewer, &id)).transpose()?;
     if index.is_some() || wait.is_some() {
         let seen = index.unwrap_or(state.service(&id).map_or(0, |it| it.registry_index));
         drop(state);
@@ -32,7 +35,7 @@ pub async fn look_up(
         let changes = server.replica.subscribe(Change::Service(id.clone()));
         state = changes.until(wait.map_or(WAIT_DEFAULT, |it| it.0), is_news).await;
     }
-    let service = find_service(&state, &id)?;
+    let service = visible_service(&state, &viewer, &id)?;
     component.as_ref().map(|name| service.known(name)).transpose()?;
     let is_wanted = |it: &Endpoint| is(&component, &it.component) && is(&ready, &it.ready);
     Ok(Json(Lookup {
@@ -54,6 +57,7 @@ pub struct TargetFilter {
 /// One target for each port, in the form of Prometheus's HTTP service discovery.
 pub async fn prometheus_targets(
     extract::State(server): extract::State<Server>,
+    Seeing(viewer): Seeing,
     Parameters(filter): Parameters<TargetFilter>,
     Current(state): Current,
 ) -> Json<Vec<Value>> {
@@ -61,6 +65,7 @@ pub async fn prometheus_targets(
         let mut targets = Vec::new();
         let services = state
             .services(..)
+            .filter(|it| state.shows_service(&viewer, it))
             .filter(|it| is(&filter.user, &it.id.user) && is(&filter.service, &it.id.name));
         for (id, it) in services.flat_map(|service| endpoints(service).map(|it| (&service.id, it)))
         {
@@ -85,7 +90,7 @@ pub async fn prometheus_targets(
         }
         targets
     };
-    Json(server.host.unblock(list).await)
+    Json(server.unblock(list).await)
 }
 
 fn is<T: PartialEq>(wanted: &Option<T>, value: &T) -> bool {

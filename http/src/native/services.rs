@@ -5,23 +5,24 @@ use std::ops::Bound::{Excluded, Unbounded};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
-use axum::routing::{get, post};
-use axum::{Json, Router, extract};
+use axum::{Json, extract};
 use heddle_api::{
     self as api, FlexRequest, Force, Page, RestartRequest, ServiceFilter, ServiceId, ServiceQuery,
     SystemOwner, SystemServices, UserName,
 };
 use heddle_statemachine::{
     Caller, Change, Command, Explainer, Instance, Origin, Rejection, Service, ServiceOrder, State,
-    UpgradeMode,
+    UpgradeMode, Viewer,
 };
 use heddle_yarnfile::Yarnfile;
 use serde_json::Value;
 
 use super::jobs::idempotency;
 use super::page::page;
+use crate::access::sight::{Seeing, unseen};
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
+use crate::route::{self, Need, Route, get, post, under};
 use crate::server::Server;
 
 /// Each has all the nodes looked at.
@@ -29,25 +30,30 @@ const WAITS_EXPLAINED_MAX: usize = 20;
 
 type Shown = Answer<Json<api::Service>>;
 
-pub fn routes() -> Router<Server> {
-    let plain = |order: ServiceOrder| {
-        post(|orderer: Orderer, Ids(id), _: Parameters<Nothing>| async move {
+pub fn routes() -> Vec<Route<Server>> {
+    let plain = |path, order: ServiceOrder| {
+        post(path, Need::User, |orderer: Orderer, Ids(id), _: Parameters<Nothing>| async move {
             orderer.show_after(&id, order).await
         })
     };
-    let one = Router::new()
-        .route("/", get(one).delete(delete))
-        .route("/start", post(start))
-        .route("/stop", post(stop))
-        .route("/kill", plain(ServiceOrder::Kill))
-        .route("/restart", post(restart))
-        .route("/flex", post(flex))
-        .route("/upgrade", post(upgrade))
-        .route("/cancel-upgrade", plain(ServiceOrder::CancelUpgrade));
-    Router::new()
-        .route("/v1/services", get(list).post(create))
-        .route("/v1/system-services", get(list_system).post(create_system))
-        .nest("/v1/services/{user}/{name}", one)
+    let of_one = [
+        get("", Need::Caller, one),
+        route::delete("", Need::User, delete),
+        post("/start", Need::User, start).adding_data(),
+        post("/stop", Need::User, stop),
+        plain("/kill", ServiceOrder::Kill),
+        post("/restart", Need::User, restart),
+        post("/flex", Need::User, flex),
+        post("/upgrade", Need::User, upgrade),
+        plain("/cancel-upgrade", ServiceOrder::CancelUpgrade),
+    ];
+    let of_all = vec![
+        get("/v1/services", Need::User, list),
+        post("/v1/services", Need::User, create).adding_data(),
+        get("/v1/system-services", Need::User, list_system),
+        post("/v1/system-services", Need::Admin, create_system),
+    ];
+    [of_all, under("/v1/services/{user}/{name}", of_one)].concat()
 }
 
 /// A caller who is about to change a service.
@@ -126,6 +132,15 @@ pub fn find_service<'a>(state: &'a State, id: &ServiceId) -> Answer<&'a Service>
     Ok(state.service(id).ok_or_else(|| Rejection::UnknownService { service: id.clone() })?)
 }
 
+pub fn visible_service<'a>(
+    state: &'a State,
+    viewer: &Viewer,
+    id: &ServiceId,
+) -> Answer<&'a Service> {
+    let service = find_service(state, id)?;
+    state.shows_service(viewer, service).then_some(service).ok_or_else(|| unseen("this caller", id))
+}
+
 async fn create(
     orderer: Orderer,
     _: Parameters<Nothing>,
@@ -145,8 +160,7 @@ async fn create_system(
     orderer.caller.require_admin()?;
     let (server, owner) = (orderer.server.clone(), owner.unwrap_or_else(UserName::system_apps));
     let named = owner.clone();
-    let groups =
-        orderer.server.host.unblock(move || server.accounts.vet_system_owner(&named)).await?;
+    let groups = orderer.server.consult(move || server.accounts.vet_system_owner(&named)).await?;
     orderer.create(&state, owner, Origin::Admin { groups }, body).await
 }
 
@@ -214,10 +228,12 @@ async fn one(
     extract::State(server): extract::State<Server>,
     Ids(id): Ids<ServiceId>,
     Parameters(ServiceQuery { wait, revision }): Parameters<ServiceQuery>,
+    Seeing(viewer): Seeing,
     Current(mut state): Current,
 ) -> Shown {
+    let current = visible_service(&state, &viewer, &id)?.revision;
     if let Some(wait) = wait {
-        let seen = revision.unwrap_or(find_service(&state, &id)?.revision);
+        let seen = revision.unwrap_or(current);
         drop(state);
         let is_news = |state: &State| state.service(&id).is_none_or(|it| it.revision > seen);
         state = server.replica.subscribe(Change::Service(id.clone())).until(wait.0, is_news).await;
@@ -227,6 +243,7 @@ async fn one(
 
 async fn list(
     extract::State(server): extract::State<Server>,
+    Seeing(viewer): Seeing,
     Parameters(ServiceFilter { user, cursor, limit }): Parameters<ServiceFilter>,
     Current(state): Current,
 ) -> Answer<Json<Page<api::Service>>> {
@@ -237,7 +254,9 @@ async fn list(
             Explainer::new(&state, now),
             state.services((cursor.map_or(Unbounded, Excluded), Unbounded)),
         );
-        let is_wanted = |it: &Service| user.as_ref().is_none_or(|user| *user == it.id.user);
+        let is_wanted = |it: &Service| {
+            state.shows_service(&viewer, it) && user.as_ref().is_none_or(|user| *user == it.id.user)
+        };
         page(
             services,
             limit,
@@ -245,7 +264,7 @@ async fn list(
             |it| is_wanted(it).then(|| show(&explainer, it)),
         )
     };
-    server.host.unblock(list).await.map(Json)
+    server.unblock(list).await.map(Json)
 }
 
 async fn list_system(
@@ -265,14 +284,14 @@ async fn list_system(
         let services = state.services(..).filter(|it| it.is_system).map(|it| show(&explainer, it));
         SystemServices { services: services.collect(), bad_files }
     };
-    Json(server.host.unblock(list).await)
+    Json(server.unblock(list).await)
 }
 
 async fn show_whole(server: &Server, state: State, id: ServiceId) -> Shown {
     let now = server.replica.now();
     let show =
         move || Ok(Json(with_instances(&Explainer::new(&state, now), find_service(&state, &id)?)));
-    server.host.unblock(show).await
+    server.unblock(show).await
 }
 
 fn with_instances<'a>(explainer: &Explainer<'a>, service: &'a Service) -> api::Service {

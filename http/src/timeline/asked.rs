@@ -87,6 +87,16 @@ fn expand_uid(names: &mut BTreeMap<String, String>) -> Answer<()> {
     Ok(())
 }
 
+/// `None` for that of a sub-application entity, which has a user in its place.
+pub fn application_in_uid(kind: &str, uid: &str) -> Answer<Option<ApplicationId>> {
+    let mut names = BTreeMap::from([(kind.to_owned(), uid.to_owned())]);
+    expand_uid(&mut names)?;
+    match names["app"].parse() {
+        Err(_) if kind == "entity_uid" => Ok(None),
+        id => Ok(Some(id?)),
+    }
+}
+
 impl Asked {
     pub fn shards(&self) -> Shards<'_> {
         Shards::new(&self.server, self.is_stale)

@@ -10,6 +10,7 @@ use heddle_api::upload::{Collected, Verdict};
 use heddle_api::{ApplicationId, Code, ShardId};
 use heddle_storage::timeline::{Put, Refusal, Write};
 
+use crate::bearer::verify;
 use crate::extract::{parse_json, parse_list, read_body};
 use crate::failure::{Answer, Failure};
 use crate::server::Server;
@@ -26,8 +27,12 @@ struct Sent {
 pub async fn commit(State(server): State<Server>, request: Request) -> Answer<Json<Vec<Verdict>>> {
     let (parts, body) = request.into_parts();
     let body = read_body(&parts.headers, body, BATCH_BYTES_MAX).await?;
-    let parse = move || parse_list(&body).map(|all| Vec::from_iter(all.into_iter().map(checked)));
-    let writes = server.host.unblock(parse).await?;
+    let state = server.replica.read_stale();
+    state.cluster().ok_or_else(Failure::no_leader)?;
+    let parse = move || {
+        parse_list(&body).map(|all| Vec::from_iter(all.into_iter().map(|it| checked(&state, it))))
+    };
+    let writes = server.unblock(parse).await?;
 
     let timeline = server.replica.timeline();
     let mut verdicts = vec![Verdict::Unavailable; writes.len()];
@@ -51,7 +56,9 @@ pub async fn commit(State(server): State<Server>, request: Request) -> Answer<Js
     Ok(Json(verdicts))
 }
 
-fn checked(Collected { application, filed_under, body }: Collected) -> Answer<(Vec<String>, Put)> {
+fn checked(state: &heddle_statemachine::State, write: Collected) -> Answer<(Vec<String>, Put)> {
+    let (application, Collected { token, filed_under, body }) = (write.application(), write);
+    verify(state, &token)?;
     let Entities { entities } = parse_json(body.as_bytes())?;
     let ids = entities.iter().map(|entity| entity.id.clone()).collect();
     Ok((ids, Put::new(application, entities, filed_under)?))

@@ -6,6 +6,7 @@ use axum::Json;
 use axum::response::Response;
 use heddle_api::timeline::{RawEntity, kind, uid};
 use heddle_api::{ApplicationId, AttemptId, ClusterId, Code, UserName, quoted};
+use heddle_statemachine::Viewer;
 use heddle_storage::timeline::{
     ApplicationPlace, ApplicationsOf, Context, EntitiesOf, EntityOf, FiledPlace, FiledUnder,
     Filters, Found, List, Shown, Subject, TypesOf, Window,
@@ -14,17 +15,19 @@ use heddle_storage::timeline::{
 use super::asked::Asked;
 use super::groups::FlowPath;
 use super::list;
+use crate::access::sight::Seeing;
 use crate::failure::{Answer, Failure};
 
 /// Of a flow, or of one of its runs.
-pub async fn applications(mut asked: Asked) -> Answer<Response> {
+pub async fn applications(Seeing(viewer): Seeing, mut asked: Asked) -> Answer<Response> {
     let (path, run) = (FlowPath::of(&asked)?, asked.name_if_any("run")?);
     let list = take_list(&mut asked, |asked, parts| match path.strip_from(asked, parts)? {
         [run, id] => Some((Reverse(run.parse().ok()?), Reverse(id.parse().ok()?))),
         _ => None,
     })?;
     let (limit, cluster) = (list.window.limit, asked.cluster);
-    let question = ApplicationsOf { user: path.user.clone(), flow: path.flow.clone(), run, list };
+    let question =
+        ApplicationsOf { viewer, user: path.user.clone(), flow: path.flow.clone(), run, list };
     let found = Found::merge(asked.shards().ask_all(question).await?, limit, |_, _| {});
     let from_id = move |(run, id): &ApplicationPlace| path.uid(&[&run.0, &id.0]);
     Ok(list::of_entities(&asked.server, found, from_id, move |_, it| show(cluster, true, it)).await)
@@ -44,10 +47,12 @@ pub async fn container(asked: Asked) -> Answer<Json<RawEntity>> {
     one_of(kind::CONTAINER, asked).await
 }
 
-pub async fn one(asked: Asked) -> Answer<Json<RawEntity>> {
+pub async fn one(Seeing(viewer): Seeing, asked: Asked) -> Answer<Json<RawEntity>> {
     // A sub-application entity's UID has a user where another's has the application.
     match asked.application() {
-        Err(_) if asked.name_if_any::<String>("entity_uid")?.is_some() => one_filed(asked).await,
+        Err(_) if asked.name_if_any::<String>("entity_uid")?.is_some() => {
+            one_filed(viewer, asked).await
+        }
         _ => one_of(&asked.name::<String>("type")?, asked).await,
     }
 }
@@ -108,7 +113,7 @@ async fn list_of(kind: String, mut asked: Asked) -> Answer<Response> {
 }
 
 /// What was written with `subappwrite`. Several applications may each have one with the same id.
-pub async fn filed(mut asked: Asked) -> Answer<Response> {
+pub async fn filed(Seeing(viewer): Seeing, mut asked: Asked) -> Answer<Response> {
     let (user, kind): (UserName, String) = (asked.name("user")?, asked.name("type")?);
     let list = take_list(&mut asked, |_, parts| match *parts {
         [caller, _, its_kind, prefix, id, owner, ref rest @ ..]
@@ -121,7 +126,7 @@ pub async fn filed(mut asked: Asked) -> Answer<Response> {
         _ => None,
     })?;
     let (id, limit) = (asked.name_if_any("id")?, list.window.limit);
-    let question = FiledUnder { user: user.clone(), kind: kind.clone(), id, list };
+    let question = FiledUnder { viewer, user: user.clone(), kind: kind.clone(), id, list };
     let found = Found::merge(asked.shards().ask_all(question).await?, limit, |_, _| {});
     let (cluster, caller) = (asked.cluster, user.clone());
     let from_id = move |(prefix, id, owner, application): &FiledPlace| {
@@ -131,7 +136,7 @@ pub async fn filed(mut asked: Asked) -> Answer<Response> {
     Ok(list::of_entities(&asked.server, found, from_id, show).await)
 }
 
-async fn one_filed(mut asked: Asked) -> Answer<Json<RawEntity>> {
+async fn one_filed(viewer: Viewer, mut asked: Asked) -> Answer<Json<RawEntity>> {
     let (user, id): (UserName, String) = (asked.name("app")?, asked.name("id")?);
     let prefix = asked.name::<i64>("prefix")?.cast_unsigned();
     // YARN's form of the UID does not say whose it is, and gets the first.
@@ -143,7 +148,8 @@ async fn one_filed(mut asked: Asked) -> Answer<Json<RawEntity>> {
     let list = List { filters: Filters::default(), view: asked.take_view()?, window };
     asked.finish()?;
     let missing = format!("nothing is filed under {user} as {}", quoted(&id));
-    let question = FiledUnder { user: user.clone(), kind: asked.name("type")?, id: Some(id), list };
+    let question =
+        FiledUnder { viewer, user: user.clone(), kind: asked.name("type")?, id: Some(id), list };
     let found = Found::merge(asked.shards().ask_all(question).await?, 1, |_, _| {});
     let found = found.items.into_iter().find(|(place, _)| {
         place.0 == prefix && writer.as_ref().is_none_or(|(_, application)| place.3 == *application)

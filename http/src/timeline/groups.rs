@@ -8,6 +8,7 @@ use axum::Json;
 use axum::response::Response;
 use heddle_api::timeline::{Aggregation, Entity, Field, Metric, Prefixes, kind, uid};
 use heddle_api::{ClusterId, Code, QueueName, UserName, quoted};
+use heddle_statemachine::Viewer;
 use heddle_storage::timeline::{
     Activities, ActivityPlace, DayPlace, DaysOf, Figure, Found, Group, RunPlace, RunsOf,
     SCAN_ROWS_MAX, Scope, Summary, View, Window,
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 
 use super::asked::Asked;
 use super::list;
+use crate::access::sight::{Seeing, unseen};
 use crate::failure::{Answer, Failure};
 
 /// How many runs are fetched at a time, to be sifted by when they were created.
@@ -57,7 +59,7 @@ impl FlowPath {
     }
 }
 
-pub async fn flows(mut asked: Asked) -> Answer<Response> {
+pub async fn flows(Seeing(viewer): Seeing, mut asked: Asked) -> Answer<Response> {
     let days = asked.take("daterange")?.unwrap_or_default();
     let window = asked.take_window(|asked, parts| match parts {
         [cluster, day, user, flow] if asked.is_this_cluster(cluster) => {
@@ -67,7 +69,7 @@ pub async fn flows(mut asked: Asked) -> Answer<Response> {
     })?;
     asked.finish()?;
     let (limit, cluster) = (window.limit, asked.cluster);
-    let parts = asked.shards().ask_all(Activities { days, window }).await?;
+    let parts = asked.shards().ask_all(Activities { viewer, days, window }).await?;
     let from_id =
         move |(day, user, flow): &ActivityPlace| uid::join(&[&cluster, &day.0, user, flow]);
     let show = move |(Reverse(day), user, flow): &ActivityPlace, summary: Summary| {
@@ -92,8 +94,9 @@ pub async fn flows(mut asked: Asked) -> Answer<Response> {
         .await)
 }
 
-pub async fn runs(mut asked: Asked) -> Answer<Response> {
+pub async fn runs(Seeing(viewer): Seeing, mut asked: Asked) -> Answer<Response> {
     let (path, metrics) = (FlowPath::of(&asked)?, take_metrics(&mut asked)?);
+    require_sums(&viewer, &Scope::User(path.user.clone()))?;
     let created = asked.take_period("createdtimestart", "createdtimeend")?;
     let Window { from, limit, .. } =
         asked.take_window(|asked, parts| match path.strip_from(asked, parts)? {
@@ -134,8 +137,9 @@ pub async fn runs(mut asked: Asked) -> Answer<Response> {
     Ok(list::of_entities(&asked.server, found, from_id, show).await)
 }
 
-pub async fn run(mut asked: Asked) -> Answer<Json<Entity>> {
+pub async fn run(Seeing(viewer): Seeing, mut asked: Asked) -> Answer<Json<Entity>> {
     let (path, run) = (FlowPath::of(&asked)?, asked.name("run")?);
+    require_sums(&viewer, &Scope::User(path.user.clone()))?;
     let metrics = take_metrics(&mut asked)?.or(Some(Prefixes::ANY));
     asked.finish()?;
     let question = RunsOf {
@@ -155,10 +159,11 @@ pub async fn run(mut asked: Asked) -> Answer<Json<Entity>> {
 }
 
 /// Not YARN's, which has no route for what it aggregates by user and queue.
-pub async fn days(mut asked: Asked) -> Answer<Response> {
+pub async fn days(Seeing(viewer): Seeing, mut asked: Asked) -> Answer<Response> {
     let queue = asked.name_if_any("queue")?.map(below_root).filter(|it| *it != QueueName::root());
     let queue = queue.map(|name| Scope::Queue(name.to_string()));
     let scope = asked.name_if_any("user")?.map(Scope::User).or(queue).unwrap_or(Scope::Cluster);
+    require_sums(&viewer, &scope)?;
     let days = asked.take("daterange")?.unwrap_or_default();
     let metrics = asked.take("metricstoretrieve")?.unwrap_or(Prefixes::ANY);
     let window = asked.take_window(|asked, parts| match parts {
@@ -173,6 +178,15 @@ pub async fn days(mut asked: Asked) -> Answer<Response> {
     let show = move |day: &DayPlace, summary| show_day(cluster, &scope, day.0, summary);
     Ok(list::of_entities(&asked.server, Found::merge(parts, limit, Summary::join), from_id, show)
         .await)
+}
+
+fn require_sums(viewer: &Viewer, scope: &Scope) -> Answer<()> {
+    let (is_seen, whose) = match scope {
+        Scope::Cluster => (viewer.sees_queue(&QueueName::root()), "the cluster".into()),
+        Scope::Queue(queue) => (viewer.sees_queue(&queue.parse()?), format!("queue {queue}")),
+        Scope::User(user) => (viewer.sees_sums_of(user), user.to_string()),
+    };
+    is_seen.then_some(()).ok_or_else(|| unseen("this caller", format!("the sums of {whose}")))
 }
 
 /// History has queues that are gone, so a name is not looked up.

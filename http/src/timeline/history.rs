@@ -18,18 +18,24 @@ use serde_json::{Value, json};
 use super::asked::Asked;
 use super::groups::below_root;
 use super::list::continued;
+use crate::access::sight::Seeing;
 use crate::failure::{Answer, Failure};
 use crate::yarn::applications::{label_expressions, percent_done};
 use crate::yarn::attempts::{check_within, find_attempt, show_attempt, show_container};
 use crate::yarn::shapes::{bare_list, base_url, long};
 
-pub async fn applications(mut asked: Asked, headers: HeaderMap) -> Answer<Response> {
+pub async fn applications(
+    Seeing(viewer): Seeing,
+    mut asked: Asked,
+    headers: HeaderMap,
+) -> Answer<Response> {
     let states: Vec<ApplicationState> =
         [asked.take_list("states")?, asked.take_list("state")?].concat();
     if let Some(state) = states.iter().find(|state| !state.has_ended()) {
         return Err(Failure::invalid(format!("states={state}: use FINISHED, FAILED or KILLED")));
     }
     let criteria = Criteria {
+        viewer,
         states,
         final_status: asked.take("finalStatus")?,
         user: asked.take("user")?,
@@ -54,7 +60,7 @@ pub async fn applications(mut asked: Asked, headers: HeaderMap) -> Answer<Respon
             next,
         )
     };
-    Ok(asked.server.host.unblock(respond).await)
+    Ok(asked.server.unblock(respond).await)
 }
 
 pub async fn application(asked: Asked, headers: HeaderMap) -> Answer<Json<Value>> {
@@ -85,7 +91,7 @@ pub async fn containers(mut asked: Asked, headers: HeaderMap) -> Answer<Response
         let shown = found.into_items().map(|it| show_past_container(&it, &base_url, now));
         continued(bare_list("container", shown), next)
     };
-    Ok(asked.server.host.unblock(respond).await)
+    Ok(asked.server.unblock(respond).await)
 }
 
 pub async fn container(asked: Asked, headers: HeaderMap) -> Answer<Json<Value>> {

@@ -31,7 +31,7 @@ pub async fn of_entities<
         );
         continued(Json(entities).into_response(), found.next.as_ref().map(from_id))
     };
-    server.host.unblock(respond).await
+    server.unblock(respond).await
 }
 
 /// YARN's lists have no room for a cursor, so it goes in a header.

@@ -15,86 +15,79 @@ pub(crate) mod recall;
 mod shards;
 mod write;
 
-use axum::Router;
-use axum::middleware::from_fn_with_state;
-use axum::routing::{MethodRouter, get, post, put};
 use heddle_api::upload::COLLECTED_PATH;
 
+pub(crate) use self::asked::application_in_uid;
 pub use self::backlog::Backlog;
 pub(crate) use self::backlog::commit_backlog;
 pub(crate) use self::groups::below_root;
 pub(crate) use self::shards::Shards;
-use crate::layers::forward;
 use crate::logs;
+use crate::route::Need::*;
+use crate::route::{Place, Route, get, here, post, put, under, with_last_slash};
 use crate::server::Server;
 
 const ROOT: &str = "/ws/v2/timeline";
 const HISTORY_ROOT: &str = "/ws/v1/applicationhistory";
 
-pub(crate) fn routes(server: &Server) -> Router<Server> {
-    let in_a_cluster = [
-        ("/flows", get(groups::flows)),
-        ("/users/{user}/flows/{flow}/runs", get(groups::runs)),
-        ("/users/{user}/flows/{flow}/runs/{run}", get(groups::run)),
-        ("/users/{user}/flows/{flow}/apps", get(entities::applications)),
-        ("/users/{user}/flows/{flow}/runs/{run}/apps", get(entities::applications)),
-        ("/users/{user}/entities/{type}", get(entities::filed)),
-        ("/users/{user}/entities/{type}/{id}", get(entities::filed)),
-        ("/apps/{app}", get(entities::application)),
-        ("/apps/{app}/entity-types", get(entities::types)),
-        ("/apps/{app}/entities/{type}", get(entities::list)),
-        ("/apps/{app}/entities/{type}/{id}", get(entities::one)),
-        ("/apps/{app}/appattempts", get(entities::attempts)),
-        ("/apps/{app}/appattempts/{attempt}", get(entities::attempt)),
-        ("/apps/{app}/appattempts/{attempt}/containers", get(entities::containers)),
-        ("/apps/{app}/containers", get(entities::containers)),
-        ("/apps/{app}/containers/{id}", get(entities::container)),
-        ("/days", get(groups::days)),
-        ("/users/{user}/days", get(groups::days)),
-        ("/queues/{queue}/days", get(groups::days)),
-    ];
+pub(crate) fn routes() -> Vec<Route<Server>> {
+    let in_a_cluster = here([
+        get("/flows", User, groups::flows),
+        get("/users/{user}/flows/{flow}/runs", User, groups::runs),
+        get("/users/{user}/flows/{flow}/runs/{run}", User, groups::run),
+        get("/users/{user}/flows/{flow}/apps", User, entities::applications),
+        get("/users/{user}/flows/{flow}/runs/{run}/apps", User, entities::applications),
+        get("/users/{user}/entities/{type}", User, entities::filed),
+        get("/users/{user}/entities/{type}/{id}", User, entities::filed),
+        get("/apps/{app}", Sight, entities::application),
+        get("/apps/{app}/entity-types", Sight, entities::types),
+        get("/apps/{app}/entities/{type}", Sight, entities::list),
+        get("/apps/{app}/entities/{type}/{id}", Sight, entities::one),
+        get("/apps/{app}/appattempts", Sight, entities::attempts),
+        get("/apps/{app}/appattempts/{attempt}", Sight, entities::attempt),
+        get("/apps/{app}/appattempts/{attempt}/containers", Sight, entities::containers),
+        get("/apps/{app}/containers", Sight, entities::containers),
+        get("/apps/{app}/containers/{id}", Sight, entities::container),
+        get("/days", User, groups::days),
+        get("/users/{user}/days", User, groups::days),
+        get("/queues/{queue}/days", User, groups::days),
+    ]);
+    let others = here([
+        get("", User, about::timeline),
+        get("/health", User, about::health),
+        get("/flow-uid/{flow_uid}/runs", User, groups::runs),
+        get("/run-uid/{run_uid}", User, groups::run),
+        get("/run-uid/{run_uid}/apps", User, entities::applications),
+        get("/app-uid/{app_uid}", Sight, entities::application),
+        get("/app-uid/{app_uid}/entities/{type}", Sight, entities::list),
+        get("/entity-uid/{entity_uid}", Sight, entities::one),
+    ]);
+    let history = here([
+        get("", User, history::applications),
+        get("/about", User, about::history),
+        get("/apps", User, history::applications),
+        get("/apps/{app}", Sight, history::application),
+        get("/apps/{app}/appattempts", Sight, history::attempts),
+        get("/apps/{app}/appattempts/{attempt}", Sight, history::attempt),
+        get("/apps/{app}/appattempts/{attempt}/containers", Sight, history::containers),
+        get("/apps/{app}/appattempts/{attempt}/containers/{id}", Sight, history::container),
+    ]);
     // An application that was submitted a moment ago may be known only to the leader.
-    let or_on_the_leader = |route: MethodRouter<Server>| {
-        route.route_layer(from_fn_with_state(server.clone(), forward::to_leader_if_unknown))
-    };
-    let others = [
-        ("", get(about::timeline)),
-        ("/health", get(about::health)),
-        ("/entities", or_on_the_leader(put(write::entities))),
-        ("/domain", or_on_the_leader(put(write::domain))),
-        ("/flow-uid/{flow_uid}/runs", get(groups::runs)),
-        ("/run-uid/{run_uid}", get(groups::run)),
-        ("/run-uid/{run_uid}/apps", get(entities::applications)),
-        ("/app-uid/{app_uid}", get(entities::application)),
-        ("/app-uid/{app_uid}/entities/{type}", get(entities::list)),
-        ("/entity-uid/{entity_uid}", get(entities::one)),
+    let writes = [put("/entities", Caller, write::entities), put("/domain", Caller, write::domain)];
+    let logs = [
+        get("/containers/{id}/logs", Sight, logs::history::list),
+        get("/containers/{id}/logs/{file}", Sight, logs::history::one),
+        get("/containerlogs/{id}/{file}", Sight, logs::history::one),
     ];
-    let history = [
-        ("", get(history::applications)),
-        ("/about", get(about::history)),
-        ("/apps", get(history::applications)),
-        ("/apps/{app}", get(history::application)),
-        ("/apps/{app}/appattempts", get(history::attempts)),
-        ("/apps/{app}/appattempts/{attempt}", get(history::attempt)),
-        ("/apps/{app}/appattempts/{attempt}/containers", get(history::containers)),
-        ("/apps/{app}/appattempts/{attempt}/containers/{id}", get(history::container)),
-        ("/containers/{id}/logs", or_on_the_leader(get(logs::history::list))),
-        ("/containers/{id}/logs/{file}", or_on_the_leader(get(logs::history::one))),
-        ("/containerlogs/{id}/{file}", or_on_the_leader(get(logs::history::one))),
+    let all = [
+        under(&format!("{ROOT}/clusters/{{cluster}}"), in_a_cluster.clone()),
+        under(ROOT, in_a_cluster),
+        under(ROOT, others),
+        under(ROOT, writes.map(|it| it.adding_data().at(Place::HereIfKnown))),
+        under(HISTORY_ROOT, history),
+        under(HISTORY_ROOT, logs.map(|it| it.at(Place::HereIfKnown))),
     ];
-    Router::new()
-        .route(COLLECTED_PATH, post(collected::commit))
-        .merge(under(ROOT, &in_a_cluster))
-        .merge(under(&format!("{ROOT}/clusters/{{cluster}}"), &in_a_cluster))
-        .merge(under(ROOT, &others))
-        .merge(under(HISTORY_ROOT, &history))
-}
-
-/// Hadoop's router ignores a last slash.
-fn under(root: &str, routes: &[(&str, MethodRouter<Server>)]) -> Router<Server> {
-    routes.iter().fold(Router::new(), |router, (path, route)| {
-        router
-            .route(&format!("{root}{path}"), route.clone())
-            .route(&format!("{root}{path}/"), route.clone())
-    })
+    let mut routes = with_last_slash(all.concat());
+    routes.push(post(COLLECTED_PATH, Agent, collected::commit).adding_data().at(Place::Here));
+    routes
 }

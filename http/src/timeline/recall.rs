@@ -133,7 +133,7 @@ pub async fn forgotten_containers(
 fn has_all(state: &State, ids: &RangeInclusive<ContainerId>) -> bool {
     let id = ids.start().application();
     let Some(application) = state.application(id) else { return !state.has_forgotten() };
-    if application.attempt().number > 1 {
+    if application.attempt().number > 1 || state.epoch() > 0 {
         return state.containers(id.containers()).count() as u64 == application.containers;
     }
     let [first, last] = [1, application.containers].map(|number| id.attempt(1).container(number));

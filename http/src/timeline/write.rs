@@ -13,7 +13,8 @@ use serde::Deserialize;
 use super::asked::Asked;
 use super::recall::unknown_application;
 use super::shards::Shards;
-use crate::bearer::shown_in;
+use crate::access;
+use crate::bearer::{has_ended, shown_in};
 use crate::extract::{USER_PARAMETER, parameters, parse_json, read_body};
 use crate::failure::{Answer, Failure};
 use crate::layers::forward::MustBeCurrent;
@@ -38,7 +39,7 @@ struct Domain {
     _modified_at: Option<u64>,
 }
 
-struct Admitted {
+struct Accepted {
     application: ApplicationId,
     owner: UserName,
     /// With a token, this is whoever the request names.
@@ -49,12 +50,12 @@ struct Admitted {
 pub async fn entities(mut asked: Asked, request: Request) -> Answer<()> {
     let (is_async, is_filed) =
         (take_flag(&mut asked, "async")?, take_flag(&mut asked, "subappwrite")?);
-    let Admitted { application, caller, body, .. } = admit(&mut asked, request).await?;
+    let Accepted { application, caller, body, .. } = admit(&mut asked, request).await?;
     let parse = move || -> Answer<Put> {
         let Entities { entities } = parse_json(&body)?;
         Ok(Put::new(application, entities, is_filed.then_some(caller))?)
     };
-    let (server, put) = (&asked.server, asked.server.host.unblock(parse).await?);
+    let (server, put) = (&asked.server, asked.server.unblock(parse).await?);
     let timeline = server.replica.timeline();
     match is_async {
         true => server.backlog.push(timeline.shard_of(application)?, put, timeline.promise()),
@@ -63,7 +64,7 @@ pub async fn entities(mut asked: Asked, request: Request) -> Answer<()> {
 }
 
 pub async fn domain(mut asked: Asked, request: Request) -> Answer<()> {
-    let Admitted { application, owner, body, .. } = admit(&mut asked, request).await?;
+    let Accepted { application, owner, body, .. } = admit(&mut asked, request).await?;
     let Domain { id, description, readers, writers, createdtime, .. } = parse_json(&body)?;
     let info = [
         ("owner", Some(owner.to_string())),
@@ -96,7 +97,7 @@ async fn commit(server: &Server, put: Put) -> Answer<()> {
     }
 }
 
-async fn admit(asked: &mut Asked, request: Request) -> Answer<Admitted> {
+async fn admit(asked: &mut Asked, request: Request) -> Answer<Accepted> {
     let (parts, body) = request.into_parts();
     let (token, named) = (shown_in(&parts.headers)?, named_in(&parts));
     if token.is_none() && named.is_none() {
@@ -118,13 +119,17 @@ async fn admit(asked: &mut Asked, request: Request) -> Answer<Admitted> {
     }
     let body = read_body(&parts.headers, body, BODY_BYTES_MAX).await?;
     let caller = named.unwrap_or_else(|| access.owner.clone());
-    Ok(Admitted { application: id, owner: access.owner, caller, body })
+    Ok(Accepted { application: id, owner: access.owner, caller, body })
 }
 
 fn named_in(parts: &Parts) -> Option<UserName> {
-    let Caller { user, .. } = parts.extensions.get().expect("every request has one");
-    let says_so = parameters(&parts.uri).any(|(name, _)| name == USER_PARAMETER);
-    (says_so || *user != UserName::anonymous()).then(|| user.clone())
+    let given = parameters(&parts.uri).find(|(name, _)| name == USER_PARAMETER);
+    match access::Admitted::in_request(parts).principal.caller() {
+        Some(Caller { user, .. }) => {
+            (given.is_some() || *user != UserName::anonymous()).then(|| user.clone())
+        }
+        None => given.and_then(|(_, user)| user.parse().ok()),
+    }
 }
 
 fn check_token(token: &Token, id: ApplicationId, access: &Access, now: u64) -> Answer<()> {
@@ -135,10 +140,7 @@ fn check_token(token: &Token, id: ApplicationId, access: &Access, now: u64) -> A
     } else if !access.secret.vouches_for(token) {
         Err(Failure::new(Code::InvalidToken, "this cluster did not make that token"))
     } else if access.ended_at.is_some_and(|at| now > at + TOKEN_GRACE_MS) {
-        Err(Failure::new(
-            Code::InvalidToken,
-            format!("{container} has ended, and its token with it"),
-        ))
+        Err(has_ended(container))
     } else {
         Ok(())
     }

@@ -18,6 +18,7 @@ use super::filter::{Query, criteria, deselected};
 use super::scheduler::percent_used;
 use super::shapes::{base_url, long, without_nulls, wrapped_list};
 use super::updates::show_timeout;
+use crate::access::sight::Seeing;
 use crate::extract::{Acting, Current, Ids, JsonBody};
 use crate::failure::{Answer, Failure};
 use crate::native::kill_application;
@@ -26,11 +27,12 @@ use crate::timeline::recall;
 
 pub async fn list(
     extract::State(server): extract::State<Server>,
+    Seeing(viewer): Seeing,
     uri: Uri,
     headers: HeaderMap,
     Current(state): Current,
 ) -> Answer<Response> {
-    let criteria = criteria(&Query(&uri), &state)?;
+    let criteria = criteria(&Query(&uri), &state, viewer)?;
     let limit = Query(&uri).one::<NonZero<usize>>("limit")?.map_or(usize::MAX, Into::into);
     let view = View::new(&server, &uri, &headers)?;
     let list = move || {
@@ -40,7 +42,7 @@ pub async fn list(
             .map(|it| ApplicationRecord::new(&state, it, view.now, explainer.diagnostics(it)));
         wrapped_list("apps", "app", records.map(|it| view.show(&explainer, &it)))
     };
-    Ok(server.host.unblock(list).await)
+    Ok(server.unblock(list).await)
 }
 
 pub async fn one(
@@ -223,5 +225,5 @@ pub async fn statistics(
         };
         wanted.map(item).collect::<Vec<_>>()
     };
-    Ok(Json(json!({ "appStatInfo": { "statItem": server.host.unblock(count).await } })))
+    Ok(Json(json!({ "appStatInfo": { "statItem": server.unblock(count).await } })))
 }

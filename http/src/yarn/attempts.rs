@@ -85,7 +85,7 @@ pub async fn containers(
     let list = move || {
         bare_list("container", containers.iter().map(|it| show_container(it, &base_url, now)))
     };
-    Ok(server.host.unblock(list).await)
+    Ok(server.unblock(list).await)
 }
 
 pub async fn container(

@@ -26,8 +26,8 @@ pub async fn reword_failures(request: Request, next: Next) -> Response {
     let path = request.uri().path();
     let wording = [("/ws/", as_exception as fn(_, _) -> _), ("/app/", super::services::as_status)];
     let wording = wording.into_iter().find(|(prefix, _)| path.starts_with(prefix));
-    let mut response = next.run(request).await;
-    let Some((failure, (_, reword))) = response.extensions_mut().remove::<Failure>().zip(wording)
+    let response = next.run(request).await;
+    let Some((failure, (_, reword))) = response.extensions().get::<Failure>().cloned().zip(wording)
     else {
         return response;
     };

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use axum::http::Uri;
 use heddle_api::quoted;
-use heddle_statemachine::State;
+use heddle_statemachine::{State, Viewer};
 use heddle_storage::timeline::Criteria;
 
 use super::input::parse;
@@ -62,9 +62,10 @@ pub fn deselected(query: &Query<'_>) -> Answer<Vec<&'static str>> {
     query.list("deSelects")?.iter().map(field).collect()
 }
 
-pub fn criteria(query: &Query<'_>, state: &State) -> Answer<Criteria> {
+pub fn criteria(query: &Query<'_>, state: &State, viewer: Viewer) -> Answer<Criteria> {
     let queue = query.one("queue")?.map(|name| find_queue(state, &name)).transpose()?;
     Ok(Criteria {
+        viewer,
         states: [query.list("states")?, query.list("state")?].concat(),
         final_status: query.one("finalStatus")?,
         user: query.one("user")?,

@@ -15,56 +15,54 @@ pub(crate) mod shapes;
 mod submit;
 mod updates;
 
-use axum::Router;
-use axum::routing::{get, post, put};
-
 pub(crate) use failure::reword_failures;
 
+use crate::route::Need::*;
+use crate::route::{Place, Route, get, post, put, under, with_last_slash};
 use crate::server::Server;
 
-pub(crate) fn routes() -> Router<Server> {
-    let routes = Router::new()
-        .route("/metrics", get(cluster::metrics))
-        .route("/apps", get(applications::list).post(submit::submit))
-        .route("/apps/new-application", post(submit::new_application))
-        .route("/containers/{id}/signal/{command}", post(attempts::signal))
-        .route("/apps/{id}", get(applications::one))
-        .route("/apps/{id}/state", get(applications::state).put(applications::set_state))
-        .route("/apps/{id}/appattempts", get(attempts::list))
-        .route("/apps/{id}/appattempts/{attempt}", get(attempts::one))
-        .route("/apps/{id}/appattempts/{attempt}/containers", get(attempts::containers))
-        .route("/apps/{id}/appattempts/{attempt}/containers/{container}", get(attempts::container))
-        .route("/apps/{id}/queue", get(updates::queue).put(updates::set_queue))
-        .route("/apps/{id}/priority", get(updates::priority).put(updates::set_priority))
-        .route("/apps/{id}/timeouts", get(updates::timeouts))
-        .route("/apps/{id}/timeouts/{kind}", get(updates::timeout))
-        .route("/apps/{id}/timeout", put(updates::set_timeout))
-        .route("/appstatistics", get(applications::statistics))
-        .route("/scheduler", get(scheduler::info))
-        .route("/scheduler-conf", get(scheduler_conf::get).put(scheduler_conf::change::<false>))
-        .route("/scheduler-conf/validate", post(scheduler_conf::change::<true>))
-        .route("/get-node-labels", get(labels::all))
-        .route("/get-node-to-labels", get(labels::by_node))
-        .route("/label-mappings", get(labels::by_label))
-        .route("/add-node-labels", post(labels::add))
-        .route("/remove-node-labels", post(labels::remove))
-        .route("/replace-node-to-labels", post(labels::replace_on_nodes))
-        .route("/nodes/{id}/get-labels", get(labels::of_node))
-        .route("/nodes/{id}/replace-labels", post(labels::replace_on_node))
-        .route("/nodes", get(nodes::list))
-        .route("/nodes/{id}", get(nodes::one))
-        // Hadoop's router ignores a last slash, and clients have come to send one.
-        .route("/metrics/", get(cluster::metrics))
-        .route("/apps/", get(applications::list).post(submit::submit))
-        .route("/nodes/", get(nodes::list));
-    Router::new().nest("/ws/v1/cluster", routes).merge(services::routes())
-}
-
-/// Clients probe these to choose a ResourceManager, so they are answered without a leader too.
-pub(crate) fn local_routes() -> Router<Server> {
-    Router::new()
-        .route("/cluster", get(cluster::page))
-        .route("/ws/v1/cluster", get(cluster::info))
-        .route("/ws/v1/cluster/", get(cluster::info))
-        .route("/ws/v1/cluster/info", get(cluster::info))
+pub(crate) fn routes() -> Vec<Route<Server>> {
+    let routes = [
+        // Clients probe these to choose a ResourceManager, so they are answered without a leader too.
+        get("", User, cluster::info).at(Place::Here),
+        get("/info", User, cluster::info).at(Place::Here),
+        get("/metrics", User, cluster::metrics),
+        get("/apps", User, applications::list),
+        post("/apps", User, submit::submit).submission(),
+        post("/apps/new-application", User, submit::new_application).submission(),
+        post("/containers/{id}/signal/{command}", Sight, attempts::signal),
+        get("/apps/{id}", Sight, applications::one),
+        get("/apps/{id}/state", Sight, applications::state),
+        put("/apps/{id}/state", Sight, applications::set_state),
+        get("/apps/{id}/appattempts", Sight, attempts::list),
+        get("/apps/{id}/appattempts/{attempt}", Sight, attempts::one),
+        get("/apps/{id}/appattempts/{attempt}/containers", Sight, attempts::containers),
+        get("/apps/{id}/appattempts/{attempt}/containers/{container}", Sight, attempts::container),
+        get("/apps/{id}/queue", Sight, updates::queue),
+        put("/apps/{id}/queue", Sight, updates::set_queue),
+        get("/apps/{id}/priority", Sight, updates::priority),
+        put("/apps/{id}/priority", Sight, updates::set_priority),
+        get("/apps/{id}/timeouts", Sight, updates::timeouts),
+        get("/apps/{id}/timeouts/{kind}", Sight, updates::timeout),
+        put("/apps/{id}/timeout", Sight, updates::set_timeout),
+        get("/appstatistics", User, applications::statistics),
+        get("/scheduler", User, scheduler::info),
+        get("/scheduler-conf", Admin, scheduler_conf::get),
+        put("/scheduler-conf", Admin, scheduler_conf::change::<false>),
+        post("/scheduler-conf/validate", Admin, scheduler_conf::change::<true>),
+        get("/get-node-labels", User, labels::all),
+        get("/get-node-to-labels", User, labels::by_node),
+        get("/label-mappings", User, labels::by_label),
+        post("/add-node-labels", Admin, labels::add),
+        post("/remove-node-labels", Admin, labels::remove),
+        post("/replace-node-to-labels", Admin, labels::replace_on_nodes),
+        get("/nodes/{id}/get-labels", User, labels::of_node),
+        post("/nodes/{id}/replace-labels", Admin, labels::replace_on_node),
+        get("/nodes", User, nodes::list),
+        get("/nodes/{id}", User, nodes::one),
+    ];
+    let mut routes =
+        with_last_slash([under("/ws/v1/cluster", routes), services::routes()].concat());
+    routes.push(get("/cluster", User, cluster::page).at(Place::Here));
+    routes
 }

@@ -19,13 +19,13 @@ pub async fn list(
     Current(state): Current,
 ) -> Answer<Response> {
     let states: Vec<NodeState> = Query(&uri).list("states")?;
-    let host = server.host.clone();
+    let worker = server.clone();
     let list = move || {
         let nodes =
             state.nodes(..).filter(|node| states.is_empty() || states.contains(&state_of(node)));
         wrapped_list("nodes", "node", nodes.map(|node| show(&server, &state, node)))
     };
-    Ok(host.unblock(list).await)
+    Ok(worker.unblock(list).await)
 }
 
 pub async fn one(

@@ -35,7 +35,7 @@ pub async fn info(
             Kind::Fifo => fifo(&view),
         }
     };
-    Json(json!({ "scheduler": { "schedulerInfo": server.host.unblock(info).await } }))
+    Json(json!({ "scheduler": { "schedulerInfo": server.unblock(info).await } }))
 }
 
 fn with(mut object: Value, more: Value) -> Value {

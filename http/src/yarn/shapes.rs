@@ -8,6 +8,8 @@ use heddle_api::Resources;
 use serde::Serializer;
 use serde_json::{Value, json};
 
+use crate::layers::observe::FORWARDED_PROTOCOL;
+
 /// `{"apps":{"app":[…]}}`, or `{"apps":{}}` if there is none.
 pub fn wrapped_list(outer: &str, inner: &str, items: impl Iterator<Item = Value>) -> Response {
     let mut items = items.peekable();
@@ -50,5 +52,7 @@ pub fn long(number: impl Into<u128>) -> i64 {
 /// The address by which the client reached us, for links that it can follow.
 pub fn base_url(headers: &HeaderMap) -> String {
     let host = headers.get(HOST).and_then(|host| host.to_str().ok());
-    host.map(|host| format!("http://{host}")).unwrap_or_default()
+    let is_secure = headers.get(FORWARDED_PROTOCOL).is_some_and(|it| it == "https");
+    host.map(|host| format!("http{}://{host}", if is_secure { "s" } else { "" }))
+        .unwrap_or_default()
 }

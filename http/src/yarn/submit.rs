@@ -72,6 +72,19 @@ fn request(body: &Value) -> Answer<JobRequest> {
     job.queue = optional(body, "queue")?;
     job.priority = optional(body, "priority")?;
     job.tags = items(&body["application-tags"], "tag").map(|tag| tag.to_lowercase()).collect();
+    for (kind, list) in map(&body["am-container-spec"]["application-acls"]) {
+        let list = vec![heddle_queuefile::acl(&text(list))];
+        match kind.to_uppercase().as_str() {
+            "VIEW_APP" => job.view_acl = list,
+            "MODIFY_APP" => job.modify_acl = list,
+            _ => {
+                return Err(Failure::invalid(format!(
+                    "application-acls: {} is not VIEW_APP or MODIFY_APP",
+                    quoted(&kind)
+                )));
+            }
+        }
+    }
     job.master = Some(master);
     Ok(job)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use heddle_host::{SharedHost, Socket, describe};
+use heddle_host::{SharedHost, Socket, describe, tls};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
@@ -15,9 +15,8 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::{Url, tls};
+use super::Url;
 use crate::error::Error;
 use crate::limits::{CONNECT_TIMEOUT, STALL_TIMEOUT};
 
@@ -107,11 +106,9 @@ impl Client {
         if !url.is_secure() {
             return Ok(socket);
         }
-        let name = url.host().trim_matches(['[', ']']).to_owned();
-        let name = ServerName::try_from(name).map_err(Error::task)?;
-        let connector = self.tls.get_or_try_init(|| self.host.unblock(tls::connector)).await?;
-        match connector.connect(name, socket).await {
-            Ok(socket) => Ok(Box::new(socket)),
+        let trust = self.tls.get_or_try_init(|| self.host.unblock(tls::trusting_the_system));
+        match tls::connect(trust.await.map_err(Error::task)?, url.host(), socket).await {
+            Ok(socket) => Ok(socket),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 Err(Error::task(format!("TLS failed: {error}")).into())
             }

@@ -129,7 +129,7 @@ async fn json_is_posted() {
 
 async fn secure_server(certified: &CertifiedKey<KeyPair>, redirect_to: String) -> Server {
     let key = PrivatePkcs8KeyDer::from(certified.signing_key.serialize_der());
-    let config = ServerConfig::builder_with_provider(heddle_localizer::cryptography());
+    let config = ServerConfig::builder_with_provider(heddle_host::tls::cryptography());
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let config = config.with_single_cert(vec![certified.cert.der().clone()], key.into()).unwrap();
     Server::start_with(Some(Arc::new(config).into()), move |_, request| {

@@ -16,7 +16,7 @@ use heddle_api::agent::{Measured, Offer};
 use heddle_api::client::Servers;
 use heddle_api::{BaseUrl, ContainerId, Incarnation, NodeName, NodeUsage, Usage};
 use heddle_auxiliary::Node;
-use heddle_host::SharedHost;
+use heddle_host::{Credential, SharedHost};
 use heddle_storage::SharedStore;
 pub use logs::{LogListing, LogReply, LogRequest};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
@@ -41,6 +41,10 @@ pub struct Settings {
     pub servers: Vec<BaseUrl>,
     pub offer: Offer,
     pub data_directory: PathBuf,
+    /// What it shows to servers.
+    pub credential: Credential,
+    /// A file of those that containers should trust, in a cluster with TLS.
+    pub authorities: Option<PathBuf>,
 }
 
 /// Why the agent cannot go on. Its containers can.
@@ -81,8 +85,9 @@ impl Agent {
     ) -> Result<(Self, impl Future<Output = Fault> + Send), Fault> {
         let (journal, ledger) = Journal::open(host.clone(), store).await?;
         let resume = Instruction::Resume(ledger.inventory());
+        let link = Link::new(host.clone(), &settings, journal.servers().await?);
         let agent = Self(Arc::new(Shared {
-            link: Link::new(host.clone(), settings.servers.clone()),
+            link,
             started_at_ms: host.now_ms(),
             host,
             settings,

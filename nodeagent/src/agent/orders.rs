@@ -1,5 +1,6 @@
 //! Keeps one poll outstanding, and acts on the orders that answer it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use heddle_api::agent::{Orders, POLL_PATH, Poll};
@@ -24,7 +25,7 @@ struct News {
 impl Agent {
     pub(super) async fn take_orders(&self) -> Forever {
         let mut news = News { due_at: Instant::now(), cursor: ApplicationId::MIN };
-        let mut hold = None;
+        let (mut hold, mut noted) = (None, BTreeSet::new());
         let mut pause = PAUSE_MIN;
         loop {
             let poll = self.poll(hold.is_none(), &mut news);
@@ -39,6 +40,11 @@ impl Agent {
                 Ok(orders) if self.obey(&orders).await? => {
                     (hold, pause) = (Some(Duration::from_millis(orders.hold_ms)), PAUSE_MIN);
                     self.set_silence(None);
+                    let servers = BTreeSet::from_iter(self.0.link.servers());
+                    if servers != noted {
+                        self.0.journal.note_servers(servers.iter().cloned().collect()).await?;
+                        noted = servers;
+                    }
                     continue;
                 }
                 Ok(_) => "the orders are older than those it has acted on".into(),

@@ -54,8 +54,8 @@ impl Ledger {
         let seen = match self.stamp {
             Some(ours) if ours.cluster != orders.stamp.cluster => return None,
             Some(ours) if orders.stamp.is_older_than(&ours) => return None,
-            Some(ours) if ours.epoch == orders.stamp.epoch => ours.index,
-            _ => 0,
+            Some(ours) => ours.index,
+            None => 0,
         };
         self.stamp = Some(orders.stamp);
 

@@ -22,6 +22,11 @@ impl Replica {
     pub async fn on_poll(&self, mut poll: Poll) -> Result<Orders, Error> {
         let reign = self.reign()?;
         self.check_cluster(poll.stamp.map(|stamp| stamp.cluster))?;
+        let (theirs, ours) =
+            (poll.stamp.map_or(0, |it| it.epoch), self.0.applied.peek(State::epoch));
+        if theirs > ours {
+            return Err(Error::Superseded { theirs, ours });
+        }
         self.register(&poll, &reign).await?;
         if let Some(measured) = poll.measured.take() {
             reign.measured.lock().insert(poll.name.clone(), Arc::new(measured));
@@ -37,7 +42,8 @@ impl Replica {
 
     /// Returns once all of it is committed, after which the agent may forget it.
     pub async fn on_report(&self, report: Report) -> Result<(), Error> {
-        self.reign()?;
+        let reign = self.reign()?;
+        let propose = |command| self.propose_under(&reign, command);
         self.check_cluster(Some(report.cluster))?;
         let exits = report.exits.into_iter().map(|exit| Ended {
             container: exit.id,
@@ -48,13 +54,13 @@ impl Replica {
         let (node, incarnation) = (report.name, report.incarnation);
         let (exits, conditions) = (Vec::from_iter(exits), report.conditions);
         if !exits.is_empty() {
-            self.propose(Command::Report { node: node.clone(), incarnation, exits }).await?;
+            propose(Command::Report { node: node.clone(), incarnation, exits }).await?;
         }
         if !conditions.is_empty() {
-            self.propose(Command::Probed { node: node.clone(), incarnation, conditions }).await?;
+            propose(Command::Probed { node: node.clone(), incarnation, conditions }).await?;
         }
         if report.leaving {
-            self.propose(Command::Leave { node, incarnation }).await?;
+            propose(Command::Leave { node, incarnation }).await?;
         }
         Ok(())
     }
@@ -87,7 +93,7 @@ impl Replica {
         };
         hear();
         if !known {
-            self.propose(Command::Register(agent)).await?;
+            self.propose_under(reign, Command::Register(agent)).await?;
             hear();
             tracing::info!(node = %poll.name, url = %poll.url, trouble = poll.trouble, "node registered");
         }

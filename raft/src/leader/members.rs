@@ -5,13 +5,13 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use heddle_api::{ReplicaId, ServerRole};
+use heddle_api::{BaseUrl, ReplicaId, ServerRole};
 use heddle_statemachine::{Change, Command, Member, Rejection, Topology};
 use tokio::time::sleep;
 
 use super::Reign;
 use crate::group::{is_majority, metrics_of};
-use crate::peers::{Answer, Introduction, Message, Refusal};
+use crate::peers::{Answer, Introduction, Message, Refusal, complaint};
 use crate::steering::{Goal, Steering};
 use crate::{Error, Replica};
 
@@ -19,7 +19,8 @@ const VOTERS_MAX: usize = 7;
 const MEMBERS_MAX: usize = 64;
 const RETIREMENT_PAUSE: Duration = Duration::from_millis(200);
 const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(1);
-const ADDRESS_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const INVITATION_TIMEOUT: Duration = Duration::from_secs(3);
+const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Replica {
     /// It is safe to repeat, since the log remembers the directory that an id was given to.
@@ -29,18 +30,24 @@ impl Replica {
         role: ServerRole,
         replaces: Option<ReplicaId>,
     ) -> Result<Answer, Error> {
-        let Introduction { id, incarnation, url, .. } = applicant;
+        let Introduction { id, incarnation, url, format, .. } = applicant;
         let mut topology = Topology::clone(self.read().await?.topology());
         match topology.members.get(&id) {
             Some(member) if member.incarnation == Some(incarnation) => return Ok(self.joined()),
             None if !topology.removed.contains(&id) => {}
             _ => return Ok(Answer::Refused(Refusal::IdTaken)),
         }
+        if format < topology.format {
+            let why = format!(
+                "the cluster has format {}, and this release knows only {format}",
+                topology.format
+            );
+            return Ok(Answer::Refused(Refusal::Unwanted(why)));
+        }
         if let Err(cause) = self.0.network.reach(id, &url).await {
             return Ok(Answer::Unable(format!("the leader cannot reach {url}: {cause}")));
         }
-        let member = Member { url, role, incarnation: Some(incarnation), leaving: false };
-        topology.members.insert(id, member);
+        topology.members.insert(id, Member::new(url, role, Some(incarnation)));
         let prepared = match replaces {
             Some(old) if old == id => Err(Error::UnknownReplica(old)),
             Some(old) => self.dismiss(&mut topology, old, Some(id)).await.map(drop),
@@ -66,7 +73,49 @@ impl Replica {
         let state = self.read_stale();
         let cluster = state.cluster().expect("a reign begins with the founding");
         let founders = self.0.roster.introduction().founders;
-        Answer::Joined { cluster, founders, topology: state.topology().clone() }
+        Answer::Joined {
+            cluster,
+            epoch: state.epoch(),
+            founders,
+            topology: state.topology().clone(),
+        }
+    }
+
+    /// Takes in the server at `url`, which waits for that. It is safe to repeat.
+    pub async fn add_member(
+        &self,
+        url: &BaseUrl,
+        replaces: Option<ReplicaId>,
+    ) -> Result<ReplicaId, Error> {
+        let cluster = self.read().await?.cluster();
+        let refuse = |answer| Error::Unwanted(format!("cannot add {url}: {}", complaint(answer)));
+        let ask = async |message| {
+            self.0.network.exchange_at(url, None, message, INVITATION_TIMEOUT).await
+        };
+        let (applicant, role) = match ask(Message::Introduce).await {
+            Ok(Answer::Introduced(it, role)) if !it.admitted || it.cluster == cluster => (it, role),
+            Ok(Answer::Introduced(..)) => {
+                return Err(refuse(Err("it belongs to another cluster".into())));
+            }
+            other => return Err(refuse(other)),
+        };
+        let id = applicant.id;
+        loop {
+            match self.on_join(applicant.clone(), role, replaces).await {
+                Err(Error::Rejected(Rejection::TopologyChanged)) => {}
+                Ok(Answer::Joined { .. }) => break,
+                other => return Err(refuse(Ok(other?))),
+            }
+        }
+        match ask(Message::Invite).await {
+            Ok(Answer::Accepted) => {}
+            other => return Err(refuse(other)),
+        }
+        // It may have been a member already.
+        if let Some(old) = replaces.filter(|&old| old != id) {
+            self.remove_member(old).await?;
+        }
+        Ok(id)
     }
 
     /// Marks a server as leaving. It is removed once every group has let go of it.
@@ -138,17 +187,23 @@ pub(super) async fn steer(replica: &Replica) -> Infallible {
     }
 }
 
-/// Removes the servers that have left every group, and notes the addresses of those that have moved.
+/// Removes the servers that have left every group, and notes what the others say of themselves: their
+/// addresses, their disks, and the formats that they know.
 pub(super) async fn keep_topology(replica: &Replica, reign: &Reign) -> Infallible {
     let is_leaving = |topology: &Topology| topology.members.values().any(|member| member.leaving);
     loop {
         let changes = replica.subscribe(Change::Topology);
-        let state = changes.until(ADDRESS_CHECK_INTERVAL, |it| is_leaving(it.topology())).await;
-        let old = state.topology().clone();
-        drop(state);
-        let mut new = Topology::clone(&old);
+        let old = replica.0.applied.peek(|state| state.topology().clone());
+        let (mut new, survey) = (Topology::clone(&old), replica.survey().await);
         for (&id, member) in &mut new.members {
             member.url = replica.0.roster.own_word_on(id).unwrap_or(member.url.clone());
+            let room = survey.vitals(id).map(|it| it.room);
+            member.is_short_of_disk = room.map_or(member.is_short_of_disk, |it| it.is_short);
+        }
+        let formats = old.members.keys().map(|&id| survey.vitals(id).map(|it| it.format));
+        if let Some(known_to_all) = formats.min().flatten().filter(|&it| it > old.format) {
+            tracing::info!("every server knows format {known_to_all}, so it is switched on");
+            new.format = known_to_all;
         }
         if is_leaving(&old)
             && let Some(needed) = needed_servers(replica, &old).await
@@ -160,6 +215,7 @@ pub(super) async fn keep_topology(replica: &Replica, reign: &Reign) -> Infallibl
             reign.commit(replica, Command::Reshape(new)).await;
         }
         sleep(RETIREMENT_PAUSE).await;
+        changes.until(SURVEY_INTERVAL, |state| is_leaving(state.topology())).await;
     }
 }
 

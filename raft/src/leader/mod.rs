@@ -80,14 +80,19 @@ async fn reign(replica: &Replica, vote: Vote) -> Infallible {
         measured: Mutex::default(),
         clock: Mutex::new((0, Instant::now())),
     });
-    let Settings { retention, queues, shards, timeline_retention, .. } = &replica.0.settings;
+    let Settings { retention, queues, shards, timeline_retention, format, .. } =
+        &replica.0.settings;
     let is_new = replica.0.applied.peek(State::cluster).is_none();
     let (queues, secret, topology) = match is_new {
         true => {
             let founders = replica.0.roster.introduction().founders.into_iter();
             let founders = founders.filter_map(|id| Some((id, replica.url_of(id)?))).collect();
             let retention_seconds = timeline_retention.as_secs();
-            let topology = Topology { retention_seconds, ..Topology::found(&founders, *shards) };
+            let topology = Topology {
+                retention_seconds,
+                format: *format,
+                ..Topology::found(&founders, *shards)
+            };
             (queues.clone(), Secret(replica.0.host.secret()), topology)
         }
         false => Default::default(),

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use heddle_statemachine::{Change, Command, Leases, Plan, Planner, Scheduler};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Reign;
 use crate::Replica;
@@ -21,7 +21,7 @@ pub(super) async fn place_work(replica: &Replica, reign: &Reign) -> Infallible {
     };
     let (mut scheduler, mut planner) = afresh();
     while let Some((state, mut changes)) = applied.take_gathered() {
-        let now = reign.now(replica);
+        let (now, began) = (reign.now(replica), Instant::now());
         let tending = {
             let default_ms = replica.0.settings.node_timeout.as_millis() as u64;
             let leases =
@@ -31,6 +31,7 @@ pub(super) async fn place_work(replica: &Replica, reign: &Reign) -> Infallible {
         changes.retain(Change::concerns_scheduler);
         let plan = scheduler.plan(&state, changes, now);
         drop(state);
+        replica.meters().scheduler_rounds.add(began.elapsed());
         if !plan.is_empty() || !tending.is_empty() {
             let commit = async |is_empty: bool, command| {
                 is_empty || reign.commit(replica, command).await.is_some()

@@ -6,8 +6,7 @@
 //! admitted, and remembers. The founders may also be gone, or have been only this one, so before
 //! it founds without all of them it listens for a cluster that still counts on it.
 //!
-//! A server that joins later is admitted by the control log, which gives
-//! each id to one directory for good.
+//! A server that joins later is admitted by the control log, which gives each id to one directory for good.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -86,6 +85,9 @@ impl Network {
     /// Gives the reason if it is not admitted yet.
     async fn ask_to_join(&self, joining: &Joining) -> Result<Option<String>, Fault> {
         let Joining { ref through, role, replaces } = *joining;
+        let Some(through) = self.inviter.lock().clone().or(through.clone()) else {
+            return Ok(Some("waiting for `heddle admin replica add`".into()));
+        };
         let ask = async |url| {
             self.exchange_at(&url, None, Message::Join { role, replaces }, JOIN_TIMEOUT).await
         };
@@ -94,8 +96,8 @@ impl Network {
             answer => answer,
         };
         match answer {
-            Ok(Answer::Joined { cluster, founders, topology }) => {
-                self.roster.on_joined(cluster, founders, topology).await?;
+            Ok(Answer::Joined { cluster, epoch, founders, topology }) => {
+                self.roster.on_joined(cluster, epoch, founders, topology).await?;
                 Ok(None)
             }
             Ok(Answer::Refused(it @ Refusal::IdTaken)) => Err(self.has_taken_part(&it.to_string())),
@@ -128,9 +130,9 @@ impl Network {
             if is_lost || !self.roster.others().is_subset(&welcomes) {
                 let mut replies = self.greet(self.roster.others()).await;
                 // Every other server may have moved, and this is how they learn where this one is.
-                if let Some(Joining { through, .. }) =
+                if let Some(Joining { through: Some(through), .. }) =
                     joining.filter(|_| replies.welcomes.is_empty())
-                    && let Ok(Answer::Refused(refusal @ Refusal::Removed)) =
+                    && let Ok(Answer::Refused(refusal @ (Refusal::Removed | Refusal::Rebuilt))) =
                         self.exchange_at(through, None, Message::Hello, HELLO_TIMEOUT).await
                 {
                     replies.refusals.insert(self.roster.id(), refusal);
@@ -154,9 +156,16 @@ impl Network {
         }
     }
 
-    /// A single refusal is not enough, since the stranger may be the peer. Nor does a server count
+    /// As a rule a single refusal is not enough, since the stranger may be the peer. Nor does a server count
     /// that has taken over the address of one that has left.
     fn check_not_outvoted(&self, replies: &Replies) -> Result<(), Fault> {
+        if replies.refusals.values().any(|refusal| *refusal == Refusal::Rebuilt) {
+            return Err(Fault::NotAMember(
+                "the cluster has been restored or recovered without this server. Start it with an \
+                 empty directory, and --join in place of --peers"
+                    .into(),
+            ));
+        }
         let (is_admitted, refusals) = (self.roster.is_admitted(), replies.refusals.values());
         let counted =
             refusals.filter(|it| !is_admitted || !matches!(it, Refusal::WrongReplica { .. }));

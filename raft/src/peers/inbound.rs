@@ -40,6 +40,10 @@ impl Replica {
 
     async fn open_envelope(&self, bytes: &[u8]) -> Attempt<Envelope> {
         let envelope = Envelope::decode(bytes).map_err(unable)?;
+        if matches!(envelope.message, Message::Introduce | Message::Invite) {
+            let unasked = || unable("it was not started with --standby");
+            return self.0.settings.joining.as_ref().map(|_| envelope).ok_or_else(unasked);
+        }
         // One that asks to join is a stranger by its own account, and the log decides about it.
         if !matches!(envelope.message, Message::Join { .. })
             && let Some(refusal) =
@@ -63,7 +67,12 @@ impl Replica {
         let Envelope { from, message, .. } = self.open_envelope(body).await?;
         match message {
             Message::Hello => Ok(Answer::Welcome { founded: self.0.roster.cluster().is_some() }),
-            Message::Inspect => Ok(Answer::Views(self.views())),
+            Message::Inspect => Ok(Answer::Vitals(self.vitals().await)),
+            Message::Introduce => Ok(Answer::Introduced(self.0.roster.introduction(), self.role())),
+            Message::Invite => {
+                self.0.network.inviter.lock().replace(from.url);
+                Ok(Answer::Accepted)
+            }
             Message::Join { role, replaces } => match self.on_join(from, role, replaces).await {
                 Err(Error::NotLeader) => {
                     let leader = self.0.leadership.current().and_then(|id| self.url_of(id));

@@ -22,7 +22,7 @@ pub const MESSAGE_BYTES_MAX: usize = 64 << 20;
 const SNAPSHOT_STALL_MAX: std::time::Duration = std::time::Duration::from_secs(20);
 
 /// Why an exchange did not give what was hoped for.
-fn complaint(outcome: Result<Answer, String>) -> String {
+pub(crate) fn complaint(outcome: Result<Answer, String>) -> String {
     match outcome {
         Ok(Answer::Refused(refusal)) => refusal.to_string(),
         Ok(Answer::Unable(cause)) | Err(cause) => cause,

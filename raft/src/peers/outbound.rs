@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{StreamExt, stream};
 use heddle_api::{BaseUrl, ReplicaId};
 use heddle_host::{SharedHost, Transport, transport};
 use heddle_storage::consensus::{Types, Vote};
 use heddle_storage::{Error, Record};
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -41,6 +41,8 @@ pub(crate) struct Network {
     pub read_fault: watch::Sender<Option<Error>>,
     /// Where the last snapshot did not arrive. Only the first of such failures in a row is logged.
     pub failed_transfers: Arc<Mutex<BTreeSet<(Group, ReplicaId)>>>,
+    /// The leader that has last asked this server to join.
+    pub inviter: Arc<Mutex<Option<BaseUrl>>>,
 }
 
 impl Network {
@@ -57,7 +59,7 @@ impl Network {
         self.exchange_at(&self.url_of(to)?, Some(to), message, deadline).await
     }
 
-    pub(super) async fn exchange_at(
+    pub(crate) async fn exchange_at(
         &self,
         url: &BaseUrl,
         to: Option<ReplicaId>,
@@ -87,7 +89,7 @@ impl Network {
         let progress = Arc::new(Notify::new());
         let (on_progress, read_fault) = (progress.clone(), self.read_fault.clone());
         let frames =
-            stream::iter([Ok(head)]).chain(chunks(self.host.clone(), data)).map(move |chunk| {
+            stream::iter([Ok(head)]).chain(self.host.pull(data.chunks())).map(move |chunk| {
                 on_progress.notify_one();
                 let chunk =
                     chunk.inspect_err(|error| drop(read_fault.send_replace(Some(error.clone()))));
@@ -111,19 +113,11 @@ fn post<B>(url: &BaseUrl, path: &str, body: B) -> Result<Request<B>, String> {
     Request::post(format!("{url}{path}")).body(body).map_err(|error| error.to_string())
 }
 
-/// Encodes a chunk whenever the connection has room for one.
-fn chunks(
-    host: SharedHost,
-    data: impl Transferable,
-) -> impl Stream<Item = Result<Vec<u8>, Error>> + Send {
-    stream::unfold(data.chunks(), move |mut chunks| {
-        let host = host.clone();
-        async move { host.unblock(move || Some((chunks.next()?, chunks))).await }
-    })
-}
-
 fn read_answer(response: Result<Response<Bytes>, transport::Error>) -> Result<Answer, String> {
     let response = response.map_err(|error| error.to_string())?;
+    if response.status() == StatusCode::UNAUTHORIZED {
+        return Err("it does not take this server's token: give both the same --secrets".into());
+    }
     if !response.status().is_success() {
         return Err(format!("it answers {}", response.status()));
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use heddle_api::{BaseUrl, ClusterId, Incarnation, ReplicaId};
 use heddle_host::SharedHost;
-use heddle_statemachine::Topology;
+use heddle_statemachine::{State, Topology};
 use heddle_storage::{Batch, Durability, Error, Record, SharedStore};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,7 @@ pub struct Roster {
     /// Addresses from this server's flags, and from its peers' messages.
     given: BTreeMap<ReplicaId, BaseUrl>,
     heard: Mutex<BTreeMap<ReplicaId, BaseUrl>>,
+    format: u16,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,6 +41,7 @@ struct Identity {
     founders: BTreeSet<ReplicaId>,
     standing: Standing,
     cluster: Option<ClusterId>,
+    epoch: u32,
     /// A copy, so that the shards can start while the control group has no leader.
     topology: Arc<Topology>,
     /// They have been made, so if they are missing, votes have been lost.
@@ -85,6 +87,7 @@ impl Roster {
             founders: founders.clone(),
             standing: Standing::Applicant,
             cluster: None,
+            epoch: 0,
             topology: Arc::default(),
             has_shard_logs: false,
             acquaintances: BTreeMap::new(),
@@ -97,12 +100,34 @@ impl Roster {
             writing: Arc::default(),
             given: settings.peers.clone(),
             heard: Mutex::default(),
+            format: settings.format,
         };
         // An applicant has promised nothing yet, so a mistyped list of peers can be put right.
         if !roster.is_admitted() {
             roster.change(move |identity| identity.founders = founders).await?;
         }
         Ok(roster)
+    }
+
+    /// For the empty `store` of the only server of `state`. It blocks.
+    pub fn begin_epoch(
+        host: &SharedHost,
+        store: &SharedStore,
+        id: ReplicaId,
+        state: &State,
+    ) -> Result<(), Error> {
+        let identity = Identity {
+            id,
+            incarnation: Incarnation(host.random()),
+            founders: [id].into(),
+            standing: Standing::Latecomer,
+            cluster: state.cluster(),
+            epoch: state.epoch(),
+            topology: state.topology().clone(),
+            has_shard_logs: true,
+            acquaintances: BTreeMap::new(),
+        };
+        identity.save(store)
     }
 
     pub fn id(&self) -> ReplicaId {
@@ -114,10 +139,11 @@ impl Roster {
     }
 
     pub fn introduction(&self) -> Introduction {
-        let Identity { id, incarnation, standing, cluster, ref founders, .. } =
+        let Identity { id, incarnation, standing, cluster, epoch, ref founders, .. } =
             *self.identity.borrow();
         let (admitted, url) = (standing != Standing::Applicant, self.given[&id].clone());
-        Introduction { id, url, incarnation, admitted, cluster, founders: founders.clone() }
+        let (founders, format) = (founders.clone(), self.format);
+        Introduction { id, url, incarnation, admitted, cluster, epoch, founders, format }
     }
 
     pub fn is_admitted(&self) -> bool {
@@ -164,7 +190,10 @@ impl Roster {
     /// The operator's word comes first, and then the server's own.
     pub fn url_of(&self, id: ReplicaId) -> Option<BaseUrl> {
         let recorded = || Some(self.identity.borrow().topology.members.get(&id)?.url.clone());
-        self.given.get(&id).cloned().or_else(|| self.own_word_on(id)).or_else(recorded)
+        let url =
+            self.given.get(&id).cloned().or_else(|| self.own_word_on(id)).or_else(recorded)?;
+        // The record may be from before the cluster had TLS.
+        Some(url.with_tls(self.given[&self.id()].is_secure()))
     }
 
     /// Where server `id` has said that it is, since this one started.
@@ -182,11 +211,12 @@ impl Roster {
     pub async fn on_joined(
         &self,
         cluster: ClusterId,
+        epoch: u32,
         founders: BTreeSet<ReplicaId>,
         topology: Arc<Topology>,
     ) -> Result<(), Error> {
         let join = move |it: &mut Identity| {
-            (it.standing, it.founders) = (Standing::Latecomer, founders);
+            (it.standing, it.epoch, it.founders) = (Standing::Latecomer, epoch, founders);
             (it.cluster, it.topology) = (Some(cluster), topology);
         };
         self.change(join).await
@@ -241,20 +271,25 @@ impl Roster {
             let _writing = writing.lock();
             let mut identity = current.borrow().clone();
             edit(&mut identity);
-            let mut batch = Batch::default();
-            batch.put(KEY, &identity);
-            store.write(batch, Durability::Synced).map(|()| drop(current.send_replace(identity)))
+            identity.save(&store).map(|()| drop(current.send_replace(identity)))
         };
         self.host.unblock(change).await
     }
 }
 
 impl Identity {
+    fn save(&self, store: &SharedStore) -> Result<(), Error> {
+        let mut batch = Batch::default();
+        batch.put(KEY, self);
+        store.write(batch, Durability::Synced)
+    }
+
     /// Whether the directory may be used with these flags, which name `founders` unless they join.
     fn check(&self, settings: &Settings, founders: &BTreeSet<ReplicaId>) -> Result<(), Fault> {
         let Topology { members, removed, .. } = &*self.topology;
         // Once the members have changed, a list of peers only says where some of them are.
-        let has_changed = !removed.is_empty() || members.len() > self.founders.len();
+        let has_changed =
+            self.epoch > 0 || !removed.is_empty() || members.len() > self.founders.len();
         let is_bound = self.standing != Standing::Applicant && !founders.is_empty() && !has_changed;
         if self.id != settings.id || (is_bound && self.founders != *founders) {
             return Err(Fault::NotAMember(format!(
@@ -279,6 +314,12 @@ impl Identity {
             && theirs != yours
         {
             return Some(Refusal::OtherCluster { theirs, yours });
+        }
+        if peer.epoch < self.epoch {
+            return Some(Refusal::Rebuilt);
+        }
+        if peer.epoch > self.epoch && self.standing != Standing::Applicant {
+            return Some(Refusal::Unwanted("it is from before the cluster was rebuilt".into()));
         }
         if to.is_some_and(|to| to != self.id) {
             return Some(Refusal::WrongReplica { actual: self.id });

@@ -1,6 +1,6 @@
 //! What replicas send each other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use heddle_api::{BaseUrl, ClusterId, Incarnation, ReplicaId, ServerRole, ShardId};
@@ -10,7 +10,8 @@ use heddle_storage::consensus::{LogId, StoredEntry, StoredLogId, StoredVote, Typ
 use openraft::raft::{AppendEntriesRequest, VoteRequest, VoteResponse};
 use serde::{Deserialize, Serialize};
 
-use crate::group::{Group, View};
+use crate::group::Group;
+use crate::survey::Vitals;
 use crate::timeline::{Errand, Served};
 
 #[derive(Serialize, Deserialize)]
@@ -29,13 +30,16 @@ pub struct Introduction {
     pub incarnation: Incarnation,
     pub admitted: bool,
     pub cluster: Option<ClusterId>,
+    pub epoch: u32,
     pub founders: BTreeSet<ReplicaId>,
+    /// The latest that it knows.
+    pub format: u16,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Message {
     Hello,
-    /// Asks how the receiver's groups stand.
+    /// Asks how the receiver and its groups stand.
     Inspect,
     Join {
         role: ServerRole,
@@ -52,6 +56,9 @@ pub(crate) enum Message {
     Revision,
     /// The receiver is leaving, and is to take no more asynchronous writes.
     Dismiss,
+    /// These two are for a server that waits to be added: who it is, and that it may now join.
+    Introduce,
+    Invite,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,9 +98,11 @@ pub(crate) enum Answer {
     /// The receiver's vote: the reason for not appending, or the answer to a snapshot.
     Vote(StoredVote),
     Ballot(Ballot),
-    Views(BTreeMap<Group, View>),
+    Vitals(Vitals),
+    Introduced(Introduction, ServerRole),
     Joined {
         cluster: ClusterId,
+        epoch: u32,
         founders: BTreeSet<ReplicaId>,
         topology: Arc<Topology>,
     },
@@ -128,6 +137,8 @@ pub enum Refusal {
     Removed,
     #[error("the cluster has given this id to another data directory")]
     IdTaken,
+    #[error("the cluster has been rebuilt")]
+    Rebuilt,
     #[error("{0}")]
     Unwanted(String),
 }

@@ -21,9 +21,10 @@ use futures_util::stream::FuturesUnordered;
 use heddle_api::{ApplicationId, ClusterId, ReplicaId, ShardId};
 use heddle_statemachine::Topology;
 use heddle_storage::Record;
-use heddle_storage::shard::{ShardDisk, SharedVolume};
+use heddle_storage::shard::{Checkpoint, ShardDisk, SharedVolume};
 use heddle_storage::timeline::{Answer, Outcome, Query, Write};
 pub(crate) use holding::Holding;
+use openraft::ReadPolicy;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
@@ -154,8 +155,15 @@ impl Timeline {
     }
 
     /// This server's copy of `shard` as it is now. It may block.
-    pub fn checkpoint(&self, shard: ShardId) -> Option<heddle_storage::shard::Checkpoint> {
+    pub fn checkpoint(&self, shard: ShardId) -> Option<Checkpoint> {
         self.holding(shard)?.disk.checkpoint().ok()?
+    }
+
+    /// With every write that was acknowledged before this call, if this server leads `shard`.
+    pub async fn current_checkpoint(&self, shard: ShardId) -> Option<Checkpoint> {
+        self.holding(shard)?.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.ok()?;
+        let timeline = self.clone();
+        self.0.network.host.unblock(move || timeline.checkpoint(shard)).await
     }
 
     /// Has others take over the shards that this server leads.

@@ -1,31 +1,56 @@
 //! `heddle admin`
 
+mod backup;
+mod rebuild;
 mod replica;
+mod secrets;
 mod service;
+mod status;
+mod token;
 
 use anyhow::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List and remove servers. `heddle server --join` adds and replaces them
+    /// Show servers, shards and nodes, and what is wrong. It works without a leader
+    Status(status::Arguments),
+    /// List, add, replace and remove servers, and choose the leader
     #[command(subcommand)]
     Replica(replica::Command),
     /// List the timeline's shards, with their leaders, replicas and lag
-    Shards(replica::List),
+    Shards(status::List),
     /// Show or change how long the timeline keeps entities, history and logs
     Retention(replica::Retention),
     /// Create, list and change system services
     #[command(subcommand)]
     Service(service::Command),
+    /// Make and renew the certificates and keys of a secure cluster
+    #[command(subcommand)]
+    Secrets(secrets::Command),
+    /// Issue, list and revoke tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Copy the control state and the timeline of a running cluster into a new folder
+    Backup(backup::Arguments),
+    /// Make the data directory of a new cluster's first server from a backup
+    Restore(rebuild::Restore),
+    /// Make it from the directory of a server that has outlived its quorum
+    Recover(rebuild::Recover),
 }
 
 impl Command {
     pub async fn execute(self) -> Result<()> {
         match self {
+            Self::Status(arguments) => arguments.execute().await,
             Self::Replica(command) => command.execute().await,
             Self::Shards(list) => list.shards().await,
             Self::Retention(retention) => retention.execute().await,
             Self::Service(command) => command.execute().await,
+            Self::Secrets(command) => command.execute().await,
+            Self::Token(command) => command.execute().await,
+            Self::Backup(arguments) => arguments.execute().await,
+            Self::Restore(arguments) => arguments.execute(),
+            Self::Recover(arguments) => arguments.execute(),
         }
     }
 }

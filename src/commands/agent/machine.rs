@@ -46,7 +46,7 @@ pub struct MachineFlags {
 
     /// Run each container under its owner's account. The agent must be root
     #[arg(long)]
-    run_as_owner: bool,
+    pub run_as_owner: bool,
 
     /// With --run-as-owner, refuse accounts with a lower id, such as those of daemons
     #[arg(long, value_name = "UID", default_value_t = 1000)]

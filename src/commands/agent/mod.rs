@@ -10,17 +10,18 @@ use anyhow::{Context, Result, anyhow, ensure};
 use heddle_api::agent::Offer;
 use heddle_api::{BaseUrl, NodeName};
 use heddle_auxiliary::{Daemon, Role, Services, collector};
-use heddle_host::RealHost;
 use heddle_nodeagent::machine::Machine;
 use heddle_nodeagent::{Settings, keeper, work_folder};
 use heddle_storage::DataDirectory;
 
 use crate::cli::auxiliary::Auxiliary;
-use crate::cli::listen::Listen;
-use crate::cli::process::{self, Lifetime};
+use crate::cli::listen::{self, Listen};
+use crate::cli::process::{self, Lifetime, Logging};
 use crate::daemon;
 
 const CONTAINERS_STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// In the data directory, since containers cannot read the folder of secrets.
+const AUTHORITIES_FILE: &str = "ca.crt";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -50,6 +51,9 @@ pub struct Arguments {
     lifetime: Lifetime,
 
     #[command(flatten)]
+    logging: Logging,
+
+    #[command(flatten)]
     offer: Box<offer::OfferFlags>,
 
     #[command(flatten)]
@@ -66,16 +70,30 @@ impl Arguments {
             false => plan.add_builtin(collector::NAME.parse()?, Role::Agent)?,
         }
         ensure!(!self.servers.is_empty(), "--servers needs a URL");
-        process::start_logging();
+        self.logging.start();
 
-        let host = RealHost::shared();
-        let (listener, url) = self.listen.bind(&host).await?;
+        let mut bound = self.listen.bind(Some(&self.name), &self.servers).await?;
+        let (host, url, secrets) =
+            (bound.host.clone(), bound.url.clone(), bound.rules.secrets.clone());
+        bound.go_by(&url)?;
+        if secrets.is_some() && !self.machine.run_as_owner {
+            tracing::warn!(
+                "without --run-as-owner, every container can read this agent's secrets, and every other's"
+            );
+        }
         let directory = DataDirectory::claim(&self.data_dir, &format!("agent {}", self.name))?;
         let data_directory = directory.path().to_owned();
         let machine = Machine::survey(self.machine.settings(&data_directory, &offer))?;
         let offer = Offer { isolation: machine.isolation(), ..offer };
         // Only now, since containers get the limit that the agent came with.
         process::allow_many_connections();
+        let (credential, port) = (bound.credential(), bound.into_port(&data_directory)?);
+        let door = port.door.clone();
+        let share_trust = || {
+            secrets.iter().try_for_each(|it| directory.publish(AUTHORITIES_FILE, &it.authorities()))
+        };
+        share_trust()?;
+        let authorities = secrets.as_ref().map(|_| data_directory.join(AUTHORITIES_FILE));
         let store = directory.small_store("journal")?;
 
         let identity = Daemon {
@@ -94,14 +112,25 @@ impl Arguments {
         let (name, Offer { capacity, isolation, .. }) = (self.name, &offer);
         tracing::info!(%isolation, "agent {name} serves on {url} and offers {capacity}");
 
-        let settings = Settings { name, url, servers: self.servers, offer, data_directory };
+        let settings = Settings {
+            name,
+            url,
+            servers: self.servers,
+            offer,
+            data_directory,
+            credential,
+            authorities,
+        };
         let (agent, life) =
-            daemon::agent(host, listener, store, settings, launcher, services.clone()).await?;
+            daemon::agent(host.clone(), port, store, settings, launcher, services.clone()).await?;
         tokio::spawn(aggregator.clone().run(agent.clone()));
         let outcome = tokio::select! {
             fault = life => Err(fault.into()),
             fault = services.live() => Err(fault.into()),
             error = launching => Err(anyhow!(error)).context("cannot start a new keeper"),
+            never = listen::keep_fresh(secrets.as_ref(), &host, || {
+                share_trust().unwrap_or_else(|error| tracing::error!("{error}"));
+            }) => match never {},
             () = stop.next() => Ok(()),
         };
         let leave = async {
@@ -112,7 +141,7 @@ impl Arguments {
                 agent.take_leave().await;
             }
         };
-        tokio::join!(services.stop(), leave, aggregator.finish());
+        tokio::join!(services.stop(), leave, aggregator.finish(), door.close());
         outcome
     }
 }

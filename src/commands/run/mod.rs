@@ -75,6 +75,14 @@ pub struct Arguments {
     #[arg(long)]
     tag: Vec<String>,
 
+    /// Who else may see the job and its logs: users, @groups or *
+    #[arg(long, value_name = "WHO", value_delimiter = ',')]
+    view_acl: Vec<String>,
+
+    /// Who else may also change and kill it
+    #[arg(long, value_name = "WHO", value_delimiter = ',')]
+    modify_acl: Vec<String>,
+
     /// The flow to file it under in the timeline [default: its name]
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     flow: Option<String>,
@@ -195,6 +203,8 @@ impl Arguments {
             files: self.files.gather()?,
             ports: self.ports.iter().cloned().collect(),
             tags: self.tags(),
+            view_acl: self.view_acl.clone(),
+            modify_acl: self.modify_acl.clone(),
             retries: if self.master { 0 } else { self.retries },
             master: self.master.then(|| MasterOptions {
                 max_attempts: self.retries.saturating_add(1),

@@ -66,6 +66,7 @@ impl State {
                 queue: tree[leaf].name.clone(),
             });
         }
+        from.map_or_else(|| self.check_pending(tree, &caller.user), |_| Ok(()))?;
         // The highest, since that is the one to start.
         if let Some(stopped) = tree.path(leaf).filter(|&id| tree[id].settings.stopped).last() {
             return Err(Rejection::QueueStopped { queue: tree[stopped].name.clone() });
@@ -79,7 +80,23 @@ impl State {
         Ok(())
     }
 
-    /// The application, if `caller` owns it or administers its queue.
+    /// One user must not be able to fill the replicas' memory.
+    fn check_pending(&self, tree: &QueueTree, user: &UserName) -> Result<(), Rejection> {
+        let count = self.indexes.user_totals.get(user).map_or(0, Load::applications);
+        let megabytes = self.indexes.user_bytes.get(user).map_or(0, |bytes| bytes >> 20);
+        let limits = [
+            ("user_max_applications", count, tree.policy.user_max_applications),
+            ("user_max_pending_mb", megabytes, tree.policy.user_max_pending_mb),
+        ];
+        match limits.into_iter().find(|(_, amount, limit)| amount >= limit) {
+            Some((setting, _, limit)) => {
+                Err(Rejection::TooMuchPending { user: user.clone(), setting, limit })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The application, if `caller` owns it, is on its list, or administers its queue.
     pub fn changeable(
         &self,
         id: ApplicationId,
@@ -96,6 +113,7 @@ impl State {
         // Anyone can be anonymous, so what is owned by that name is open to all.
         if *owner == caller.user
             || *owner == UserName::anonymous()
+            || application.acls.as_ref().is_some_and(|acls| acls.modify.admits(caller))
             || tree.may_administer(queue, caller)
         {
             return Ok(application);

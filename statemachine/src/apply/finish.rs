@@ -8,6 +8,7 @@ use heddle_api::{ApplicationId, ApplicationState, FinalStatus, Wait};
 
 use super::Step;
 use crate::application::attempt_state;
+use crate::load::Sign;
 use crate::*;
 
 impl Step<'_> {
@@ -131,6 +132,7 @@ impl Step<'_> {
         }
         let by_tasks = if counts.failed > 0 { FinalStatus::Failed } else { FinalStatus::Succeeded };
         let status = application.ending.as_ref().map_or(by_tasks, |ending| ending.status);
+        self.state.indexes.pending(Sign::Withdraw, application);
         let event = self.emit(EventKind::ApplicationFinished(id));
         let outcome = Outcome { at: self.now, status, event };
         let state = self.change_application(id, |application| {

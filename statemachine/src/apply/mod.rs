@@ -13,6 +13,7 @@ mod masters;
 mod nodes;
 mod plan;
 mod publish;
+mod rebuild;
 mod services;
 mod submit;
 mod tending;
@@ -100,6 +101,8 @@ impl State {
                 step.on_conditions(&node, incarnation, conditions)
             }
             Command::Scanned { bad_files } => step.state.bad_files = Arc::new(bad_files),
+            Command::Grant(grant) => step.state.tokens.grant(grant, step.now)?,
+            Command::Revoke(revocation) => step.state.tokens.revoke(revocation, step.now)?,
         }
         step.fail_overwhelmed();
         step.pause_or_resume();

@@ -58,7 +58,8 @@ impl Step<'_> {
         let (application, now, index) = (ask.application, self.now, self.index);
         self.mark_started(application);
         let (task, spec) = self.change_ask(ask, |ask| (ask.start_task(now), ask.spec.clone()));
-        let id = self.application_mut(application).next_container();
+        let epoch = self.state.epoch();
+        let id = self.application_mut(application).next_container().in_epoch(epoch);
         let container = Arc::new(Container {
             id,
             ask_number: ask.number,

@@ -1,5 +1,5 @@
 //! Events leave the outbox, and the oldest ended records leave the state. While too many
-//! events cannot leave, work that would add to them is paused.
+//! events cannot leave, or there is no room for them, work that would add to them is paused.
 
 use heddle_api::{ApplicationId, ContainerId};
 use imbl::OrdSet;
@@ -32,7 +32,8 @@ impl Step<'_> {
     pub(super) fn pause_or_resume(&mut self) {
         let (ledger, waiting) = (&mut self.state.ledger, self.state.outbox.events.len());
         let limit = ledger.retention.events;
-        let paused = if ledger.paused { waiting > limit / 2 } else { waiting >= limit };
+        let is_behind = if ledger.paused { waiting > limit / 2 } else { waiting >= limit };
+        let paused = is_behind || ledger.topology.full_disks().is_some();
         if std::mem::replace(&mut ledger.paused, paused) == paused {
             return;
         }

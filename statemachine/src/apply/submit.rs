@@ -23,6 +23,7 @@ impl Step<'_> {
             queue,
             priority,
             tags,
+            acls,
             timeout_ms,
             mut after,
             ask: mut spec,
@@ -58,6 +59,7 @@ impl Step<'_> {
         let application = Application {
             priority: priority.unwrap_or(settings.default_priority).min(tree.policy.max_priority),
             tags,
+            acls,
             master: master.map(|spec| Box::new(Master::new(spec, plain.id.attempt(1), now))),
             after,
             expires_at: settings.expiry(now, timeout_ms.or(settings.default_lifetime_ms)),
@@ -90,6 +92,7 @@ impl Step<'_> {
             queue,
             priority: 0,
             tags: Vec::new(),
+            acls: None,
             ask: Ask::new(AskId::first_of(id), ask, now),
             master: None,
             service: None,
@@ -120,6 +123,7 @@ impl Step<'_> {
         self.state.reserved_ids.remove(&id);
         self.state.ledger.tally.submitted += 1;
         self.state.indexes.application(Sign::Enter, &application);
+        self.state.indexes.pending(Sign::Enter, &application);
         self.state.applications.insert(id, Arc::new(application));
         self.emit(EventKind::ApplicationSubmitted(id));
         self.tell(AskId::first_of(id));
@@ -138,7 +142,8 @@ impl Step<'_> {
     fn issue_id(&mut self) -> ApplicationId {
         let ledger = &mut self.state.ledger;
         ledger.issued += 1;
-        ApplicationId { cluster: ledger.cluster.expect("it is founded"), sequence: ledger.issued }
+        let since = ledger.rebuilt.map(|(at, _)| at).or(ledger.cluster);
+        ApplicationId { cluster: since.expect("it is founded"), sequence: ledger.issued }
     }
 
     /// For a submission that brings its id.

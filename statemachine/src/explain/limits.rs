@@ -12,6 +12,12 @@ impl Explainer<'_> {
         if !state.is_paused(state.owner_of(ask)) {
             return None;
         }
+        if let Some(servers) = state.topology().full_disks() {
+            let detail = format!(
+                "only queue SYSTEM starts work, since servers {servers:?} are short of disk"
+            );
+            return obstacle(Reason::DiskFull, detail, "It starts when they have room.");
+        }
         let detail = format!(
             "only queue SYSTEM starts work, since {} events wait for timeline shard {}, and the limit is {}",
             state.outbox.events.len(),

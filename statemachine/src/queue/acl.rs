@@ -1,16 +1,17 @@
-//! Who may submit to a queue, and who may administer it.
+//! Who may submit to a queue, see what is in it, and administer it.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use heddle_api::{Invalid, UserName};
+use serde::{Deserialize, Serialize};
 
 use super::values::items;
 use super::{QueueId, QueueSettings, QueueTree};
 use crate::Caller;
 
 /// `ana,@analysts`, `*` for everyone, or nothing for nobody.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Acl {
     pub everyone: bool,
     pub users: BTreeSet<UserName>,
@@ -18,10 +19,17 @@ pub struct Acl {
 }
 
 impl Acl {
-    fn admits(&self, caller: &Caller) -> bool {
+    pub(crate) fn admits(&self, caller: &Caller) -> bool {
         self.everyone
             || self.users.contains(&caller.user)
             || caller.groups.iter().any(|group| self.groups.contains(group))
+    }
+
+    /// As they are written.
+    pub fn items(&self) -> Vec<String> {
+        let users = self.users.iter().map(ToString::to_string);
+        let groups = self.groups.iter().map(|group| format!("@{group}"));
+        self.everyone.then(|| "*".into()).into_iter().chain(users).chain(groups).collect()
     }
 }
 
@@ -54,6 +62,12 @@ impl QueueTree {
         acls.peek().is_none()
             || acls.any(|acl| acl.admits(caller))
             || self.may_administer(queue, caller)
+    }
+
+    /// Whether `caller` sees others' applications in it.
+    pub(crate) fn may_view(&self, queue: QueueId, caller: &Caller) -> bool {
+        let mut acls = self.acl_sources(queue).filter_map(|queue| queue.view.as_ref());
+        acls.any(|acl| acl.admits(caller)) || self.may_administer(queue, caller)
     }
 
     fn acl_sources(&self, queue: QueueId) -> impl Iterator<Item = &QueueSettings> {

@@ -45,6 +45,8 @@ pub struct Policy {
     pub rules_override: bool,
     pub user_max_running_applications: Option<u64>,
     pub max_running_applications_of: BTreeMap<UserName, u64>,
+    pub user_max_applications: u64,
+    pub user_max_pending_mb: u64,
 }
 
 impl Policy {
@@ -66,6 +68,10 @@ impl Policy {
             max_running_applications_of: reader
                 .with("max_running_applications_of", |text| pairs(text, |it| number(it, COUNT)))?
                 .unwrap_or_default(),
+            user_max_applications: reader
+                .number("user_max_applications", COUNT)?
+                .unwrap_or(250_000),
+            user_max_pending_mb: reader.number("user_max_pending_mb", COUNT)?.unwrap_or(1024),
         };
         reader.finish().map(|()| policy)
     }
@@ -111,6 +117,7 @@ pub struct QueueSettings {
     pub at_least_one_container: bool,
 
     pub submit: Option<Acl>,
+    pub view: Option<Acl>,
     pub administer: Option<Acl>,
     pub inherit_acls: bool,
 
@@ -191,6 +198,7 @@ impl QueueSettings {
             preemptable: it.flag("preemptable")?.unwrap_or(above.preemptable),
             at_least_one_container: it.flag("at_least_one_container")?.unwrap_or(system),
             submit: it.get("submit")?.or_else(|| system.then(Acl::default)),
+            view: it.get("view")?,
             administer: it.get("administer")?,
             inherit_acls: it.flag("inherit_acls")?.unwrap_or(!system),
             parent: it.flag("parent")?.unwrap_or(false),

@@ -115,6 +115,7 @@ impl Simulation {
     pub fn submission(&self, user: &str) -> Submission {
         let key = u128::from(self.index).to_le_bytes();
         Submission {
+            acls: None,
             caller: caller(user),
             idempotency: Idempotency { key, request: [0; 16], lifetime_ms: 60_000 },
             name: "job".into(),

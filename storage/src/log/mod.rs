@@ -4,6 +4,7 @@
 //! when the [`Writer`] has synced it. Replication and `apply` nearly always read from the tail.
 
 mod key;
+pub(crate) mod offline;
 mod reader;
 mod tail;
 mod writer;
@@ -53,13 +54,6 @@ impl Log {
     pub async fn close(self) -> Result<(), Error> {
         self.writer.write(Batch::default()).await
     }
-}
-
-/// Has `batch` remove all of the closed log in `store` but its vote. Returns where the log ends.
-pub(crate) fn erase(store: &SharedStore, batch: &mut Batch) -> Result<Option<LogId>, Error> {
-    batch.delete(key::COMMITTED).delete(key::PURGED);
-    batch.delete_range(&key::entry(0)[..]..key::ENTRIES_END);
-    Ok(Memory::load(store)?.last)
 }
 
 impl Memory {

@@ -94,7 +94,7 @@ fn take_bytes(entries: impl Iterator<Item = Entry>, bytes_max: usize) -> Vec<Ent
 }
 
 /// A gap is an error even at either end, where openraft would pass over it.
-fn read_disk(
+pub(super) fn read_disk(
     store: &SharedStore,
     range: Range<u64>,
     bytes_max: usize,

@@ -72,42 +72,60 @@ impl Checkpoint {
     }
 }
 
-/// Writes a checkpoint's stream to a new generation, which is swept away unless it is installed.
-pub struct CheckpointReader {
-    generation: Arc<Generation>,
+/// Follows a checkpoint's stream, however that is split up, to tell whether it is whole.
+#[derive(Default)]
+pub struct CheckpointCheck {
     frames: Frames,
     pairs: u64,
     complete: bool,
 }
 
-impl CheckpointReader {
-    pub(super) fn new(generation: Arc<Generation>) -> Self {
-        Self { generation, frames: Frames::default(), pairs: 0, complete: false }
-    }
-
-    pub fn push(&mut self, bytes: &[u8]) -> Result<(), Error> {
+impl CheckpointCheck {
+    /// Gives the pairs that `bytes` complete.
+    pub fn push(&mut self, bytes: &[u8]) -> Result<Batch, Error> {
         self.frames.push(bytes);
+        let mut batch = Batch::default();
         while let Some(frame) = self.frames.pop()? {
             match frame {
                 Frame::Pairs(pairs) if !self.complete => {
                     self.pairs += pairs.len() as u64;
-                    let mut batch = Batch::default();
                     for (key, value) in pairs {
                         batch.put_bytes(key, value.into());
                     }
-                    self.generation.database.write(batch, Durability::Buffered)?;
                 }
                 Frame::End { pairs } if pairs == self.pairs => self.complete = true,
                 _ => return Err(damaged("parts are missing or out of order")),
             }
         }
-        Ok(())
+        Ok(batch)
+    }
+
+    pub fn finish(self) -> Result<(), Error> {
+        let is_whole = self.complete && self.frames.is_empty();
+        is_whole.then_some(()).ok_or_else(|| damaged("it is cut short"))
+    }
+}
+
+/// Writes a checkpoint's stream to a new generation, which is swept away unless it is installed.
+pub struct CheckpointReader {
+    generation: Arc<Generation>,
+    check: CheckpointCheck,
+}
+
+impl CheckpointReader {
+    pub(super) fn new(generation: Arc<Generation>) -> Self {
+        Self { generation, check: CheckpointCheck::default() }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        match self.check.push(bytes)? {
+            batch if batch.is_empty() => Ok(()),
+            batch => self.generation.database.write(batch, Durability::Buffered),
+        }
     }
 
     pub fn finish(self) -> Result<Checkpoint, Error> {
-        if !self.complete || !self.frames.is_empty() {
-            return Err(damaged("it is cut short"));
-        }
+        self.check.finish()?;
         self.generation.sync()?;
         Checkpoint::of(self.generation)
     }

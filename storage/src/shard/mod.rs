@@ -12,7 +12,7 @@ mod volume;
 
 use std::sync::Arc;
 
-pub use checkpoint::{Checkpoint, CheckpointReader};
+pub use checkpoint::{Checkpoint, CheckpointCheck, CheckpointReader};
 use heddle_api::ShardId;
 use parking_lot::Mutex;
 pub use progress::{Progress, Stamped};
@@ -154,7 +154,7 @@ impl ShardDisk {
     /// Throws away the data and the log, but not the vote. The log must be closed.
     pub fn give_up(&self) -> Result<(), Error> {
         let mut batch = Batch::default();
-        let last = log::erase(&self.log, &mut batch)?;
+        let last = log::offline::erase(&self.log, &mut batch)?;
         self.switch(None, last.max(self.floor()), batch)
     }
 
@@ -194,6 +194,11 @@ impl ShardDisk {
             self.volume.remove(&name)?;
         }
         Ok(())
+    }
+
+    /// For a copy that no Raft group has open, and that is held.
+    pub(crate) fn data(&self) -> SharedStore {
+        self.current().expect("it is held").database.clone()
     }
 
     fn current(&self) -> Option<Arc<Generation>> {

@@ -8,10 +8,10 @@ use openraft::EntryPayload;
 use serde::{Deserialize, Serialize};
 
 use crate::consensus::{
-    AppliedMembership, Entry, LogId, StoredLogId, StoredMembership, size_of_entry,
+    AppliedMembership, Entry, LogId, Membership, StoredLogId, StoredMembership, size_of_entry,
 };
 use crate::timeline::{Applier, Outcome, Write};
-use crate::{Batch, Error, Record, Store};
+use crate::{Batch, Durability, Error, Record, Store};
 
 /// The timeline's own keys begin at `0x10`.
 const KEY: &[u8] = b"\x01progress";
@@ -53,6 +53,18 @@ impl Record for Progress {
 impl Progress {
     pub(super) fn of(store: &dyn Store) -> Result<Self, Error> {
         Ok(store.read(KEY)?.unwrap_or_default())
+    }
+
+    /// Has `store` stand at the start of a new log.
+    pub(crate) fn restart(
+        store: &dyn Store,
+        start: LogId,
+        members: &Membership,
+    ) -> Result<(), Error> {
+        let (applied, membership) = (Some(start.into()), Some((start.into(), members.into())));
+        let mut batch = Batch::default();
+        batch.put(KEY, &Self { applied, membership, ..Self::default() });
+        store.write(batch, Durability::Synced)
     }
 
     pub fn applied(&self) -> Option<LogId> {

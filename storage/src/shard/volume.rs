@@ -25,6 +25,11 @@ pub trait Volume: Send + Sync + 'static {
 
     /// For a database that is not open.
     fn remove(&self, name: &str) -> Result<(), Error>;
+
+    /// On its disk, if that can be told.
+    fn free_bytes(&self) -> Option<u64> {
+        None
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +66,10 @@ impl Volume for RocksVolume {
         let path = self.path.join(name);
         let removed = fs::remove_dir_all(&path);
         removed.map_err(|error| Error::disk(format!("remove {}", path.display()), error))
+    }
+
+    fn free_bytes(&self) -> Option<u64> {
+        rustix::fs::statvfs(&self.path).ok().map(|it| it.f_bavail.saturating_mul(it.f_frsize))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use heddle_api::{ApplicationState, FinalStatus, QueueName, UserName};
-use heddle_statemachine::{Application, Time};
+use heddle_api::{ApplicationState, FinalStatus, QueueName};
+use heddle_statemachine::{Application, Belonging, Time, Viewer};
 use serde::{Deserialize, Serialize};
 
 use super::{ApplicationRecord, type_of};
@@ -11,6 +11,7 @@ use super::{ApplicationRecord, type_of};
 /// What is empty or absent asks for nothing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Criteria {
+    pub viewer: Viewer,
     pub states: Vec<ApplicationState>,
     pub final_status: Option<FinalStatus>,
     pub user: Option<String>,
@@ -30,9 +31,8 @@ pub struct Criteria {
 pub struct Facts<'a> {
     state: ApplicationState,
     final_status: FinalStatus,
-    user: &'a UserName,
+    belonging: Belonging<'a>,
     name: &'a str,
-    queue: &'a QueueName,
     kind: &'a str,
     tags: &'a [String],
     submitted_at: Time,
@@ -46,11 +46,12 @@ impl Criteria {
             let one = one.to_lowercase();
             all.iter().any(|each| each.to_lowercase() == one)
         };
-        (self.states.is_empty() || self.states.contains(&it.state))
+        self.viewer.sees(it.belonging)
+            && (self.states.is_empty() || self.states.contains(&it.state))
             && self.final_status.is_none_or(|status| status == it.final_status)
-            && self.user.as_ref().is_none_or(|user| user == it.user.as_str())
+            && self.user.as_ref().is_none_or(|user| user == it.belonging.owner.as_str())
             && self.name.as_ref().is_none_or(|name| name == it.name)
-            && self.queue.as_ref().is_none_or(|queue| it.queue.is_under(queue))
+            && self.queue.as_ref().is_none_or(|queue| it.belonging.queue.is_under(queue))
             && (self.types.is_empty() || among(&self.types, it.kind))
             && (self.tags.is_empty() || it.tags.iter().any(|tag| among(&self.tags, tag)))
             && self.exact_tag.as_ref().is_none_or(|tag| it.tags.contains(tag))
@@ -64,9 +65,8 @@ impl<'a> From<&'a Application> for Facts<'a> {
         Self {
             state: it.state(),
             final_status: it.final_status(),
-            user: &it.user,
+            belonging: it.into(),
             name: &it.name,
-            queue: &it.queue,
             kind: type_of(it),
             tags: &it.tags,
             submitted_at: it.submitted_at,
@@ -80,9 +80,8 @@ impl<'a> From<&'a ApplicationRecord> for Facts<'a> {
         Self {
             state: it.state,
             final_status: it.final_status,
-            user: &it.user,
+            belonging: it.into(),
             name: &it.name,
-            queue: &it.queue,
             kind: &it.kind,
             tags: &it.tags,
             submitted_at: it.submitted_at,

@@ -25,4 +25,5 @@ pub use read::*;
 pub use records::{ApplicationRecord, AttemptRecord, ContainerRecord, type_of};
 pub use rows::{Context, Figure, Group, Scope};
 pub use subject::Subject;
+pub(crate) use write::rebase;
 pub use write::{Applier, Outcome, Put, Refusal, Write};

@@ -3,6 +3,7 @@
 //! Live work is shown by way of the same records, so it looks the same once it is only history.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use heddle_api::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, BaseUrl, ContainerId, ContainerState,
@@ -10,7 +11,8 @@ use heddle_api::{
     UserName,
 };
 use heddle_statemachine::{
-    Application, Attempt, Contact, Container, Losses, MasterSpec, Meter, State, Time,
+    Acls, Application, Attempt, Belonging, Contact, Container, Losses, MasterSpec, Meter, State,
+    Time,
 };
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +25,7 @@ pub struct ApplicationRecord {
     pub queue: QueueName,
     pub priority: i32,
     pub tags: Vec<String>,
+    pub acls: Option<Arc<Acls>>,
     pub labels: BTreeSet<LabelName>,
     pub state: ApplicationState,
     pub final_status: FinalStatus,
@@ -105,6 +108,7 @@ impl ApplicationRecord {
             queue: application.queue.clone(),
             priority: application.priority,
             tags: application.tags.clone(),
+            acls: application.acls.clone(),
             labels: application.ask.spec.selector.labels.clone(),
             state: application.state(),
             final_status: application.final_status(),
@@ -124,6 +128,12 @@ impl ApplicationRecord {
             losses: application.losses.clone(),
             revision: application.revision,
         }
+    }
+}
+
+impl<'a> From<&'a ApplicationRecord> for Belonging<'a> {
+    fn from(it: &'a ApplicationRecord) -> Self {
+        Self { id: it.id, owner: &it.user, queue: &it.queue, acls: it.acls.as_deref() }
     }
 }
 

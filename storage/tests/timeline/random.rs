@@ -7,6 +7,7 @@ use fastrand::Rng;
 use heddle_api::timeline::*;
 use heddle_api::{ApplicationId, ApplicationState, QueueName, UserName};
 use heddle_statemachine::Time;
+use heddle_statemachine::Viewer;
 use heddle_storage::timeline::*;
 
 use crate::filters::{KEYS, filters, info_values, pick};
@@ -248,7 +249,13 @@ impl World {
         let ((filters, test), view) = (filters(&mut self.random), View::of([Field::All]));
         let listed = self.pages(never, |shard, window| {
             let list = List { filters: filters.clone(), view: view.clone(), window };
-            shard.ask(FiledUnder { user: user.clone(), kind: kind.clone(), id: id.clone(), list })
+            shard.ask(FiledUnder {
+                viewer: Viewer::All,
+                user: user.clone(),
+                kind: kind.clone(),
+                id: id.clone(),
+                list,
+            })
         });
         let mut expected = BTreeMap::new();
         for Application { record, entities, .. } in self.model.0.values() {
@@ -271,7 +278,13 @@ impl World {
         let applications = self.pages(never, |shard, window| {
             let list =
                 List { filters: Filters::default(), view: View::of([Field::Metrics]), window };
-            shard.ask(ApplicationsOf { user: user.clone(), flow: flow.to_uppercase(), run, list })
+            shard.ask(ApplicationsOf {
+                viewer: Viewer::All,
+                user: user.clone(),
+                flow: flow.to_uppercase(),
+                run,
+                list,
+            })
         });
         let runs = self.pages(Summary::join, |shard, window| {
             let (user, flow, metrics) = (user.clone(), flow.into(), Some(Prefixes::ANY));
@@ -286,7 +299,7 @@ impl World {
             })
         });
         let activities = self.pages(Summary::join, |shard, window| {
-            shard.ask(Activities { days: Days::default(), window })
+            shard.ask(Activities { viewer: Viewer::All, days: Days::default(), window })
         });
 
         let of_flow = self.model.0.values().filter(|it| it.record.user == user && it.flow == flow);

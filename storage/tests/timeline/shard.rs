@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use heddle_api::timeline::Entity;
 use heddle_api::*;
+use heddle_statemachine::Acls;
 use heddle_statemachine::Time;
 use heddle_storage::timeline::*;
 use heddle_storage::{Durability, MemoryStore, Record, Store};
@@ -86,6 +87,7 @@ pub fn running(id: ApplicationId, submitted_at: Time) -> ApplicationRecord {
     };
     ApplicationRecord {
         id,
+        acls: Acls::parse(&["bo".into()], &["@g".into()]).unwrap().map(Into::into),
         user: "ana".parse().unwrap(),
         name: "etl".into(),
         kind: "JOB".into(),

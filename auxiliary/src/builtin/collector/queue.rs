@@ -67,7 +67,7 @@ impl Queue {
     }
 
     pub fn push(&mut self, write: Collected, tell: Option<Teller>) -> Result<(), Refusal> {
-        let (id, bytes) = (write.application, size_of_write(&write));
+        let (id, bytes) = (write.application(), size_of_write(&write));
         let in_lane = self.lanes.get(&id).map_or(0, |lane| lane.bytes);
         if self.bytes + bytes > BYTES_MAX || in_lane + bytes > LANE_BYTES_MAX {
             let detail = format!("{} bytes of writes are waiting on this node", self.bytes);
@@ -110,7 +110,7 @@ impl Queue {
 
     pub fn settle(&mut self, batch: &[Arc<Collected>], verdicts: Vec<Verdict>) {
         for (write, verdict) in batch.iter().zip(verdicts) {
-            let id = write.application;
+            let id = write.application();
             let lane = self.lanes.get_mut(&id).expect("it has lent this");
             if std::mem::take(&mut lane.is_lent) {
                 lane.pace = Pace::Prompt;
@@ -158,13 +158,14 @@ fn size_of_write(write: &Collected) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use heddle_api::ClusterId;
+    use heddle_api::{ClusterId, Secret};
 
     use super::*;
 
     fn push(queue: &mut Queue, sequence: u64, body: &str) -> bool {
         let application = ApplicationId { cluster: ClusterId(1), sequence };
-        queue.push(Collected { application, filed_under: None, body: body.into() }, None).is_ok()
+        let token = Secret::default().token(application.attempt(1).container(1));
+        queue.push(Collected { token, filed_under: None, body: body.into() }, None).is_ok()
     }
 
     fn bodies(batch: &[Arc<Collected>]) -> Vec<&str> {

@@ -27,8 +27,11 @@ impl Collector {
                 let entities =
                     Vec::from_iter(some.iter().map(|(id, usage)| sample(*id, usage, now)));
                 let body = json!({ "entities": entities }).to_string();
-                let write =
-                    Collected { application: some[0].0.application(), filed_under: None, body };
+                let first = some[0].0;
+                let Some(secret) = self.context.tenants.secret(first.application()) else {
+                    continue;
+                };
+                let write = Collected { token: secret.token(first), filed_under: None, body };
                 self.queue.send_modify(|queue| {
                     if queue.bytes() > WAITING_BYTES_MAX || queue.push(write, None).is_err() {
                         queue.samples_skipped += some.len() as u64;

@@ -1,13 +1,14 @@
 //! `/ws/v1/node/apps`: those that have had a container here, until they end.
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::Uri;
 use axum::response::Response;
+use axum::{Extension, Json};
 use heddle_api::{ApplicationId, Code, UserName, quoted};
 use heddle_nodeagent::{Agent, Ledger};
 use serde_json::{Value, json};
 
+use crate::agent::gate::Seen;
 use crate::extract::{Ids, parameters};
 use crate::failure::{Answer, Failure};
 use crate::yarn::shapes::{without_nulls, wrapped_list};
@@ -23,7 +24,11 @@ const STATES: [&str; 6] = [
     "FINISHED",
 ];
 
-pub async fn list(State(agent): State<Agent>, uri: Uri) -> Answer<Response> {
+pub async fn list(
+    State(agent): State<Agent>,
+    Extension(seen): Extension<Seen>,
+    uri: Uri,
+) -> Answer<Response> {
     let parameter = |name| parameters(&uri).find(|(key, _)| key == name).map(|(_, value)| value);
     let (state, user) = (parameter("state").filter(|it| !it.is_empty()), parameter("user"));
     let state = state.as_deref().unwrap_or(RUNNING);
@@ -38,7 +43,8 @@ pub async fn list(State(agent): State<Agent>, uri: Uri) -> Answer<Response> {
         state.eq_ignore_ascii_case(RUNNING) && user.as_ref().is_none_or(|it| it == owner.as_str())
     };
     Ok(agent.peek(|ledger| {
-        let wanted = ledger.applications.iter().filter(|(_, owner)| is_wanted(owner));
+        let wanted =
+            ledger.applications.iter().filter(|&(&id, owner)| seen.has(id) && is_wanted(owner));
         wrapped_list("apps", "app", wanted.map(|(&id, owner)| show(ledger, id, owner)))
     }))
 }

@@ -1,19 +1,21 @@
 //! `/ws/v1/node/containers`: those that have not ended.
 
-use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
+use axum::{Extension, Json};
 use heddle_api::{Code, ContainerId, ExitStatus};
 use heddle_nodeagent::{Agent, Phase, Running};
 use serde_json::{Value, json};
 
+use crate::agent::gate::Seen;
 use crate::extract::Ids;
 use crate::failure::{Answer, Failure};
 use crate::yarn::shapes::wrapped_list;
 
-pub async fn list(State(agent): State<Agent>) -> Response {
+pub async fn list(State(agent): State<Agent>, Extension(seen): Extension<Seen>) -> Response {
     let mut shown = Vec::new();
-    for id in agent.peek(|ledger| ledger.inventory().containers) {
+    let all = agent.peek(|ledger| ledger.inventory().containers);
+    for id in all.into_iter().filter(|id| seen.has(id.application())) {
         shown.extend(show(&agent, id).await);
     }
     wrapped_list("containers", "container", shown.into_iter())

@@ -4,33 +4,31 @@ mod applications;
 mod containers;
 mod logs;
 
+use axum::Json;
 use axum::extract::State;
-use axum::routing::get;
-use axum::{Json, Router};
 use heddle_api::Isolation;
 use heddle_nodeagent::{Agent, Health, Settings};
 use serde_json::{Value, json};
 
+use crate::route::Need::{Sight, User};
+use crate::route::{Route, get, under, with_last_slash};
 use crate::yarn::cluster::HADOOP_VERSION;
 
-pub fn routes() -> Router<Agent> {
-    let routes = Router::new()
-        .route("/", get(info))
-        .route("/info", get(info))
-        .route("/apps", get(applications::list))
-        .route("/apps/{id}", get(applications::one))
-        .route("/containers", get(containers::list))
-        .route("/containers/{id}", get(containers::one))
-        .route("/containers/{id}/logs", get(logs::list))
-        .route("/containers/{id}/logs/{file}", get(logs::one))
-        .route("/containerlogs/{id}/{file}", get(logs::one))
-        // Hadoop's router ignores a last slash, and clients have come to send one.
-        .route("/apps/", get(applications::list))
-        .route("/containers/", get(containers::list));
-    Router::new()
-        .nest("/ws/v1/node", routes)
-        .route("/ws/v1/node/", get(info))
-        .route("/node/containerlogs/{id}/{user}", get(logs::tails))
+pub fn routes() -> Vec<Route<Agent>> {
+    let routes = [
+        get("", User, info),
+        get("/info", User, info),
+        get("/apps", User, applications::list),
+        get("/apps/{id}", Sight, applications::one),
+        get("/containers", User, containers::list),
+        get("/containers/{id}", Sight, containers::one),
+        get("/containers/{id}/logs", Sight, logs::list),
+        get("/containers/{id}/logs/{file}", Sight, logs::one),
+        get("/containerlogs/{id}/{file}", Sight, logs::one),
+    ];
+    let mut routes = with_last_slash(under("/ws/v1/node", routes));
+    routes.push(get("/node/containerlogs/{id}/{user}", Sight, logs::tails));
+    routes
 }
 
 async fn info(State(agent): State<Agent>) -> Json<Value> {

@@ -4,10 +4,8 @@
 mod shapes;
 mod updates;
 
-use axum::extract;
 use axum::http::{StatusCode, Uri};
-use axum::routing::{get, put};
-use axum::{Json, Router};
+use axum::{Json, extract};
 use heddle_api::{Code, ServiceId, ServiceName};
 use heddle_statemachine::{Caller, Origin, Rejection, Service, ServiceOrder, State};
 use heddle_yarnfile::Yarnfile;
@@ -17,6 +15,8 @@ use self::shapes::{ContainerState, View};
 use crate::extract::{Acting, Current, Ids, JsonBody, parameters};
 use crate::failure::{Answer, Failure};
 use crate::native::{Orderer, find_service, read_spec};
+use crate::route::Need::User;
+use crate::route::{self, Route, get, post, put, under};
 use crate::server::Server;
 
 /// Hadoop's for a service that does not exist.
@@ -24,22 +24,26 @@ const UNKNOWN_SERVICE: u32 = 404_004;
 
 type Status = (StatusCode, Json<Value>);
 
-pub fn routes() -> Router<Server> {
+pub fn routes() -> Vec<Route<Server>> {
     let version = || async { Json(json!({ "hadoop_version": super::cluster::HADOOP_VERSION })) };
-    let routes = Router::new()
-        .route("/", get(list).post(create))
-        .route("/version", get(version))
-        .route("/{service}", get(one).put(updates::service).delete(delete))
-        .route("/{service}/components", put(updates::components))
-        .route("/{service}/components/{component}", put(updates::component))
-        .route(
+    let routes = [
+        get("", User, list),
+        post("", User, create).adding_data(),
+        get("/version", User, version),
+        get("/{service}", User, one),
+        put("/{service}", User, updates::service),
+        route::delete("/{service}", User, delete),
+        put("/{service}/components", User, updates::components),
+        put("/{service}/components/{component}", User, updates::component),
+        put(
             "/{service}/components/{component}/component-instances/{instance}",
-            put(updates::instance),
-        )
-        .route("/{service}/component-instances", get(instances).put(updates::instances));
-    Router::new()
-        .nest("/app/v1/services", routes)
-        .route("/app/v1/services/", get(list).post(create))
+            User,
+            updates::instance,
+        ),
+        get("/{service}/component-instances", User, instances),
+        put("/{service}/component-instances", User, updates::instances),
+    ];
+    under("/app/v1/services", routes)
 }
 
 /// These routes tell of a failure in the form in which they tell of success.
@@ -96,7 +100,7 @@ async fn list(
         let own = state.services(..).filter(|it| it.id.user == caller.user);
         own.map(|service| View { state: &state, service }.service(now)).collect()
     };
-    Json(server.host.unblock(list).await)
+    Json(server.unblock(list).await)
 }
 
 async fn one(

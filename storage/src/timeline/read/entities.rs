@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use heddle_api::limits::PAGE_ITEMS_MAX;
 use heddle_api::{ApplicationId, UserName};
+use heddle_statemachine::Viewer;
 use serde::{Deserialize, Serialize};
 
 use super::reader::{Reader, Span};
@@ -38,6 +39,8 @@ pub struct EntitiesOf {
 /// What was written with `subappwrite`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FiledUnder {
+    /// They see all that is filed under their own name.
+    pub viewer: Viewer,
     pub user: UserName,
     pub kind: String,
     pub id: Option<String>,
@@ -50,6 +53,7 @@ pub type FiledPlace = (u64, String, UserName, ApplicationId);
 /// Of a flow, or of one of its runs.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ApplicationsOf {
+    pub viewer: Viewer,
     pub user: UserName,
     pub flow: String,
     pub run: Option<i64>,
@@ -123,14 +127,15 @@ impl EntitiesOf {
 
 impl FiledUnder {
     pub(super) fn answer(self, reader: &Reader<'_>) -> Result<Found<FiledPlace, Shown>, Error> {
-        let Self { user, kind, id, list: List { filters, view, window } } = self;
+        let Self { viewer, user, kind, id, list: List { filters, view, window } } = self;
         let mut head: Option<Head> = None;
         let mut fetch = |prefix, id: &str, application| {
             if head.as_ref().is_none_or(|head| head.record.id != application) {
                 head = reader.read(&Head::key(application))?;
             }
             let subject = Subject::Custom { kind: kind.clone(), prefix, id: id.into() };
-            head.as_ref().map_or(Ok(None), |head| reader.fetch(head, &subject, &filters, &view))
+            let head = head.as_ref().filter(|head| viewer.is(&user) || viewer.sees(&head.record));
+            head.map_or(Ok(None), |head| reader.fetch(head, &subject, &filters, &view))
         };
         let Some(id) = id else {
             let span = Span::of((Table::Filed, &user, &kind));
@@ -151,12 +156,16 @@ impl ApplicationsOf {
         self,
         reader: &Reader<'_>,
     ) -> Result<Found<ApplicationPlace, Shown>, Error> {
-        let Self { user, flow, run, list: List { filters, view, window } } = self;
+        let Self { viewer, user, flow, run, list: List { filters, view, window } } = self;
         let span = Span::of((Table::OfFlow, user, folded(&flow)))
             .between(Reverse(run.unwrap_or(i64::MAX)), Reverse(run.unwrap_or(i64::MIN)));
-        reader.walk(span, &window, |&(_, Reverse(id)), _| match reader.read(&Head::key(id))? {
-            Some(head) => reader.fetch(&head, &Subject::Application, &filters, &view),
-            None => Ok(None),
+        reader.walk(span, &window, |&(_, Reverse(id)), _| {
+            match reader.read::<Head>(&Head::key(id))? {
+                Some(head) if viewer.sees(&head.record) => {
+                    reader.fetch(&head, &Subject::Application, &filters, &view)
+                }
+                _ => Ok(None),
+            }
         })
     }
 }

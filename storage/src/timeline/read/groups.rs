@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 
 use heddle_api::timeline::{Days, Prefixes};
 use heddle_api::{ApplicationId, UserName};
+use heddle_statemachine::Viewer;
 use serde::{Deserialize, Serialize};
 
 use super::published::CHILDREN_SHOWN_MAX;
@@ -36,6 +37,7 @@ pub type RunPlace = Reverse<i64>;
 /// Which flows had applications submitted on which days.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Activities {
+    pub viewer: Viewer,
     pub days: Days,
     pub window: Window<ActivityPlace>,
 }
@@ -117,6 +119,9 @@ impl Activities {
         reader: &Reader<'_>,
     ) -> Result<Found<ActivityPlace, Summary>, Error> {
         reader.walk(on_days(Table::Activities, &self.days), &self.window, |place, bytes| {
+            if !self.viewer.sees_sums_of(&place.1) {
+                return Ok(None);
+            }
             let span = Span::of((Table::ActiveRuns, place));
             let runs =
                 reader.gather(span, CHILDREN_SHOWN_MAX, |_, run| Group::decode(run).map(Some))?;

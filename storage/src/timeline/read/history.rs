@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use heddle_api::{
     ApplicationId, ApplicationState, ContainerId, ContainerState, QueueName, Secret, UserName,
 };
-use heddle_statemachine::Time;
+use heddle_statemachine::{Acls, Time};
 use serde::{Deserialize, Serialize};
 
 use super::reader::{Reader, Span};
@@ -28,7 +29,7 @@ pub struct ExpiryIsDue {
     pub retention: Duration,
 }
 
-/// What it takes to tell whether someone may write to an application.
+/// What it takes to tell whether someone may see an application, or write to it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct AccessTo {
     pub application: ApplicationId,
@@ -39,6 +40,8 @@ pub struct AccessTo {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Access {
     pub owner: UserName,
+    pub queue: QueueName,
+    pub acls: Option<Arc<Acls>>,
     pub secret: Secret,
     /// When the container ended, or else the application, if either has.
     pub ended_at: Option<Time>,
@@ -95,8 +98,14 @@ impl AccessTo {
                 }
             }
         };
-        let ApplicationRecord { user: owner, finished_at, .. } = head.record;
-        Ok(Some(Access { owner, secret: head.secret, ended_at: ended_at.or(finished_at) }))
+        let ApplicationRecord { user: owner, queue, acls, finished_at, .. } = head.record;
+        Ok(Some(Access {
+            owner,
+            queue,
+            acls,
+            secret: head.secret,
+            ended_at: ended_at.or(finished_at),
+        }))
     }
 }
 

@@ -7,6 +7,7 @@ mod footprint;
 mod history;
 mod logs;
 mod put;
+mod rebase;
 mod totals;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use self::draft::Draft;
 pub use self::put::Put;
+pub(crate) use self::rebase::rebase;
 use super::keys::{Key, Table, key};
 use super::rows::{Due, Head, Ledger, records};
 use super::{LogChange, Publication};

@@ -1,0 +1,32 @@
+//! The calls that are about tokens and secrets.
+
+use serde::de::IgnoredAny;
+
+use super::{Client, Error};
+use crate::{
+    Identity, IssuedToken, Page, ReplicaRef, Revocation, TokenFilter, TokenRecord, TokenRequest,
+};
+
+impl Client {
+    pub async fn whoami(&self) -> Result<Identity, Error> {
+        self.get("/v1/whoami", &()).await
+    }
+
+    /// If it has to be repeated, a token that nobody holds may be left on the list.
+    pub async fn issue_token(&self, request: &TokenRequest) -> Result<IssuedToken, Error> {
+        self.post("/v1/tokens", request).await
+    }
+
+    pub async fn tokens(&self, filter: &TokenFilter) -> Result<Page<TokenRecord>, Error> {
+        self.get("/v1/tokens", filter).await
+    }
+
+    pub async fn revoke(&self, revocation: &Revocation) -> Result<(), Error> {
+        self.post::<IgnoredAny>("/v1/tokens/revoke", revocation).await.map(drop)
+    }
+
+    /// Returns once every server has read its folder of secrets again, and names them.
+    pub async fn reload_secrets(&self) -> Result<Page<ReplicaRef>, Error> {
+        self.post("/v1/secrets/reload", &serde_json::json!({})).await
+    }
+}

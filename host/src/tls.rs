@@ -1,0 +1,103 @@
+//! Which servers to trust over TLS.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+
+use crate::Socket;
+
+/// Names a file of authorities to trust in place of the system's. Containers are given it.
+pub const CA_VARIABLE: &str = "HEDDLE_CA";
+
+/// Unless it has been given others, the authorities in [`CA_VARIABLE`], or else the system's.
+#[derive(Clone, Default)]
+pub struct Trust(Arc<Mutex<Option<TlsConnector>>>);
+
+impl Trust {
+    pub fn in_file(path: &Path) -> io::Result<Self> {
+        Ok(Self(Arc::new(Mutex::new(Some(trusting_file(path)?)))))
+    }
+
+    /// Connections that are open stay so.
+    pub fn replace(&self, connector: TlsConnector) {
+        *self.0.lock() = Some(connector);
+    }
+
+    pub(crate) fn connector(&self) -> io::Result<TlsConnector> {
+        let known = &mut *self.0.lock();
+        let connector = match (known.clone(), std::env::var_os(CA_VARIABLE)) {
+            (Some(known), _) => known,
+            (None, Some(path)) => trusting_file(path.as_ref())?,
+            (None, None) => trusting_the_system()?,
+        };
+        Ok(known.insert(connector).clone())
+    }
+}
+
+/// `host` is as in a URL.
+pub async fn connect(
+    connector: &TlsConnector,
+    host: &str,
+    socket: Box<dyn Socket>,
+) -> io::Result<Box<dyn Socket>> {
+    let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
+    let name = name.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+    Ok(Box::new(connector.connect(name, socket).await?))
+}
+
+/// The certificates in a PEM file, of which there is at least one.
+pub fn certificates(pem: &[u8]) -> io::Result<Vec<CertificateDer<'static>>> {
+    let pem = pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(pem);
+    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+        Ok(all) if !all.is_empty() => Ok(all),
+        Ok(_) => Err(io::Error::other("it has no certificate in PEM form")),
+        Err(error) => Err(io::Error::other(format!("it is not PEM: {error}"))),
+    }
+}
+
+pub fn trusting(pem: &[u8]) -> io::Result<TlsConnector> {
+    let mut roots = RootCertStore::empty();
+    certificates(pem)?.into_iter().try_for_each(|it| roots.add(it)).map_err(io::Error::other)?;
+    Ok(connector(roots))
+}
+
+fn trusting_file(path: &Path) -> io::Result<TlsConnector> {
+    let read = std::fs::read(path).and_then(|pem| trusting(&pem));
+    read.map_err(|error| io::Error::other(format!("cannot use {}: {error}", path.display())))
+}
+
+/// Reads the system's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR` if either is set.
+pub fn trusting_the_system() -> io::Result<TlsConnector> {
+    let found = rustls_native_certs::load_native_certs();
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(found.certs);
+    if roots.is_empty() {
+        let cause = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
+        return Err(io::Error::other(format!(
+            "this machine has no root certificates{cause}: install them, or set SSL_CERT_FILE"
+        )));
+    }
+    Ok(connector(roots))
+}
+
+fn connector(roots: RootCertStore) -> TlsConnector {
+    let config = ClientConfig::builder_with_provider(cryptography())
+        .with_safe_default_protocol_versions()
+        .expect("ring has ciphers for the default versions")
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    Arc::new(config).into()
+}
+
+/// What TLS is done with.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc is slow to build")]
+pub fn cryptography() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}

@@ -1,0 +1,122 @@
+//! Who may call a server's routes.
+//!
+//! [`gate`] runs on the server that a request reaches, before its body is read, and again on the
+//! leader. A request that is passed on keeps its caller's credential, so there is nothing to forge.
+//! What depends on an application is for [`sight`] to say, and changes are checked once more by `apply`.
+
+mod node;
+mod principal;
+pub(crate) mod sight;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, SET_COOKIE, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use heddle_api::{CallerKind, Code, Identity};
+use heddle_statemachine::Rejection;
+
+pub(crate) use self::node::{Reporter, vouch};
+pub(crate) use self::principal::{Admitted, Principal};
+use crate::door::Connection;
+use crate::failure::{Answer, Failure};
+use crate::layers::observe::Dossier;
+use crate::layers::{freshness, origin, whereabouts};
+use crate::route::{Need, Terms};
+use crate::server::Server;
+
+pub(crate) async fn gate(
+    State((server, terms)): State<(Server, Terms)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = pass(&server, terms, request, next).await.into_response();
+    if response.status() == StatusCode::UNAUTHORIZED && server.door.secrets().is_some() {
+        let schemes = server.door.0.rules.kerberos.iter().map(|_| "Negotiate").chain(["Bearer"]);
+        response.headers_mut().remove(WWW_AUTHENTICATE);
+        for scheme in schemes {
+            response.headers_mut().append(WWW_AUTHENTICATE, HeaderValue::from_static(scheme));
+        }
+    }
+    response
+}
+
+async fn pass(server: &Server, terms: Terms, mut request: Request, next: Next) -> Answer<Response> {
+    let (door, need) = (&server.door, terms.need);
+    origin::refuse_other_sites(door, need, request.headers(), || server.replica.all_urls())?;
+    if need == Need::Anyone && door.secrets().is_some() {
+        return Ok(next.run(request).await);
+    }
+    let admitted = Admitted::of(server, request.headers(), request.uri()).await?;
+    let dossier = dossier_of(&request);
+    let identity = dossier.caller.get_or_init(|| admitted.identity.clone());
+    admitted.principal.meets(need, identity)?;
+    // What the admin does in a user's name would otherwise look like the user's own doing.
+    dossier
+        .is_action
+        .store(terms.is_action || (admitted.is_proxy && !request.method().is_safe()), Relaxed);
+
+    let connection = connection_of(&request);
+    let _counted = match need {
+        Need::Anyone => None,
+        Need::Agent | Need::Replica => {
+            connection.on_daemon();
+            None
+        }
+        _ => {
+            connection.on_client()?;
+            Some(door.open_request(admitted.account(request.headers()))?)
+        }
+    };
+    if let Some(servers) = terms.adds_data.then(|| server.replica.topology().full_disks()).flatten()
+    {
+        return Err(Failure::new(Code::DiskFull, format!("servers {servers:?} are short of disk")));
+    }
+
+    request.headers_mut().extend(admitted.pass.clone().map(|pass| (AUTHORIZATION, pass)));
+    let extras =
+        [(SET_COOKIE, admitted.cookie.clone()), (WWW_AUTHENTICATE, admitted.reply.clone())];
+    request.extensions_mut().insert(Arc::new(admitted));
+    if need == Need::Replica {
+        return Ok(next.run(request).await);
+    }
+    let mut response = freshness::track(request, next).await;
+    response.headers_mut().extend(extras.into_iter().filter_map(|(name, it)| Some((name, it?))));
+    whereabouts::name_replicas(&server.replica, response.headers_mut());
+    Ok(response)
+}
+
+impl Principal {
+    /// Where names are taken on trust, only the admin's means anything.
+    fn meets(&self, need: Need, identity: &Identity) -> Answer<()> {
+        match self {
+            Self::Claimed(caller) | Self::User(caller) if need == Need::Admin && !caller.admin => {
+                Err(Rejection::AdminOnly { user: caller.user.clone() }.into())
+            }
+            Self::Claimed(_) => Ok(()),
+            _ => require(need, identity.kind),
+        }
+    }
+}
+
+pub(crate) fn require(need: Need, kind: CallerKind) -> Answer<()> {
+    let detail = || {
+        format!("this is for {}, and the token is that of a caller of kind {kind}", need.in_words())
+    };
+    need.admits(kind).then_some(()).ok_or_else(|| Failure::new(Code::Forbidden, detail()))
+}
+
+pub(crate) fn no_credential() -> Failure {
+    Failure::new(Code::Unauthenticated, "the request has no token")
+}
+
+pub(crate) fn dossier_of(request: &Request) -> Arc<Dossier> {
+    request.extensions().get().cloned().expect("every request has one")
+}
+
+pub(crate) fn connection_of(request: &Request) -> Arc<Connection> {
+    request.extensions().get().cloned().expect("every request has one")
+}

@@ -1,0 +1,121 @@
+//! Who may call an agent's routes. It has no keys and no lists, so it asks a server.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use heddle_api::agent::{Stranger, VOUCH_PATH, Vouched};
+use heddle_api::client::{json_request, read_json};
+use heddle_api::{ApplicationId, CallerKind, Code};
+use heddle_auxiliary::Node;
+use heddle_host::describe;
+use heddle_nodeagent::Agent;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::access::sight::{subject, unseen};
+use crate::access::{connection_of, dossier_of, no_credential, require};
+use crate::bearer::shown_in;
+use crate::door::Door;
+use crate::failure::{Answer, Failure};
+use crate::layers::origin;
+use crate::route::Need;
+
+/// Servers fetch logs often, and all show the same token, which cannot be revoked.
+const SERVER_TOKEN_MEMORY: Duration = Duration::from_secs(30);
+
+pub struct Gate {
+    pub agent: Agent,
+    pub door: Door,
+    pub server_token: Mutex<Option<(HeaderValue, Instant)>>,
+}
+
+/// The applications that the caller may see. A request has it as an extension.
+#[derive(Clone)]
+pub struct Seen(Option<BTreeSet<ApplicationId>>);
+
+impl Seen {
+    pub fn has(&self, id: ApplicationId) -> bool {
+        self.0.as_ref().is_none_or(|seen| seen.contains(&id))
+    }
+}
+
+pub async fn gate(
+    State((gate, need)): State<(Arc<Gate>, Need)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match gate.admit(need, request).await {
+        Ok(request) => next.run(request).await,
+        Err(failure) => failure.into_response(),
+    };
+    if response.status() == StatusCode::UNAUTHORIZED && gate.door.secrets().is_some() {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}
+
+impl Gate {
+    async fn admit(&self, need: Need, mut request: Request) -> Answer<Request> {
+        let own_urls = || vec![self.agent.settings().url.clone()];
+        origin::refuse_other_sites(&self.door, need, request.headers(), own_urls)?;
+        request.extensions_mut().insert(Seen(None));
+        if need == Need::Anyone {
+            return Ok(request);
+        }
+        connection_of(&request).on_client()?;
+        // Their handlers check containers' tokens themselves, with no server's help.
+        let is_checked = need == Need::Container && shown_in(request.headers())?.is_some();
+        if self.door.secrets().is_none() || is_checked {
+            return Ok(request);
+        }
+        let token = request.headers().get(AUTHORIZATION).cloned().ok_or_else(no_credential)?;
+        if need == Need::Sight && self.is_servers(&token) {
+            return Ok(request);
+        }
+
+        let (dossier, (mut parts, body)) = (dossier_of(&request), request.into_parts());
+        let named = if need == Need::Sight { subject(&mut parts).await? } else { None };
+        let all = || self.agent.peek(|ledger| ledger.applications.keys().copied().collect());
+        let applications = named.map_or_else(all, |id| vec![id]);
+        let authorization = String::from_utf8_lossy(token.as_bytes()).into_owned();
+        let (caller, seen) = match self.ask(&Stranger { authorization, applications }).await? {
+            Vouched::Known(caller, seen) => (dossier.caller.get_or_init(|| caller), seen),
+            Vouched::Refused(code, detail) => return Err(Failure::new(code, detail)),
+        };
+        match (caller.kind, need) {
+            (CallerKind::Replica, Need::Sight) => {
+                *self.server_token.lock() = Some((token, Instant::now()))
+            }
+            (kind, need) => require(need, kind)?,
+        }
+        if let Some(id) = named.filter(|id| !seen.contains(id)) {
+            return Err(unseen(&caller.name, id));
+        }
+        parts.extensions.insert(Seen(Some(seen)));
+        Ok(Request::from_parts(parts, body))
+    }
+
+    /// By their digests, so that the time that it takes tells nothing of the token.
+    fn is_servers(&self, token: &HeaderValue) -> bool {
+        let digest = |token: &HeaderValue| crate::native::digest(token.as_bytes());
+        let known = self.server_token.lock().clone();
+        known.is_some_and(|(known, at)| {
+            digest(&known) == digest(token) && at.elapsed() < SERVER_TOKEN_MEMORY
+        })
+    }
+
+    async fn ask(&self, stranger: &Stranger) -> Answer<Vouched> {
+        let request = json_request(Method::POST, VOUCH_PATH, stranger);
+        let unchecked =
+            |why| Failure::new(Code::NoLeader, format!("no server can check the token: {why}"));
+        let reply = self.agent.servers().call(&request, Duration::ZERO).await;
+        read_json(reply.map_err(|it| unchecked(describe(&it)))?)
+            .map_err(|it| unchecked(describe(&it)))
+    }
+}

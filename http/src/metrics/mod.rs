@@ -1,0 +1,103 @@
+//! `/metrics`, for Prometheus: the page, and what every daemon has on it.
+
+mod replica;
+
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+pub(crate) use self::replica::of_replica;
+use crate::door::Door;
+
+type Labels = Vec<(&'static str, String)>;
+
+pub(crate) struct Requests {
+    counts: Family<Labels, Counter>,
+    seconds: Family<Labels, Histogram, fn() -> Histogram>,
+}
+
+impl Default for Requests {
+    fn default() -> Self {
+        let histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 8));
+        Self { counts: Family::default(), seconds: Family::new_with_constructor(histogram) }
+    }
+}
+
+impl Requests {
+    pub fn count(&self, route: &str, status: StatusCode, took: Duration) {
+        let mut labels = vec![("route", route.to_owned())];
+        self.seconds.get_or_create(&labels).observe(took.as_secs_f64());
+        labels.push(("status", status.as_str().to_owned()));
+        self.counts.get_or_create(&labels).inc();
+    }
+}
+
+pub(crate) struct Page(Registry);
+
+impl Page {
+    pub fn of_daemon(door: &Door) -> Self {
+        let (mut page, Requests { counts, seconds }) =
+            (Self(Registry::with_prefix("heddle")), &door.0.requests);
+        page.0.register("http_requests", "Requests answered", counts.clone());
+        page.0.register(
+            "http_request_duration_seconds",
+            "With the time that long polls are held",
+            seconds.clone(),
+        );
+        page.gauge("http_connections", "Those of clients", door.client_connections() as u64);
+        if let Some((certificate, token)) = door.secrets().map(|it| it.expiries()) {
+            page.gauge(
+                "certificate_expiry_seconds",
+                "When the certificate expires, in Unix time",
+                certificate,
+            );
+            token
+                .into_iter()
+                .for_each(|it| page.gauge("token_expiry_seconds", "When the token does", it));
+        }
+        page
+    }
+
+    pub fn gauge(&mut self, name: &str, help: &str, value: impl Into<u64>) {
+        self.0.register(name, help, ConstGauge::new(value.into()));
+    }
+
+    fn counter(&mut self, name: &str, help: &str, value: u64) {
+        self.0.register(name, help, ConstCounter::new(value));
+    }
+
+    fn seconds(&mut self, name: &str, help: &str, total: Duration) {
+        self.0.register(name, help, ConstCounter::new(total.as_secs_f64()));
+    }
+
+    fn by(
+        &mut self,
+        label: &'static str,
+        name: &str,
+        help: &str,
+        values: impl IntoIterator<Item = (impl ToString, u64)>,
+    ) {
+        let family = Family::<Labels, Gauge<u64, AtomicU64>>::default();
+        for (which, value) in values {
+            family.get_or_create(&vec![(label, which.to_string())]).set(value.min(i64::MAX as u64));
+        }
+        self.0.register(name, help, family);
+    }
+}
+
+impl IntoResponse for Page {
+    fn into_response(self) -> Response {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.0).expect("a string has room");
+        let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+        ([(CONTENT_TYPE, kind)], text).into_response()
+    }
+}

@@ -1,0 +1,148 @@
+//! A server's metrics. They are its own view, read at the time of the scrape, and need no leader.
+
+use axum::extract;
+use axum::response::{IntoResponse, Response};
+use heddle_api::{NodeState, Queue};
+use heddle_raft::{Meters, Replica, View};
+use heddle_statemachine::State;
+
+use super::Page;
+use crate::native::QueueView;
+use crate::server::Server;
+
+pub(crate) async fn of_replica(extract::State(server): extract::State<Server>) -> Response {
+    let (mut page, state) = (Page::of_daemon(&server.door), server.replica.read_stale());
+    page.raft(&server.replica);
+    page.shards(&server.replica, &state);
+    page.gauge(
+        "timeline_backlog_bytes",
+        "Asynchronous writes not yet committed",
+        server.backlog.bytes(),
+    );
+    let room = server.replica.room().await;
+    room.free_bytes
+        .into_iter()
+        .for_each(|it| page.gauge("disk_free_bytes", "Room for the data directory", it));
+    page.gauge("disk_is_short", "1 if that is below --min-free-disk-mb", room.is_short);
+    let finish = move || {
+        page.work(&state);
+        page.nodes(&state);
+        page.queues(&state);
+        page.into_response()
+    };
+    server.unblock(finish).await
+}
+
+impl Page {
+    fn raft(&mut self, replica: &Replica) {
+        let (raft, Meters { commits, scheduler_rounds: rounds }) =
+            (replica.status(), replica.meters());
+        self.gauge("raft_term", "The current term", raft.term);
+        self.gauge("raft_has_leader", "1 if a leader is in touch", raft.leader.is_some());
+        self.gauge("raft_is_leader", "1 on the leader", raft.leader == Some(raft.id));
+        self.gauge("raft_last_log_index", "The end of the log", raft.last_log_index.unwrap_or(0));
+        self.gauge("raft_applied_index", "The last entry applied", raft.applied_index.unwrap_or(0));
+        self.gauge("raft_snapshot_index", "The latest snapshot", raft.snapshot_index.unwrap_or(0));
+        self.by(
+            "replica",
+            "raft_follower_lag_entries",
+            "What a follower lacks",
+            replica.follower_lags(),
+        );
+        self.counter("raft_commits", "Commands that this server has committed", commits.count());
+        self.seconds("raft_commit_seconds", "The time that those took", commits.total());
+        self.counter("scheduler_rounds", "Rounds of planning on this server", rounds.count());
+        self.seconds("scheduler_seconds", "The time that those took", rounds.total());
+    }
+
+    fn shards(&mut self, replica: &Replica, state: &State) {
+        let views = replica.timeline().views();
+        let mut each = |name, help, value: &dyn Fn(&View) -> u64| {
+            self.by("shard", name, help, views.iter().map(|(id, view)| (id, value(view))));
+        };
+        each("shard_term", "A shard's current term", &|it| it.term);
+        each("shard_is_leader", "1 on a shard's leader", &|it| it.leads.into());
+        let has_leader = |it: &View| it.leads || it.leader.is_some_and(|id| id != replica.id());
+        each("shard_has_leader", "1 if it leads, or follows one that it last heard of", &|it| {
+            has_leader(it).into()
+        });
+        each("shard_applied_index", "The last entry that is applied", &|it| {
+            it.applied.unwrap_or(0)
+        });
+        each("shard_purged_index", "The last entry that is trimmed", &|it| it.purged.unwrap_or(0));
+        let lags = state.cursors().iter().map(|cursor| state.unpublished().end - cursor);
+        self.by(
+            "shard",
+            "shard_outbox_lag_events",
+            "Events that its cursor has yet to pass",
+            lags.enumerate(),
+        );
+        self.gauge("outbox_events", "Events not yet published", state.unpublished().count() as u64);
+    }
+
+    fn work(&mut self, state: &State) {
+        let (load, tally) = (state.load(), state.tally());
+        self.gauge("work_is_paused", "1 if only queue SYSTEM starts work", state.is_work_paused());
+        self.counter("applications_submitted", "Applications accepted", tally.submitted);
+        self.counter("applications_succeeded", "Applications that succeeded", tally.succeeded);
+        self.counter("applications_failed", "Applications that failed", tally.failed);
+        self.counter("applications_killed", "Applications that were killed", tally.killed);
+        self.counter("containers_started", "Containers placed on a node", tally.containers_started);
+        self.counter(
+            "containers_preempted",
+            "Containers taken for another queue",
+            tally.containers_preempted,
+        );
+        let applications =
+            [("accepted", load.applications_accepted), ("running", load.applications_running)];
+        self.by("state", "applications", "Applications that have not ended", applications);
+        let containers =
+            [("waiting", load.containers_waiting), ("running", load.containers_running)];
+        self.by("state", "containers", "Containers that run or are wanted", containers);
+    }
+
+    fn nodes(&mut self, state: &State) {
+        use NodeState::*;
+        let (nodes, used) = (state.node_totals(), &state.load().used);
+        let states =
+            [Running, Unhealthy, Draining, Decommissioning, Decommissioned, Lost, Shutdown];
+        self.by(
+            "state",
+            "nodes",
+            "Nodes",
+            states.map(|it| (it.as_str().to_lowercase(), nodes.count(it))),
+        );
+        self.gauge(
+            "memory_capacity_bytes",
+            "Memory of running nodes",
+            bytes(nodes.capacity.memory_mb),
+        );
+        self.gauge("memory_used_bytes", "Memory given to containers", bytes(used.memory_mb));
+        self.gauge("vcores_capacity", "Vcores of running nodes", nodes.capacity.vcores);
+        self.gauge("vcores_used", "Vcores given to containers", used.vcores);
+    }
+
+    fn queues(&mut self, state: &State) {
+        let view = QueueView::new(state);
+        let queues = Vec::from_iter(state.queues().iter().map(|(id, _)| view.show(id)));
+        let mut each = |name, help, value: &dyn Fn(&Queue) -> u64| {
+            self.by("queue", name, help, queues.iter().map(|queue| (&queue.name, value(queue))));
+        };
+        each("queue_memory_used_bytes", "Memory that it has", &|it| bytes(it.used.memory_mb));
+        each("queue_memory_guarantee_bytes", "Memory that it is sure of", &|it| {
+            bytes(it.guarantee.memory_mb)
+        });
+        each("queue_memory_demand_bytes", "Memory that it has or waits for", &|it| {
+            bytes(it.demand.memory_mb)
+        });
+        each("queue_vcores_used", "Vcores that it has", &|it| it.used.vcores);
+        let waiting = |it: &Queue| state.queue_load(&it.name).containers_waiting;
+        each("queue_containers_waiting", "Containers that it waits for", &waiting);
+        let applications = |it: &Queue| it.applications_running + it.applications_waiting;
+        each("queue_applications", "Its applications that have not ended", &applications);
+    }
+}
+
+fn bytes(megabytes: u64) -> u64 {
+    megabytes.saturating_mul(1 << 20)
+}

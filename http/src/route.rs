@@ -1,0 +1,142 @@
+//! A route, with who may call it and where it is served.
+//!
+//! Routers are made only from lists of these, so none can be added without saying who it is for.
+
+use axum::handler::Handler;
+use axum::http::Method;
+use axum::routing::{self, MethodRouter};
+use heddle_api::CallerKind;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    /// No credential.
+    Anyone,
+    User,
+    /// A user or a container that may see the application that the path names.
+    Sight,
+    /// A user or a container. What each may see or do is for the handler to say.
+    Caller,
+    Container,
+    Admin,
+    Agent,
+    Replica,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    Leader,
+    Here,
+    /// Only the leader can say that there is no such thing as the request is about.
+    HereIfKnown,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    pub need: Need,
+    /// It goes in the audit log.
+    pub is_action: bool,
+    /// It is refused while the disks are full.
+    pub adds_data: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Route<S> {
+    pub method: Method,
+    pub path: String,
+    pub terms: Terms,
+    pub place: Place,
+    pub handler: MethodRouter<S>,
+}
+
+macro_rules! methods {
+    ($($name:ident $method:ident)+) => {$(
+        pub(crate) fn $name<S: Clone + Send + Sync + 'static, T: 'static>(
+            path: &str,
+            need: Need,
+            handler: impl Handler<T, S>,
+        ) -> Route<S> {
+            Route::new(Method::$method, path, need, routing::$name(handler))
+        }
+    )+};
+}
+
+methods!(get GET post POST put PUT patch PATCH delete DELETE);
+
+impl<S: Clone + Send + Sync + 'static> Route<S> {
+    fn new(method: Method, path: &str, need: Need, handler: MethodRouter<S>) -> Self {
+        let is_by_hand = matches!(need, Need::User | Need::Sight | Need::Admin);
+        let terms = Terms { need, is_action: is_by_hand && !method.is_safe(), adds_data: false };
+        Self { method, path: path.into(), terms, place: Place::Leader, handler }
+    }
+
+    pub fn at(self, place: Place) -> Self {
+        Self { place, ..self }
+    }
+
+    pub fn audited(self, is_action: bool) -> Self {
+        Self { terms: Terms { is_action, ..self.terms }, ..self }
+    }
+
+    pub fn adding_data(self) -> Self {
+        Self { terms: Terms { adds_data: true, ..self.terms }, ..self }
+    }
+
+    /// History is the record of these, and there may be thousands a second.
+    pub fn submission(self) -> Self {
+        self.adding_data().audited(false)
+    }
+
+    pub fn with_state<T>(self, state: S) -> Route<T> {
+        let Self { method, path, terms, place, handler } = self;
+        Route { method, path, terms, place, handler: handler.with_state(state) }
+    }
+}
+
+pub(crate) fn under<S>(root: &str, routes: impl IntoIterator<Item = Route<S>>) -> Vec<Route<S>> {
+    routes.into_iter().map(|it| Route { path: format!("{root}{}", it.path), ..it }).collect()
+}
+
+/// Hadoop's router ignores a last slash, and clients have come to send one.
+pub(crate) fn with_last_slash<S: Clone>(routes: Vec<Route<S>>) -> Vec<Route<S>> {
+    let slashed = |it: &Route<S>| Route { path: format!("{}/", it.path), ..it.clone() };
+    routes.into_iter().flat_map(|it| [slashed(&it), it]).collect()
+}
+
+pub(crate) fn here<S>(routes: impl IntoIterator<Item = Route<S>>) -> Vec<Route<S>> {
+    routes.into_iter().map(|it| Route { place: Place::Here, ..it }).collect()
+}
+
+pub(crate) fn listed<S>(routes: Vec<Route<S>>) -> Vec<(Method, String)> {
+    routes.into_iter().map(|it| (it.method, it.path)).collect()
+}
+
+impl Need {
+    pub fn admits(self, kind: CallerKind) -> bool {
+        use CallerKind::*;
+        match self {
+            Self::Anyone => true,
+            Self::User => matches!(kind, User | Admin),
+            Self::Sight | Self::Caller => matches!(kind, User | Admin | Container),
+            Self::Container => kind == Container,
+            Self::Admin => kind == Admin,
+            Self::Agent => kind == Agent,
+            Self::Replica => kind == Replica,
+        }
+    }
+
+    pub fn is_for_daemons(self) -> bool {
+        matches!(self, Self::Agent | Self::Replica)
+    }
+
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Anyone => "anyone",
+            Self::User => "users",
+            Self::Sight | Self::Caller => "users and containers",
+            Self::Container => "containers",
+            Self::Admin => "the admin",
+            Self::Agent => "agents",
+            Self::Replica => "servers",
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Leadership changes hands without an election timeout.
+
+use std::time::Duration;
+
+use heddle_api::ReplicaId;
+use tokio::time::timeout;
+
+use crate::group::{heir, in_touch, metrics_of};
+use crate::{Error, Replica};
+
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Replica {
+    /// Has others take over the groups that this server leads. Returns the control group's new leader.
+    pub async fn hand_over(&self) -> Option<ReplicaId> {
+        let control = async { self.yield_to(heir(&metrics_of(&self.0.raft))?).await };
+        tokio::join!(control, self.0.timeline.hand_over(HANDOVER_TIMEOUT)).0
+    }
+
+    /// Succeeds only on that server, once it leads, so ask whoever leads until it does.
+    pub async fn transfer_leadership(&self, to: ReplicaId) -> Result<(), Error> {
+        let topology = self.read().await?.topology().clone();
+        if to == self.id() {
+            return Ok(());
+        }
+        let member = topology.members.get(&to).ok_or(Error::UnknownReplica(to))?;
+        let metrics = metrics_of(&self.0.raft);
+        if member.leaving || !metrics.membership_config.voter_ids().any(|id| id == to) {
+            return Err(Error::Unwanted(format!("server {to} is not a voter that is staying")));
+        }
+        if !in_touch(&metrics).contains_key(&to) {
+            return Err(Error::Unwanted(format!("server {to} does not answer the leader")));
+        }
+        self.yield_to(to).await;
+        Err(Error::NotLeader)
+    }
+
+    async fn yield_to(&self, heir: ReplicaId) -> Option<ReplicaId> {
+        self.0.raft.trigger().transfer_leader(heir).await.ok()?;
+        let mut leader = self.leader();
+        let succeeded = leader.wait_for(|leader| leader.is_some_and(|id| id != self.id()));
+        *timeout(HANDOVER_TIMEOUT, succeeded).await.ok()?.ok()?
+    }
+}

@@ -1,0 +1,32 @@
+//! Counts for `/metrics`.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Meters {
+    /// From a command's proposal to its being applied.
+    pub commits: Timings,
+    pub scheduler_rounds: Timings,
+}
+
+#[derive(Default)]
+pub struct Timings {
+    count: AtomicU64,
+    microseconds: AtomicU64,
+}
+
+impl Timings {
+    pub(crate) fn add(&self, time: Duration) {
+        self.count.fetch_add(1, Relaxed);
+        self.microseconds.fetch_add(time.as_micros() as u64, Relaxed);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count.load(Relaxed)
+    }
+
+    pub fn total(&self) -> Duration {
+        Duration::from_micros(self.microseconds.load(Relaxed))
+    }
+}

@@ -1,0 +1,48 @@
+//! Makes the disks of a new cluster of one, from a backup or from what is left of an old one.
+//!
+//! All of it blocks, and nothing may be using the disks.
+
+use heddle_api::{ReplicaId, ShardId};
+use heddle_host::SharedHost;
+use heddle_statemachine::State;
+use heddle_storage::salvage::Start;
+use heddle_storage::shard::ShardDisk;
+use heddle_storage::{DataDirectory, Error};
+
+use crate::Disks;
+use crate::peers::Roster;
+
+impl Disks {
+    pub fn in_directory(
+        directory: &DataDirectory,
+        timeline_memory_bytes: usize,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            log: directory.store("log")?,
+            snapshots: directory.store("snapshots")?,
+            shards: directory.volume("timeline", timeline_memory_bytes)?,
+        })
+    }
+
+    /// `fill` gives each shard its data. Returns the state that the cluster starts from.
+    ///
+    /// # Panics
+    /// If `state` is from before the founding.
+    pub fn rebuild<E: From<Error>>(
+        &self,
+        host: &SharedHost,
+        id: ReplicaId,
+        mut state: State,
+        mut fill: impl FnMut(ShardId, &ShardDisk) -> Result<(), E>,
+    ) -> Result<State, E> {
+        let start = Start { id, index: state.rebuild(id, host.now_ms()) };
+        for shard in state.topology().shard_ids() {
+            let disk = ShardDisk::open(self.shards.clone(), shard, false)?;
+            fill(shard, &disk)?;
+            start.shard(&disk, shard, &state)?;
+        }
+        start.control(&self.log, &self.snapshots, state.clone())?;
+        Roster::begin_epoch(host, &self.log, id, &state)?;
+        Ok(state)
+    }
+}

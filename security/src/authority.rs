@@ -1,0 +1,204 @@
+//! The operator's folder, from which each daemon's is copied.
+//!
+//! ```text
+//! authority/     the CA. Without it, certificates are the operator's own, and are left alone
+//! server/        for every server, with the keys that sign tokens
+//! agents/NAME/   for one agent, with its token
+//! balancer/      for a load balancer
+//! ca.crt, admin.token
+//! ```
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use heddle_api::{Holder, NodeName, TokenId, TokenRequest};
+use heddle_host::SharedHost;
+
+use crate::certificates::{self, LEAF_DAYS, Pair};
+use crate::files::{self, AUTHORITIES, CERTIFICATE, KEYS, PRIVATE_KEY, TOKEN};
+use crate::keys::{Key, Keys};
+use crate::{Claims, Subject};
+
+/// Every server's certificate has it, and no agent's, for a balancer that can check only one name.
+const SERVERS_NAME: &str = "server.heddle.invalid";
+const GENERATIONS: [&str; 3] = ["current", "next", "previous"];
+
+pub struct Authority {
+    host: SharedHost,
+    root: PathBuf,
+}
+
+/// Of a rotation. Every daemon must have one's files before the next begins.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// A new CA and key are trusted.
+    Prepare,
+    /// They are used.
+    Switch,
+    /// The old ones are trusted no more.
+    Finish,
+}
+
+impl Authority {
+    /// `hosts` are the servers'.
+    pub fn create(host: SharedHost, root: &Path, hosts: &[String]) -> Result<Self> {
+        let is_empty = fs::read_dir(root).map_or(true, |mut entries| entries.next().is_none());
+        ensure!(is_empty, "{} is not empty, and nothing is overwritten", root.display());
+        let authority = Self { host, root: root.to_owned() };
+        authority.make_generation("current")?;
+        authority.certify(&root.join("server"), &[hosts, &[SERVERS_NAME.into()]].concat())?;
+        let keys = Keys { current: Key(authority.host.secret()), next: None, previous: None };
+        authority.save(&keys)?;
+        authority.issue_admin_token()?;
+        authority.spread_trust().map(|()| authority)
+    }
+
+    pub fn open(host: SharedHost, root: &Path) -> Result<Self> {
+        let authority = Self { host, root: root.to_owned() };
+        let hint = || format!("{} is not from `heddle admin secrets init`", root.display());
+        authority.keys().with_context(hint).map(|_| authority)
+    }
+
+    /// Renews the certificate in `folder`, which is `server` or `balancer`, for these hosts too.
+    pub fn add_hosts(&self, folder: &str, hosts: &[String]) -> Result<PathBuf> {
+        ensure!(self.has_ca(), "there is no authority/, so certificates are yours to make");
+        let folder = self.root.join(folder);
+        self.certify(&folder, hosts)?;
+        self.spread_trust().map(|()| folder)
+    }
+
+    /// A new one's host is its name, unless `hosts` has any.
+    pub fn issue_agent(&self, name: &NodeName, hosts: &[String]) -> Result<PathBuf> {
+        let folder = self.root.join("agents").join(name.as_str());
+        let is_bare = hosts.is_empty() && !folder.join(CERTIFICATE).exists();
+        let own = [name.to_string()];
+        self.certify(&folder, if is_bare { &own } else { hosts })?;
+        let lifetime_seconds = u64::from(LEAF_DAYS) * 24 * 3600;
+        self.issue_token(&folder.join(TOKEN), Holder::Agent(name.clone()), lifetime_seconds)?;
+        self.spread_trust().map(|()| folder)
+    }
+
+    pub fn issue_admin_token(&self) -> Result<PathBuf> {
+        let (path, holder) = (self.root.join("admin.token"), Holder::Admin("admin".parse()?));
+        self.issue_token(&path, holder, TokenRequest::LIFETIME_SECONDS_DEFAULT).map(|()| path)
+    }
+
+    /// The keys are written last, and say how far it has got, so a stage that fails can be repeated.
+    pub fn rotate(&self, stage: Stage) -> Result<()> {
+        let Keys { current, next, previous } = self.keys()?;
+        let keys = match (stage, next, previous) {
+            (Stage::Prepare, None, None) => {
+                self.has_ca().then(|| self.make_generation("next")).transpose()?;
+                Keys { current, next: Some(Key(self.host.secret())), previous }
+            }
+            (Stage::Switch, Some(next), None) => {
+                self.move_generation("current", "previous")?;
+                self.move_generation("next", "current")?;
+                Keys { current: next, next: None, previous: Some(current) }
+            }
+            // It has been done, perhaps in part.
+            (Stage::Switch, None, Some(_)) => Keys { current, next, previous },
+            (Stage::Finish, None, Some(_)) => {
+                self.generation("previous").iter().for_each(|path| drop(fs::remove_file(path)));
+                Keys { current, next, previous: None }
+            }
+            (_, Some(_), _) => bail!("the next stage is \"switch\""),
+            (_, _, Some(_)) => bail!("the next stage is \"finish\""),
+            _ => bail!("the first stage is \"prepare\""),
+        };
+        self.spread_trust()?;
+        self.save(&keys)?;
+        if stage == Stage::Switch { self.reissue_all() } else { Ok(()) }
+    }
+
+    fn reissue_all(&self) -> Result<()> {
+        for folder in self.folders() {
+            match folder.strip_prefix(self.root.join("agents")) {
+                Ok(name) => drop(self.issue_agent(&name.to_string_lossy().parse()?, &[])?),
+                Err(_) => self.certify(&folder, &[])?,
+            }
+        }
+        self.issue_admin_token().map(drop)
+    }
+
+    /// Every daemon's.
+    fn folders(&self) -> Vec<PathBuf> {
+        let agents = fs::read_dir(self.root.join("agents")).into_iter().flatten().flatten();
+        let others = ["server", "balancer"].map(|name| self.root.join(name));
+        others.into_iter().chain(agents.map(|it| it.path())).filter(|it| it.is_dir()).collect()
+    }
+
+    fn keys(&self) -> Result<Keys> {
+        let path = self.root.join("server").join(KEYS);
+        files::read(&path)?.parse::<Keys>().with_context(|| format!("in {}", path.display()))
+    }
+
+    fn save(&self, keys: &Keys) -> Result<()> {
+        files::write(&self.root.join("server").join(KEYS), &keys.to_text())
+    }
+
+    fn issue_token(&self, path: &Path, holder: Holder, lifetime_seconds: u64) -> Result<()> {
+        let (id, issued_at) = (TokenId(self.host.random()), self.host.now_ms());
+        let (subject, expires_at) = (Subject::Holder(holder), issued_at + lifetime_seconds * 1000);
+        let claims = Claims { id, subject, groups: Vec::new(), issued_at, expires_at };
+        files::write(path, &format!("{}\n", self.keys()?.sign(&claims)))
+    }
+
+    fn has_ca(&self) -> bool {
+        self.root.join("authority").is_dir()
+    }
+
+    /// A CA's certificate and key.
+    fn generation(&self, name: &str) -> [PathBuf; 2] {
+        ["crt", "key"].map(|kind| self.root.join(format!("authority/{name}.{kind}")))
+    }
+
+    fn make_generation(&self, name: &str) -> Result<()> {
+        let (pair, [certificate, key]) =
+            (certificates::authority(self.host.random())?, self.generation(name));
+        files::write(&key, &pair.key)?;
+        files::write(&certificate, &pair.certificate)
+    }
+
+    fn move_generation(&self, from: &str, to: &str) -> Result<()> {
+        let moves = self.generation(from).into_iter().zip(self.generation(to));
+        let mut due = moves.filter(|(from, to)| from.exists() && !to.exists());
+        Ok(due.try_for_each(|(from, to)| fs::rename(from, to))?)
+    }
+
+    /// For the hosts that it has, and `more`.
+    fn certify(&self, folder: &Path, more: &[String]) -> Result<()> {
+        if !self.has_ca() {
+            return Ok(());
+        }
+        let (path, mut hosts) = (folder.join(CERTIFICATE), more.to_vec());
+        if path.exists() {
+            hosts.extend(certificates::facts(&files::read(&path)?)?.hosts);
+        }
+        let is_pretender = |host: &String| host.to_lowercase().ends_with(".heddle.invalid");
+        ensure!(
+            folder.ends_with("server") && folder.parent() == Some(&self.root)
+                || !hosts.iter().any(is_pretender),
+            "{SERVERS_NAME} is for servers"
+        );
+        ensure!(!hosts.is_empty(), "give --hosts");
+        hosts.sort();
+        hosts.dedup();
+        let [certificate, key] = self.generation("current").map(|path| files::read(&path));
+        let leaf = certificates::leaf(&Pair { certificate: certificate?, key: key? }, &hosts)?;
+        files::write(&folder.join(PRIVATE_KEY), &leaf.key)?;
+        files::write(&path, &leaf.certificate)
+    }
+
+    fn spread_trust(&self) -> Result<()> {
+        if !self.has_ca() {
+            return Ok(());
+        }
+        let paths = GENERATIONS.map(|name| self.generation(name)[0].clone());
+        let all = paths.iter().filter(|it| it.exists()).map(|it| files::read(it));
+        let all = all.collect::<Result<String>>()?;
+        let mut folders = self.folders().into_iter().chain([self.root.clone()]);
+        folders.try_for_each(|folder| files::write(&folder.join(AUTHORITIES), &all))
+    }
+}

@@ -1,0 +1,78 @@
+//! Makes certificates, and reads what is in one.
+
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use heddle_host::tls;
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const AUTHORITY_DAYS: u32 = 3650;
+/// Apple's systems refuse a server's certificate that lasts more than 825.
+pub const LEAF_DAYS: u32 = 730;
+
+/// Both in PEM form.
+pub struct Pair {
+    pub certificate: String,
+    pub key: String,
+}
+
+pub struct Facts {
+    pub hosts: Vec<String>,
+    /// In seconds since the Unix epoch.
+    pub expires_at: u64,
+}
+
+/// Verifiers go by an issuer's name, so two that are trusted together need different ones.
+pub fn authority(serial: u64) -> Result<Pair> {
+    let mut parameters = parameters(&format!("Heddle CA {serial:016x}"), &[], AUTHORITY_DAYS)?;
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    let key = KeyPair::generate()?;
+    Ok(Pair { certificate: parameters.self_signed(&key)?.pem(), key: key.serialize_pem() })
+}
+
+pub fn leaf(authority: &Pair, hosts: &[String]) -> Result<Pair> {
+    let issuer =
+        Issuer::from_ca_cert_pem(&authority.certificate, KeyPair::from_pem(&authority.key)?)?;
+    let mut parameters = parameters("Heddle", hosts, LEAF_DAYS)?;
+    parameters.is_ca = IsCa::ExplicitNoCa;
+    parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    parameters.use_authority_key_identifier_extension = true;
+    let key = KeyPair::generate()?;
+    Ok(Pair { certificate: parameters.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+}
+
+fn parameters(name: &str, hosts: &[String], days: u32) -> Result<CertificateParams> {
+    let (mut parameters, now) = (CertificateParams::new(hosts)?, SystemTime::now());
+    parameters.distinguished_name.push(DnType::CommonName, name);
+    // For machines whose clocks are behind.
+    (parameters.not_before, parameters.not_after) = ((now - DAY).into(), (now + DAY * days).into());
+    Ok(parameters)
+}
+
+/// Of the first certificate in `pem`.
+pub fn facts(pem: &str) -> Result<Facts> {
+    let chain = tls::certificates(pem.as_bytes())?;
+    let (_, certificate) = X509Certificate::from_der(&chain[0]).ok().context("it is not X.509")?;
+    let host = |name: &GeneralName<'_>| match *name {
+        GeneralName::DNSName(name) => Some(name.to_owned()),
+        GeneralName::IPAddress(&[a, b, c, d]) => Some(IpAddr::from([a, b, c, d]).to_string()),
+        GeneralName::IPAddress(bytes) => {
+            Some(IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_string())
+        }
+        _ => None,
+    };
+    let names =
+        certificate.subject_alternative_name()?.into_iter().flat_map(|it| &it.value.general_names);
+    Ok(Facts {
+        hosts: names.filter_map(host).collect(),
+        expires_at: certificate.validity().not_after.timestamp().try_into().unwrap_or(0),
+    })
+}

@@ -1,0 +1,225 @@
+//! A daemon's folder of secrets, which is read again while it runs.
+
+use std::convert::Infallible;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use heddle_api::{BaseUrl, Holder, NodeName};
+use heddle_host::tls::{self, Trust};
+use heddle_host::{Credential, SharedHost};
+use parking_lot::{Mutex, RwLock};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::client::verify_server_name;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::server::ParsedCertificate;
+
+use crate::certificates::{self, Facts};
+use crate::files::{self, AUTHORITIES, CERTIFICATE, KEYS, PRIVATE_KEY, TOKEN};
+use crate::{Claims, Keys, Subject};
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Secrets(Arc<Shared>);
+
+struct Shared {
+    folder: PathBuf,
+    /// An agent's name.
+    node: Option<NodeName>,
+    trust: Trust,
+    contents: RwLock<Arc<Contents>>,
+    reloading: Mutex<()>,
+}
+
+struct Contents {
+    texts: [String; 4],
+    acceptor: TlsAcceptor,
+    certificate: Facts,
+    proof: Proof,
+}
+
+enum Proof {
+    Keys(Keys),
+    Token(String, Claims),
+}
+
+impl Secrets {
+    /// For a server, or for the agent of `node`.
+    pub fn load(folder: &Path, node: Option<NodeName>) -> Result<Self> {
+        let own = if node.is_some() { "agents/NAME" } else { "server" };
+        let hint = || format!("--secrets takes the folder {own} that `heddle admin secrets` made");
+        let (texts, trust) =
+            (read_all(folder, node.as_ref()).with_context(hint)?, Trust::default());
+        let contents =
+            RwLock::new(Arc::new(Contents::parse(folder, texts, node.as_ref(), &trust)?));
+        let is_open =
+            |path: &Path| fs::metadata(path).is_ok_and(|it| it.permissions().mode() & 0o005 != 0);
+        for path in [PRIVATE_KEY, KEYS, TOKEN].map(|name| folder.join(name)) {
+            if is_open(folder) && is_open(&path) {
+                tracing::warn!("every user of this machine can read {}", path.display());
+            }
+        }
+        let (folder, reloading) = (folder.to_owned(), Mutex::default());
+        Ok(Self(Arc::new(Shared { folder, node, trust, contents, reloading })))
+    }
+
+    /// Says whether anything has changed. If the files are unfit, the last good ones stay. It blocks.
+    pub fn reload(&self) -> Result<bool> {
+        let Shared { folder, node, trust, contents, reloading } = &*self.0;
+        let _turn = reloading.lock();
+        let texts = read_all(folder, node.as_ref())?;
+        if texts == self.contents().texts {
+            return Ok(false);
+        }
+        let parsed = Contents::parse(folder, texts, node.as_ref(), trust)?;
+        *contents.write() = Arc::new(parsed);
+        tracing::info!("the secrets in {} have been reloaded", folder.display());
+        Ok(true)
+    }
+
+    pub async fn keep_fresh(&self, host: &SharedHost, on_change: impl Fn()) -> Infallible {
+        let mut complaint = String::new();
+        loop {
+            tokio::time::sleep(LOOK_INTERVAL).await;
+            let secrets = self.clone();
+            match host.unblock(move || secrets.reload()).await.map_err(|it| format!("{it:#}")) {
+                Ok(has_changed) => {
+                    complaint.clear();
+                    has_changed.then(&on_change);
+                }
+                Err(why) if why == complaint => {}
+                Err(why) => {
+                    tracing::warn!("the secrets stay as they were: {why}");
+                    complaint = why;
+                }
+            }
+        }
+    }
+
+    /// Fails unless others would take the certificate for that of `url`.
+    pub fn check_name(&self, url: &BaseUrl) -> Result<()> {
+        let (contents, host) = (self.contents(), url.host().trim_matches(['[', ']']));
+        let chain = tls::certificates(contents.texts[1].as_bytes())?;
+        if verify_server_name(
+            &ParsedCertificate::try_from(&chain[0])?,
+            &ServerName::try_from(host)?,
+        )
+        .is_ok()
+        {
+            return Ok(());
+        }
+        let remedy = match &self.0.node {
+            Some(node) => format!("agent DIR {node}"),
+            None => "server DIR".into(),
+        };
+        bail!(
+            "this daemon goes by {host}, and its certificate is for {}. Give --advertise, or run \
+             `heddle admin secrets {remedy} --hosts {host}`",
+            contents.certificate.hosts.join(", ")
+        )
+    }
+
+    fn contents(&self) -> Arc<Contents> {
+        self.0.contents.read().clone()
+    }
+
+    pub fn trust(&self) -> Trust {
+        self.0.trust.clone()
+    }
+
+    /// In PEM form.
+    pub fn authorities(&self) -> String {
+        self.contents().texts[0].clone()
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        self.contents().acceptor.clone()
+    }
+
+    /// # Panics
+    /// On an agent, which has none.
+    pub fn keys(&self) -> Keys {
+        let Proof::Keys(keys) = &self.contents().proof else { panic!("an agent has no keys") };
+        keys.clone()
+    }
+
+    /// What this daemon shows to servers.
+    pub fn credential(&self, host: SharedHost) -> Credential {
+        let secrets = self.clone();
+        Credential::new(move || match &secrets.contents().proof {
+            Proof::Keys(keys) => keys.sign(&Claims::of_server(Subject::Replica, host.now_ms())),
+            Proof::Token(token, _) => token.clone(),
+        })
+    }
+
+    /// Of the certificate, and of an agent's token, in seconds since the Unix epoch.
+    pub fn expiries(&self) -> (u64, Option<u64>) {
+        let contents = self.contents();
+        let token = if let Proof::Token(_, it) = &contents.proof {
+            Some(it.expires_at / 1000)
+        } else {
+            None
+        };
+        (contents.certificate.expires_at, token)
+    }
+}
+
+fn names(node: Option<&NodeName>) -> [&'static str; 4] {
+    [AUTHORITIES, CERTIFICATE, PRIVATE_KEY, if node.is_some() { TOKEN } else { KEYS }]
+}
+
+fn read_all(folder: &Path, node: Option<&NodeName>) -> Result<[String; 4]> {
+    let [a, b, c, d] = names(node).map(|name| files::read(&folder.join(name)));
+    Ok([a?, b?, c?, d?])
+}
+
+impl Contents {
+    /// Changes `trust` only if all is well.
+    fn parse(
+        folder: &Path,
+        texts: [String; 4],
+        node: Option<&NodeName>,
+        trust: &Trust,
+    ) -> Result<Self> {
+        let [authorities, chain, key, proof] = &texts;
+        let at = |file: usize| {
+            move || format!("cannot use {}", folder.join(names(node)[file]).display())
+        };
+        let connector = tls::trusting(authorities.as_bytes()).with_context(at(0))?;
+        let certificate = certificates::facts(chain).with_context(at(1))?;
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok();
+        let key =
+            key.context("it has no unencrypted private key in PEM form").with_context(at(2))?;
+        let config = ServerConfig::builder_with_provider(tls::cryptography())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(tls::certificates(chain.as_bytes())?, key);
+        let config = config.context("it is not the certificate's key").with_context(at(2))?;
+        let proof = match node {
+            Some(node) => Proof::of_agent(proof.trim(), node),
+            None => proof.parse().map(Proof::Keys),
+        };
+        let proof = proof.with_context(at(3))?;
+        trust.replace(connector);
+        Ok(Self { texts, acceptor: Arc::new(config).into(), certificate, proof })
+    }
+}
+
+impl Proof {
+    fn of_agent(token: &str, node: &NodeName) -> Result<Self> {
+        let claims = Claims::unchecked(token)?;
+        match &claims.subject {
+            Subject::Holder(Holder::Agent(own)) if own == node => {
+                Ok(Self::Token(token.into(), claims))
+            }
+            Subject::Holder(holder) => bail!("it is for {holder}, and this is agent:{node}"),
+            _ => bail!("it is a server's"),
+        }
+    }
+}

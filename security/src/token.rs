@@ -1,0 +1,117 @@
+//! A token is its claims, as JSON, and their HMAC-SHA-256: `hdl_<claims>.<signature>`, in base64.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use heddle_api::{Holder, NodeName, TokenId};
+use hmac::Mac;
+use serde::{Deserialize, Serialize};
+
+use crate::Keys;
+
+/// So that scanners, and the audit log, can tell a token.
+pub const TOKEN_PREFIX: &str = "hdl_";
+
+const HOUR_MS: u64 = 3600 * 1000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Claims {
+    pub id: TokenId,
+    pub subject: Subject,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
+    pub issued_at: u64,
+    pub expires_at: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Holder(Holder),
+    /// A server, towards other servers.
+    Replica,
+    /// A server, towards this node's agent. It is good nowhere else, so the agent can do nothing with it.
+    Visitor(NodeName),
+}
+
+/// None of them quotes the token.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum TokenError {
+    #[error("that is not one of Heddle's tokens")]
+    Malformed,
+    #[error("the token is not signed with a key of this cluster")]
+    Forged,
+    #[error("token {0} has expired")]
+    Expired(TokenId),
+}
+
+impl Claims {
+    /// For a server's own use. They stay the same for an hour, and hold while clocks differ by less
+    /// than a day, since Raft must not depend on clocks.
+    pub fn of_server(subject: Subject, now: u64) -> Self {
+        let issued_at = now / HOUR_MS * HOUR_MS;
+        Self {
+            id: TokenId(0),
+            subject,
+            groups: Vec::new(),
+            issued_at,
+            expires_at: issued_at + 25 * HOUR_MS,
+        }
+    }
+
+    /// What `token` says of itself, which may be a lie.
+    pub fn unchecked(token: &str) -> Result<Self, TokenError> {
+        let json = BASE64.decode(parts(token)?.0).or(Err(TokenError::Malformed))?;
+        serde_json::from_slice(&json).or(Err(TokenError::Malformed))
+    }
+}
+
+impl Keys {
+    pub fn sign(&self, claims: &Claims) -> String {
+        let claims = BASE64.encode(serde_json::to_vec(claims).expect("they are plain data"));
+        let signature = self.current.mac(&claims).finalize().into_bytes();
+        format!("{TOKEN_PREFIX}{claims}.{}", BASE64.encode(signature))
+    }
+
+    /// Whether it has been revoked is for the replicated state to say.
+    pub fn check(&self, token: &str, now: u64) -> Result<Claims, TokenError> {
+        let (claims, signature) = parts(token)?;
+        let signature = BASE64.decode(signature).or(Err(TokenError::Malformed))?;
+        if !self.all().any(|key| key.mac(claims).verify_slice(&signature).is_ok()) {
+            return Err(TokenError::Forged);
+        }
+        match Claims::unchecked(token)? {
+            claims if claims.expires_at <= now => Err(TokenError::Expired(claims.id)),
+            claims => Ok(claims),
+        }
+    }
+}
+
+fn parts(token: &str) -> Result<(&str, &str), TokenError> {
+    token.strip_prefix(TOKEN_PREFIX).and_then(|it| it.split_once('.')).ok_or(TokenError::Malformed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_good_only_whole_in_time_and_with_its_key() {
+        let keys = |text: String| text.parse::<Keys>().unwrap();
+        let [one, other] = ["A", "Q"].map(|digit| digit.repeat(43));
+        let (old, new) = (keys(format!("current {one}")), keys(format!("current {other}")));
+        let claims = Claims::of_server(Subject::Holder("ana".parse().unwrap()), 0);
+        let token = old.sign(&claims);
+        assert_eq!(
+            keys(format!("current {other}\nprevious {one}")).check(&token, 1),
+            Ok(claims.clone())
+        );
+        assert_eq!(new.check(&token, 1), Err(TokenError::Forged));
+        assert_eq!(old.check(&token, claims.expires_at), Err(TokenError::Expired(claims.id)));
+        for place in 0..token.len() {
+            let mut changed = token.clone().into_bytes();
+            changed[place] = if changed[place] == b'A' { b'B' } else { b'A' };
+            assert!(old.check(str::from_utf8(&changed).unwrap(), 1).is_err());
+            assert!(old.check(&token[..place], 1).is_err());
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! `heddle admin backup`, and the folder that it makes.
+//!
+//! The control state is copied first. History that has left its outbox by then is in the shards, and
+//! the rest is delivered again after a restore, so the parts need not be of one moment.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use heddle_api::client::Client;
+use heddle_api::{ClusterId, ShardId};
+use heddle_host::RealHost;
+use heddle_statemachine::FORMAT;
+use heddle_storage::shard::CheckpointCheck;
+use heddle_storage::{Error, ImageReader};
+use serde::{Deserialize, Serialize};
+
+use crate::cli::connection::Connection;
+use crate::cli::output;
+
+/// Written last, so that a backup without it is known to be unfinished.
+const MANIFEST_FILE: &str = "backup.json";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A new or empty folder
+    dir: PathBuf,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Manifest {
+    format: u16,
+    cluster: ClusterId,
+    pub taken_at: u64,
+}
+
+pub(super) struct Backup<'a>(pub &'a Path);
+
+impl Arguments {
+    pub async fn execute(self) -> Result<()> {
+        let (client, dir) = (self.connection.client()?, &self.dir);
+        let is_empty = fs::read_dir(dir).map_or(true, |mut entries| entries.next().is_none());
+        ensure!(is_empty, "{} is not empty, and nothing is overwritten", dir.display());
+        let bytes = Backup(dir)
+            .take(&client)
+            .await
+            .with_context(|| format!("there is no backup in {}", dir.display()))?;
+        Ok(output::line(&format!("Backed up {:.1} MB to {}", bytes as f64 / 1e6, dir.display()))?)
+    }
+}
+
+impl Backup<'_> {
+    async fn take(&self, client: &Client) -> Result<u64> {
+        let (taken_at, mut reader) = (RealHost::shared().now_ms(), ImageReader::default());
+        let mut parts = vec![self.download(client, None, |bytes| reader.push(bytes)).await?];
+        let state = reader.finish()?.state;
+        for shard in state.topology().shard_ids() {
+            let mut check = CheckpointCheck::default();
+            parts.push(
+                self.download(client, Some(shard), |bytes| check.push(bytes).map(drop)).await?,
+            );
+            check.finish()?;
+        }
+        let cluster = state.cluster().context("the cluster has not been founded")?;
+        let manifest = Manifest { format: state.topology().format, cluster, taken_at };
+        let mut file = create(&self.0.join(MANIFEST_FILE))?;
+        writeln!(file, "{}", serde_json::to_string_pretty(&manifest)?)?;
+        file.sync_all()?;
+        File::open(self.0)?.sync_all()?;
+        Ok(parts.into_iter().sum())
+    }
+
+    /// Returns its size.
+    async fn download(
+        &self,
+        client: &Client,
+        shard: Option<ShardId>,
+        mut check: impl FnMut(&[u8]) -> Result<(), Error>,
+    ) -> Result<u64> {
+        let mut download = client.backup(shard).await?;
+        DirBuilder::new().recursive(true).mode(0o700).create(self.0)?;
+        let mut file = create(&self.path(shard))?;
+        while let Some(chunk) = download.chunk().await? {
+            check(&chunk)?;
+            file.write_all(&chunk)?;
+        }
+        file.sync_all()?;
+        Ok(file.metadata()?.len())
+    }
+
+    pub fn manifest(&self) -> Result<Manifest> {
+        let (path, dir) = (self.0.join(MANIFEST_FILE), self.0.display());
+        let text = fs::read(&path).with_context(|| {
+            format!("{dir} is no finished backup: cannot read its {MANIFEST_FILE}")
+        })?;
+        let manifest: Manifest =
+            serde_json::from_slice(&text).with_context(|| format!("in {}", path.display()))?;
+        let format = manifest.format;
+        ensure!(
+            format <= FORMAT,
+            "{dir} is in format {format}, and this release knows only {FORMAT}"
+        );
+        Ok(manifest)
+    }
+
+    /// A shard's data, or with `None` the control state.
+    pub fn read(
+        &self,
+        shard: Option<ShardId>,
+        mut push: impl FnMut(&[u8]) -> Result<(), Error>,
+    ) -> Result<()> {
+        let mut file = BufReader::with_capacity(1 << 20, File::open(self.path(shard))?);
+        while let chunk @ [_, ..] = file.fill_buf()? {
+            push(chunk)?;
+            let length = chunk.len();
+            file.consume(length);
+        }
+        Ok(())
+    }
+
+    pub fn path(&self, shard: Option<ShardId>) -> PathBuf {
+        self.0.join(shard.map_or("control".into(), |shard| format!("shard-{shard}")))
+    }
+}
+
+fn create(path: &Path) -> Result<File> {
+    let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+    file.with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,141 @@
+//! `heddle admin restore` and `recover`, which make a cluster of one server. Neither calls a cluster.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use heddle_api::{ReplicaId, ShardId};
+use heddle_host::RealHost;
+use heddle_raft::Disks;
+use heddle_statemachine::State;
+use heddle_storage::shard::ShardDisk;
+use heddle_storage::{DataDirectory, ImageReader, salvage};
+
+use super::backup::Backup;
+use crate::cli::output;
+
+const TIMELINE_MEMORY_BYTES: usize = 64 << 20;
+/// The owner of a directory until it is whole, so that no server starts from a part.
+const UNFINISHED: &str = "an unfinished restore or recovery";
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// The folder from `heddle admin backup`
+    backup: PathBuf,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct Recover {
+    /// The data directory of a server that has stopped. Of several, the latest of everything is taken
+    #[arg(long, required = true, value_name = "DIR")]
+    from: Vec<PathBuf>,
+
+    /// Go on without the history in shards that none of them holds
+    #[arg(long)]
+    abandon_missing_shards: bool,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// A new or empty directory
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+
+    /// The --id of the server that will use it
+    #[arg(long, value_name = "N")]
+    id: ReplicaId,
+}
+
+impl Restore {
+    pub fn execute(self) -> Result<()> {
+        let backup = Backup(&self.backup);
+        let (manifest, mut reader) = (backup.manifest()?, ImageReader::default());
+        let blame = |shard| format!("cannot use {}", backup.path(shard).display());
+        let image =
+            backup.read(None, |bytes| reader.push(bytes)).and_then(|()| Ok(reader.finish()?));
+        output::note(format!("the backup is from {}", output::time(manifest.taken_at)));
+        self.target.build(image.with_context(|| blame(None))?.state, |shard, disk| {
+            let mut reader = disk.receive()?;
+            let read = backup.read(Some(shard), |bytes| reader.push(bytes));
+            let checkpoint = read.and_then(|()| Ok(reader.finish()?));
+            Ok(disk.install(checkpoint.with_context(|| blame(Some(shard)))?)?)
+        })
+    }
+}
+
+impl Recover {
+    pub fn execute(self) -> Result<()> {
+        let (mut directories, mut states, mut volumes) = (Vec::new(), Vec::new(), Vec::new());
+        for path in &self.from {
+            let directory = DataDirectory::of_any_replica(path)?;
+            let disks = Disks::in_directory(&directory, TIMELINE_MEMORY_BYTES)?;
+            let (end, state) = salvage::state_in(&disks.log, &disks.snapshots)?;
+            ensure!(
+                state.cluster().is_some(),
+                "{} has never been part of a cluster",
+                path.display()
+            );
+            states.push((end, state));
+            volumes.push(disks.shards);
+            directories.push(directory);
+        }
+        let identity = |state: &State| (state.cluster(), state.epoch());
+        let is_one = states.iter().all(|(_, state)| identity(state) == identity(&states[0].1));
+        ensure!(is_one, "the directories are not all of one cluster and epoch");
+        let (_, state) = states.into_iter().max_by_key(|(end, _)| *end).context("give --from")?;
+
+        let mut sources = Vec::new();
+        for shard in state.topology().shard_ids() {
+            let mut copies = Vec::new();
+            for volume in &volumes {
+                let disk = ShardDisk::open(volume.clone(), shard, false)?;
+                copies.extend(salvage::extent_of(&disk)?.map(|end| (end, disk)));
+            }
+            let latest = copies.into_iter().max_by_key(|(end, _)| *end).map(|(_, disk)| disk);
+            ensure!(
+                latest.is_some() || self.abandon_missing_shards,
+                "no directory holds shard {shard}. Give one that does with another --from, or \
+                 give up its history with --abandon-missing-shards"
+            );
+            sources.push(latest);
+        }
+        self.target.build(state, |shard, disk| match &sources[shard as usize] {
+            Some(source) => Ok(salvage::copy_shard(source, disk)?),
+            None => {
+                output::note(format!("shard {shard} starts empty"));
+                Ok(())
+            }
+        })
+    }
+}
+
+impl Target {
+    fn build(
+        &self,
+        state: State,
+        fill: impl FnMut(ShardId, &ShardDisk) -> Result<()>,
+    ) -> Result<()> {
+        let (id, shown) = (self.id, self.data_dir.display());
+        let mut entries = fs::read_dir(&self.data_dir).into_iter().flatten().flatten();
+        ensure!(
+            entries.all(|it| it.file_name() == "lost+found"),
+            "{shown} is not empty, and nothing is overwritten"
+        );
+        let directory = DataDirectory::claim(&self.data_dir, UNFINISHED)?;
+        let disks = Disks::in_directory(&directory, TIMELINE_MEMORY_BYTES)?;
+        let rebuilt = disks.rebuild(&RealHost::shared(), id, state, fill);
+        let epoch = rebuilt.with_context(|| format!("{shown} is unfinished, so empty it"))?.epoch();
+        drop(disks);
+        directory.give_to(&format!("replica {id}"))?;
+        Ok(output::line(&format!(
+            "{shown} holds a cluster of one, in epoch {epoch}. Start it with\n  heddle server --id {id} \
+             --data-dir {shown} --listen HOST:PORT --peers {id}=URL\nand add the others with `heddle admin replica add`"
+        ))?)
+    }
+}

@@ -1,0 +1,129 @@
+//! `heddle admin secrets`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use heddle_api::NodeName;
+use heddle_host::RealHost;
+use heddle_security::{Authority, Stage};
+
+use crate::cli::connection::Connection;
+use crate::cli::{output, values};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a CA, the daemons' folders and the first admin token
+    #[command(
+        after_help = "Example:\n  heddle admin secrets init secrets --hosts a.example.org,b.example.org,c.example.org --agents n1,n2"
+    )]
+    Init {
+        /// A new folder. Keep it off the cluster's machines
+        dir: PathBuf,
+        /// The servers' names and addresses
+        #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = values::host,
+              default_value = "localhost,127.0.0.1")]
+        hosts: Vec<String>,
+        /// Nodes' names, each with its host if that is not the same: n1,n2=10.0.0.2
+        #[arg(long, value_name = "NAME[=HOST]", value_delimiter = ',', value_parser = agent)]
+        agents: Vec<(NodeName, Vec<String>)>,
+        /// A load balancer's names, for a certificate of its own
+        #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = values::host)]
+        balancer: Vec<String>,
+    },
+    /// Renew the servers' certificate
+    Server(Renewal),
+    /// Make or renew a load balancer's certificate
+    Balancer(Renewal),
+    /// Make or renew an agent's folder
+    Agent {
+        #[command(flatten)]
+        renewal: Renewal,
+        /// The agent's --name
+        name: NodeName,
+    },
+    /// Write a new admin.token, which lasts 90 days. It needs no cluster
+    AdminToken {
+        /// The folder from `init`
+        dir: PathBuf,
+    },
+    /// Replace the CA and the key that signs tokens. Hand out the folders after each stage
+    Rotate {
+        /// The folder from `init`
+        dir: PathBuf,
+        #[arg(value_parser = PossibleValuesParser::new(["prepare", "switch", "finish"]).map(stage))]
+        stage: Stage,
+    },
+    /// Return once every server has read its folder again, as each does every 2 s anyway
+    Reload(Connection),
+}
+
+#[derive(clap::Args)]
+pub struct Renewal {
+    /// The folder from `init`
+    dir: PathBuf,
+    /// Names and addresses to add to those that the certificate has
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = values::host)]
+    hosts: Vec<String>,
+}
+
+fn agent(text: &str) -> Result<(NodeName, Vec<String>)> {
+    let (name, host) = text.split_once('=').unwrap_or((text, text));
+    Ok((name.parse()?, vec![values::host(host)?]))
+}
+
+fn stage(word: String) -> Stage {
+    match word.as_str() {
+        "prepare" => Stage::Prepare,
+        "switch" => Stage::Switch,
+        _ => Stage::Finish,
+    }
+}
+
+impl Command {
+    pub async fn execute(self) -> Result<()> {
+        let open = |dir: &Path| Authority::open(RealHost::shared(), dir);
+        let written = match self {
+            Self::Init { dir, hosts, agents, balancer } => {
+                return init(&dir, &hosts, &agents, &balancer);
+            }
+            Self::Server(Renewal { dir, hosts }) => open(&dir)?.add_hosts("server", &hosts)?,
+            Self::Balancer(Renewal { dir, hosts }) => open(&dir)?.add_hosts("balancer", &hosts)?,
+            Self::Agent { renewal: Renewal { dir, hosts }, name } => {
+                open(&dir)?.issue_agent(&name, &hosts)?
+            }
+            Self::AdminToken { dir } => open(&dir)?.issue_admin_token()?,
+            Self::Rotate { dir, stage } => {
+                open(&dir)?.rotate(stage)?;
+                return Ok(output::line("Now give every daemon its folder")?);
+            }
+            Self::Reload(connection) => {
+                let servers = connection.client()?.reload_secrets().await?.items;
+                let ids = Vec::from_iter(servers.iter().map(|it| it.id.to_string()));
+                return Ok(output::line(&format!("Reloaded on servers {}", ids.join(", ")))?);
+            }
+        };
+        Ok(output::line(&format!("Wrote {}", written.display()))?)
+    }
+}
+
+fn init(
+    dir: &Path,
+    hosts: &[String],
+    agents: &[(NodeName, Vec<String>)],
+    balancer: &[String],
+) -> Result<()> {
+    let authority = Authority::create(RealHost::shared(), dir, hosts)?;
+    let mut made = vec![(dir.join("server"), "--secrets of every server".to_owned())];
+    for (name, hosts) in agents {
+        made.push((authority.issue_agent(name, hosts)?, format!("--secrets of agent {name}")));
+    }
+    if !balancer.is_empty() {
+        made.push((authority.add_hosts("balancer", balancer)?, "for the load balancer".into()));
+    }
+    made.push((dir.join("ca.crt"), "--ca of every client".into()));
+    made.push((dir.join("admin.token"), "--token-file of the first admin".into()));
+    Ok(output::table(
+        made.into_iter().map(|(path, purpose)| [path.display().to_string(), purpose]),
+    )?)
+}

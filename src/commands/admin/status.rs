@@ -1,0 +1,133 @@
+//! `heddle admin status`, `replica list` and `shards`
+
+use std::fmt::Display;
+use std::io;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use heddle_api::client::Error;
+use heddle_api::{Member, Shard, ShardReplica, Status, parse_duration};
+
+use crate::cli::connection::Connection;
+use crate::cli::output::{self, Format};
+
+pub(super) const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Wait this long for the servers to be whole and settled, and fail if they are not
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    wait: Option<Duration>,
+
+    #[command(flatten)]
+    list: List,
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Arguments {
+    pub async fn execute(self) -> Result<()> {
+        let (client, start) = (self.list.connection.client()?, Instant::now());
+        let status = loop {
+            let is_patient = self.wait.is_some_and(|wait| start.elapsed() < wait);
+            match client.status().await {
+                Ok(status) if is_patient && !status.problems.is_empty() => {}
+                Err(Error::Unreachable(_)) if is_patient => {}
+                outcome => break outcome?,
+            }
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        };
+        self.show(&status)?;
+        let problems = status.problems.join("; ");
+        ensure!(self.wait.is_none() || problems.is_empty(), "the time is up, and {problems}");
+        Ok(())
+    }
+
+    fn show(&self, status: &Status) -> io::Result<()> {
+        let Status { cluster, epoch, format, leader, replicas, shards, nodes, problems } = status;
+        if self.list.format.json {
+            return output::json(status);
+        }
+        let nodes = joined(nodes.iter().map(|(state, count)| format!("{count} {state}")));
+        let facts = [
+            ("Cluster", cluster.map_or("not founded yet".into(), |it| it.to_string())),
+            ("Epoch", epoch.to_string()),
+            ("Format", format.to_string()),
+            ("Leader", leader.map_or("NONE".into(), |it| it.to_string())),
+            ("Nodes", if nodes.is_empty() { "none".into() } else { nodes }),
+        ];
+        let problems = problems.iter().map(|problem| ("Problem", problem.clone()));
+        output::table(facts.into_iter().chain(problems).map(|(name, value)| [name.into(), value]))?;
+        output::line("")?;
+        self.list.show_replicas(replicas)?;
+        output::line("")?;
+        self.list.show_shards(shards)
+    }
+}
+
+impl List {
+    pub(super) async fn replicas(self) -> Result<()> {
+        Ok(self.show_replicas(&self.connection.client()?.replicas().await?.items)?)
+    }
+
+    pub(super) async fn shards(self) -> Result<()> {
+        Ok(self.show_shards(&self.connection.client()?.shards().await?.items)?)
+    }
+
+    fn show_replicas(&self, members: &[Member]) -> io::Result<()> {
+        let header =
+            ["ID", "ROLE", "STATE", "CONTROL GROUP", "LAG", "SHARDS", "VERSION", "FREE MB", "URL"];
+        self.format.list(members, header, |member| {
+            let voter = if member.voter { "voter" } else { "learner" };
+            [
+                member.id.to_string(),
+                member.role.to_string(),
+                format!("{}{}", member.state, if member.up { "" } else { ", DOWN" }),
+                if member.leader { "leader" } else { voter }.into(),
+                or_dash(member.lag),
+                joined(&member.shards),
+                or_dash(member.version.as_ref()),
+                or_dash(member.disk_free_mb),
+                member.url.to_string(),
+            ]
+        })
+    }
+
+    fn show_shards(&self, shards: &[Shard]) -> io::Result<()> {
+        let header = ["SHARD", "LEADER", "TERM", "PLACEMENT", "OUTBOX LAG", "REPLICAS"];
+        self.format.list(shards, header, |shard| {
+            [
+                shard.id.to_string(),
+                or_dash(shard.leader),
+                shard.term.to_string(),
+                joined(&shard.placement),
+                shard.outbox_lag.to_string(),
+                joined(shard.replicas.iter().map(describe)),
+            ]
+        })
+    }
+}
+
+fn describe(ShardReplica { id, voter, lag }: &ShardReplica) -> String {
+    let learner = if *voter { "" } else { "learner, " };
+    match lag {
+        Some(0) if *voter => id.to_string(),
+        Some(lag) => format!("{id} ({learner}{lag} behind)"),
+        None => format!("{id} ({learner}down)"),
+    }
+}
+
+fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |it| it.to_string())
+}
+
+fn joined(items: impl IntoIterator<Item: Display>) -> String {
+    Vec::from_iter(items.into_iter().map(|it| it.to_string())).join(", ")
+}

@@ -1,0 +1,124 @@
+//! Which applications a caller may see.
+//!
+//! A [`Viewer`] stands alone, so that a shard can filter history by it without the queue tree.
+
+use std::collections::BTreeMap;
+
+use heddle_api::limits::{ACL_NAMES_MAX, NAME_BYTES_MAX};
+use heddle_api::{ApplicationId, Invalid, QueueName, UserName, within};
+use serde::{Deserialize, Serialize};
+
+use crate::{Acl, Application, Caller, QueueSettings, Service, State};
+
+/// Whom an application's owner has let in.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Acls {
+    pub view: Acl,
+    pub modify: Acl,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Viewer {
+    /// The admin, or anyone where names are taken on trust.
+    #[default]
+    All,
+    User {
+        caller: Caller,
+        /// Whether they see all of a queue. The nearest one that is listed speaks for those below.
+        queues: BTreeMap<QueueName, bool>,
+    },
+    Container(ApplicationId),
+}
+
+/// What it takes to tell who may see an application.
+#[derive(Clone, Copy)]
+pub struct Belonging<'a> {
+    pub id: ApplicationId,
+    pub owner: &'a UserName,
+    pub queue: &'a QueueName,
+    pub acls: Option<&'a Acls>,
+}
+
+impl Acls {
+    /// `None` if both are empty.
+    pub fn parse(view: &[String], modify: &[String]) -> Result<Option<Self>, Invalid> {
+        let parse = |name: &str, list: &[String]| {
+            let acl: Acl =
+                list.join(",").parse().map_err(|why| Invalid(format!("{name}: {why}")))?;
+            let count = acl.users.len() + acl.groups.len();
+            within(&format!("the number of names in {name}"), count, 0..=ACL_NAMES_MAX)?;
+            let longest = acl.groups.iter().map(String::len).max().unwrap_or(0);
+            within(&format!("the length of a group in {name}"), longest, 0..=NAME_BYTES_MAX)?;
+            Ok::<_, Invalid>(acl)
+        };
+        let acls = Self { view: parse("view_acl", view)?, modify: parse("modify_acl", modify)? };
+        Ok(Some(acls).filter(|acls| *acls != Self::default()))
+    }
+}
+
+impl Viewer {
+    pub fn sees<'a>(&self, application: impl Into<Belonging<'a>>) -> bool {
+        let Belonging { id, owner, queue, acls } = application.into();
+        match self {
+            Self::All => true,
+            Self::Container(own) => *own == id,
+            Self::User { caller, .. } => {
+                self.is(owner)
+                    || acls.is_some_and(|it| it.view.admits(caller) || it.modify.admits(caller))
+                    || self.sees_queue(queue)
+            }
+        }
+    }
+
+    /// Whether what belongs to `owner` is theirs. What is anonymous is everyone's.
+    pub fn is(&self, owner: &UserName) -> bool {
+        match self {
+            Self::All => true,
+            Self::User { caller, .. } => caller.user == *owner || *owner == UserName::anonymous(),
+            Self::Container(_) => false,
+        }
+    }
+
+    /// It need not exist any more.
+    pub fn sees_queue(&self, queue: &QueueName) -> bool {
+        match self {
+            Self::All => true,
+            Self::User { queues, .. } => {
+                queue.lineage().chain(["root"]).find_map(|name| queues.get(name)) == Some(&true)
+            }
+            Self::Container(_) => false,
+        }
+    }
+
+    /// A user's sums are of applications in any queue.
+    pub fn sees_sums_of(&self, user: &UserName) -> bool {
+        self.is(user) || self.sees_queue(&QueueName::root())
+    }
+}
+
+impl State {
+    pub fn viewer(&self, caller: Caller) -> Viewer {
+        if caller.admin {
+            return Viewer::All;
+        }
+        let may_differ =
+            |it: &QueueSettings| it.view.is_some() || it.administer.is_some() || !it.inherit_acls;
+        let listed = self.queues.iter().filter(|(_, queue)| may_differ(&queue.settings));
+        let queues = listed.map(|(id, it)| (it.name.clone(), self.queues.may_view(id, &caller)));
+        Viewer::User { queues: queues.collect(), caller }
+    }
+
+    /// Every user sees that a system service is there, and where, since it is there for them.
+    pub fn shows_service(&self, viewer: &Viewer, service: &Service) -> bool {
+        let application = service.application.and_then(|id| self.application(id));
+        (service.is_system && !matches!(viewer, Viewer::Container(_)))
+            || viewer.is(&service.id.user)
+            || application.is_some_and(|it| viewer.sees(it))
+    }
+}
+
+impl<'a> From<&'a Application> for Belonging<'a> {
+    fn from(it: &'a Application) -> Self {
+        Self { id: it.id, owner: &it.user, queue: &it.queue, acls: it.acls.as_deref() }
+    }
+}

@@ -1,0 +1,86 @@
+//! Reads the disks of a server that has stopped, and writes those of a cluster of one.
+
+use heddle_api::{ReplicaId, ShardId};
+use heddle_statemachine::{Changes, Proposal, State};
+use openraft::impls::leader_id_adv::LeaderId;
+use openraft::{BasicNode, EntryPayload};
+
+use crate::consensus::{AppliedMembership, LogId, Membership};
+use crate::log::offline;
+use crate::shard::{Progress, ShardDisk};
+use crate::{Error, Image, Record, SharedStore, snapshot, timeline};
+
+/// Nothing is trimmed on the way, so the size of a segment is of no account.
+const SEGMENT_ENTRIES: u64 = u64::MAX;
+
+/// The state after all of a control group's log, and where that ends.
+pub fn state_in(
+    log: &SharedStore,
+    snapshots: &SharedStore,
+) -> Result<(Option<LogId>, State), Error> {
+    let Image { mut applied, mut state, .. } = snapshot::load(snapshots)?.unwrap_or_default();
+    offline::replay(log, applied, |run| {
+        for entry in run {
+            applied = Some(entry.log_id);
+            if let EntryPayload::Normal(payload) = entry.payload {
+                let proposal = Proposal::decode(&payload.0)?;
+                let _ = state.apply(entry.log_id.index, proposal, &mut Changes::new());
+            }
+        }
+        Ok(())
+    })?;
+    Ok((applied, state))
+}
+
+/// How far a server's copy of a shard goes, if it has one.
+pub fn extent_of(disk: &ShardDisk) -> Result<Option<LogId>, Error> {
+    let Some(checkpoint) = disk.checkpoint()? else { return Ok(None) };
+    Ok(checkpoint.progress.applied().max(offline::end(&disk.log_store())?))
+}
+
+/// Copies all that `from` has, with what is only in its log.
+pub fn copy_shard(from: &ShardDisk, to: &ShardDisk) -> Result<(), Error> {
+    let Some(checkpoint) = from.checkpoint()? else { return Ok(()) };
+    let (applied, mut reader) = (checkpoint.progress.applied(), to.receive()?);
+    checkpoint.into_chunks().try_for_each(|chunk| reader.push(&chunk?))?;
+    to.install(reader.finish()?)?;
+    offline::replay(&from.log_store(), applied, |run| to.apply(run, SEGMENT_ENTRIES).map(drop))
+}
+
+/// The new cluster's only server, and where the logs of all its groups begin.
+#[derive(Clone, Copy)]
+pub struct Start {
+    pub id: ReplicaId,
+    pub index: u64,
+}
+
+impl Start {
+    pub fn control(
+        self,
+        log: &SharedStore,
+        snapshots: &SharedStore,
+        state: State,
+    ) -> Result<(), Error> {
+        let applied = Some(self.position());
+        let membership = AppliedMembership::new(applied, self.members());
+        snapshot::write(snapshots, Image { applied, membership, state })?;
+        offline::begin_after(log, self.position(), self.id)
+    }
+
+    /// `disk` has the shard's data, if there is any, and an empty log.
+    pub fn shard(self, disk: &ShardDisk, shard: ShardId, state: &State) -> Result<(), Error> {
+        disk.hold()?;
+        timeline::rebase(&*disk.data(), shard, state)?;
+        Progress::restart(&*disk.data(), self.position(), &self.members())?;
+        offline::begin_after(&disk.log_store(), self.position(), self.id)
+    }
+
+    fn position(self) -> LogId {
+        LogId::new(LeaderId { term: 1, node_id: self.id }, self.index)
+    }
+
+    fn members(self) -> Membership {
+        let nodes = std::collections::BTreeMap::from([(self.id, BasicNode::default())]);
+        Membership::new(vec![[self.id].into()], nodes).expect("its voter is its node")
+    }
+}
