@@ -38,7 +38,7 @@ groups:
           summary: "Server {{ $labels.replica }} is {{ $value }} entries behind"
 
       - alert: HeddleShardHasNoLeader
-        expr: max by (shard) (heddle_shard_has_leader) == 0
+        expr: max by (shard) (heddle_shard_is_leader) == 0
         for: 2m
         labels: { severity: critical }
         annotations:

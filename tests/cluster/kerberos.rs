@@ -1,0 +1,162 @@
+//! Signing in by SPNEGO, against MIT's KDC with `curl --negotiate`.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::runbooks::{path_with, unpacked};
+use crate::support::*;
+
+const REALM: &str = "HEDDLE.TEST";
+/// The first realm trusts this one, so its tickets are good, but the server does not name it.
+const PARTNER: &str = "PARTNER.TEST";
+
+struct Realms {
+    cluster: Cluster,
+    path: String,
+    _kdc: Daemon,
+}
+
+impl Realms {
+    async fn start() -> Option<Self> {
+        let path = path_with(&["curl", "kadmin.local", "kdb5_util", "kinit", "krb5kdc"])?;
+        let cluster = Cluster::plan(1, &[]);
+        fs::write(cluster.path("krb5.conf"), configuration(&cluster)).unwrap();
+        let (ip, heddle) = (&cluster.ip, env!("CARGO_BIN_EXE_heddle"));
+        let set_up = format!(
+            "for realm in {REALM} {PARTNER}; do
+                kdb5_util -r $realm -P master-password create -s
+                for name in ana@$realm ana/admin@$realm krbtgt/{REALM}@{PARTNER}; do
+                    kadmin.local -r $realm addprinc -pw password $name
+                done
+            done
+            kadmin.local addprinc -randkey HTTP/{ip}
+            kadmin.local ktadd -k keytab HTTP/{ip}
+            '{heddle}' admin secrets init secrets --hosts {ip}"
+        );
+        output(&mut shell_in(&cluster, &path, &set_up)).await;
+        let kdc = format!("exec krb5kdc -n -r {REALM} -r {PARTNER}");
+        let kdc = Daemon::start(&mut shell_in(&cluster, &path, &kdc));
+        kdc.until_it_says("commencing operation").await;
+        Some(Self { cluster, path, _kdc: kdc })
+    }
+
+    async fn start_server(&mut self) {
+        let (ip, heddle) = (&self.cluster.ip, env!("CARGO_BIN_EXE_heddle"));
+        let server = format!(
+            "KRB5_KTNAME=keytab exec '{heddle}' server --stop-with-parent --id 1 --data-dir server \
+             --listen {ip}:7001 --peers 1=https://{ip}:7001 \
+             --secrets secrets/server --kerberos-realms {REALM}"
+        );
+        let server = Daemon::start(&mut shell_in(&self.cluster, &self.path, &server));
+        self.cluster.servers.insert(1, server);
+        until("it is ready", async || self.curl("", "/readyz").await.0 == 200).await;
+    }
+
+    async fn sh(&self, script: &str) -> String {
+        output(&mut shell_in(&self.cluster, &self.path, script)).await
+    }
+
+    async fn kinit(&self, principal: &str) {
+        self.sh(&format!("echo password | kinit {principal}")).await;
+    }
+
+    /// The status, which is 0 if there was no reply, and the body.
+    async fn curl(&self, flags: &str, target: &str) -> (u16, Value) {
+        let url = format!("https://{}:7001{target}", self.cluster.ip);
+        let curl =
+            format!("curl -s --cacert secrets/ca.crt -w '\\n%{{http_code}}' {flags} '{url}'");
+        let text = self.sh(&format!("{curl} || true")).await;
+        let (body, status) = text.rsplit_once('\n').unwrap();
+        (status.parse().unwrap(), serde_json::from_str(body).unwrap_or_default())
+    }
+
+    async fn negotiate(&self, flags: &str, target: &str) -> (u16, Value) {
+        self.curl(&format!("--negotiate -u : {flags}"), target).await
+    }
+}
+
+/// One file for the KDC and its clients, which keeps them in the test's folder and off DNS.
+fn configuration(cluster: &Cluster) -> String {
+    let (ip, folder, modules) = (&cluster.ip, cluster.path(""), unpacked().join("kdb"));
+    let (folder, modules) = (folder.display(), modules.display());
+    let realm = |name| {
+        format!(
+            "{name} = {{
+                kdc = {ip}:7088
+                database_name = {folder}{name}.db
+                key_stash_file = {folder}{name}.stash
+            }}"
+        )
+    };
+    let (own, partner) = (realm(REALM), realm(PARTNER));
+    let text = format!(
+        "[libdefaults]
+        default_realm = {REALM}
+        dns_lookup_kdc = false
+        dns_lookup_realm = false
+        dns_canonicalize_hostname = false
+        rdns = false
+        qualify_shortname = \"\"
+        [domain_realm]
+        {ip} = {REALM}
+        [realms]
+        {own}
+        {partner}
+        [kdcdefaults]
+        kdc_listen = {ip}:7088
+        kdc_tcp_listen = {ip}:7088
+        [dbmodules]
+        db_module_dir = {modules}
+        [logging]
+        kdc = STDERR"
+    );
+    text.lines().map(|line| format!("{}\n", line.trim())).collect()
+}
+
+fn shell_in(cluster: &Cluster, path: &str, script: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", script]).current_dir(cluster.path("")).stdin(Stdio::null());
+    shell.env_clear().env("PATH", path).env("KRB5RCACHEDIR", cluster.path(""));
+    shell.envs(["KRB5_CONFIG", "KRB5_KDC_PROFILE"].map(|name| (name, cluster.path("krb5.conf"))));
+    shell.env("KRB5CCNAME", cluster.path("tickets"));
+    shell
+}
+
+async fn output(command: &mut Command) -> String {
+    let ended = Daemon::start(command).finish().await;
+    assert_eq!(ended.code, Some(0), "{command:?}: {ended:?}");
+    ended.stdout
+}
+
+#[tokio::test]
+async fn a_ticket_of_a_named_realm_makes_a_user_and_no_other_does() {
+    let Some(mut realms) = Realms::start().await else { return };
+    realms.start_server().await;
+    assert_eq!(realms.negotiate("", "/v1/whoami").await.0, 401);
+    assert_eq!(realms.curl("-H 'Authorization: Negotiate AAAA'", "/v1/whoami").await.0, 401);
+
+    realms.kinit(&format!("ana@{REALM}")).await;
+    let ana = json!({ "kind": "user", "name": "ana" });
+    assert_has(&realms.negotiate("", "/v1/whoami").await.1, ana.clone());
+    let (status, job) = realms.negotiate(r#"-d '{"command": ["true"]}'"#, "/v1/jobs").await;
+    assert_eq!(status, 201, "{job}");
+    let application = format!("/ws/v1/cluster/apps/{}", job["id"].as_str().unwrap());
+    assert_eq!(realms.negotiate("", &application).await.1["app"]["user"], "ana");
+    assert_eq!(realms.negotiate("-X POST", "/v1/queues/default/stop").await.0, 403);
+
+    let (_, signed_in) = realms.negotiate("-X POST", "/v1/sign-in").await;
+    let bearer = format!("-H 'Authorization: Bearer {}'", signed_in["token"].as_str().unwrap());
+    assert_has(&realms.curl(&bearer, "/v1/whoami").await.1, ana);
+
+    for principal in [format!("ana/admin@{REALM}"), format!("ana@{PARTNER}")] {
+        realms.kinit(&principal).await;
+        for (flags, target) in [("", "/v1/whoami"), ("-X POST", "/v1/sign-in")] {
+            let (status, problem) = realms.negotiate(flags, target).await;
+            assert_eq!(status, 401, "{principal}: {problem}");
+            // So the ticket did arrive, and was read.
+            assert_contains(problem["detail"].as_str().unwrap(), &principal);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The ways back from the loss of most or all of the servers.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::site::*;
+use crate::support::*;
+
+#[tokio::test]
+async fn one_survivor_of_three_becomes_a_cluster_on_another_port() {
+    let Some(site) = Site::deploy(3).await else { return };
+    let task = site.start_task("long").await;
+    // Server 3 has everything once it has led, and is then made a follower again.
+    site.sh("heddle admin replica lead 3 && heddle admin replica lead 1").await;
+    site.destroy(1).await;
+    site.destroy(2).await;
+
+    assert_contains(site.follow("quorum-loss.md", "See what is left", &[]).await, "last_log_index");
+    site.follow("quorum-loss.md", "Stop the old cluster", &[]).await;
+    let servers = format!("1 {}\n2 {}\n3 {}", site.host(4), site.host(5), site.host(3));
+    let values = [("SURVIVOR", "3"), ("SERVERS", &servers), ("PORT", "9088")];
+    site.follow("quorum-loss.md", "Recover", &values).await;
+
+    assert_eq!(site.voters().await, json!([1, 2, 3]));
+    let next = site.start_task("next").await;
+    assert_ne!(prefix(&next.id), prefix(&task.id));
+    // The two new servers are a majority.
+    site.destroy(3).await;
+    site.assert_undisturbed(&task).await;
+}
+
+#[tokio::test]
+async fn a_backup_brings_back_queues_services_and_the_timeline_but_no_used_id() {
+    let Some(site) = Site::deploy(3).await else { return };
+    let task = site.start_task("known").await;
+    let component =
+        json!({ "name": "idle", "number_of_containers": 1, "launch_command": "sleep 600" });
+    let resource = json!({ "cpus": 1, "memory": "64" });
+    let spec =
+        json!({ "name": "shop", "version": "1", "resource": resource, "components": [component] });
+    fs::write(site.file("shop.json"), spec.to_string()).unwrap();
+    site.sh("heddle service create shop.json --user nobody --wait && heddle queue stop SYSTEM")
+        .await;
+    let entities = json!({ "entities": [{ "type": "PART", "id": "p-1", "info": { "rows": 7 } }] });
+    let write = format!("/ws/v2/timeline/entities?appid={}", task.id);
+    site.curl("tokens/nobody", &write, &format!("--fail-with-body -X PUT -d '{entities}'")).await;
+    let queue = site.get("/v1/queues/SYSTEM").await;
+    let registry = site.get("/v1/registry/nobody/shop").await;
+
+    site.follow("backup.md", "Back up", &[("BACKUP", "backups/one")]).await;
+    let forgotten = site.start_task("forgotten").await;
+    site.destroy(1).await;
+    site.destroy(2).await;
+    // One old machine is used again, with its data still on it.
+    let servers = format!("1 {}\n2 {}\n3 {}\n", site.host(4), site.host(5), site.host(3));
+    fs::write(site.file("servers"), servers).unwrap();
+    site.follow("backup.md", "Restore", &[("BACKUP", "backups/one")]).await;
+
+    assert_eq!(site.voters().await, json!([1, 2, 3]));
+    assert_eq!(queue["state"], "STOPPED");
+    assert_eq!(site.get("/v1/queues/SYSTEM").await["state"], "STOPPED");
+    assert_eq!(registry["instances"][0]["name"], "idle-0");
+    assert_eq!(site.get("/v1/registry/nobody/shop").await["instances"], registry["instances"]);
+    let entity = format!("/ws/v2/timeline/apps/{}/entities/PART/p-1?fields=ALL", task.id);
+    assert_eq!(site.get(&entity).await["info"]["rows"], 7);
+    until("the forgotten task is stopped", async || !is_alive(forgotten.pid)).await;
+    assert_ne!(prefix(&site.start_task("next").await.id), prefix(&forgotten.id));
+    let lookup = format!("/v1/applications/{}", forgotten.id);
+    assert_eq!(site.curl("tokens/nobody", &lookup, "").await["status"], 404);
+    site.assert_undisturbed(&task).await;
+}
+
+/// An application's id without its number.
+fn prefix(id: &str) -> &str {
+    id.rsplit_once('_').unwrap().0
+}

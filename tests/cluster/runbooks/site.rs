@@ -1,0 +1,229 @@
+//! Machines for an operator to work on. Each is a loopback address and a folder, which the scripts
+//! in `shims/` make `ssh` and `systemctl` lead to.
+
+use std::fs::{self, Permissions};
+use std::net::Ipv4Addr;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use heddle_nodeagent::keeper;
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{manual, ops, path_with};
+use crate::support::*;
+
+/// Machines 1 to 9 are for servers.
+pub const NODES: [u32; 2] = [11, 12];
+pub const BALANCER: u32 = 13;
+pub const MONITOR: u32 = 14;
+const MACHINES: u32 = 16;
+
+pub struct Site {
+    root: TempDir,
+    first_address: u32,
+    path: String,
+}
+
+impl Site {
+    /// With the first of the nodes, and a token for `nobody`.
+    pub async fn deploy(servers: u32) -> Option<Self> {
+        let site = Self::new()?;
+        let servers = Vec::from_iter((1..=servers).map(|it| site.host(it))).join(" ");
+        let (node, balancer) = (site.host(NODES[0]), site.host(BALANCER));
+        let values =
+            [("SERVERS", &*servers), ("AGENTS", &node), ("BALANCER", &balancer), ("PORT", "8088")];
+        site.follow("deploy.md", "Describe the cluster", &values).await;
+        fs::write(site.file("server.toml"), "shards = 2\n").unwrap();
+        fs::write(site.file("agent.toml"), "vcores = 8\nmemory-mb = 8192\n").unwrap();
+        site.follow("deploy.md", "Start the servers", &[]).await;
+        let ran = site.follow("deploy.md", "Start the balancer and the agents", &[]).await;
+        if can_have("root", rustix::process::geteuid().is_root()) {
+            assert_contains(ran, "(nobody)");
+        }
+        site.issue_token().await;
+        Some(site)
+    }
+
+    fn new() -> Option<Self> {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        // `Cluster` stays below 127.251.
+        let block = (std::process::id() * 8 + NEXT.fetch_add(1, Ordering::Relaxed)) % (1 << 14);
+        let shims = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster/runbooks/shims");
+        let site = Self {
+            path: format!("{}:{}", shims.display(), path_with(&["curl", "haproxy"])?),
+            first_address: Ipv4Addr::new(127, 251, 0, 0).to_bits() + block * MACHINES,
+            root: tempfile::tempdir().unwrap(),
+        };
+        (1..MACHINES).for_each(|machine| site.set_up(machine));
+        fs::create_dir_all(site.file("bin")).unwrap();
+        symlink(ops(), site.file("ops")).unwrap();
+        site.write_release("bin/heddle", "first");
+        fs::create_dir(site.shared("")).unwrap();
+        fs::set_permissions(site.shared(""), Permissions::from_mode(0o1777)).unwrap();
+        Some(site)
+    }
+
+    fn set_up(&self, machine: u32) {
+        for folder in ["etc", "run/loaded", "var/lib"] {
+            fs::create_dir_all(self.on(machine, folder)).unwrap();
+        }
+        fs::write(self.on(machine, "etc/accounts"), "root\n").unwrap();
+        // Containers' owners must be able to pass, whatever the umask.
+        for folder in self.on(machine, "var/lib").ancestors() {
+            if folder.starts_with(&self.root) {
+                fs::set_permissions(folder, Permissions::from_mode(0o755)).unwrap();
+            }
+        }
+    }
+
+    /// A script, which is quicker to copy than the binary, and marks the processes that it starts.
+    pub fn write_release(&self, file: &str, name: &str) {
+        let script =
+            format!("#!/bin/sh\nRELEASE={name} exec '{}' \"$@\"\n", env!("CARGO_BIN_EXE_heddle"));
+        fs::write(self.file("release"), script).unwrap();
+        // A child that another thread forks could keep a file that we wrote busy.
+        let mut install = Command::new("install");
+        assert!(install.args([self.file("release"), self.file(file)]).status().unwrap().success());
+    }
+
+    pub fn host(&self, machine: u32) -> String {
+        Ipv4Addr::from_bits(self.first_address + machine).to_string()
+    }
+
+    pub fn balancer(&self) -> String {
+        format!("https://{}:8088", self.host(BALANCER))
+    }
+
+    /// In the operator's folder.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.root.path().join("operator").join(name)
+    }
+
+    /// In a folder that tasks can write to.
+    pub fn shared(&self, name: &str) -> PathBuf {
+        self.root.path().join("shared").join(name)
+    }
+
+    pub fn on(&self, machine: u32, path: &str) -> PathBuf {
+        self.root.path().join("hosts").join(self.host(machine)).join(path)
+    }
+
+    pub fn pid(&self, machine: u32, unit: &str) -> Option<u32> {
+        fs::read_to_string(self.on(machine, &format!("run/{unit}.pid"))).ok()?.trim().parse().ok()
+    }
+
+    pub async fn follow(&self, runbook: &str, heading: &str, values: &[(&str, &str)]) -> String {
+        let start = std::time::Instant::now();
+        let output = self.sh(&manual::script(runbook, heading, values)).await;
+        eprintln!("followed {runbook}: {heading} in {:.1?}", start.elapsed());
+        output
+    }
+
+    /// Runs `script` in a new shell of the operator's, and gives what it printed.
+    pub async fn sh(&self, script: &str) -> String {
+        let script = manual::script("README.md", "In every new shell", &[]) + script;
+        let mut bash = Command::new("bash");
+        bash.args(["-euo", "pipefail", "-c", &script]).current_dir(self.file(""));
+        bash.env_clear().envs([("PATH", &self.path), ("MACHINE_PATH", &self.path)]);
+        let ended = Daemon::start(bash.env("SITE", self.root.path()).stdin(Stdio::null()));
+        let Finished { code, stdout, stderr } = ended.finish().await;
+        assert_eq!(code, Some(0), "{script}\n{stdout}\n{stderr}");
+        stdout
+    }
+
+    /// Makes a request of the balancer with the token in the file `token`.
+    pub async fn curl(&self, token: &str, target: &str, flags: &str) -> Value {
+        let access = format!("--cacert secrets/ca.crt -H \"Authorization: Bearer $(cat {token})\"");
+        let text =
+            self.sh(&format!("curl -sS {access} '{}{target}' {flags}", self.balancer())).await;
+        serde_json::from_str(&text).unwrap_or(Value::String(text))
+    }
+
+    pub async fn get(&self, target: &str) -> Value {
+        self.curl("tokens/nobody", target, "--fail-with-body").await
+    }
+
+    pub async fn issue_token(&self) {
+        let identity = self.follow("deploy.md", "Add a user", &[("NAME", "nobody")]).await;
+        assert_contains(identity, r#""name":"nobody""#);
+    }
+
+    pub async fn voters(&self) -> Value {
+        self.get("/v1/raft").await["voters"].take()
+    }
+
+    /// Starts a job that waits to be [released](Self::release).
+    pub async fn start_task(&self, name: &str) -> Task {
+        let file = self.shared(name).display().to_string();
+        let script = format!("echo $$ >> {file}; until [ -e {file}.go ]; do sleep 0.2; done");
+        let id = self.sh(&format!("heddle run --user nobody --detach -- sh -c '{script}'")).await;
+        let pid = eventually("the task runs", async || self.runs_of(name).pop()).await;
+        Task { name: name.into(), id: id.trim().into(), pid }
+    }
+
+    /// The pids that a task has had.
+    pub fn runs_of(&self, name: &str) -> Vec<u32> {
+        let pids = fs::read_to_string(self.shared(name)).unwrap_or_default();
+        pids.lines().map(|pid| pid.parse().unwrap()).collect()
+    }
+
+    pub async fn release(&self, task: &Task) {
+        fs::write(self.shared(&format!("{}.go", task.name)), "").unwrap();
+        let ended = self.get(&format!("/v1/applications/{}?wait=50s", task.id)).await;
+        assert_eq!(ended["final_status"], "SUCCEEDED", "{ended}");
+    }
+
+    pub async fn assert_undisturbed(&self, task: &Task) {
+        assert!(is_alive(task.pid));
+        self.release(task).await;
+        assert_eq!(self.runs_of(&task.name), [task.pid]);
+    }
+
+    /// Kills a server's machine, which is then unreachable and has lost its disk.
+    pub async fn destroy(&self, machine: u32) {
+        fs::write(self.on(machine, "run/heddle-server.stopping"), "").unwrap();
+        signal(self.pid(machine, "heddle-server").unwrap(), Signal::KILL);
+        until("it is dead", async || self.pid(machine, "heddle-server").is_none()).await;
+        for folder in ["etc", "usr", "var"] {
+            fs::remove_dir_all(self.on(machine, folder)).unwrap();
+        }
+    }
+}
+
+pub struct Task {
+    name: String,
+    pub id: String,
+    pub pid: u32,
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        let restarts = fs::read_to_string(self.root.path().join("restarts")).unwrap_or_default();
+        let failed = std::thread::panicking() || !restarts.is_empty();
+        let mut stopping = Vec::new();
+        for machine in 1..MACHINES {
+            for unit in ["heddle-server", "heddle-agent", "haproxy", "prometheus"] {
+                let log = fs::read_to_string(self.on(machine, &format!("run/{unit}.log")));
+                if let (true, Ok(log)) = (failed, log) {
+                    eprintln!("--- {unit} on machine {machine}\n{log}");
+                }
+                let Some(pid) = self.pid(machine, unit) else { continue };
+                let _ = fs::write(self.on(machine, &format!("run/{unit}.stopping")), "");
+                // HAProxy's master has workers to stop.
+                signal(pid, if unit == "haproxy" { Signal::TERM } else { Signal::KILL });
+                stopping.push(pid);
+            }
+            let keeper = keeper::running_in(&self.on(machine, "var/lib/heddle-agent"));
+            stopping.extend(keeper.inspect(|&pid| signal(pid, Signal::TERM)));
+        }
+        (0..1000)
+            .take_while(|_| stopping.iter().any(|&pid| is_alive(pid)))
+            .for_each(|_| std::thread::sleep(Duration::from_millis(10)));
+        assert!(std::thread::panicking() || restarts.is_empty(), "{restarts}");
+    }
+}
