@@ -152,8 +152,19 @@ fn failed(outcome: Result<Answer, String>) -> Unreachable<Types> {
 type Called<T> = Result<T, RPCError<Types>>;
 
 impl<D> Peer<D> {
+    /// The exchange goes on after its caller has given up, since ending it would close its
+    /// connection. Where a new one takes longer than a vote or a heartbeat may, as TLS does on a
+    /// busy machine, every try would then fail in the same way.
     async fn call(&self, rpc: Rpc, deadline: Duration) -> Result<Answer, String> {
-        self.peers.network.exchange(self.id, Message::Raft(self.peers.group, rpc), deadline).await
+        let Peers { ref network, group, .. } = self.peers;
+        let (url, transport) = (network.url_of(self.id)?, network.transport.clone());
+        let envelope = network.envelope(Some(self.id), Message::Raft(group, rpc));
+        let request = post(&url, MESSAGE_PATH, envelope.into())?;
+        let exchange = tokio::spawn(async move { transport.call(request, APPEND_TIMEOUT).await });
+        match tokio::time::timeout(deadline, exchange).await {
+            Ok(ended) => read_answer(ended.map_err(|error| error.to_string())?),
+            Err(_) => read_answer(Err(transport::Error::timeout(url.authority(), deadline))),
+        }
     }
 
     async fn canvass(&self, rpc: Rpc, option: RPCOption) -> Called<VoteResponse<Types>> {

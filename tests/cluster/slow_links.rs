@@ -1,0 +1,53 @@
+//! Servers between which a new connection is slow, as TLS is on busy or distant machines.
+
+use std::time::Duration;
+
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+
+use crate::support::*;
+
+/// Longer than a vote may take.
+const HANDSHAKE: Duration = Duration::from_millis(300);
+
+/// Passes connections on to `server`, until `cut` changes.
+async fn relay(listener: TcpListener, server: String, cut: watch::Sender<()>) {
+    loop {
+        let (mut inbound, _) = listener.accept().await.unwrap();
+        let (server, mut cut) = (server.clone(), cut.subscribe());
+        tokio::spawn(async move {
+            tokio::time::sleep(HANDSHAKE).await;
+            let Ok(mut outbound) = TcpStream::connect(server).await else { return };
+            let _ = inbound.set_nodelay(true).and(outbound.set_nodelay(true));
+            tokio::select! {
+                _ = copy_bidirectional(&mut inbound, &mut outbound) => {}
+                _ = cut.changed() => {}
+            }
+        });
+    }
+}
+
+#[tokio::test]
+async fn a_leader_is_elected_although_connecting_takes_longer_than_a_vote_may() {
+    let mut cluster = Cluster::plan(3, &[]);
+    let cut = watch::Sender::new(());
+    let relays = [1, 2, 3].map(|id| format!("{}:{}", cluster.ip, 7200 + id));
+    let peers = format!("1=http://{},2=http://{},3=http://{}", relays[0], relays[1], relays[2]);
+    for (id, address) in (1..).zip(&relays) {
+        let own = cluster.url(id).authority();
+        tokio::spawn(relay(TcpListener::bind(address).await.unwrap(), own.clone(), cut.clone()));
+        let mut server = heddle(["server", "--stop-with-parent", "--shards=1", "--peers", &peers]);
+        server.args(["--id", &id.to_string(), "--listen", &own, "--data-dir"]);
+        server.arg(cluster.path(&format!("server-{id}")));
+        cluster.servers.insert(id, Daemon::start(&mut server));
+    }
+    for id in 1..=3 {
+        cluster.until_ready(id).await;
+    }
+
+    let leader = cluster.leader().await;
+    cluster.kill_server(leader);
+    cut.send_replace(());
+    cluster.leader().await;
+}
