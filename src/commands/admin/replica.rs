@@ -12,6 +12,9 @@ use crate::cli::connection::Connection;
 use crate::cli::output;
 use crate::commands::server::timeline_retention;
 
+/// Busy servers can miss their deadlines while a newcomer catches up, and the change goes on.
+const JOIN_PATIENCE: Duration = Duration::from_secs(30);
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the servers, with their part in each group. It works without a leader
@@ -85,7 +88,7 @@ impl Command {
 
 impl Change {
     async fn add(self, request: AddReplica) -> Result<()> {
-        let client = self.connection.client()?;
+        let client = self.connection.client()?.with_patience(JOIN_PATIENCE);
         let id = client.add_replica(&request).await?;
         if self.no_wait {
             return Ok(output::line(&format!("Server {id} is joining"))?);
