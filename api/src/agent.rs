@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::*;
 use crate::*;
+use crate::{Seal, Token};
 
 pub const POLL_PATH: &str = "/internal/agents/poll";
 pub const REPORT_PATH: &str = "/internal/agents/report";
@@ -189,12 +190,20 @@ pub struct Program {
     pub user: UserName,
     /// The application's, from which its containers' tokens are made.
     pub secret: Secret,
+    /// For a master's token.
+    pub seal: Option<Seal>,
     pub launch: Arc<LaunchSpec>,
     /// Variables that `launch` cannot override.
     pub facts: BTreeMap<String, String>,
     pub resources: Resources,
     /// Present for an instance of a service.
     pub templating: Option<Templating>,
+}
+
+impl Program {
+    pub fn token(&self, container: ContainerId) -> Token {
+        self.secret.token(container).with_seal(self.seal)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

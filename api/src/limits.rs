@@ -28,6 +28,7 @@ pub const NEWS_PER_REPLY_MAX: usize = 2000;
 pub const DIAGNOSTICS_BYTES_MAX: usize = 16 << 10;
 /// Those that are saved and stopped count too.
 pub const SERVICES_MAX: usize = 10_000;
+pub const USER_SERVICES_MAX: usize = 1000;
 pub const COMPONENTS_MAX: usize = 256;
 /// Of one service, apart from its components that have one on every node.
 pub const INSTANCES_MAX: u32 = 10_000;

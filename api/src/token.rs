@@ -2,7 +2,8 @@
 //!
 //! The cluster has one secret. Each application's is derived from that, and each container's token
 //! from its application's. So nothing is stored for a token, and a node can check those of the
-//! applications that it runs, and forge no other's.
+//! applications that it runs, and forge no other's. A master may start any command, so its token also
+//! has a seal, which only the cluster's secret makes.
 
 use std::fmt;
 use std::str::FromStr;
@@ -17,13 +18,18 @@ use crate::{ApplicationId, ContainerId, Invalid};
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret(pub [u8; 32]);
 
-/// `<container id>.<proof>`, sent as `Authorization: Bearer`. A container has it in `HEDDLE_TOKEN`.
+/// `<container id>.<proof>[.<seal>]`, sent as `Authorization: Bearer`. A container has it in
+/// `HEDDLE_TOKEN`.
 #[derive(Clone)]
 pub struct Token {
     /// What it claims, which means nothing until [`Secret::vouches_for`] agrees.
     pub container: ContainerId,
     proof: [u8; 16],
+    seal: Option<Seal>,
 }
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Seal([u8; 16]);
 
 impl Secret {
     pub fn of_application(&self, id: ApplicationId) -> Self {
@@ -32,8 +38,16 @@ impl Secret {
 
     /// `self` is the secret of the container's application.
     pub fn token(&self, container: ContainerId) -> Token {
-        let proof = *self.sign(container).finalize().into_bytes().first_chunk().expect("it has 32");
-        Token { container, proof }
+        Token { container, proof: self.short_signature(container), seal: None }
+    }
+
+    /// `self` is the cluster's secret, here and in the next.
+    pub fn seal(&self, master: ContainerId) -> Seal {
+        Seal(self.short_signature(master))
+    }
+
+    pub fn has_sealed(&self, token: &Token) -> bool {
+        token.seal.is_some_and(|it| self.sign(token.container).verify_truncated_left(&it.0).is_ok())
     }
 
     /// Takes the same time however much of the proof is right.
@@ -41,14 +55,27 @@ impl Secret {
         self.sign(token.container).verify_truncated_left(&token.proof).is_ok()
     }
 
+    fn short_signature(&self, id: ContainerId) -> [u8; 16] {
+        *self.sign(id).finalize().into_bytes().first_chunk().expect("it has 32")
+    }
+
     fn sign(&self, id: impl ToString) -> Hmac<Sha256> {
         Hmac::new_from_slice(&self.0).expect("any key will do").chain_update(id.to_string())
     }
 }
 
+impl Token {
+    pub fn with_seal(self, seal: Option<Seal>) -> Self {
+        Self { seal, ..self }
+    }
+}
+
 impl fmt::Display for Token {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}.{:032x}", self.container, u128::from_be_bytes(self.proof))
+        write!(formatter, "{}.{:032x}", self.container, u128::from_be_bytes(self.proof))?;
+        self.seal
+            .iter()
+            .try_for_each(|seal| write!(formatter, ".{:032x}", u128::from_be_bytes(seal.0)))
     }
 }
 
@@ -57,9 +84,13 @@ impl FromStr for Token {
 
     /// The error leaves the text out, since it may be nearly a token.
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let parse = |(container, proof): (&str, &str)| {
-            let proof = u128::from_str_radix(proof, 16).ok()?.to_be_bytes();
-            Some(Self { container: container.parse().ok()?, proof })
+        let bytes = |digits| u128::from_str_radix(digits, 16).ok().map(u128::to_be_bytes);
+        let parse = |(container, rest)| {
+            let (proof, seal) = match str::split_once(rest, '.') {
+                Some((proof, seal)) => (proof, Some(Seal(bytes(seal)?))),
+                None => (rest, None),
+            };
+            Some(Self { container: str::parse(container).ok()?, proof: bytes(proof)?, seal })
         };
         let token = text.trim().split_once('.').and_then(parse);
         token.ok_or_else(|| Invalid("that is not a container's token".into()))
@@ -71,6 +102,12 @@ serde_as_text!(Token);
 impl fmt::Debug for Secret {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("Secret")
+    }
+}
+
+impl fmt::Debug for Seal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Seal")
     }
 }
 
@@ -99,5 +136,15 @@ mod tests {
             !our_secret.vouches_for(&Token { container: ours.attempt(2).container(1), ..token })
         );
         assert!(!their_secret.vouches_for(&our_secret.token(theirs.attempt(1).container(1))));
+    }
+
+    #[test]
+    fn an_applications_secret_cannot_make_a_masters_token() {
+        let (cluster, id) = (Secret([7; 32]), ApplicationId { cluster: ClusterId(1), sequence: 1 });
+        let (on_node, master) = (cluster.of_application(id), id.attempt(1).container(1));
+        let with = |seal| Token { seal, ..on_node.token(master) }.to_string().parse().unwrap();
+        assert!(cluster.has_sealed(&with(Some(cluster.seal(master)))));
+        assert!(!cluster.has_sealed(&with(Some(on_node.seal(master)))));
+        assert!(!cluster.has_sealed(&with(None)));
     }
 }

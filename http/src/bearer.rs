@@ -5,7 +5,7 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use heddle_api::{AttemptId, Code, ContainerId, Token};
-use heddle_statemachine::{Caller, Role, State};
+use heddle_statemachine::{Caller, State};
 
 use crate::access::sight::subject;
 use crate::failure::{Answer, Failure};
@@ -31,7 +31,7 @@ impl FromRequestParts<Server> for OfMaster {
         let token = shown_in(&parts.headers)?.ok_or_else(missing)?;
         let (state, id) = (server.replica.read().await?, token.container);
         verify(&state, &token)?;
-        if id.number != UNMANAGED && state.container(id).is_none_or(|it| it.role != Role::Master) {
+        if !state.has_sealed(&token) {
             return Err(Failure::new(
                 Code::Forbidden,
                 format!("only a master may do this, and {id} is not one"),
@@ -47,8 +47,7 @@ pub(crate) async fn owner_by_token(parts: &mut Parts, server: &Server) -> Answer
     let (state, id) = (server.replica.read().await?, token.container);
     verify(&state, &token)?;
     let master_of = match state.container(id) {
-        Some(container) if container.role == Role::Master => Some(id.attempt),
-        None if id.number == UNMANAGED => Some(id.attempt),
+        _ if state.has_sealed(&token) => Some(id.attempt),
         Some(container) if container.end.is_none() => None,
         _ => return Err(has_ended(id)),
     };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, BodyDataStream};
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::header::{CONTENT_LENGTH, EXPECT};
 use axum::http::request::Parts;
@@ -161,14 +161,21 @@ fn cut(error: &impl ToString) -> String {
 }
 
 pub(crate) async fn read_body(headers: &HeaderMap, body: Body, bytes_max: usize) -> Answer<Bytes> {
-    let too_large = || {
-        Failure::new(Code::BodyTooLarge, format!("the body is over the limit of {bytes_max} bytes"))
+    let too_large = async |mut rest: BodyDataStream, is_on_its_way| {
+        let drain = async { while let Some(Ok(_)) = rest.next().await {} };
+        if is_on_its_way {
+            let _ = tokio::time::timeout(DRAIN_TIME, drain).await;
+        }
+        Err(Failure::new(
+            Code::BodyTooLarge,
+            format!("the body is over the limit of {bytes_max} bytes"),
+        ))
     };
-    let declared = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
-    if headers.contains_key(EXPECT) && declared.is_some_and(|length: usize| length > bytes_max) {
-        return Err(too_large());
-    }
     let (mut chunks, mut bytes) = (body.into_data_stream(), BytesMut::new());
+    let declared = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    if declared.is_some_and(|length: usize| length > bytes_max) {
+        return too_large(chunks, !headers.contains_key(EXPECT)).await;
+    }
     let time = BODY_TIME_MIN + Duration::from_secs((bytes_max >> 20) as u64);
     let (deadline, slow) = (Instant::now() + time, |_| {
         Failure::new(Code::RequestTimeout, format!("the body took over {time:?}"))
@@ -176,9 +183,7 @@ pub(crate) async fn read_body(headers: &HeaderMap, body: Body, bytes_max: usize)
     while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(slow)? {
         let chunk = chunk.map_err(|error| Failure::new(Code::MalformedRequest, error))?;
         if bytes.len() + chunk.len() > bytes_max {
-            let drain = async { while let Some(Ok(_)) = chunks.next().await {} };
-            let _ = tokio::time::timeout(DRAIN_TIME, drain).await;
-            return Err(too_large());
+            return too_large(chunks, true).await;
         }
         bytes.extend_from_slice(&chunk);
     }

@@ -46,7 +46,7 @@ pub fn of(
         ("HEDDLE_NODE", settings.name.to_string()),
         ("HEDDLE_APP_ID", assignment.id.application().to_string()),
         ("HEDDLE_TASK_INDEX", assignment.task_index.to_string()),
-        ("HEDDLE_TOKEN", program.secret.token(assignment.id).to_string()),
+        ("HEDDLE_TOKEN", program.token(assignment.id).to_string()),
         ("HEDDLE_TASK_ATTEMPT", assignment.task_attempt.to_string()),
     ];
     let instance = program.templating.as_ref().map(|it| {

@@ -254,7 +254,8 @@ impl Replica {
         let View { voters, learners, .. } = View::of(&metrics);
         RaftStatus {
             id: self.id(),
-            leader: self.0.leadership.current(),
+            // It follows the metrics a moment later, and must not be paired with its successor's term.
+            leader: self.0.leadership.current().filter(|&id| metrics.current_leader == Some(id)),
             term: metrics.current_term,
             voters: voters.into_iter().collect(),
             learners: learners.into_iter().collect(),

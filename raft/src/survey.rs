@@ -56,16 +56,15 @@ impl Replica {
         Survey { topology, vitals, outbox_lags: self.0.applied.peek(lags) }
     }
 
-    /// Waits a little for this replica to have applied as much as the leader has, if there is one.
-    pub async fn catch_up(&self) {
+    /// Waits a little for this replica to have applied as much as another that leads. Says if it has.
+    pub async fn catch_up(&self) -> bool {
         let leader = self.0.leadership.current().filter(|&id| id != self.id());
-        let Some(leader) = leader else { return };
-        if let Some(Vitals { views, .. }) = self.inspect(leader).await
-            && let Some(view) = views.get(&Group::Control)
-        {
-            let wait = self.0.raft.wait(Some(ANSWER_TIMEOUT));
-            let _ = self.seeded(wait.applied_index_at_least(view.applied, "caught up")).await;
-        }
+        let Some(leader) = leader else { return false };
+        let vitals = self.inspect(leader).await;
+        let view = vitals.as_ref().and_then(|it| it.views.get(&Group::Control));
+        let Some(view) = view.filter(|view| view.leads) else { return false };
+        let wait = self.0.raft.wait(Some(ANSWER_TIMEOUT));
+        self.seeded(wait.applied_index_at_least(view.applied, "caught up")).await.is_ok()
     }
 
     async fn inspect(&self, id: ReplicaId) -> Option<Vitals> {

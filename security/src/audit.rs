@@ -1,6 +1,6 @@
 //! The audit log: lines of JSON, written by a thread of its own so that no request waits for the disk.
 //!
-//! Refusals have a file of their own, since anyone can make enough of them to push out all else.
+//! There are three files, since any user can do enough, and anyone be refused enough, to fill one.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -18,7 +18,8 @@ const REFUSALS_WAITING_MAX: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Book {
-    Actions,
+    Admins,
+    Users,
     Refusals,
 }
 
@@ -34,7 +35,7 @@ enum Job {
 impl AuditLog {
     pub fn open(folder: &Path) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let paths = ["actions.jsonl", "refusals.jsonl"].map(|name| folder.join(name));
+        let paths = ["admins.jsonl", "users.jsonl", "refusals.jsonl"].map(|name| folder.join(name));
         let ((sender, jobs), refusals) = (mpsc::channel(), Arc::<AtomicUsize>::default());
         let counted = refusals.clone();
         std::thread::Builder::new()
@@ -45,7 +46,7 @@ impl AuditLog {
 
     pub fn record(&self, book: Book, entry: &serde_json::Value) {
         let Some((jobs, refusals)) = &self.0 else { return };
-        if book == Book::Actions || refusals.fetch_add(1, Relaxed) < REFUSALS_WAITING_MAX {
+        if book != Book::Refusals || refusals.fetch_add(1, Relaxed) < REFUSALS_WAITING_MAX {
             let _ = jobs.send(Job::Write(book, format!("{entry}\n")));
         }
     }
@@ -59,13 +60,13 @@ impl AuditLog {
     }
 }
 
-fn write_all(jobs: &mpsc::Receiver<Job>, paths: &[PathBuf; 2], refusals: &AtomicUsize) {
+fn write_all(jobs: &mpsc::Receiver<Job>, paths: &[PathBuf; 3], refusals: &AtomicUsize) {
     while let Ok(first) = jobs.recv() {
         let left_out = refusals.swap(0, Relaxed).saturating_sub(REFUSALS_WAITING_MAX);
         if left_out > 0 {
             tracing::warn!("{left_out} refusals came too fast for the audit log");
         }
-        let (mut texts, mut waiting) = ([String::new(), String::new()], Vec::new());
+        let (mut texts, mut waiting) = ([const { String::new() }; 3], Vec::new());
         for job in [first].into_iter().chain(jobs.try_iter()) {
             match job {
                 Job::Write(book, line) => texts[book as usize] += &line,

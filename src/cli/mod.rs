@@ -122,6 +122,9 @@ fn report(error: &anyhow::Error, code: ExitCode) -> ExitCode {
     if let Some(heddle_api::client::Error::Refused(problem)) = error.downcast_ref() {
         message = format!("{message}. {}", problem.remedy);
     }
+    if message.ends_with("UnknownIssuer") {
+        message += ". Give the cluster's ca.crt with --ca";
+    }
     message.lines().for_each(output::note);
     code
 }

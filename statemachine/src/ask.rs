@@ -52,6 +52,16 @@ pub struct AskSpec {
     pub max_parallel: Option<u32>,
 }
 
+impl AskSpec {
+    /// Of the parts that can be large.
+    pub(crate) fn bytes(&self) -> u64 {
+        let (Selector { nodes, not_nodes, racks, .. }, liked) = (&self.selector, &self.preference);
+        let nodes = nodes.iter().chain(not_nodes).chain(&liked.nodes).map(|it| it.as_str().len());
+        let racks = racks.iter().chain(&liked.racks).map(|it| it.as_str().len());
+        nodes.chain(racks).sum::<usize>() as u64 + self.launch.as_ref().map_or(0, |it| it.bytes())
+    }
+}
+
 /// One run of one task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Task {

@@ -195,8 +195,9 @@ impl State {
         let users = expected.user_loads.entry(application.queue.clone()).or_default();
         self.add_to(users.entry(user.clone()).or_default(), application);
         self.add_to(expected.user_totals.entry(user.clone()).or_default(), application);
-        let bytes = application.ask.spec.launch.as_ref().map(|launch| launch.bytes());
-        if let Some(bytes) = bytes {
+        let counted =
+            self.asks_of(application).filter(|it| it.id.is_first() || application.master.is_some());
+        if let bytes @ 1.. = counted.map(|ask| ask.spec.bytes()).sum::<u64>() {
             *expected.user_bytes.entry(user.clone()).or_default() += bytes;
         }
         expected.tagged.extend(application.tags.iter().map(|tag| (tag.clone(), id)));

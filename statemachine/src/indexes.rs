@@ -14,7 +14,7 @@ use heddle_api::{
 use imbl::{OrdMap, OrdSet};
 
 use crate::load::Sign;
-use crate::{Application, AskId, Container, Due, Load, Node, Time};
+use crate::{Application, Ask, AskId, Container, Due, Load, Node, Time};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Indexes {
@@ -30,7 +30,7 @@ pub(crate) struct Indexes {
     /// By leaf.
     pub user_loads: OrdMap<QueueName, OrdMap<UserName, Load>>,
     pub user_totals: OrdMap<UserName, Load>,
-    /// The bytes of the commands, environments and files that they keep.
+    /// The bytes of the commands, environments, files and lists of nodes that they keep.
     pub user_bytes: OrdMap<UserName, u64>,
     pub tagged: OrdSet<(String, ApplicationId)>,
     /// What is waited for, and by whom.
@@ -122,14 +122,12 @@ impl Indexes {
         self.change_loads(application, |total| total.count(sign, &load));
     }
 
-    /// Apart from the rest, since it changes only at an application's start and end.
-    pub fn pending(&mut self, sign: Sign, application: &Application) {
-        if let Some(launch) = &application.ask.spec.launch {
-            let total = self.user_bytes.entry(application.user.clone()).or_default();
-            sign.count(total, launch.bytes());
-            if *total == 0 {
-                self.user_bytes.remove(&application.user);
-            }
+    /// For the first ask of an application that has not ended, and each that a master has open.
+    pub fn pending(&mut self, sign: Sign, user: &UserName, ask: &Ask) {
+        let total = self.user_bytes.entry(user.clone()).or_default();
+        sign.count(total, ask.spec.bytes());
+        if *total == 0 {
+            self.user_bytes.remove(user);
         }
     }
 

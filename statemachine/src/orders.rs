@@ -122,6 +122,7 @@ impl State {
         Program {
             user: application.user.clone(),
             secret: self.secret_of(application.id),
+            seal: (spec.role == Role::Master).then(|| self.ledger.secret.seal(container.id)),
             launch: container.launch.clone().or(spec.launch.clone()).expect("it has been launched"),
             facts: facts.into_iter().map(|(name, value)| (name.into(), value)).collect(),
             resources: spec.resources.clone(),

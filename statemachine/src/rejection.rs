@@ -103,8 +103,8 @@ pub enum Rejection {
     UnknownService { service: ServiceId },
     #[error("the name is already taken, by the service {service}")]
     ServiceNameTaken { service: ServiceId },
-    #[error("the cluster has {limit} services, which is the limit")]
-    TooManyServices { limit: usize },
+    #[error("{whose} has {limit} services, which is the limit")]
+    TooManyServices { whose: String, limit: usize },
     #[error("{user} may not change the service {service}")]
     ServiceForbidden { user: UserName, service: ServiceId },
     #[error(

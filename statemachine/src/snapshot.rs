@@ -93,7 +93,7 @@ impl State {
             }
             Part::Application(application) => {
                 self.indexes.application(Sign::Enter, &application);
-                self.indexes.pending(Sign::Enter, &application);
+                self.indexes.pending(Sign::Enter, &application.user, &application.ask);
                 self.indexes
                     .holders
                     .extend(application.ask.hold.as_ref().map(|_| application.ask.id));
@@ -101,6 +101,10 @@ impl State {
             }
             Part::Ask(ask) => {
                 self.indexes.holders.extend(ask.hold.as_ref().map(|_| ask.id));
+                let owner = self.applications.get(&ask.id.application);
+                if let Some(owner) = owner.filter(|it| it.master.is_some()) {
+                    self.indexes.pending(Sign::Enter, &owner.user, &ask);
+                }
                 self.asks.insert(ask.id, ask);
             }
             Part::News(key, news) => drop(self.news.insert(key, news)),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use heddle_api::agent::Stamp;
 use heddle_api::{
     ApplicationId, ClusterId, ContainerId, LabelName, NodeName, QueueName, Resources, Secret,
-    ServiceId, ServiceName, UserName,
+    ServiceId, ServiceName, Token, UserName,
 };
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
@@ -261,6 +261,14 @@ impl State {
 
     pub fn secret_of(&self, id: ApplicationId) -> Secret {
         self.ledger.secret.of_application(id)
+    }
+
+    pub fn master_token(&self, id: ContainerId) -> Token {
+        self.secret_of(id.application()).token(id).with_seal(Some(self.ledger.secret.seal(id)))
+    }
+
+    pub fn has_sealed(&self, token: &Token) -> bool {
+        self.ledger.secret.has_sealed(token)
     }
 
     /// Both running and ended, by application and then in order of placement.

@@ -11,8 +11,9 @@ pub(crate) mod sight;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, SET_COOKIE, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH, SET_COOKIE, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -20,7 +21,7 @@ use heddle_api::{CallerKind, Code, Identity};
 use heddle_statemachine::Rejection;
 
 pub(crate) use self::node::{Reporter, vouch};
-pub(crate) use self::principal::{Admitted, Principal};
+pub(crate) use self::principal::{Admitted, Principal, simple_cookie};
 use crate::door::Connection;
 use crate::failure::{Answer, Failure};
 use crate::layers::observe::Dossier;
@@ -48,7 +49,9 @@ async fn pass(server: &Server, terms: Terms, mut request: Request, next: Next) -
     let (door, need) = (&server.door, terms.need);
     origin::refuse_other_sites(door, need, request.headers(), || server.replica.all_urls())?;
     if need == Need::Anyone && door.secrets().is_some() {
-        return Ok(next.run(request).await);
+        // No limit counts a stranger's requests, so none may make the server hold a body.
+        request.headers_mut().remove(CONTENT_LENGTH);
+        return Ok(next.run(request.map(|_| Body::empty())).await);
     }
     let admitted = Admitted::of(server, request.headers(), request.uri()).await?;
     let dossier = dossier_of(&request);

@@ -86,9 +86,7 @@ impl Admitted {
     }
 
     fn claimed(server: &Server, named: Option<UserName>, headers: &HeaderMap) -> Self {
-        let cookie = named.as_ref().map(|user| {
-            header(format!("{COOKIE_PREFIX}\"u={user}&p={user}&t=simple\"; Path=/; HttpOnly"))
-        });
+        let cookie = named.as_ref().map(cookie_of);
         let user = named.or_else(|| remembered(headers)).unwrap_or_else(UserName::anonymous);
         let admin = user == server.accounts.admin;
         Self { cookie, ..Self::new(Principal::Claimed(caller(user, Vec::new(), admin)), None) }
@@ -190,6 +188,16 @@ fn invalid(why: impl ToString) -> Failure {
 
 fn header(text: String) -> HeaderValue {
     HeaderValue::try_from(text).expect("names and base64 are printable ASCII")
+}
+
+/// The cookie for the user that a request names.
+pub fn simple_cookie(uri: &Uri) -> Option<HeaderValue> {
+    let (_, user) = parameters(uri).find(|(name, _)| name == USER_PARAMETER)?;
+    Some(cookie_of(&user.parse().ok()?))
+}
+
+fn cookie_of(user: &UserName) -> HeaderValue {
+    header(format!("{COOKIE_PREFIX}\"u={user}&p={user}&t=simple\"; Path=/; HttpOnly"))
 }
 
 fn remembered(headers: &HeaderMap) -> Option<UserName> {

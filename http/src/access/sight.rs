@@ -111,13 +111,16 @@ pub(super) async fn sees(server: &Server, viewer: &Viewer, id: ApplicationId) ->
     if verdict.is_none() {
         verdict = in_history(true).await.unwrap_or(None);
     }
-    if verdict.is_none() {
-        verdict = look(server, in_state).await?;
+    if let Some(verdict) = verdict {
+        return Ok(verdict);
     }
-    if verdict.is_none() {
-        verdict = in_history(false).await?;
+    match look(server, in_state).await {
+        Ok(Some(verdict)) => Ok(verdict),
+        // History is served while the control group has no leader.
+        looked => in_history(false)
+            .await?
+            .ok_or_else(|| looked.err().unwrap_or_else(|| unknown_application(id))),
     }
-    verdict.ok_or_else(|| unknown_application(id))
 }
 
 /// What this server's state lacks may only be on its way.
@@ -133,6 +136,5 @@ pub(super) async fn look<T>(
     if leads {
         return Ok(find(&replica.read().await?));
     }
-    replica.catch_up().await;
-    Ok(find(&replica.read_stale()))
+    replica.catch_up().await.then(|| find(&replica.read_stale())).ok_or_else(Failure::no_leader)
 }

@@ -53,7 +53,7 @@ async fn entities(
 
     let declared = parts.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
     let bytes_max = declared.unwrap_or(BODY_BYTES_MAX).min(BODY_BYTES_MAX);
-    let room = collector.intake.acquire_many(bytes_max as u32).await.expect("it is never closed");
+    let room = collector.room(application, bytes_max as u32).await;
     let slow =
         |_| Failure::new(Code::MalformedRequest, format!("the body took over {BODY_TIMEOUT:?}"));
     let body = timeout(BODY_TIMEOUT, read_body(&parts.headers, body, BODY_BYTES_MAX)).await;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, SET_COOKIE, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -16,10 +16,11 @@ use heddle_auxiliary::Node;
 use heddle_host::describe;
 use heddle_nodeagent::Agent;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::access::sight::{subject, unseen};
-use crate::access::{connection_of, dossier_of, no_credential, require};
+use crate::access::{connection_of, dossier_of, no_credential, require, simple_cookie};
 use crate::bearer::shown_in;
 use crate::door::Door;
 use crate::failure::{Answer, Failure};
@@ -29,10 +30,14 @@ use crate::route::Need;
 /// Servers fetch logs often, and all show the same token, which cannot be revoked.
 const SERVER_TOKEN_MEMORY: Duration = Duration::from_secs(30);
 
+/// Anyone can cause one, and servers put no limits on what agents send.
+const QUESTIONS_MAX: usize = 4;
+
 pub struct Gate {
-    pub agent: Agent,
-    pub door: Door,
-    pub server_token: Mutex<Option<(HeaderValue, Instant)>>,
+    agent: Agent,
+    door: Door,
+    server_token: Mutex<Option<(HeaderValue, Instant)>>,
+    questions: Semaphore,
 }
 
 /// The applications that the caller may see. A request has it as an extension.
@@ -50,10 +55,13 @@ pub async fn gate(
     request: Request,
     next: Next,
 ) -> Response {
+    // An agent has no use for it, but Hadoop's clients insist on one.
+    let cookie = simple_cookie(request.uri()).filter(|_| gate.door.secrets().is_none());
     let mut response = match gate.admit(need, request).await {
         Ok(request) => next.run(request).await,
         Err(failure) => failure.into_response(),
     };
+    response.headers_mut().extend(cookie.map(|it| (SET_COOKIE, it)));
     if response.status() == StatusCode::UNAUTHORIZED && gate.door.secrets().is_some() {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
@@ -61,6 +69,15 @@ pub async fn gate(
 }
 
 impl Gate {
+    pub fn new(agent: Agent, door: Door) -> Self {
+        Self {
+            agent,
+            door,
+            server_token: Mutex::default(),
+            questions: Semaphore::new(QUESTIONS_MAX),
+        }
+    }
+
     async fn admit(&self, need: Need, mut request: Request) -> Answer<Request> {
         let own_urls = || vec![self.agent.settings().url.clone()];
         origin::refuse_other_sites(&self.door, need, request.headers(), own_urls)?;
@@ -111,6 +128,7 @@ impl Gate {
     }
 
     async fn ask(&self, stranger: &Stranger) -> Answer<Vouched> {
+        let _turn = self.questions.acquire().await;
         let request = json_request(Method::POST, VOUCH_PATH, stranger);
         let unchecked =
             |why| Failure::new(Code::NoLeader, format!("no server can check the token: {why}"));

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::Request;
+use futures_util::FutureExt;
 use heddle_api::Code;
 use heddle_host::Socket;
 use heddle_security::Secrets;
@@ -87,6 +88,14 @@ impl Connection {
         Ok(())
     }
 
+    /// A daemon's first request would have shown it to be one.
+    fn on_answered(&self) {
+        let standing = &mut self.standing.lock().0;
+        if *standing == Standing::Newcomer {
+            *standing = Standing::Client;
+        }
+    }
+
     fn turns(&self) -> Option<&Turns> {
         match self.standing.lock().0 {
             Standing::Newcomer | Standing::Unseated => Some(&self.door.0.newcomers),
@@ -115,7 +124,8 @@ impl Connection {
         let router = TowerToHyperService::new(router);
         let service = service_fn(move |mut request: Request<_>| {
             request.extensions_mut().insert(self.clone());
-            router.call(request)
+            let (connection, reply) = (self.clone(), router.call(request));
+            reply.inspect(move |_| connection.on_answered())
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(HEAD_BYTES_MAX);

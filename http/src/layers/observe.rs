@@ -9,7 +9,7 @@ use axum::http::header::X_CONTENT_TYPE_OPTIONS;
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::Response;
-use heddle_api::{Identity, header};
+use heddle_api::{CallerKind, Identity, header};
 use heddle_host::SharedHost;
 use heddle_security::{Book, TOKEN_PREFIX};
 use serde_json::json;
@@ -101,8 +101,11 @@ impl Drop for Entry {
     fn drop(&mut self) {
         let book = match self.status {
             Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Book::Refusals,
-            _ if self.dossier.is_action.load(Relaxed) => Book::Actions,
-            _ => return,
+            _ if !self.dossier.is_action.load(Relaxed) => return,
+            _ if self.dossier.caller.get().is_some_and(|it| it.kind == CallerKind::Admin) => {
+                Book::Admins
+            }
+            _ => Book::Users,
         };
         let time = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(self.at));
         let text = |value: &HeaderValue| loggable(&String::from_utf8_lossy(value.as_bytes()));

@@ -62,10 +62,6 @@ impl Page {
         };
         each("shard_term", "A shard's current term", &|it| it.term);
         each("shard_is_leader", "1 on a shard's leader", &|it| it.leads.into());
-        let has_leader = |it: &View| it.leads || it.leader.is_some_and(|id| id != replica.id());
-        each("shard_has_leader", "1 if it leads, or follows one that it last heard of", &|it| {
-            has_leader(it).into()
-        });
         each("shard_applied_index", "The last entry that is applied", &|it| {
             it.applied.unwrap_or(0)
         });

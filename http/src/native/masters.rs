@@ -6,6 +6,7 @@ use heddle_api::limits::NEWS_PER_REPLY_MAX;
 use heddle_api::{
     self as api, AllocateQuery, AllocateRequest, Allocation, ApplicationId, Code, ContainerId,
     FinishRequest, LaunchSpec, MasterToken, PreemptionWarning, RegisterRequest, Registered,
+    UserName,
 };
 use heddle_statemachine::{AskSpec, Call, Contact, Explainer, News, Role, Says, Wishes};
 
@@ -131,10 +132,15 @@ pub async fn token(
     if bearer::shown_in(&headers)?.is_some() {
         return Err(Failure::new(Code::Forbidden, "a container may not take its master's place"));
     }
+    // A master runs commands as the owner, which is more than changing the application.
+    if !caller.admin && ![&caller.user, &UserName::anonymous()].contains(&&application.user) {
+        return Err(Failure::new(
+            Code::Forbidden,
+            format!("only its owner may be the master of {id}"),
+        ));
+    }
     if application.master.as_ref().is_none_or(|master| !master.spec.unmanaged) {
         return Err(Failure::invalid(format!("{id} has no unmanaged master")));
     }
-    Ok(Json(MasterToken {
-        token: state.secret_of(id).token(application.attempt().container(UNMANAGED)),
-    }))
+    Ok(Json(MasterToken { token: state.master_token(application.attempt().container(UNMANAGED)) }))
 }

@@ -24,6 +24,7 @@ fn whole_list(index: u64, containers: &[u64]) -> Orders {
         templating: None,
         user: UserName::anonymous(),
         secret: Default::default(),
+        seal: None,
         launch: heddle_api::LaunchSpec::new(["true"]).into(),
         facts: [].into(),
         resources: Default::default(),

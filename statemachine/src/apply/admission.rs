@@ -83,17 +83,17 @@ impl State {
     /// One user must not be able to fill the replicas' memory.
     fn check_pending(&self, tree: &QueueTree, user: &UserName) -> Result<(), Rejection> {
         let count = self.indexes.user_totals.get(user).map_or(0, Load::applications);
+        below(count, tree.policy.user_max_applications, "user_max_applications", user)?;
+        self.check_pending_bytes(tree, user)
+    }
+
+    pub(super) fn check_pending_bytes(
+        &self,
+        tree: &QueueTree,
+        user: &UserName,
+    ) -> Result<(), Rejection> {
         let megabytes = self.indexes.user_bytes.get(user).map_or(0, |bytes| bytes >> 20);
-        let limits = [
-            ("user_max_applications", count, tree.policy.user_max_applications),
-            ("user_max_pending_mb", megabytes, tree.policy.user_max_pending_mb),
-        ];
-        match limits.into_iter().find(|(_, amount, limit)| amount >= limit) {
-            Some((setting, _, limit)) => {
-                Err(Rejection::TooMuchPending { user: user.clone(), setting, limit })
-            }
-            None => Ok(()),
-        }
+        below(megabytes, tree.policy.user_max_pending_mb, "user_max_pending_mb", user)
     }
 
     /// The application, if `caller` owns it, is on its list, or administers its queue.
@@ -188,4 +188,12 @@ impl Step<'_> {
         }
         Ok(())
     }
+}
+
+fn below(amount: u64, limit: u64, setting: &'static str, user: &UserName) -> Result<(), Rejection> {
+    (amount < limit).then_some(()).ok_or_else(|| Rejection::TooMuchPending {
+        user: user.clone(),
+        setting,
+        limit,
+    })
 }

@@ -132,7 +132,7 @@ impl Step<'_> {
         }
         let by_tasks = if counts.failed > 0 { FinalStatus::Failed } else { FinalStatus::Succeeded };
         let status = application.ending.as_ref().map_or(by_tasks, |ending| ending.status);
-        self.state.indexes.pending(Sign::Withdraw, application);
+        self.state.indexes.pending(Sign::Withdraw, &application.user, &application.ask);
         let event = self.emit(EventKind::ApplicationFinished(id));
         let outcome = Outcome { at: self.now, status, event };
         let state = self.change_application(id, |application| {

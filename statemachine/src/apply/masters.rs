@@ -9,6 +9,7 @@ use heddle_api::{
 };
 
 use super::Step;
+use crate::load::Sign;
 use crate::*;
 
 impl State {
@@ -133,6 +134,10 @@ impl Step<'_> {
         if master.asks_open + wishes.asks.len() > ASKS_MAX {
             return Err(Rejection::TooManyAsks { limit: ASKS_MAX });
         }
+        if !wishes.asks.is_empty() {
+            self.state
+                .check_pending_bytes(self.state.queues(), &self.state.applications[&id].user)?;
+        }
         for &container in &wishes.releases {
             match self.worker(id, container) {
                 // It ended long ago.
@@ -182,7 +187,9 @@ impl Step<'_> {
         (master.asks_made, master.asks_open) = (master.asks_made + 1, master.asks_open + 1);
         let id = AskId { application, number: master.asks_made };
 
-        self.state.asks.insert(id, Arc::new(Ask::new(id, spec, now)));
+        let ask = Ask::new(id, spec, now);
+        self.state.indexes.pending(Sign::Enter, &self.state.applications[&application].user, &ask);
+        self.state.asks.insert(id, Arc::new(ask));
         self.change_ask(id, |ask| ask.ready_at = Some(now));
     }
 

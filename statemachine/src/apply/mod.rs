@@ -220,8 +220,11 @@ impl Step<'_> {
             indexes.change_loads(application, |total| total.shift(&before, &after));
         }
         if is_spent && !id.is_first() {
-            asks.remove(&id);
-            application.master.iter_mut().for_each(|master| master.asks_open -= 1);
+            let spent = asks.remove(&id).expect("it has just been changed");
+            if let Some(master) = &mut application.master {
+                master.asks_open -= 1;
+                indexes.pending(Sign::Withdraw, &application.user, &spent);
+            }
         }
         self.changes.insert(Change::Application(id.application));
         result

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_api::limits::{INSTANCES_MAX, SERVICES_MAX};
+use heddle_api::limits::{INSTANCES_MAX, SERVICES_MAX, USER_SERVICES_MAX};
 use heddle_api::{
     ApplicationId, ComponentName, FinalStatus, InstanceName, Invalid, QueueName, Resources,
     RestartPolicy, ServiceId, ServiceState, UserName, within,
@@ -232,8 +232,20 @@ impl Step<'_> {
                     return Err(Rejection::ServiceNameTaken { service: id.clone() });
                 }
             }
+            None if is_system => {}
             None if self.state.services.len() >= SERVICES_MAX => {
-                return Err(Rejection::TooManyServices { limit: SERVICES_MAX });
+                return Err(Rejection::TooManyServices {
+                    whose: "the cluster".into(),
+                    limit: SERVICES_MAX,
+                });
+            }
+            None if self.state.services(..).filter(|it| it.id.user == id.user).count()
+                >= USER_SERVICES_MAX =>
+            {
+                return Err(Rejection::TooManyServices {
+                    whose: id.user.to_string(),
+                    limit: USER_SERVICES_MAX,
+                });
             }
             None => {}
         }

@@ -123,7 +123,7 @@ impl Step<'_> {
         self.state.reserved_ids.remove(&id);
         self.state.ledger.tally.submitted += 1;
         self.state.indexes.application(Sign::Enter, &application);
-        self.state.indexes.pending(Sign::Enter, &application);
+        self.state.indexes.pending(Sign::Enter, &application.user, &application.ask);
         self.state.applications.insert(id, Arc::new(application));
         self.emit(EventKind::ApplicationSubmitted(id));
         self.tell(AskId::first_of(id));

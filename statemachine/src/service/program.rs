@@ -86,6 +86,7 @@ impl State {
         Some(Program {
             user: service.id.user.clone(),
             secret: self.secret_of(container.id.application()),
+            seal: None,
             launch: recipe.launch.clone(),
             facts,
             resources: container.resources.clone(),

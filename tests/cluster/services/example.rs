@@ -21,15 +21,12 @@ async fn the_shop_is_found_fetched_flexed_and_upgraded_with_no_request_failing()
     };
     let (second, broken) =
         (version(2, "Hello", "Welcome"), version(3, "web.py conf", "gone.py conf"));
-    let shown = heddle_says(
-        &cluster,
-        &["service", "create", &format!("{EXAMPLE}/shop.json"), "--wait", "--user=ana"],
-    )
-    .await;
+    let shown = cluster
+        .says(&["service", "create", &format!("{EXAMPLE}/shop.json"), "--wait", "--user=ana"])
+        .await;
     assert_contains(&shown, "store 1/1, web 2/2");
     assert_contains(&shown, &format!("front page: http://{}:", cluster.ip));
-    let addresses =
-        heddle_says(&cluster, &["service", "lookup", "ana/shop", "--addresses=http"]).await;
+    let addresses = cluster.says(&["service", "lookup", "ana/shop", "--addresses=http"]).await;
     let page = Web::new(addresses.lines().next().unwrap().parse().unwrap()).get("/").await;
     assert_eq!(page.text, "Hello from web-0, number 1\n");
 
@@ -52,10 +49,9 @@ async fn the_shop_is_found_fetched_flexed_and_upgraded_with_no_request_failing()
     };
     let operator = async {
         let (server, user) = (format!("--server={}", cluster.url(follower)), "--user=ana");
-        heddle_says(&cluster, &["service", "flex", "shop", "web=4", "--wait", &server, user]).await;
-        heddle_says(&cluster, &["service", "flex", "shop", "web=-1", "--wait", &server, user])
-            .await;
-        heddle_says(&cluster, &["service", "upgrade", &second, &server, user]).await;
+        cluster.says(&["service", "flex", "shop", "web=4", "--wait", &server, user]).await;
+        cluster.says(&["service", "flex", "shop", "web=-1", "--wait", &server, user]).await;
+        cluster.says(&["service", "upgrade", &second, &server, user]).await;
         cluster.kill_server(leader);
         let upgraded =
             until_state(&cluster, &"ana/shop".parse().unwrap(), ServiceState::Stable).await;

@@ -158,9 +158,9 @@ async fn every_eligible_node_has_exactly_one_instance() {
     };
     until_on(&cluster, &["n1", "n2"]).await;
     cluster.pids(2).await;
-    heddle_says(&cluster, &["node", "drain", "n1", "--wait"]).await;
+    cluster.says(&["node", "drain", "n1", "--wait"]).await;
     until_on(&cluster, &["n2"]).await;
-    heddle_says(&cluster, &["node", "undrain", "n1"]).await;
+    cluster.says(&["node", "undrain", "n1"]).await;
     cluster.start_agent(3);
     until_on(&cluster, &["n1", "n2", "n3"]).await;
     assert_eq!(cluster.pids(4).await.into_iter().filter(|&pid| is_alive(pid)).count(), 3);

@@ -57,10 +57,3 @@ async fn until_service(
 async fn until_state(cluster: &Cluster, id: &ServiceId, state: ServiceState) -> Service {
     until_service(cluster, id, &format!("is {state}"), |it| it.state == state).await
 }
-
-/// What a command that succeeds prints.
-async fn heddle_says(cluster: &Cluster, arguments: &[&str]) -> String {
-    let finished = cluster.cli(arguments).await;
-    assert_eq!(finished.code, Some(0), "{finished:?}");
-    finished.stdout
-}

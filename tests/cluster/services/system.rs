@@ -70,7 +70,7 @@ async fn only_the_admin_may_change_a_system_service_by_any_route() {
     spec["components"][0]["configuration"]["properties"]["heddle.kill-grace.seconds"] = json!(1);
     let id = system("metrics");
     let file = save(&cluster, "metrics.json", &spec);
-    heddle_says(&cluster, &["admin", "service", "create", &file, "--wait"]).await;
+    cluster.says(&["admin", "service", "create", &file, "--wait"]).await;
     let before = until_state(&cluster, &id, ServiceState::Stable).await;
     let (application, container) =
         (before.application.unwrap(), before.instances[0].container.unwrap());
@@ -125,9 +125,7 @@ async fn only_the_admin_may_change_a_system_service_by_any_route() {
         next["version"],
         next["components"][0]["configuration"]["properties"]["heddle.kill-grace.seconds"],
     ) = (json!("2"), json!(3600));
-    let admin = async |words: &[&str]| {
-        heddle_says(&cluster, &[&["admin", "service"], words].concat()).await
-    };
+    let admin = async |words: &[&str]| cluster.says(&[&["admin", "service"], words].concat()).await;
     admin(&["flex", "metrics", "main=1", "--wait"]).await;
     admin(&["restart", "metrics", "--wait"]).await;
     cluster.pids(2).await;
@@ -165,8 +163,8 @@ async fn a_folder_is_read_as_it_was_saved_and_a_bad_file_stops_nothing_else() {
     let mut cluster = cluster_with(1, 1, &[], fill).await;
     cluster.pids(4).await;
     cluster.servers[&1].until_it_says("components[0].resource.cpus").await;
-    heddle_says(&cluster, &["admin", "service", "stop", "stopped"]).await;
-    heddle_says(&cluster, &["admin", "service", "delete", "deleted"]).await;
+    cluster.says(&["admin", "service", "stop", "stopped"]).await;
+    cluster.says(&["admin", "service", "delete", "deleted"]).await;
 
     cluster.kill_server(1);
     save(&cluster, "system/cut.json", sleeper(&cluster, "mended"));
@@ -191,7 +189,7 @@ async fn a_folder_is_read_as_it_was_saved_and_a_bad_file_stops_nothing_else() {
         "yarn-system-apps/stopped STOPPED",
     ];
     assert_eq!(states, expected);
-    let shown = heddle_says(&cluster, &["admin", "service", "list"]).await;
+    let shown = cluster.says(&["admin", "service", "list"]).await;
     for part in [
         "has the service yarn-system-apps/notepad already",
         "root cannot own",

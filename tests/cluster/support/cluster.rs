@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use heddle_api::client::Client;
 use heddle_api::*;
-use heddle_host::RealHost;
+use heddle_host::tls::Trust;
+use heddle_host::{RealHost, SharedHost};
 use heddle_nodeagent::keeper;
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -25,6 +26,8 @@ pub struct Cluster {
     size: u64,
     pub server_flags: Vec<String>,
     root: TempDir,
+    /// In a secure cluster, a host that trusts it, and the admin's token.
+    secrets: Option<(SharedHost, String)>,
 }
 
 impl Cluster {
@@ -34,16 +37,45 @@ impl Cluster {
     }
 
     pub async fn start_with(replicas: u64, agents: u16, server_flags: &[&str]) -> Self {
-        let mut cluster = Self::plan(replicas, server_flags);
-        (1..=replicas).for_each(|id| cluster.start_server(id));
-        (1..=agents).for_each(|number| cluster.start_agent(number));
-        for id in 1..=replicas {
-            cluster.until_ready(id).await;
+        Self::plan(replicas, server_flags).started(agents).await
+    }
+
+    pub async fn started(mut self, agents: u16) -> Self {
+        (1..=self.size).for_each(|id| self.start_server(id));
+        (1..=agents).for_each(|number| self.start_agent(number));
+        for id in 1..=self.size {
+            self.until_ready(id).await;
         }
         for number in 1..=agents {
-            cluster.until_node_is(number, NodeState::Running).await;
+            self.until_node_is(number, NodeState::Running).await;
         }
-        cluster
+        self
+    }
+
+    /// Makes the folder `secrets`, for the servers and two agents that have yet to start.
+    pub async fn secured(mut self) -> Self {
+        let (folder, ip) = (self.path("secrets").display().to_string(), &self.ip);
+        let agents = format!("--agents=n1={ip},n2={ip}");
+        self.says(&["admin", "secrets", "init", &folder, "--hosts", ip, &agents]).await;
+        self.server_flags.push(format!("--secrets={folder}/server"));
+        self.read_secrets();
+        self
+    }
+
+    /// Takes up the authorities and the admin's token that are in the folder now.
+    pub fn read_secrets(&mut self) {
+        let host = RealHost::trusting(Trust::in_file(&self.path("secrets/ca.crt")).unwrap());
+        self.secrets = Some((host, self.lines("secrets/admin.token").remove(0)));
+        self.client = self.admins_client((1..=self.size).map(|id| self.url(id)).collect());
+    }
+
+    fn admins_client(&self, urls: Vec<BaseUrl>) -> Client {
+        match &self.secrets {
+            Some((host, token)) => {
+                Client::new(host.clone(), urls).with_token(token).with_patience(PATIENCE)
+            }
+            None => admins_client(urls),
+        }
     }
 
     /// Starts nothing yet.
@@ -58,6 +90,7 @@ impl Cluster {
             size,
             server_flags: server_flags.iter().map(ToString::to_string).collect(),
             root: tempfile::tempdir().unwrap(),
+            secrets: None,
         }
     }
 
@@ -65,7 +98,7 @@ impl Cluster {
     pub fn fresh_ip() -> String {
         static NEXT: AtomicU32 = AtomicU32::new(1);
         let (run, test) = (std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
-        format!("127.{}.{}.{test}", 1 + run / 256 % 250, run % 256)
+        format!("127.{}.{}.{}", 1 + run % 250, run / 250 % 64 * 4 + test / 250, 1 + test % 250)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -73,16 +106,27 @@ impl Cluster {
     }
 
     pub fn url(&self, id: ReplicaId) -> BaseUrl {
-        server_url(&self.ip, id)
+        server_url(&self.ip, id).with_tls(self.secrets.is_some())
     }
 
+    pub fn agent_url(&self, number: u16) -> BaseUrl {
+        self.url(100 + u64::from(number))
+    }
+
+    /// In a secure cluster, it is the admin's.
     pub fn web(&self, id: ReplicaId) -> Web {
-        Web::new(self.url(id))
+        let web = self.unknown_to(self.url(id));
+        self.secrets.as_ref().map_or(web.clone(), |(_, token)| web.showing(token))
+    }
+
+    /// It has no token.
+    pub fn unknown_to(&self, url: BaseUrl) -> Web {
+        Web::on(self.secrets.as_ref().map_or_else(RealHost::shared, |(host, _)| host.clone()), url)
     }
 
     /// Acts as the admin, and turns to server `id` first.
     pub fn client_of(&self, id: ReplicaId) -> Client {
-        admins_client(vec![self.url(id)])
+        self.admins_client(vec![self.url(id)])
     }
 
     pub fn server_command(&self, id: ReplicaId) -> Command {
@@ -143,6 +187,9 @@ impl Cluster {
         let mut command = heddle(["agent", "--stop-with-parent", "--name", &format!("n{number}")]);
         command.args(["--listen", &format!("{}:{}", self.ip, 7100 + port)]);
         command.args(["--servers", &self.url(1).to_string(), "--memory-mb=8192", "--vcores=8"]);
+        if self.secrets.is_some() {
+            command.arg("--secrets").arg(self.path(&format!("secrets/agents/n{number}")));
+        }
         command.arg("--data-dir").arg(directory);
         command
     }
@@ -159,11 +206,28 @@ impl Cluster {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = heddle(arguments);
         command.env("HEDDLE_SERVER", self.url(1).to_string());
+        if let Some((_, token)) = &self.secrets {
+            command.env("HEDDLE_CA", self.path("secrets/ca.crt")).env("HEDDLE_TOKEN", token);
+        }
         command
     }
 
     pub async fn cli(&self, arguments: &[&str]) -> Finished {
         Daemon::start(&mut self.command(arguments)).finish().await
+    }
+
+    /// What a command that succeeds prints.
+    pub async fn says(&self, arguments: &[&str]) -> String {
+        let finished = self.cli(arguments).await;
+        assert_eq!(finished.code, Some(0), "{finished:?}");
+        finished.stdout
+    }
+
+    /// What a command that fails complains of.
+    pub async fn complains(&self, arguments: &[&str]) -> String {
+        let finished = self.cli(arguments).await;
+        assert_ne!(finished.code, Some(0), "{finished:?}");
+        finished.stderr
     }
 
     pub async fn raft(&self, id: ReplicaId) -> Option<RaftStatus> {

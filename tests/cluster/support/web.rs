@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use heddle_api::BaseUrl;
-use heddle_host::{RealHost, Transport};
+use heddle_host::{RealHost, SharedHost, Transport};
 use http::{HeaderMap, Request};
 use serde_json::Value;
 
@@ -26,7 +26,18 @@ pub struct Reply {
 
 impl Web {
     pub fn new(url: BaseUrl) -> Self {
-        Self { url, transport: Transport::new(RealHost::shared()), headers: Vec::new() }
+        Self::on(RealHost::shared(), url)
+    }
+
+    pub fn on(host: SharedHost, url: BaseUrl) -> Self {
+        Self { url, transport: Transport::new(host), headers: Vec::new() }
+    }
+
+    /// In place of any token that it had.
+    pub fn showing(&self, token: &str) -> Self {
+        let mut web = self.clone();
+        web.headers.retain(|(name, _)| *name != "authorization");
+        web.with("authorization", format!("Bearer {token}"))
     }
 
     pub fn with(&self, name: &'static str, value: impl ToString) -> Self {

@@ -147,7 +147,7 @@ async fn a_forgotten_application_looks_as_it_did() {
         let look = async || {
             let mut replies = vec![cluster.cli(&["app", "status", &id.to_string()]).await.stdout];
             for target in &targets {
-                let reply = web.with("host", "cluster").get(target).await;
+                let reply = web.with("host", "localhost").get(target).await;
                 assert_eq!(reply.status, 200, "{target}: {}", reply.text);
                 replies.push(reply.text);
             }

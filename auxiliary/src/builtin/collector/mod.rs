@@ -6,8 +6,9 @@
 mod queue;
 mod usage;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,6 +17,7 @@ use heddle_api::client::{json_request, read_json};
 use heddle_api::upload::{COLLECTED_PATH, Collected, Verdict};
 use heddle_api::{ApplicationId, Code, Token, UserName};
 use http::Method;
+use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::{sleep, timeout};
@@ -48,7 +50,8 @@ pub struct Collector {
     usage_interval: Duration,
     queue: watch::Sender<Queue>,
     /// A permit for each byte of a body, until that is in the queue.
-    pub intake: Semaphore,
+    intake: Semaphore,
+    turns: Mutex<BTreeMap<ApplicationId, Weak<Semaphore>>>,
 }
 
 pub struct Refusal(pub Code, pub String);
@@ -61,6 +64,7 @@ impl Blueprint for Settings {
             usage_interval: self.usage_interval.unwrap_or(USAGE_INTERVAL_DEFAULT),
             queue: watch::Sender::default(),
             intake: Semaphore::new(INTAKE_BYTES_MAX),
+            turns: Mutex::default(),
         }))
     }
 }
@@ -91,6 +95,20 @@ impl Service for Collector {
 }
 
 impl Collector {
+    /// Room to read a body in. An application queues for it with one at a time, so that its slow
+    /// writers cannot keep the others out.
+    pub async fn room(&self, application: ApplicationId, bytes: u32) -> impl Send {
+        let turn = {
+            let turns = &mut *self.turns.lock();
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let known = turns.get(&application).and_then(Weak::upgrade);
+            let turn = known.unwrap_or_else(|| Arc::new(Semaphore::new(1)));
+            turns.insert(application, Arc::downgrade(&turn));
+            turn
+        };
+        (turn.acquire_owned().await, self.intake.acquire_many(bytes).await)
+    }
+
     /// The owner of `application`, if `token` is of one of its containers.
     pub fn admit(&self, token: &Token, application: ApplicationId) -> Result<UserName, Refusal> {
         let (container, own) = (token.container, token.container.application());

@@ -1,0 +1,119 @@
+//! What a daemon refuses at its door, and what it refuses for want of room.
+
+use heddle_api::NodeState;
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::support::*;
+
+async fn say(cluster: &Cluster, text: &str) -> TcpStream {
+    let mut socket = TcpStream::connect(cluster.url(1).authority()).await.unwrap();
+    socket.write_all(text.as_bytes()).await.unwrap();
+    socket
+}
+
+#[tokio::test]
+async fn a_page_of_another_site_neither_submits_nor_reads() {
+    let cluster = Cluster::start_with(3, 1, &["--allowed-hosts=Heddle.example.org"]).await;
+    let (server, job) = (cluster.web(cluster.follower().await), json!(shell("true")));
+    for (header, value, code) in [
+        ("origin", "http://evil.example", "foreign_origin"),
+        ("origin", "null", "foreign_origin"),
+        ("host", "evil.example:8088", "foreign_host"),
+    ] {
+        let page = server.with(header, value);
+        for reply in [page.post("/v1/applications", &job).await, page.get("/v1/applications").await]
+        {
+            assert_eq!((reply.status, reply.json["code"].as_str()), (403, Some(code)), "{value}");
+        }
+        assert_eq!(
+            Web::new(cluster.agent_url(1))
+                .with(header, value)
+                .get("/ws/v1/node/containers")
+                .await
+                .status,
+            403
+        );
+    }
+    let balanced =
+        server.with("host", "heddle.example.org").with("origin", "http://heddle.example.org");
+    let as_curl_does = server.with("content-type", "application/x-www-form-urlencoded");
+    for web in [balanced, as_curl_does] {
+        cluster.succeeds(web.post("/v1/applications", &job).await.id()).await;
+    }
+}
+
+#[tokio::test]
+async fn a_body_that_is_too_large_and_headers_that_are_too_slow_end_at_once() {
+    let cluster = Cluster::start_with(1, 0, &["--header-timeout=1s"]).await;
+    let head = "POST /v1/applications HTTP/1.1\r\nhost: localhost\r\n";
+    let mut reply = [0; 12];
+    let mut large = say(&cluster, &format!("{head}content-length: 999999999\r\n\r\n")).await;
+    large.read_exact(&mut reply).await.unwrap();
+    assert_eq!(&reply, b"HTTP/1.1 413");
+
+    let (mut slow, mut rest) = (say(&cluster, head).await, Vec::new());
+    let closed = tokio::time::timeout(PATIENCE / 3, slow.read_to_end(&mut rest)).await;
+    assert!(closed.is_ok(), "the connection is still open");
+}
+
+#[tokio::test]
+async fn a_user_with_too_many_requests_open_holds_up_no_other() {
+    let cluster = Cluster::start_with(1, 0, &["--max-requests-per-user=2"]).await;
+    let (id, web) = (cluster.submit(&shell("true")).await, cluster.web(1));
+    let poll = format!(
+        "GET /v1/applications/{id}?wait=60s&user.name=ana HTTP/1.1\r\nhost: localhost\r\n\r\n"
+    );
+    let mut polls = Vec::new();
+    until("ana is refused", async || {
+        polls.push(say(&cluster, &poll).await);
+        web.get("/v1/nodes?user.name=ana").await.status == 429
+    })
+    .await;
+    assert_eq!(web.get("/v1/nodes?user.name=bo").await.status, 200);
+    drop(polls);
+    until("ana is served", async || web.get("/v1/nodes?user.name=ana").await.status == 200).await;
+}
+
+#[tokio::test]
+async fn with_every_seat_taken_clients_are_refused_and_agents_and_peers_get_in() {
+    let mut cluster = Cluster::start_with(3, 0, &["--max-connections=8"]).await;
+    let mut idlers = Vec::new();
+    until("a client is refused", async || {
+        idlers.push(say(&cluster, "GET /v1/raft HTTP/1.1\r\nhost: localhost\r\n\r\n").await);
+        let reply = cluster.web(1).get("/v1/raft").await;
+        reply.status == 503 && reply.json["code"] == "overloaded"
+    })
+    .await;
+    // The agent knows only server 1, and server 2 has only that one to make a quorum with.
+    cluster.start_agent(1);
+    let agent = Web::new(cluster.agent_url(1));
+    until("the agent is heard", async || agent.get("/readyz").await.status == 200).await;
+    cluster.kill_server(3);
+    cluster.kill_server(2);
+    cluster.start_server(2);
+    cluster.until_ready(2).await;
+    drop(idlers);
+    cluster.until_node_is(1, NodeState::Running).await;
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_short_of_disk_takes_no_new_work_and_keeps_what_it_has() {
+    let mut cluster = Cluster::start(1, 0).await;
+    let [kept, unwanted] =
+        [cluster.submit(&shell("true")).await, cluster.submit(&shell("true")).await];
+    cluster.kill_server(1);
+    let short = Daemon::start(cluster.server_command(1).arg("--min-free-disk-mb=4000000000"));
+    until("work is refused", async || {
+        cluster.web(1).post("/v1/applications", "{}").await.json["code"] == "disk_full"
+    })
+    .await;
+    assert_contains(cluster.says(&["admin", "status"]).await, "short of disk");
+    cluster.says(&["app", "kill", &unwanted.to_string()]).await;
+
+    drop(short);
+    let cluster = cluster.started(1).await;
+    cluster.succeeds(kept).await;
+    cluster.succeeds(cluster.submit(&shell("true")).await).await;
+}

@@ -1,0 +1,88 @@
+//! The folder of secrets.
+
+use std::process::Command;
+
+use super::*;
+
+/// Puts a new CA and a certificate from it into `secrets/`, as an operator with their own would.
+async fn certify_with_openssl(cluster: &Cluster) {
+    let script = "set -e
+        openssl req -x509 -newkey rsa:2048 -nodes -keyout own.key -out ca.crt -subj /CN=own-$$
+        openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=heddle \
+            -CA ca.crt -CAkey own.key -addext subjectAltName=IP:$IP -addext basicConstraints=CA:FALSE
+        cp ca.crt server/; mv tls.key tls.crt server/; rm -rf authority";
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script]).env("IP", &cluster.ip).current_dir(cluster.path("secrets"));
+    let finished = Daemon::start(&mut shell).finish().await;
+    assert_eq!(finished.code, Some(0), "{finished:?}");
+}
+
+#[tokio::test]
+async fn an_operators_own_certificate_is_served_and_reloaded_and_a_bad_one_changes_nothing() {
+    if !can_have("openssl", Command::new("openssl").arg("version").output().is_ok()) {
+        return;
+    }
+    let mut cluster = Cluster::plan(1, &[]).secured().await;
+    certify_with_openssl(&cluster).await;
+    cluster.read_secrets();
+    let mut cluster = cluster.started(0).await;
+
+    fs::write(cluster.path("secrets/server/tls.key"), "not a key").unwrap();
+    assert_contains(cluster.complains(&["admin", "secrets", "reload"]).await, "tls.key");
+    assert_eq!(cluster.web(1).get("/readyz").await.status, 200);
+
+    let trusting_the_old = cluster.web(1);
+    certify_with_openssl(&cluster).await;
+    cluster.read_secrets();
+    cluster.until_ready(1).await;
+    assert_eq!(trusting_the_old.get("/readyz").await.status, 0);
+}
+
+#[tokio::test]
+async fn a_mistake_with_secrets_is_named() {
+    let cluster = secure_cluster(1, 0).await;
+    let path = |name: &str| cluster.path(name).display().to_string();
+    let (secure, plain) = (cluster.url(1).to_string(), cluster.url(1).with_tls(false).to_string());
+    let server = async |folder: &str, flags: &[&str]| {
+        let (data, secrets) = (path("new"), path(folder));
+        let start = [
+            "server",
+            "--id=1",
+            "--listen=127.0.0.1:0",
+            "--data-dir",
+            &data,
+            "--secrets",
+            &secrets,
+        ];
+        cluster.complains(&[&start, flags].concat()).await
+    };
+    assert_contains(server("secrets", &["--standby"]).await, "takes the folder server");
+    assert_contains(
+        server("secrets/server", &["--standby"]).await,
+        "goes by 127.0.0.1, and its certificate is for",
+    );
+    assert_contains(
+        server("secrets/server", &["--join", &plain]).await,
+        "must start with https://",
+    );
+    assert!(!cluster.path("new").exists());
+
+    let secrets = path("secrets");
+    assert_contains(
+        cluster.complains(&["admin", "secrets", "init", &secrets]).await,
+        "is not empty",
+    );
+    assert_contains(
+        cluster.complains(&["admin", "secrets", "rotate", &secrets, "finish"]).await,
+        "first stage",
+    );
+    let pretender = ["admin", "secrets", "agent", &secrets, "n3", "--hosts=server.heddle.invalid"];
+    assert_contains(cluster.complains(&pretender).await, "is for servers");
+    assert_contains(Web::new(plain.parse().unwrap()).get("/readyz").await.text, "use https://");
+    let untrusting =
+        Daemon::start(&mut heddle(["app", "list", "--server", &secure])).finish().await;
+    assert_contains(untrusting.stderr, "--ca");
+    let tokenless =
+        Daemon::start(cluster.command(&["app", "list"]).env_remove("HEDDLE_TOKEN")).finish().await;
+    assert_contains(tokenless.stderr, "no token");
+}

@@ -1,0 +1,70 @@
+//! Clusters with TLS and tokens.
+
+mod certificates;
+mod routes;
+mod tokens;
+mod work;
+
+use std::fs;
+
+use heddle_api::ApplicationId;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+async fn secure_cluster(replicas: u64, agents: u16) -> Cluster {
+    Cluster::plan(replicas, &[]).secured().await.started(agents).await
+}
+
+async fn issue(cluster: &Cluster, arguments: &[&str]) -> String {
+    cluster.says(&[&["admin", "token", "issue"], arguments].concat()).await.trim().to_owned()
+}
+
+async fn cli_with(cluster: &Cluster, token: &str, arguments: &[&str]) -> Finished {
+    Daemon::start(cluster.command(arguments).env("HEDDLE_TOKEN", token)).finish().await
+}
+
+/// A job that runs until `release_waiting_jobs`, and its container's token. All of the job that is
+/// for few eyes has `word` in it.
+async fn start_job(
+    cluster: &Cluster,
+    web: &Web,
+    word: &str,
+    more: Value,
+) -> (ApplicationId, String) {
+    let script = "echo $WORD; echo $HEDDLE_TOKEN > $HERE/$HEDDLE_APP_ID; \
+                  until [ -e $HERE/go ]; do sleep 0.1; done";
+    let mut job = json!({
+        "command": ["/bin/sh", "-c", script],
+        "name": word,
+        "tags": [word, "TIMELINE_FLOW_NAME_TAG:nightly", "TIMELINE_FLOW_RUN_ID_TAG:7"],
+        "env": { "WORD": word, "HERE": cluster.path("") },
+    });
+    job.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    let id = web.post("/v1/applications", job).await.id();
+    (id, eventually("it runs", async || cluster.lines(&id.to_string()).pop()).await)
+}
+
+fn container_of(token: &str) -> &str {
+    token.split_once('.').unwrap().0
+}
+
+fn service(name: &str, word: &str) -> Value {
+    json!({ "name": name, "version": "1", "description": word, "components": [{
+        "name": "main",
+        "number_of_containers": 1,
+        "launch_command": "exec sleep 1000",
+        "resource": { "cpus": 1, "memory": "64" },
+        "configuration": { "env": { "WORD": word } },
+    }]})
+}
+
+fn audit(cluster: &Cluster, daemon: &str, book: &str) -> Vec<Value> {
+    let lines = cluster.lines(&format!("{daemon}/audit/{book}.jsonl"));
+    lines.iter().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+fn save(cluster: &Cluster, name: &str, text: impl ToString) -> String {
+    fs::write(cluster.path(name), text.to_string()).unwrap();
+    cluster.path(name).display().to_string()
+}

@@ -1,0 +1,175 @@
+//! Every route of a server and of an agent, with every kind of caller.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_host::RealHost;
+use heddle_security::{Claims, Secrets, Subject};
+use http::Method;
+
+use super::*;
+
+/// In all that only ana and the admin may see.
+const WORD: &str = "classified";
+/// They may see it, and servers fetch logs for them.
+const INSIDERS: [&str; 4] = ["owner", "admin", "own-container", "server"];
+
+/// A cluster in which ana has a job, a service and an entity, and bo has a job.
+struct Scene {
+    cluster: Cluster,
+    callers: Vec<(&'static str, Option<String>)>,
+    /// For the placeholders in patterns.
+    values: BTreeMap<&'static str, String>,
+}
+
+impl Scene {
+    async fn set() -> Self {
+        let cluster = secure_cluster(3, 1).await;
+        let (ana, bo) = (issue(&cluster, &["ana"]).await, issue(&cluster, &["bo"]).await);
+        let (as_ana, as_bo) = (cluster.web(1).showing(&ana), cluster.web(1).showing(&bo));
+        let (id, own) = start_job(&cluster, &as_ana, WORD, json!({})).await;
+        let (_, other) = start_job(&cluster, &as_bo, "plain", json!({})).await;
+        assert_eq!(as_ana.post("/v1/services", service("web", WORD)).await.status, 201);
+        let entities =
+            json!({ "entities": [{ "type": "T", "id": "e", "info": { "word": WORD } }] });
+        for more in ["", "&subappwrite=true"] {
+            let reply = as_ana
+                .send("PUT", &format!("/ws/v2/timeline/entities?appid={id}{more}"), &entities)
+                .await;
+            assert_eq!(reply.status, 200, "{reply:?}");
+        }
+        let container = container_of(&own).to_owned();
+        let recorded = format!("/ws/v2/timeline/apps/{id}/containers/{container}");
+        until("it is in history", async || as_ana.get(&recorded).await.status == 200).await;
+
+        let uid = async |path: String| {
+            let reply = as_ana.get(&format!("/ws/v2/timeline{path}")).await;
+            reply.json["info"]["UID"].as_str().unwrap().to_owned()
+        };
+        let run_uid = uid("/users/ana/flows/nightly/runs/7".into()).await;
+        let values = [
+            ("app", id.to_string()),
+            ("attempt", id.attempt(1).to_string()),
+            ("container", container),
+            ("cluster", run_uid.split('!').next().unwrap().to_owned()),
+            ("flow_uid", run_uid.rsplit_once('!').unwrap().0.to_owned()),
+            ("app_uid", uid(format!("/apps/{id}")).await),
+            ("entity_uid", uid(format!("/apps/{id}/entities/T/e")).await),
+            ("run_uid", run_uid),
+        ];
+        let unmanaged =
+            as_bo.post("/v1/applications", json!({ "master": { "unmanaged": true } })).await.id();
+        let master = as_bo.post(&format!("/v1/applications/{unmanaged}/master-token"), "").await;
+        let keys = Secrets::load(&cluster.path("secrets/server"), None).unwrap().keys();
+        let server = keys.sign(&Claims::of_server(Subject::Replica, RealHost::shared().now_ms()));
+        let (claims, _) = ana.rsplit_once('.').unwrap();
+        let forged = format!("{claims}.{}", bo.rsplit_once('.').unwrap().1);
+        let callers = vec![
+            ("nobody", None),
+            ("forger", Some(forged)),
+            ("stranger", Some(bo)),
+            ("owner", Some(ana)),
+            ("admin", cluster.lines("secrets/admin.token").pop()),
+            ("own-container", Some(own)),
+            ("other-container", Some(other)),
+            ("master", master.json["token"].as_str().map(Into::into)),
+            ("agent", cluster.lines("secrets/agents/n1/token").pop()),
+            ("server", Some(server)),
+        ];
+        Self { cluster, callers, values: values.into() }
+    }
+
+    /// What would change a thing is given one that does not exist, and every body is malformed.
+    fn target(&self, method: &Method, pattern: &str) -> String {
+        let mut before = "";
+        let fill = |segment| {
+            let name = str::strip_prefix(segment, '{').map(|it| it.trim_end_matches('}'));
+            match (std::mem::replace(&mut before, segment), name) {
+                (_, None) => segment,
+                ("applications" | "jobs" | "apps", _) => &self.values["app"],
+                ("containers" | "containerlogs", _) => &self.values["container"],
+                (_, Some(name)) if self.values.contains_key(name) => &self.values[name],
+                (_, Some("user")) => "ana",
+                (_, Some("flow")) => "nightly",
+                (_, Some("run")) => "7",
+                (_, Some("type")) => "T",
+                ("{type}", _) => "e",
+                (_, Some("file")) => "stdout",
+                ("replicas" | "shards", _) => "99",
+                _ if method != Method::GET => "nothing",
+                ("nodes", _) => "n1",
+                ("queues", _) => "default",
+                _ => "web",
+            }
+        };
+        Vec::from_iter(pattern.split('/').map(fill)).join("/")
+    }
+
+    /// The callers that are not refused, and how many routes showed the word to its owner.
+    async fn walk(
+        &self,
+        web: Web,
+        routes: Vec<(Method, String)>,
+    ) -> (BTreeSet<[String; 2]>, usize) {
+        let (mut rows, mut shown) = (BTreeSet::new(), 0);
+        for (method, pattern) in routes {
+            let (target, mut admitted) = (self.target(&method, &pattern), Vec::new());
+            let body = if method == Method::GET { "" } else { "[" };
+            for (caller, token) in &self.callers {
+                let web = token.as_ref().map_or(web.clone(), |token| web.showing(token));
+                let reply = web.send(method.as_str(), &target, body).await;
+                let context = format!("{method} {target} by {caller}: {reply:?}");
+                assert!((200..500).contains(&reply.status) && reply.status != 405, "{context}");
+                assert!(INSIDERS.contains(caller) || !reply.text.contains(WORD), "{context}");
+                shown += usize::from(*caller == "owner" && reply.text.contains(WORD));
+                admitted.extend((![401, 403].contains(&reply.status)).then_some(*caller));
+            }
+            // These spellings must come out as the plain one does, or there would be two rows.
+            let pattern = pattern.replace("/clusters/{cluster}", "");
+            rows.insert([
+                admitted.join(" "),
+                format!("{method} {}", pattern.trim_end_matches('/')),
+            ]);
+        }
+        (rows, shown)
+    }
+}
+
+fn assert_table(found: BTreeSet<[String; 2]>, table: &str) {
+    let (mut expected, mut callers) = (BTreeSet::new(), "");
+    for line in table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        match line.strip_prefix('[') {
+            Some(heading) => callers = heading.trim_end_matches(']'),
+            None => drop(expected.insert([callers.to_owned(), line.to_owned()])),
+        }
+    }
+    let show = |a: &BTreeSet<[String; 2]>, b| {
+        String::from_iter(a.difference(b).map(|[who, route]| format!("[{who}] {route}\n")))
+    };
+    assert!(
+        found == expected,
+        "not in the table:\n{}\nnot found:\n{}",
+        show(&found, &expected),
+        show(&expected, &found)
+    );
+}
+
+#[tokio::test]
+async fn every_route_of_a_server_admits_only_those_in_the_table_and_shows_others_nothing() {
+    let scene = Scene::set().await;
+    // A follower, so that the caller has to survive being passed on.
+    let web = scene.cluster.unknown_to(scene.cluster.url(scene.cluster.follower().await));
+    let (rows, shown) = scene.walk(web, heddle_http::server_routes()).await;
+    assert_table(rows, include_str!("server-routes.txt"));
+    assert!(shown >= 30, "the owner saw the word in only {shown} replies");
+    let job = scene.cluster.application(scene.values["app"].parse().unwrap()).await;
+    assert_eq!(job.state.to_string(), "RUNNING");
+}
+
+#[tokio::test]
+async fn every_route_of_an_agent_admits_only_those_in_the_table_and_shows_others_nothing() {
+    let scene = Scene::set().await;
+    let web = scene.cluster.unknown_to(scene.cluster.agent_url(1));
+    let (rows, shown) = scene.walk(web, heddle_http::agent_routes()).await;
+    assert_table(rows, include_str!("agent-routes.txt"));
+    assert!(shown >= 3, "the owner saw the word in only {shown} replies");
+}
