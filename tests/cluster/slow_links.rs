@@ -8,16 +8,18 @@ use tokio::sync::watch;
 
 use crate::support::*;
 
-/// Longer than a vote may take.
-const HANDSHAKE: Duration = Duration::from_millis(300);
+/// Longer than a vote may take in any group, since all share their connections.
+const HANDSHAKE: Duration = Duration::from_millis(1200);
 
-/// Passes connections on to `server`, until `cut` changes.
-async fn relay(listener: TcpListener, server: String, cut: watch::Sender<()>) {
+/// Passes connections on to `server`, until they are `cut`. From then on, new ones are slow.
+async fn relay(listener: TcpListener, server: String, cut: watch::Sender<bool>) {
     loop {
         let (mut inbound, _) = listener.accept().await.unwrap();
         let (server, mut cut) = (server.clone(), cut.subscribe());
         tokio::spawn(async move {
-            tokio::time::sleep(HANDSHAKE).await;
+            if *cut.borrow() {
+                tokio::time::sleep(HANDSHAKE).await;
+            }
             let Ok(mut outbound) = TcpStream::connect(server).await else { return };
             let _ = inbound.set_nodelay(true).and(outbound.set_nodelay(true));
             tokio::select! {
@@ -31,7 +33,7 @@ async fn relay(listener: TcpListener, server: String, cut: watch::Sender<()>) {
 #[tokio::test]
 async fn a_leader_is_elected_although_connecting_takes_longer_than_a_vote_may() {
     let mut cluster = Cluster::plan(3, &[]);
-    let cut = watch::Sender::new(());
+    let cut = watch::Sender::new(false);
     let relays = [1, 2, 3].map(|id| format!("{}:{}", cluster.ip, 7200 + id));
     let peers = format!("1=http://{},2=http://{},3=http://{}", relays[0], relays[1], relays[2]);
     for (id, address) in (1..).zip(&relays) {
@@ -48,6 +50,6 @@ async fn a_leader_is_elected_although_connecting_takes_longer_than_a_vote_may() 
 
     let leader = cluster.leader().await;
     cluster.kill_server(leader);
-    cut.send_replace(());
+    cut.send_replace(true);
     cluster.leader().await;
 }
