@@ -93,7 +93,9 @@ impl State {
             }
             Part::Application(application) => {
                 self.indexes.application(Sign::Enter, &application);
-                self.indexes.pending(Sign::Enter, &application.user, &application.ask);
+                if application.outcome.is_none() {
+                    self.indexes.pending(Sign::Enter, &application.user, &application.ask);
+                }
                 self.indexes
                     .holders
                     .extend(application.ask.hold.as_ref().map(|_| application.ask.id));

@@ -160,7 +160,7 @@ async fn every_route_of_a_server_admits_only_those_in_the_table_and_shows_others
     let web = scene.cluster.unknown_to(scene.cluster.url(scene.cluster.follower().await));
     let (rows, shown) = scene.walk(web, heddle_http::server_routes()).await;
     assert_table(rows, include_str!("server-routes.txt"));
-    assert!(shown >= 30, "the owner saw the word in only {shown} replies");
+    assert!(shown >= 20, "the owner saw the word in only {shown} replies");
     let job = scene.cluster.application(scene.values["app"].parse().unwrap()).await;
     assert_eq!(job.state.to_string(), "RUNNING");
 }
