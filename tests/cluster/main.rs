@@ -27,4 +27,5 @@ mod support;
 mod timeline;
 mod word_count;
 mod yarn;
+mod yarn_client;
 mod yarn_submit;
