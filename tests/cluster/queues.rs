@@ -201,8 +201,12 @@ async fn yarn_shows_each_scheduler_and_changes_the_capacity_one() {
         &root["queues"]["queue"][1],
         json!({
             "type": "capacitySchedulerLeafQueueInfo", "queuePath": "root.default", "capacity": 90.0,
-            "usedCapacity": 111.1111, "pendingContainers": 1, "resourcesUsed": { "memory": 1024, "vCores": 8 },
+            "usedCapacity": 111.1111, "pendingContainers": 1,
         }),
+    );
+    assert_has(
+        &root["queues"]["queue"][1]["resourcesUsed"],
+        json!({ "memory": 1024, "vCores": 8 }),
     );
     assert!(root["queues"]["queue"][1].get("queues").is_none());
 
@@ -225,11 +229,13 @@ async fn yarn_shows_each_scheduler_and_changes_the_capacity_one() {
     assert!(yarn.get("scheduler-conf").await["property"].as_array().unwrap().contains(&property));
 
     configure(&cluster, "scheduler = 'fair'\n[queues.default]\nweight = 3\n[queues.idle]").await;
+    let default = info().await["rootQueue"]["childQueues"]["queue"][0].take();
+    assert_has(&default["fairResources"], json!({ "memory": 8192, "vCores": 8 }));
+    assert_has(&default["steadyFairResources"], json!({ "memory": 6144, "vCores": 6 }));
     assert_has(
-        &info().await["rootQueue"]["childQueues"]["queue"][0],
+        &default,
         json!({
             "type": "fairSchedulerLeafQueueInfo", "queueName": "root.default", "numActiveApps": 1,
-            "fairResources": { "memory": 8192, "vCores": 8 }, "steadyFairResources": { "memory": 6144, "vCores": 6 },
         }),
     );
     configure(&cluster, "scheduler = 'fifo'\n[queues.default]").await;
@@ -249,7 +255,7 @@ async fn yarn_moves_an_application_and_sets_its_priority_its_lifetime_and_labels
     let put = async |what: &str, body| yarn.send("PUT", &format!("apps/{id}/{what}"), body).await;
     assert_eq!(
         put("queue", json!({ "queue": "root.SYSTEM" })).await,
-        (200, json!({ "queue": "SYSTEM" }))
+        (200, json!({ "queue": "root.SYSTEM" }))
     );
     assert_eq!(put("queue", json!({ "queue": "nowhere" })).await.0, 400);
     assert_eq!(put("priority", json!({ "priority": "7" })).await, (200, json!({ "priority": 7 })));
@@ -270,7 +276,7 @@ async fn yarn_moves_an_application_and_sets_its_priority_its_lifetime_and_labels
     assert_eq!(statistics["appStatInfo"]["statItem"], counted);
 
     let (node, ssd) =
-        (format!("{}:7101", cluster.ip), json!({ "name": "ssd", "exclusivity": true }));
+        (format!("{}:7101", cluster.ip), json!({ "name": "ssd", "exclusivity": "true" }));
     assert_eq!(
         yarn.send("POST", "add-node-labels", json!({ "nodeLabelInfo": { "name": "ssd" } })).await.0,
         200

@@ -30,11 +30,17 @@ async fn the_cluster_its_nodes_and_its_applications_have_yarns_shapes() {
         }),
     );
     let node = format!("{}:7101", cluster.ip);
+    let shown = get(&format!("/nodes/{node}")).await;
+    let total = &shown["node"]["totalResource"];
+    assert_has(total, json!({ "memory": 8192, "vCores": 8 }));
     assert_has(
-        &get(&format!("/nodes/{node}")).await["node"],
+        &total["resourceInformations"]["resourceInformation"][0],
+        json!({ "name": "memory-mb", "units": "Mi", "value": 8192 }),
+    );
+    assert_has(
+        &shown["node"],
         json!({
             "id": node, "state": "RUNNING", "numContainers": 8, "availableVirtualCores": 0,
-            "totalResource": { "memory": 8192, "vCores": 8 },
         }),
     );
     assert_eq!(get("/nodes?states=running").await["nodes"]["node"][0]["id"], node);
@@ -42,7 +48,7 @@ async fn the_cluster_its_nodes_and_its_applications_have_yarns_shapes() {
     assert_has(
         &get(&format!("/apps/{id}")).await["app"],
         json!({
-            "name": "tally", "queue": "default", "state": "RUNNING", "finalStatus": "UNDEFINED",
+            "name": "tally", "queue": "root.default", "state": "RUNNING", "finalStatus": "UNDEFINED",
             "applicationTags": "night,etl", "runningContainers": 8, "allocatedMB": 4096,
             "finishedTime": 0, "progress": 0.0,
         }),
@@ -58,11 +64,16 @@ async fn the_cluster_its_nodes_and_its_applications_have_yarns_shapes() {
     assert_eq!(get(&containers).await["container"].as_array().unwrap().len(), 8);
     assert_has(
         &get(&format!("{containers}/{}", attempt.container(2))).await,
-        json!({ "containerState": "RUNNING", "containerExitStatus": -1000, "nodeId": node }),
+        json!({ "containerState": "RUNNING", "containerExitStatus": "-1000", "nodeId": node }),
     );
 
     cluster.release_waiting_jobs();
     cluster.wait(id).await;
+    let late = format!("/ws/v1/cluster/apps/{id}/priority?user.name=ana");
+    assert_eq!(
+        web.send("PUT", &late, json!({ "priority": 4 })).await.json,
+        json!({ "priority": 0 })
+    );
     assert_has(
         &get("/apps").await["apps"]["app"][0],
         json!({ "state": "FINISHED", "finalStatus": "SUCCEEDED", "progress": 100.0, "allocatedMB": -1 }),
@@ -158,5 +169,8 @@ async fn errors_are_remote_exceptions() {
             "{path}"
         );
         assert_eq!(reply.json["RemoteException"]["exception"], exception, "{path}");
+    }
+    for path in ["/ws/v1/applicationhistory/apps/nonsense", "/ws/v2/timeline/apps/nonsense"] {
+        assert_eq!(web.get(path).await.json["exception"], "BadRequestException", "{path}");
     }
 }

@@ -9,7 +9,7 @@ const APPS: &str = "/ws/v1/cluster/apps";
 
 async fn new_id(web: &Web) -> ApplicationId {
     let reply = web.post(&format!("{APPS}/new-application?user.name=ana"), "").await;
-    assert_eq!(reply.json["maximum-resource-capability"], json!({ "memory": 8192, "vCores": 8 }));
+    assert_has(&reply.json["maximum-resource-capability"], json!({ "memory": 8192, "vCores": 8 }));
     reply.json["application-id"].as_str().unwrap().parse().unwrap()
 }
 
@@ -116,7 +116,7 @@ async fn a_master_that_is_killed_by_yarns_signal_gets_its_attempts_and_no_more()
     assert_eq!(containers["container"].as_array().unwrap().len(), 1);
     assert_has(
         &containers["container"][0],
-        json!({ "containerId": second, "containerExitStatus": 137 }),
+        json!({ "containerId": second, "containerExitStatus": "137" }),
     );
     assert_eq!(web.get("/ws/v1/cluster/metrics").await.json["clusterMetrics"]["appsFailed"], 1);
 }
@@ -131,6 +131,12 @@ async fn a_master_may_ask_for_a_gpu_by_yarns_name() {
     body["resource"]["resourceInformations"] = json!({ "resourceInformation": items });
     assert_eq!(submit(&web, &body).await, 202);
     assert_contains(cluster.application(id).await.diagnostics, "it needs <512 MB, 1 vcore, 2 gpu>");
+    let scheduler = web.get("/ws/v1/cluster/scheduler").await.json;
+    let usage = &scheduler["scheduler"]["schedulerInfo"]["resources"]["resourceUsagesByPartition"];
+    assert_has(
+        &usage[0]["pending"]["resourceInformations"]["resourceInformation"][2],
+        json!({ "name": "yarn.io/gpu", "value": 2 }),
+    );
 }
 
 #[tokio::test]

@@ -22,7 +22,7 @@ use crate::access::sight::Seeing;
 use crate::failure::{Answer, Failure};
 use crate::yarn::applications::{label_expressions, percent_done};
 use crate::yarn::attempts::{check_within, find_attempt, show_attempt, show_container};
-use crate::yarn::shapes::{bare_list, base_url, long};
+use crate::yarn::shapes::{bare_list, base_url, long, queue_path};
 
 pub async fn applications(
     Seeing(viewer): Seeing,
@@ -125,18 +125,19 @@ async fn containers_in(
 
 fn show(record: &ApplicationRecord, base_url: &str, now: Time) -> Value {
     let attempt = show_attempt(&record.attempt, base_url);
-    let while_live = |amount: u64| if record.state.has_ended() { -1 } else { long(amount) };
+    let while_live = |amount: u64| if record.state.has_ended() { 0 } else { long(amount) };
     let in_words = |meter: Meter| {
         let [memory, vcores] = meter.seconds();
         format!("{memory} MB-seconds, {vcores} vcore-seconds")
     };
-    let [of_master, of_tasks] = label_expressions(record);
+    let [of_master, of_tasks] = label_expressions(record)
+        .map(|it| if it.is_empty() { "<DEFAULT_PARTITION>".into() } else { it });
     json!({
         "appId": record.id,
         "currentAppAttemptId": record.attempt.id,
         "user": record.user,
         "name": record.name,
-        "queue": record.queue,
+        "queue": queue_path(&record.queue),
         "type": record.kind,
         "host": attempt["host"],
         "rpcPort": attempt["rpcPort"],
@@ -156,8 +157,8 @@ fn show(record: &ApplicationRecord, base_url: &str, now: Time) -> Value {
         "runningContainers": while_live(record.tasks.running),
         "allocatedCpuVcores": while_live(record.used.vcores),
         "allocatedMemoryMB": while_live(record.used.memory_mb),
-        "reservedCpuVcores": while_live(0),
-        "reservedMemoryMB": while_live(0),
+        "reservedCpuVcores": 0,
+        "reservedMemoryMB": 0,
         "unmanagedApplication": record.master.as_ref().is_some_and(|it| it.0.unmanaged),
         "amNodeLabelExpression": of_master,
         "appNodeLabelExpression": of_tasks,

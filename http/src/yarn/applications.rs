@@ -16,7 +16,7 @@ use super::attempts::logs_link;
 use super::failure::as_yarn_would;
 use super::filter::{Query, criteria, deselected};
 use super::scheduler::percent_used;
-use super::shapes::{base_url, long, without_nulls, wrapped_list};
+use super::shapes::{base_url, long, queue_path, without_nulls, wrapped_list};
 use super::updates::show_timeout;
 use crate::access::sight::Seeing;
 use crate::extract::{Acting, Current, Ids, JsonBody};
@@ -137,10 +137,13 @@ impl View {
             "id": application.id,
             "user": application.user,
             "name": application.name,
-            "queue": application.queue,
+            "queue": queue_path(&application.queue),
             "state": application.state,
             "finalStatus": application.final_status,
-            "progress": percent_done(application),
+            "progress": match (application.state, &application.master) {
+                (ApplicationState::Failed, Some((_, told))) => (1e6 * f64::from(*told)).round() / 1e4,
+                _ => percent_done(application),
+            },
             "trackingUI": match (started, ended) {
                 (_, true) => "History",
                 (true, _) => "ApplicationMaster",
@@ -178,7 +181,7 @@ impl View {
             "numNonAMContainerPreempted": losses.containers - losses.masters,
             "amContainerLogs": logs_link(&application.attempt, &application.user),
             "amHostHttpAddress": node,
-            "masterNodeId": node,
+            "masterNodeId": node.clone().unwrap_or_default(),
             "amRPCAddress": contact.and_then(|it| Some(format!("{}:{}", it.host.as_ref()?, it.port?))),
             "logAggregationStatus": "DISABLED",
             "unmanagedApplication": application.master.as_ref().is_some_and(|it| it.0.unmanaged),

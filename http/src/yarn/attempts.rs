@@ -13,7 +13,7 @@ use heddle_storage::timeline::{AttemptRecord, ContainerRecord, History};
 use serde_json::{Value, json};
 
 use super::failure::as_yarn_would;
-use super::shapes::{bare_list, base_url, without_nulls};
+use super::shapes::{all_as_text, bare_list, base_url, without_nulls};
 use crate::extract::{Acting, Current, Ids};
 use crate::failure::{Answer, Failure};
 use crate::native::signal_container;
@@ -51,7 +51,7 @@ pub async fn one(
     Current(state): Current,
 ) -> Answer<Json<Value>> {
     let history = recall::application(&server, &state, id).await?;
-    Ok(Json(show_attempt(find_attempt(&history, attempt)?, &base_url(&headers))))
+    Ok(Json(all_as_text(show_attempt(find_attempt(&history, attempt)?, &base_url(&headers)))))
 }
 
 pub async fn signal(
@@ -83,7 +83,8 @@ pub async fn containers(
     let containers = recall::containers_of(&server, &state, attempt).await?;
     let (now, base_url) = (server.host.now_ms(), base_url(&headers));
     let list = move || {
-        bare_list("container", containers.iter().map(|it| show_container(it, &base_url, now)))
+        let shown = containers.iter().map(|it| all_as_text(show_container(it, &base_url, now)));
+        bare_list("container", shown)
     };
     Ok(server.unblock(list).await)
 }
@@ -97,7 +98,7 @@ pub async fn container(
     find_attempt(&recall::application(&server, &state, id).await?, attempt)?;
     check_within(attempt, container)?;
     let container = recall::container(&server, &state, container).await?;
-    Ok(Json(show_container(&container, &base_url(&headers), server.host.now_ms())))
+    Ok(Json(all_as_text(show_container(&container, &base_url(&headers), server.host.now_ms()))))
 }
 
 /// The node's page, as in YARN, since a master's command may write its logs under any names.

@@ -6,12 +6,12 @@ use axum::response::Html;
 use heddle_api::NodeState;
 use serde_json::{Value, json};
 
-use super::shapes::long;
+use super::shapes::{long, resource};
 use crate::extract::Current;
 use crate::server::Server;
 
 /// The release whose API this follows. Clients choose features by it.
-pub(crate) const HADOOP_VERSION: &str = "3.4.1";
+pub(crate) const HADOOP_VERSION: &str = "3.4.2";
 
 pub async fn page() -> Html<&'static str> {
     Html(include_str!("cluster.html"))
@@ -36,10 +36,17 @@ pub async fn info(State(server): State<Server>) -> Json<Value> {
     }}))
 }
 
-pub async fn metrics(Current(state): Current) -> Json<Value> {
+pub async fn metrics(State(server): State<Server>, Current(state): Current) -> Json<Value> {
     let (load, nodes, tally) = (state.load(), state.node_totals(), state.tally());
     let (held_tasks, held) = state.held_under(heddle_statemachine::ROOT);
     let available = nodes.capacity.saturating_sub(&load.used);
+    let (mut memory_mb, mut millicores) = (0_u64, 0_u64);
+    for node in state.nodes(..).filter(|it| it.is_present()) {
+        let usage =
+            server.replica.measured_on(&node.agent.name).map(|it| it.node).unwrap_or_default();
+        memory_mb = memory_mb.saturating_add(usage.containers_memory_mb);
+        millicores = millicores.saturating_add(usage.containers_millicores);
+    }
     Json(json!({ "clusterMetrics": {
         "appsSubmitted": tally.submitted,
         // YARN counts by state, and a job whose tasks failed is FINISHED all the same.
@@ -58,6 +65,13 @@ pub async fn metrics(Current(state): Current) -> Json<Value> {
         "allocatedVirtualCores": load.used.vcores,
         "pendingVirtualCores": long(load.waiting_vcores),
         "totalVirtualCores": nodes.capacity.vcores,
+        "utilizedMB": long(memory_mb),
+        "utilizedVirtualCores": millicores / 1000,
+        "crossPartitionMetricsAvailable": true,
+        "totalUsedResourcesAcrossPartition": resource(&load.used),
+        "totalReservedResourcesAcrossPartition": resource(&held),
+        "totalClusterResourcesAcrossPartition": resource(&nodes.capacity),
+        "totalAllocatedContainersAcrossPartition": load.containers_running,
         "containersAllocated": load.containers_running,
         "containersReserved": held_tasks,
         "containersPending": load.containers_waiting,

@@ -24,7 +24,12 @@ pub fn as_yarn_would(failure: Failure, caller: &Caller) -> Failure {
 
 pub async fn reword_failures(request: Request, next: Next) -> Response {
     let path = request.uri().path();
-    let wording = [("/ws/", as_exception as fn(_, _) -> _), ("/app/", super::services::as_status)];
+    let wording = [
+        ("/ws/v1/applicationhistory", as_bare_exception as fn(_, _) -> _),
+        ("/ws/v2/", as_bare_exception),
+        ("/ws/", as_exception),
+        ("/app/", super::services::as_status),
+    ];
     let wording = wording.into_iter().find(|(prefix, _)| path.starts_with(prefix));
     let response = next.run(request).await;
     let Some((failure, (_, reword))) = response.extensions().get::<Failure>().cloned().zip(wording)
@@ -36,6 +41,15 @@ pub async fn reword_failures(request: Request, next: Next) -> Response {
     head.headers.remove(CONTENT_LENGTH);
     let body = reword(failure, head.status.as_u16());
     (head, Json(body)).into_response()
+}
+
+/// Hadoop's history and timeline servers leave the wrapper out. With it as well, one client can read
+/// the failures of all routes.
+fn as_bare_exception(failure: Failure, status: u16) -> Value {
+    let wrapped = as_exception(failure, status);
+    let mut both = wrapped["RemoteException"].clone();
+    both["RemoteException"] = wrapped["RemoteException"].clone();
+    both
 }
 
 fn as_exception(failure: Failure, status: u16) -> Value {

@@ -122,5 +122,5 @@ fn show<'a>(state: &State, labels: impl IntoIterator<Item = &'a LabelName>) -> V
 }
 
 fn info(state: &State, label: &LabelName) -> Value {
-    json!({ "name": label, "exclusivity": state.is_exclusive(label) })
+    json!({ "name": label, "exclusivity": state.is_exclusive(label).to_string() })
 }

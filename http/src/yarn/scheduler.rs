@@ -2,12 +2,12 @@
 
 use axum::{Json, extract};
 use heddle_api::Resources;
-use heddle_api::limits::CONTAINER_MEMORY_MB_MAX;
+use heddle_api::limits::{CONTAINER_MEMORY_MB_MAX, CONTAINER_VCORES_MAX};
 use heddle_queuefile::capacity::path_of;
 use heddle_statemachine::{Kind, Order, QueueId, Quota, ROOT, Shares};
 use serde_json::{Value, json};
 
-use super::shapes::{resource, without_nulls};
+use super::shapes::{long, resource, without_nulls};
 use crate::extract::Current;
 use crate::native::QueueView;
 use crate::server::Server;
@@ -23,7 +23,11 @@ pub async fn info(
         let view = QueueView::new(&state);
         match state.queues().policy.kind {
             Kind::Capacity => {
-                with(capacity(&view, &nominal(&view), ROOT), json!({ "type": "capacityScheduler" }))
+                let preempts = state.queues().iter().any(|(_, it)| it.settings.preempt);
+                with(
+                    capacity(&view, &nominal(&view), preempts, ROOT),
+                    json!({ "type": "capacityScheduler" }),
+                )
             }
             Kind::Fair => {
                 let steady =
@@ -68,7 +72,7 @@ fn rounded(percent: f64) -> f64 {
     (percent * 1e4).round() / 1e4
 }
 
-fn capacity(view: &QueueView<'_>, shares: &Shares, id: QueueId) -> Value {
+fn capacity(view: &QueueView<'_>, shares: &Shares, preempts: bool, id: QueueId) -> Value {
     let (tree, shown) = (view.state.queues(), view.show(id));
     let (queue, load) = (&tree[id], view.state.queue_load(&shown.name));
     let (parent, guarantee, maximum) =
@@ -82,24 +86,46 @@ fn capacity(view: &QueueView<'_>, shares: &Shares, id: QueueId) -> Value {
         "absoluteUsedCapacity": percent_used(&load.used, &shares.cluster),
     });
     let children: Vec<_> =
-        queue.children.iter().map(|&child| capacity(view, shares, child)).collect();
+        queue.children.iter().map(|&child| capacity(view, shares, preempts, child)).collect();
+    let (held_tasks, held) = view.state.held_under(id);
+    let (least, most) = (resource(&shown.guarantee), resource(&shown.maximum));
+    let partition =
+        json!({ "partitionName": "", "effectiveMinResource": least, "effectiveMaxResource": most });
     let common = json!({
+        "queueType": if queue.is_leaf() { "leaf" } else { "parent" },
+        "queuePriority": queue.settings.priority,
+        "maxParallelApps": queue.settings.max_running_applications.unwrap_or(UNLIMITED),
+        "minEffectiveCapacity": least,
+        "maxEffectiveCapacity": most,
+        "maximumAllocation": largest_task(view, id),
+        "resources": { "resourceUsagesByPartition": [{
+            "partitionName": "",
+            "used": resource(&load.used),
+            "reserved": resource(&held),
+            "pending": resource(&shown.demand),
+        }]},
         "queueName": queue.name.short(),
         "queuePath": path_of(queue.name.as_str()),
         "state": shown.state,
         "numApplications": load.applications(),
         "resourcesUsed": resource(&load.used),
         "allocatedContainers": load.containers_running,
-        "reservedContainers": view.state.held_under(id).0,
+        "reservedContainers": held_tasks,
         "pendingContainers": load.containers_waiting,
         "nodeLabels": queue.settings.labels.as_ref().map_or(json!(["*"]), |labels| json!(labels)),
-        "capacities": { "queueCapacitiesByPartition": [with(percentages.clone(), json!({ "partitionName": "" }))] },
+        "capacities": { "queueCapacitiesByPartition": [with(percentages.clone(), partition)] },
         "queues": (!children.is_empty()).then(|| json!({ "queue": children })),
     });
     with(
         with(common, percentages),
-        if queue.is_leaf() { capacity_leaf(view, id) } else { Value::Null },
+        if queue.is_leaf() { capacity_leaf(view, preempts, id) } else { Value::Null },
     )
+}
+
+fn largest_task(view: &QueueView<'_>, id: QueueId) -> Value {
+    let limits = &view.state.queues()[id].settings.largest_task;
+    let any = Resources::new(CONTAINER_MEMORY_MB_MAX, CONTAINER_VCORES_MAX);
+    resource(&any.map(|name, most| limits.get(name).copied().unwrap_or(most)))
 }
 
 fn masters_limit(view: &QueueView<'_>, id: QueueId) -> Value {
@@ -107,7 +133,7 @@ fn masters_limit(view: &QueueView<'_>, id: QueueId) -> Value {
     resource(&view.shares.maximum[id].rounded_down().map(|_, most| (most as f64 * share) as u64))
 }
 
-fn capacity_leaf(view: &QueueView<'_>, id: QueueId) -> Value {
+fn capacity_leaf(view: &QueueView<'_>, preempts: bool, id: QueueId) -> Value {
     let queue = &view.state.queues()[id];
     let (settings, load) = (&queue.settings, view.state.queue_load(&queue.name));
     let users = view.state.user_loads(&queue.name).map(|(user, load)| {
@@ -119,6 +145,7 @@ fn capacity_leaf(view: &QueueView<'_>, id: QueueId) -> Value {
         })
     });
     let users: Vec<_> = users.collect();
+    let seconds = |lifetime_ms: Option<u64>| lifetime_ms.map_or(-1, |ms| long(ms / 1000));
     let most = settings.max_applications.unwrap_or(UNLIMITED);
     json!({
         "type": "capacitySchedulerLeafQueueInfo",
@@ -132,7 +159,11 @@ fn capacity_leaf(view: &QueueView<'_>, id: QueueId) -> Value {
         "AMResourceLimit": masters_limit(view, id),
         "userAMResourceLimit": masters_limit(view, id),
         "usedAMResource": resource(&load.masters),
-        "preemptionDisabled": !settings.preemptable,
+        "configuredMaxAMResourceLimit": settings.master_share.unwrap_or(1.0),
+        "preemptionDisabled": !(preempts && settings.preemptable),
+        "orderingPolicyInfo": if matches!(settings.order, Order::Fifo) { "fifo" } else { "fair" },
+        "defaultApplicationLifetime": seconds(settings.default_lifetime_ms),
+        "maxApplicationLifetime": seconds(settings.max_lifetime_ms),
         "defaultPriority": settings.default_priority,
         "users": if users.is_empty() { json!({}) } else { json!({ "user": users }) },
     })
@@ -157,6 +188,7 @@ fn fair(view: &QueueView<'_>, steady: &[Quota], id: QueueId) -> Value {
         "maxApps": queue.settings.max_running_applications.unwrap_or(UNLIMITED),
         "minResources": resource(&if id == ROOT { Resources::default() } else { shown.guarantee }),
         "maxResources": resource(&shown.maximum),
+        "maxContainerAllocation": largest_task(view, id),
         "usedResources": resource(&load.used),
         "amUsedResources": resource(&load.masters),
         "amMaxResources": masters_limit(view, id),

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::HeaderMap;
 use axum::http::header::{CONTENT_TYPE, HOST};
 use axum::response::{IntoResponse, Response};
-use heddle_api::Resources;
+use heddle_api::{QueueName, Resources};
 use serde::Serializer;
 use serde_json::{Value, json};
 
@@ -41,7 +41,45 @@ pub fn without_nulls(mut value: Value) -> Value {
 }
 
 pub fn resource(resources: &Resources) -> Value {
-    json!({ "memory": resources.memory_mb, "vCores": resources.vcores })
+    let item = |name: &str, units: &str, value: u64| {
+        json!({
+            "name": name,
+            "value": long(value),
+            "units": units,
+            "resourceType": "COUNTABLE",
+            "minimumAllocation": 0,
+            "maximumAllocation": i64::MAX,
+            "attributes": {},
+        })
+    };
+    let named = resources.named.iter().map(|(name, &amount)| match name.as_str() {
+        own @ ("gpu" | "fpga") => item(&format!("yarn.io/{own}"), "", amount),
+        other => item(other, "", amount),
+    });
+    let basic =
+        [item("memory-mb", "Mi", resources.memory_mb), item("vcores", "", resources.vcores)];
+    json!({
+        "memory": resources.memory_mb,
+        "vCores": resources.vcores,
+        "resourceInformations": { "resourceInformation": Vec::from_iter(basic.into_iter().chain(named)) },
+    })
+}
+
+/// Where Hadoop's answer has no wrapper, it writes numbers and booleans as text.
+pub fn all_as_text(value: Value) -> Value {
+    match value {
+        Value::Number(_) | Value::Bool(_) => value.to_string().into(),
+        Value::Array(items) => items.into_iter().map(all_as_text).collect(),
+        Value::Object(fields) => {
+            Value::Object(fields.into_iter().map(|(name, it)| (name, all_as_text(it))).collect())
+        }
+        Value::Null | Value::String(_) => value,
+    }
+}
+
+/// YARN names an application's queue by its whole path.
+pub fn queue_path(queue: &QueueName) -> String {
+    heddle_queuefile::capacity::path_of(queue.as_str())
 }
 
 /// Java clients read counts into a `long`.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::failure::as_yarn_would;
 use super::input::{field, text};
-use super::shapes::long;
+use super::shapes::{long, queue_path};
 use crate::extract::{Acting, Current, Ids, JsonBody};
 use crate::failure::{Answer, Failure};
 use crate::native::update_application;
@@ -22,7 +22,7 @@ type Shown = Answer<Json<Value>>;
 type Context = extract::State<Server>;
 
 pub async fn queue(server: Context, Ids(id): Ids<ApplicationId>, Current(state): Current) -> Shown {
-    Ok(Json(json!({ "queue": find(&server, &state, id).await?.queue })))
+    Ok(Json(json!({ "queue": queue_path(&find(&server, &state, id).await?.queue) })))
 }
 
 pub async fn set_queue(
@@ -32,7 +32,7 @@ pub async fn set_queue(
     JsonBody(body): JsonBody<Value>,
 ) -> Shown {
     let update = Update { queue: Some(field(&body, "queue")?), ..Update::default() };
-    Ok(Json(json!({ "queue": change(&server, caller, id, update).await?.queue })))
+    Ok(Json(json!({ "queue": queue_path(&change(&server, caller, id, update).await?.queue) })))
 }
 
 pub async fn priority(
@@ -47,10 +47,16 @@ pub async fn set_priority(
     server: Context,
     Acting(caller): Acting,
     Ids(id): Ids<ApplicationId>,
+    Current(state): Current,
     JsonBody(body): JsonBody<Value>,
 ) -> Shown {
     let update = Update { priority: Some(field(&body, "priority")?), ..Update::default() };
-    Ok(Json(json!({ "priority": change(&server, caller, id, update).await?.priority })))
+    let mut application = find(&server, &state, id).await?;
+    // When it is too late, YARN answers with the priority that there was.
+    if !application.state.has_ended() {
+        application = change(&server, caller, id, update).await?;
+    }
+    Ok(Json(json!({ "priority": application.priority })))
 }
 
 pub async fn timeouts(
