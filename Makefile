@@ -1,4 +1,4 @@
-.PHONY: build demo footprint latency scheduler-bench timeline-bench test lint setup
+.PHONY: build compat demo footprint latency scheduler-bench timeline-bench test lint setup
 
 # ops/setup.sh makes this a link into the project's cache.
 LINTERS = .linters/bin
@@ -15,6 +15,11 @@ footprint: build
 
 latency: build
 	cargo run --locked --release -p heddle-chaos --bin latency -- target/release/heddle
+
+# A debug build gives the same answers, far sooner.
+compat: setup
+	cargo build --locked --workspace --bin heddle
+	python3 ops/bench/compat.py target/debug/heddle
 
 scheduler-bench:
 	cargo bench --locked -p heddle-statemachine --bench scheduler

@@ -1,0 +1,23 @@
+<configuration>
+  <property><name>yarn.scheduler.capacity.root.queues</name><value>default,etl,adhoc,closed</value></property>
+  <property><name>yarn.scheduler.capacity.root.default.capacity</name><value>25</value></property>
+  <property><name>yarn.scheduler.capacity.root.default.user-limit-factor</name><value>4</value></property>
+  <property><name>yarn.scheduler.capacity.root.etl.capacity</name><value>50</value></property>
+  <property><name>yarn.scheduler.capacity.root.etl.maximum-capacity</name><value>75</value></property>
+  <property><name>yarn.scheduler.capacity.root.etl.queues</name><value>day,night</value></property>
+  <property><name>yarn.scheduler.capacity.root.etl.day.capacity</name><value>75</value></property>
+  <property><name>yarn.scheduler.capacity.root.etl.day.user-limit-factor</name><value>4</value></property>
+  <property><name>yarn.scheduler.capacity.root.etl.day.minimum-user-limit-percent</name><value>50</value></property>
+  <property><name>yarn.scheduler.capacity.root.etl.night.capacity</name><value>25</value></property>
+  <property><name>yarn.scheduler.capacity.root.adhoc.capacity</name><value>25</value></property>
+  <property><name>yarn.scheduler.capacity.root.adhoc.maximum-capacity</name><value>25</value></property>
+  <property><name>yarn.scheduler.capacity.root.closed.capacity</name><value>0</value></property>
+  <property><name>yarn.scheduler.capacity.root.closed.state</name><value>STOPPED</value></property>
+  <property><name>yarn.scheduler.capacity.maximum-am-resource-percent</name><value>1.0</value></property>
+  <property><name>yarn.scheduler.capacity.root.acl_administer_queue</name><value>root</value></property>
+  <!-- Heddle has no yarn-site.xml, so it reads these here. -->
+  <property><name>yarn.scheduler.minimum-allocation-mb</name><value>1024</value></property>
+  <property><name>yarn.scheduler.maximum-allocation-mb</name><value>8192</value></property>
+  <property><name>yarn.scheduler.maximum-allocation-vcores</name><value>4</value></property>
+  <property><name>yarn.cluster.max-application-priority</name><value>10</value></property>
+</configuration>

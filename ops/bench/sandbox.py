@@ -1,0 +1,74 @@
+"""Runs the daemons of a comparison where they can reach nothing, and leave nothing behind."""
+
+import fcntl
+import os
+import socket
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+CACHE = Path(
+    os.environ.get("HEDDLE_CACHE_DIR")
+    or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "heddle"
+)
+# Only ever reached by a run that is failing.
+PATIENCE_SECONDS = 300
+
+
+def enter() -> None:
+    """Starts this program again in namespaces of its own, with only loopback up.
+
+    It is then process 1, so whatever it has started ends with it, containers included.
+    """
+    if os.getpid() != 1:
+        as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+        flags = ["-nmu", "--pid", "--kill-child", "--mount-proc", *as_root]
+        sys.stdout.flush()
+        os.execvp("unshare", ["unshare", *flags, sys.executable, *sys.argv])
+    socket.sethostname("localhost")
+    set_interface_flags, up = 0x8914, 1
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, set_interface_flags, struct.pack("16sH22x", b"lo", up))
+
+
+class Daemons:
+    """Processes that are stopped together. Each has a log in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        self.folder = folder
+        self.running: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, name: str, command: Sequence[str], env: Mapping[str, str] = {}) -> None:
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self.running[name] = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env={"PATH": os.environ["PATH"], "HOME": str(self.folder), **env},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def until(self, what: str, holds: Callable[[], object]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not holds():
+            for name, process in self.running.items():
+                if process.poll() is not None:
+                    raise RuntimeError(f"{name} has exited: see {self.folder / name}.log")
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"gave up waiting until {what}: see {self.folder}")
+            time.sleep(0.25)
+
+    def kill(self, name: str) -> None:
+        process = self.running.pop(name)
+        process.kill()
+        process.wait()
+
+    def stop(self) -> None:
+        for name in list(self.running):
+            self.kill(name)
