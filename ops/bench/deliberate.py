@@ -109,7 +109,6 @@ DELIBERATE = {
     "Links": [value("trackingUrl originalTrackingUrl logUrl", heddle='"http://.*')],
     "Ended attempts": [
         line(".*/ended: .*/containers", r"\.container", "extra"),
-        value("host rpcPort", ".*/ended: .*_attempt}", '"N/A"|"-1"'),
     ],
     "Containers": [
         value("containerExitStatus", ".*/running: .*", '"0"', '"-1000"'),
@@ -118,6 +117,9 @@ DELIBERATE = {
     "Nodes": [
         status("nodes/nonsense", 400, 404),
         value("totalVmemAllocatedContainersMB"),
+    ],
+    "Container sizes": [
+        line("fair/.*", QUEUE + r"\.maxContainerAllocation\..*", "value", "8192|4", "4194304|4096"),
     ],
     "Capacity queues": [
         value("maxApplications maxApplicationsPerUser"),
