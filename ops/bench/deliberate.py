@@ -98,11 +98,10 @@ DELIBERATE = {
         value("priority", yarn="-1", heddle="0"),
     ],
     "Masters": [
+        value("state", r".*/ended: apps/{killed}/state \(before\)", '"ACCEPTED"', '"RUNNING"'),
+        # YARN's answer races with the kill.
         value(
-            "state",
-            r".*/ended: (PUT )?apps/{killed}/state( \(before\))?",
-            '"ACCEPTED"|"FINAL_SAVING"|"KILLING"',
-            '"RUNNING"',
+            "state", ".*: PUT apps/{killed}/state", '"(ACCEPTED|FINAL_SAVING|KILL.*)"', '"RUNNING"'
         ),
         value("state", ".*/unregistered: apps/{silent}/state", '"FAILED"', '"FINISHED"'),
     ],
