@@ -34,10 +34,23 @@ serde_as_text!(Wait);
 
 /// Reads `90s`, `1h 30m` or `250ms`. A bare number counts seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
-    match text.trim().parse() {
-        Ok(seconds) => Ok(Duration::from_secs(seconds)),
-        Err(_) => humantime::parse_duration(text).map_err(|_| {
-            Invalid(format!("{} is not a duration, such as 250ms, 30s or 2h", quoted(text)))
-        }),
+    // humantime panics if its sum is exactly 2⁶⁴ seconds. So few numbers, so short, stay below that.
+    let is_short = |number: &str| number.matches(char::is_numeric).count() <= 11;
+    let is_modest = text.len() <= 64 && text.split(char::is_alphabetic).all(is_short);
+    let with_units = || is_modest.then(|| humantime::parse_duration(text).ok())?;
+    text.trim().parse().ok().map(Duration::from_secs).or_else(with_units).ok_or_else(|| {
+        Invalid(format!("{} is not a duration, such as 250ms, 30s or 2h", quoted(text)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_that_overflows_is_refused() {
+        assert!(parse_duration("18446744073709551615s 1000ms").is_err());
+        assert!(parse_duration("1844674407 3709551615s 1000ms").is_err());
+        assert_eq!(parse_duration("1m 2.5s 250ms"), Ok(Duration::from_millis(62_750)));
     }
 }

@@ -36,7 +36,7 @@ pub fn moment(text: &str) -> Result<u64> {
     let ago = |ago| SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH);
     let time = humantime::parse_rfc3339_weak(text)
         .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00")))
-        .or_else(|_| humantime::parse_duration(text).map(ago))
+        .or_else(|_| heddle_api::parse_duration(text).map(ago))
         .map_err(|_| anyhow!("write it like 2h, 2026-01-31 or 2026-01-31T08:00:00Z"))?;
     Ok(time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
 }
