@@ -20,13 +20,15 @@ use crate::limits::{FILTER_BYTES_MAX, FILTER_DEPTH_MAX};
 use crate::text::words;
 use crate::{Invalid, quoted, within};
 
+/// It is flat, so that no message from a peer can nest deeply enough to overflow the decoder's stack.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Filter<T>(Vec<(Join, Term<T>)>);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 enum Term<T> {
     Test(T),
-    Group(Filter<T>),
+    /// So many of the terms that follow are in brackets.
+    Group(usize),
 }
 
 words! {
@@ -71,11 +73,21 @@ pub struct Relation {
 
 impl<T> Filter<T> {
     pub fn holds(&self, test: &impl Fn(&T) -> bool) -> bool {
-        self.0.iter().fold(true, |so_far, (join, term)| match (join, so_far, term) {
-            (Join::And, false, _) | (Join::Or, true, _) => so_far,
-            (_, _, Term::Test(each)) => test(each),
-            (_, _, Term::Group(group)) => group.holds(test),
-        })
+        let (mut so_far, mut rest) = (true, self.0.iter());
+        while let Some((join, term)) = rest.next() {
+            // Unless the outcome is settled already, it is that of the term.
+            match (so_far == (*join == Join::Or), term) {
+                (true, Term::Test(_)) => {}
+                (true, Term::Group(length)) => rest.by_ref().take(*length).for_each(drop),
+                (false, Term::Test(each)) => so_far = test(each),
+                (false, Term::Group(_)) => so_far = true,
+            }
+        }
+        so_far
+    }
+
+    fn of(test: T) -> Self {
+        Self(vec![(Join::And, Term::Test(test))])
     }
 }
 
@@ -119,7 +131,7 @@ impl FromStr for Filter<Comparison<i64>> {
         parse(text, "()", &|words| {
             let (key, operator, value) = comparison(words)?;
             let value = value.parse().map_err(|_| expected("a whole number", Some(value)))?;
-            Ok(Term::Test(Comparison { key, operator, value }))
+            Ok(Filter::of(Comparison { key, operator, value }))
         })
     }
 }
@@ -147,7 +159,7 @@ impl FromStr for Filter<Member<Relation>> {
     }
 }
 
-type ParseTerm<'a, T> = &'a dyn Fn(&mut Words<'_>) -> Result<Term<T>, Invalid>;
+type ParseTerm<'a, T> = &'a dyn Fn(&mut Words<'_>) -> Result<Filter<T>, Invalid>;
 
 struct Words<'a> {
     rest: Peekable<std::vec::IntoIter<&'a str>>,
@@ -201,12 +213,12 @@ fn chain<T>(
     within("the depth of its brackets", depth, 0..=FILTER_DEPTH_MAX)?;
     let (mut terms, mut join) = (Vec::new(), Join::And);
     loop {
-        if words.skip("(") {
-            terms.push((join, Term::Group(chain(words, term, depth + 1)?)));
-            words.expect(")")?;
-        } else {
-            terms.push((join, term(words)?));
-        }
+        let Filter(group) = match words.skip("(") {
+            true => chain(words, term, depth + 1).and_then(|it| words.expect(")").map(|()| it))?,
+            false => term(words)?,
+        };
+        terms.push((join, Term::Group(group.len())));
+        terms.extend(group);
         match words.rest.next_if(|&word| word != ")") {
             Some(word) => join = word.parse()?,
             None => return Ok(Filter(terms)),
@@ -221,18 +233,18 @@ fn comparison<'a>(words: &mut Words<'a>) -> Result<(String, Operator, &'a str), 
 fn equality(
     words: &mut Words<'_>,
     value: impl Fn(&str) -> String,
-) -> Result<Term<Comparison<String>>, Invalid> {
+) -> Result<Filter<Comparison<String>>, Invalid> {
     let (key, operator, text) = comparison(words)?;
     Invalid::unless(operator <= Operator::ExistsNotEqual, || {
         format!("{operator} is only for metrics: use eq, ne or ene")
     })?;
-    Ok(Term::Test(Comparison { key, operator, value: value(text) }))
+    Ok(Filter::of(Comparison { key, operator, value: value(text) }))
 }
 
 fn members<I>(
     words: &mut Words<'_>,
     items: impl Fn(&str) -> Result<Vec<I>, Invalid>,
-) -> Result<Term<Member<I>>, Invalid> {
+) -> Result<Filter<Member<I>>, Invalid> {
     let is_wanted = !words.skip("!");
     if !is_wanted {
         words.expect("(")?;
@@ -247,7 +259,7 @@ fn members<I>(
     if !is_wanted {
         words.expect(")")?;
     }
-    Ok(Term::Group(Filter(terms)))
+    Ok(Filter(terms))
 }
 
 #[cfg(test)]
