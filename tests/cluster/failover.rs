@@ -2,6 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::io::Write;
+use std::net::TcpStream;
 
 use futures_util::future::join_all;
 use heddle_api::{ApplicationFilter, JobRequest, NodeState, ReplicaId};
@@ -79,6 +81,28 @@ async fn a_follower_hides_a_failover_from_a_client_that_never_retries() {
     };
     let (long_poll, ()) = tokio::join!(long_poll, failover);
     assert_eq!(long_poll.json["final_status"], "SUCCEEDED");
+}
+
+#[tokio::test]
+async fn a_job_whose_reply_was_lost_runs_once_when_it_is_sent_again_after_a_failover() {
+    let mut cluster = Cluster::start(3, 1).await;
+    let [leader, follower, _] = cluster.roles().await;
+    let body = serde_json::to_string(&cluster.waiting_job(1)).unwrap();
+    let (address, length) = (cluster.url(leader).authority(), body.len());
+    let mut unread = TcpStream::connect(&address).unwrap();
+    let head = format!("Host: {address}\r\nIdempotency-Key: once\r\nContent-Length: {length}");
+    write!(unread, "POST /v1/jobs HTTP/1.1\r\n{head}\r\n\r\n{body}").unwrap();
+    let pids = cluster.pids(1).await;
+    drop(unread);
+    cluster.kill_server(leader);
+    cluster.leader().await;
+
+    let keyed = cluster.web(follower).with("idempotency-key", "once");
+    let id = keyed.post("/v1/jobs", &body).await.id();
+    cluster.release_waiting_jobs();
+    assert_eq!(cluster.succeeds(id).await.containers, 1);
+    let all = cluster.client.applications(&ApplicationFilter::default()).await.unwrap().items;
+    assert_eq!((all.len(), cluster.pids(1).await), (1, pids));
 }
 
 #[tokio::test]

@@ -25,6 +25,7 @@ mod shards;
 mod slow_links;
 mod support;
 mod timeline;
+mod waiting;
 mod word_count;
 mod yarn;
 mod yarn_client;

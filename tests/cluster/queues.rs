@@ -45,6 +45,30 @@ async fn a_queue_that_borrowed_the_cluster_gives_a_guarantee_back_across_a_failo
 }
 
 #[tokio::test]
+async fn a_bad_configuration_is_refused_whole_and_a_good_one_survives_failover_and_restart() {
+    let mut cluster = Cluster::start(3, 0).await;
+    configure(&cluster, HALVES).await;
+    let accepted = cluster.client.queue_config().await.unwrap();
+    assert_contains(&accepted, "[queues.y]");
+
+    // Each begins with a change that would be sound on its own.
+    for mistake in ["guarantee = '101%'", "maximum = 'much'", "guarantees = '1%'", "[queues"] {
+        let file = format!("{HALVES}[queues.new]\n[queues.z]\n{mistake}\n");
+        let refusal = cluster.client.configure_queues(file, false).await.unwrap_err();
+        assert_eq!(refusal.code(), Some(Code::InvalidConfiguration), "{mistake}: {refusal}");
+        assert_eq!(cluster.client.queue_config().await.unwrap(), accepted);
+    }
+
+    cluster.kill_server(cluster.leader().await);
+    assert_eq!(cluster.client.queue_config().await.unwrap(), accepted);
+    cluster.servers.clear();
+    (1..=3).for_each(|id| cluster.start_server(id));
+    assert_eq!(cluster.client.queue_config().await.unwrap(), accepted);
+    let id = cluster.submit(&in_queue("y", shell("true"))).await;
+    assert_eq!(cluster.application(id).await.queue.as_str(), "y");
+}
+
+#[tokio::test]
 async fn the_file_seeds_a_cluster_and_only_apply_changes_it_afterwards() {
     let mut cluster = Cluster::plan(1, &["--queues=examples/queues/capacity-scheduler.xml"]);
     cluster.start_server(1);
