@@ -1,4 +1,5 @@
 .PHONY: build compat demo footprint latency scheduler-bench timeline-bench test lint setup
+.PHONY: drill fuzz
 
 # ops/setup.sh makes this a link into the project's cache.
 LINTERS = .linters/bin
@@ -26,6 +27,22 @@ scheduler-bench:
 
 timeline-bench: build
 	cargo run --locked --release -p heddle-chaos --bin timeline -- target/release/heddle
+
+# make drill DRILLS="leader-kill node-loss" ROUNDS=10
+ROUNDS = 1
+drill: build
+	cargo run --locked --release -p heddle-chaos --bin drill -- target/release/heddle $(DRILLS) --rounds=$(ROUNDS)
+
+# make fuzz FUZZ_TARGETS=ids FUZZ_SECONDS=60. The copied lock file gives it the shipped versions.
+FUZZ_TARGETS = $(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs)))
+FUZZ_SECONDS = 300
+fuzz: setup
+	@cargo fuzz --version || { echo "First: cargo install --locked cargo-fuzz" >&2; exit 1; }
+	cp Cargo.lock fuzz/
+	for target in $(FUZZ_TARGETS); do \
+		cargo fuzz run --sanitizer none --codegen-units 16 $$target -- \
+			-max_total_time=$(FUZZ_SECONDS) -timeout=10 -print_final_stats=1 || exit; \
+	done
 
 test: lint
 	cargo test --locked --workspace

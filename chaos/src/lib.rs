@@ -10,6 +10,7 @@ compile_error!(
      RUSTFLAGS replaces the flags in .cargo/config.toml, so add it there too"
 );
 
+pub mod drills;
 mod host;
 mod launcher;
 pub mod real;

@@ -22,7 +22,7 @@ pub(crate) const PAYLOAD_BYTES_MAX: usize = MESSAGE_BYTES_MAX / 2;
 pub(crate) type Metrics = RaftMetrics<Types>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Group {
+pub enum Group {
     Control,
     Shard(ShardId),
 }

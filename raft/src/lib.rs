@@ -34,4 +34,12 @@ pub use settings::{Joining, Settings};
 pub use survey::{Room, Survey};
 pub use timeline::{Promise, Timeline};
 
+/// What servers send each other, for the fuzz targets.
+#[doc(hidden)]
+pub mod wire {
+    pub use crate::group::Group;
+    pub use crate::peers::wire::*;
+    pub use crate::timeline::{Errand, Served};
+}
+
 type Raft = openraft::Raft<heddle_storage::consensus::Types, machine::Machine>;

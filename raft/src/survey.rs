@@ -27,7 +27,7 @@ pub struct Survey {
 
 /// What a server says of itself.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Vitals {
+pub struct Vitals {
     version: String,
     pub format: u16,
     pub room: Room,

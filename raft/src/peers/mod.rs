@@ -7,7 +7,7 @@ mod inbound;
 mod outbound;
 mod roster;
 mod transferable;
-mod wire;
+pub mod wire;
 
 pub(crate) use outbound::Network;
 pub(crate) use roster::Roster;

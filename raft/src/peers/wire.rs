@@ -15,7 +15,7 @@ use crate::survey::Vitals;
 use crate::timeline::{Errand, Served};
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Envelope {
+pub struct Envelope {
     pub from: Introduction,
     /// Absent if the sender knows only an address.
     pub to: Option<ReplicaId>,
@@ -37,7 +37,7 @@ pub struct Introduction {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Message {
+pub enum Message {
     Hello,
     /// Asks how the receiver and its groups stand.
     Inspect,
@@ -85,7 +85,7 @@ pub struct Candidacy {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Answer {
+pub enum Answer {
     Welcome {
         founded: bool,
     },

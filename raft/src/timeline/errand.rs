@@ -27,7 +27,7 @@ const PAUSE_MAX: Duration = Duration::from_millis(200);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Errand {
+pub enum Errand {
     /// An encoded `Write`.
     Write(Bytes),
     Read {
@@ -39,7 +39,7 @@ pub(crate) enum Errand {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Served {
+pub enum Served {
     Written(Outcome),
     Read(timeline::Answer),
     Members(BTreeSet<ReplicaId>),

@@ -1,0 +1,76 @@
+//! Runs drills on clusters of its own making: `drill path/to/heddle [DRILL]...`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use heddle_chaos::drills::sandbox::Sandbox;
+use heddle_chaos::drills::{Options, Rig, catalogue};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Breaks real clusters under load, and checks that nothing is lost or done twice
+#[derive(Parser)]
+struct Arguments {
+    /// The binary to drill
+    heddle: PathBuf,
+
+    /// The drills to run [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(catalogue::ALL.iter().map(|it| it.name)))]
+    drills: Vec<String>,
+
+    /// How often to do each on its one cluster
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+
+    /// Do as on a machine that allows no namespaces: cut links with proxies, and skip full-disk
+    #[arg(long)]
+    no_namespaces: bool,
+}
+
+fn main() -> Result<ExitCode> {
+    let Arguments { heddle, drills, rounds, no_namespaces } = Arguments::parse();
+    let explain = |cause: &_| eprintln!("No namespaces, so links are cut by proxies: {cause:#}");
+    let sandbox = if no_namespaces { None } else { Sandbox::enter().inspect_err(explain).ok() };
+    // A flood has a connection for each of its clients.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+
+    let options = Options { heddle, rounds, sandbox };
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        // Leaving this way drops the cluster, which ends its processes.
+        tokio::select! {
+            outcome = run(&drills, &options) => outcome,
+            _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+            _ = terminate.recv() => bail!("interrupted"),
+        }
+    })
+}
+
+async fn run(names: &[String], options: &Options) -> Result<ExitCode> {
+    let mut code = ExitCode::SUCCESS;
+    for drill in catalogue::ALL {
+        let is_named = names.iter().any(|name| name == drill.name);
+        if !is_named && !names.is_empty() {
+            continue;
+        }
+        let is_sound = if drill.rig == Rig::SmallDisks && options.sandbox.is_none() {
+            println!("{}: SKIPPED, for want of a mount namespace\n", drill.name);
+            !is_named
+        } else {
+            let report = drill
+                .run(options)
+                .await
+                .with_context(|| format!("cannot set {} up", drill.name))?;
+            println!("{report}");
+            report.has_passed()
+        };
+        if !is_sound {
+            code = ExitCode::FAILURE;
+        }
+    }
+    Ok(code)
+}

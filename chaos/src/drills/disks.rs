@@ -1,0 +1,83 @@
+//! A folder for each server, which can be a small file system of its own.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use heddle_api::ReplicaId;
+use rustix::fs::{FallocateFlags, fallocate, statvfs};
+
+use super::sandbox::{Sandbox, run};
+
+const SMALL_DISK_MB: u64 = 256;
+const BALLAST: &str = "ballast";
+
+pub struct Disks {
+    folder: PathBuf,
+    mounted: Vec<ReplicaId>,
+}
+
+impl Disks {
+    pub fn plain(folder: &Path) -> Self {
+        Self { folder: folder.into(), mounted: Vec::new() }
+    }
+
+    pub fn small(_: Sandbox, servers: &[ReplicaId], folder: &Path) -> Result<Self> {
+        let (mut disks, size) = (Self::plain(folder), format!("size={SMALL_DISK_MB}m"));
+        for &id in servers {
+            fs::create_dir(disks.root(id))?;
+            run(Command::new("mount")
+                .args(["-t", "tmpfs", "-o", &size, "drill"])
+                .arg(disks.root(id)))?;
+            disks.mounted.push(id);
+        }
+        Ok(disks)
+    }
+
+    pub fn data_directory(&self, id: ReplicaId) -> PathBuf {
+        self.root(id).join("data")
+    }
+
+    /// Another program's file takes all but `left_mb` of each disk.
+    pub fn fill(&self, servers: &[ReplicaId], left_mb: u64) -> Result<()> {
+        for id in servers {
+            ensure!(self.mounted.contains(id), "this drill did not ask for disks that it may fill");
+            let mut ballast = File::options().create(true).append(true).open(self.ballast(*id))?;
+            // The server goes on writing, so the last megabyte cannot be counted on.
+            let room = statvfs(self.root(*id))?;
+            let bytes = (room.f_bavail * room.f_frsize).saturating_sub(left_mb.max(1) << 20);
+            fallocate(&ballast, FallocateFlags::empty(), 0, bytes.max(1))?;
+            if left_mb == 0 {
+                let error =
+                    std::iter::repeat_with(|| ballast.write_all(&[0; 4096]).err()).flatten().next();
+                ensure!(
+                    error.is_some_and(|it| it.kind() == io::ErrorKind::StorageFull),
+                    "it is not full"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub fn clear(&self, servers: &[ReplicaId]) -> Result<()> {
+        servers.iter().try_for_each(|&id| Ok(fs::remove_file(self.ballast(id))?))
+    }
+
+    fn root(&self, id: ReplicaId) -> PathBuf {
+        self.folder.join(format!("server-{id}"))
+    }
+
+    fn ballast(&self, id: ReplicaId) -> PathBuf {
+        self.root(id).join(BALLAST)
+    }
+}
+
+impl Drop for Disks {
+    fn drop(&mut self) {
+        for &id in &self.mounted {
+            let _ = run(Command::new("umount").arg(self.root(id)));
+        }
+    }
+}

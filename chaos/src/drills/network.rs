@@ -1,0 +1,185 @@
+//! Where the daemons listen, and the links between servers.
+//!
+//! Only links between servers are ever cut. Clients and agents reach all of them throughout, which is
+//! the harder case: a deposed leader is still asked.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use anyhow::{Result, bail};
+use heddle_api::{BaseUrl, ReplicaId};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::proxy::{Link, Proxy};
+use super::sandbox::{Sandbox, run};
+
+const SERVER_PORTS: u64 = 7200;
+const PROXY_PORTS: u64 = 7300;
+/// Set aside for tests of networks, by RFC 2544.
+const SUBNET: &str = "198.18.0";
+const HUB: &str = "hub";
+/// No interface has it, so what is sent there is dropped without a word.
+const NOBODY: &str = "02:00:00:00:00:00";
+
+pub struct Network {
+    /// Of this process and the agents.
+    ip: String,
+    servers: Vec<ReplicaId>,
+    cuts: watch::Sender<BTreeSet<Link>>,
+    wiring: Wiring,
+}
+
+enum Wiring {
+    Direct,
+    /// Each server knows each other one by the address of a proxy.
+    Proxies {
+        _tasks: JoinSet<()>,
+    },
+    /// Each server has a namespace, which a file in this folder keeps. A bridge joins them.
+    Namespaces(PathBuf),
+}
+
+impl Network {
+    /// On a loopback address of its own, so that fixed ports are free.
+    pub fn direct(servers: &[ReplicaId]) -> Self {
+        static CLUSTERS: AtomicU8 = AtomicU8::new(1);
+        let (pid, number) = (std::process::id(), CLUSTERS.fetch_add(1, Ordering::Relaxed));
+        Self {
+            ip: format!("127.{}.{}.{number}", 1 + pid / 256 % 250, pid % 256),
+            servers: servers.into(),
+            cuts: watch::Sender::default(),
+            wiring: Wiring::Direct,
+        }
+    }
+
+    pub async fn proxied(servers: &[ReplicaId]) -> Result<Self> {
+        let (mut network, mut tasks) = (Self::direct(servers), JoinSet::new());
+        for link in network.links() {
+            let listener = TcpListener::bind(network.proxy_url(link).authority()).await?;
+            let (target, cuts) = (network.url(link.1).authority(), network.cuts.subscribe());
+            tasks.spawn(Proxy { link, target, cuts }.serve(listener));
+        }
+        network.wiring = Wiring::Proxies { _tasks: tasks };
+        Ok(network)
+    }
+
+    pub fn namespaced(_: Sandbox, servers: &[ReplicaId], folder: &Path) -> Result<Self> {
+        let network = Self {
+            ip: format!("{SUBNET}.254"),
+            servers: servers.into(),
+            cuts: watch::Sender::default(),
+            wiring: Wiring::Namespaces(folder.into()),
+        };
+        // Without an address of its own, a bridge changes it as ports are added.
+        ip(&format!("link add {HUB} up address 02:00:00:00:00:fe type bridge"))?;
+        ip(&format!("address add {}/24 dev {HUB}", network.ip))?;
+        for &id in servers {
+            let file = namespace(folder, id);
+            File::create(&file)?;
+            run(Command::new("unshare").arg(format!("--net={}", file.display())).arg("true"))?;
+            let pair = format!("link add port{id} up master {HUB} type veth peer name eth0 netns");
+            run(Command::new("ip").args(pair.split(' ')).arg(file))?;
+            network.ip_in(id, &format!("address add {SUBNET}.{id}/24 dev eth0"))?;
+            network.ip_in(id, "link set eth0 up")?;
+            network.ip_in(id, "link set lo up")?;
+        }
+        Ok(network)
+    }
+
+    pub fn agents_ip(&self) -> &str {
+        &self.ip
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        !matches!(self.wiring, Wiring::Namespaces(_))
+    }
+
+    pub fn url(&self, id: ReplicaId) -> BaseUrl {
+        let ip = if self.is_loopback() { self.ip.clone() } else { format!("{SUBNET}.{id}") };
+        format!("{ip}:{}", SERVER_PORTS + id).parse().expect("it is an address")
+    }
+
+    /// The `--peers` of server `from`.
+    pub fn peers(&self, from: ReplicaId) -> String {
+        let peer = |&to| match self.wiring {
+            Wiring::Proxies { .. } if to != from => format!("{to}={}", self.proxy_url((from, to))),
+            _ => format!("{to}={}", self.url(to)),
+        };
+        Vec::from_iter(self.servers.iter().map(peer)).join(",")
+    }
+
+    /// A command that runs `program` where server `id` does.
+    pub fn command(&self, id: ReplicaId, program: impl AsRef<Path>) -> Command {
+        let Wiring::Namespaces(folder) = &self.wiring else {
+            return Command::new(program.as_ref());
+        };
+        let mut command = Command::new("nsenter");
+        command.arg(format!("--net={}", namespace(folder, id).display())).arg(program.as_ref());
+        command
+    }
+
+    /// Leaves only the links within each of `sides`.
+    pub fn split(&self, sides: &[&[ReplicaId]]) -> Result<()> {
+        let is_kept =
+            |(from, to): &Link| sides.iter().any(|it| it.contains(from) && it.contains(to));
+        let cuts = BTreeSet::from_iter(self.links().into_iter().filter(|link| !is_kept(link)));
+        let before = self.cuts.send_replace(cuts.clone());
+        match self.wiring {
+            Wiring::Direct => bail!("this drill did not ask for links that can be cut"),
+            Wiring::Proxies { .. } => {}
+            Wiring::Namespaces(_) => {
+                for &(from, to) in &cuts {
+                    let entry = format!("{SUBNET}.{to} dev eth0 lladdr {NOBODY} nud permanent");
+                    self.ip_in(from, &format!("neighbour replace {entry}"))?;
+                }
+                for &(from, to) in before.difference(&cuts) {
+                    self.ip_in(from, &format!("neighbour delete {SUBNET}.{to} dev eth0"))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn heal(&self) -> Result<()> {
+        self.split(&[&self.servers])
+    }
+
+    fn links(&self) -> Vec<Link> {
+        let pairs =
+            self.servers.iter().flat_map(|&from| self.servers.iter().map(move |&to| (from, to)));
+        pairs.filter(|(from, to)| from != to).collect()
+    }
+
+    fn proxy_url(&self, (from, to): Link) -> BaseUrl {
+        format!("{}:{}", self.ip, PROXY_PORTS + 10 * from + to).parse().expect("it is an address")
+    }
+
+    fn ip_in(&self, id: ReplicaId, words: &str) -> Result<()> {
+        run(self.command(id, "ip").args(words.split(' ')))
+    }
+}
+
+impl Drop for Network {
+    /// The next drill uses the same names.
+    fn drop(&mut self) {
+        let Wiring::Namespaces(folder) = &self.wiring else { return };
+        for &id in &self.servers {
+            let _ = ip(&format!("link delete port{id}"));
+            let _ = run(Command::new("umount").arg(namespace(folder, id)));
+        }
+        let _ = ip(&format!("link delete {HUB}"));
+    }
+}
+
+fn namespace(folder: &Path, id: ReplicaId) -> PathBuf {
+    folder.join(format!("server-{id}.net"))
+}
+
+fn ip(words: &str) -> Result<()> {
+    run(Command::new("ip").args(words.split(' ')))
+}

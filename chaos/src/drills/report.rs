@@ -1,0 +1,97 @@
+//! What a drill has measured and found.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::book::{Book, Service};
+
+const FINDINGS_SHOWN_MAX: usize = 12;
+
+#[derive(Default)]
+pub struct Report {
+    name: &'static str,
+    rounds: u32,
+    /// How far the control group's term has risen.
+    terms: u64,
+    /// Each has a sample for each round.
+    times: Vec<(&'static str, Vec<Duration>)>,
+    /// How often each status came, and how often none.
+    pub(super) flood: BTreeMap<Option<u16>, usize>,
+    checked: String,
+    pub findings: Vec<String>,
+    /// The cluster's folder, which is kept after a failure.
+    pub evidence: Option<PathBuf>,
+}
+
+impl Report {
+    pub(super) fn new(name: &'static str) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.findings.is_empty()
+    }
+
+    pub fn time(&mut self, what: &'static str, time: Duration) {
+        match self.times.iter_mut().find(|(known, _)| *known == what) {
+            Some((_, samples)) => samples.push(time),
+            None => self.times.push((what, vec![time])),
+        }
+    }
+
+    pub(super) fn add_round(&mut self, book: &Book, start: Instant, terms: u64) {
+        let gaps = ["no job was taken", "no timeline write was taken", "no task started"];
+        for (what, service) in gaps.into_iter().zip(Service::ALL) {
+            self.time(what, book.longest_gap(service, start));
+        }
+        self.time("the slowest write took", book.slowest);
+        self.rounds += 1;
+        self.terms += terms;
+    }
+
+    pub(super) fn count(&mut self, book: &Book) {
+        let jobs = book.jobs.values().filter(|job| job.id.is_some()).count();
+        let entities: usize = book.entities.values().map(|it| it.len()).sum();
+        let runs = book.runs.len();
+        self.checked = format!(
+            "{jobs} jobs and {entities} entities on each replica, and {runs} runs of tasks"
+        );
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict = if self.has_passed() { "PASSED" } else { "FAILED" };
+        writeln!(formatter, "{}: {verdict}", self.name)?;
+        for (what, samples) in &self.times {
+            let mut ms = Vec::from_iter(samples.iter().map(Duration::as_millis));
+            ms.sort();
+            write!(formatter, "  {what:<44}{:>6} ms", ms[ms.len() / 2])?;
+            if let [least, .., most] = ms[..] {
+                write!(formatter, " (median; from {least} to {most})")?;
+            }
+            writeln!(formatter)?;
+        }
+        if !self.flood.is_empty() {
+            let counts = self.flood.iter().map(|(status, count)| match status {
+                Some(status) => format!("{count} × {status}"),
+                None => format!("{count} × no answer"),
+            });
+            writeln!(formatter, "  the flood got {}", Vec::from_iter(counts).join(", "))?;
+        }
+        writeln!(formatter, "  rounds: {}, new terms: {}", self.rounds, self.terms)?;
+        writeln!(formatter, "  checked {}", self.checked)?;
+        for finding in self.findings.iter().take(FINDINGS_SHOWN_MAX) {
+            writeln!(formatter, "  ! {finding}")?;
+        }
+        if let more @ 1.. = self.findings.len().saturating_sub(FINDINGS_SHOWN_MAX) {
+            writeln!(formatter, "  ! and {more} more")?;
+        }
+        match &self.evidence {
+            Some(folder) => writeln!(formatter, "  the logs are in {}", folder.display()),
+            None => Ok(()),
+        }
+    }
+}

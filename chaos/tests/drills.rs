@@ -1,0 +1,102 @@
+//! The drills pass on the debug build, and fail on a cluster that loses or repeats something.
+//!
+//! `overload` is left out: whether a flood unseats a leader depends on the machine's speed.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use heddle_chaos::drills::{Drill, Options, Report, Rig, Stage};
+
+const DRILL: &str = env!("CARGO_BIN_EXE_drill");
+
+fn heddle() -> PathBuf {
+    let heddle = Path::new(DRILL).with_file_name("heddle");
+    assert!(heddle.exists(), "build it first, with `cargo build --workspace`");
+    heddle
+}
+
+fn passes(arguments: &str) {
+    let output = Command::new(DRILL).arg(heddle()).args(arguments.split(' ')).output().unwrap();
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    if said.contains("No namespaces") {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "{said}");
+        // The harness would swallow `eprintln!`.
+        let notice = format!("\nSKIPPED, for want of namespaces: all or part of {arguments}\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+        if said.contains("SKIPPED") {
+            return;
+        }
+    }
+    assert!(output.status.success() && said.contains(": PASSED"), "{said}");
+}
+
+macro_rules! passing {
+    ($($test:ident: $arguments:literal,)+) => {$(
+        #[test]
+        fn $test() {
+            passes($arguments);
+        }
+    )+};
+}
+
+passing! {
+    leaders_are_killed_in_a_row: "leader-kill --rounds=3",
+    the_leader_freezes: "leader-freeze",
+    the_leader_is_left_in_a_minority: "minority-partition",
+    the_leader_is_left_in_a_minority_by_proxies: "minority-partition --no-namespaces",
+    no_majority_is_left: "majority-partition",
+    two_of_five_die: "two-of-five",
+    all_replicas_die: "all-replicas",
+    an_agent_dies: "agent-kill",
+    a_node_is_lost: "node-loss",
+    disks_fill: "full-disk",
+    everything_is_restarted_in_turn: "rolling-restart",
+}
+
+async fn report_of(drill: Drill) -> Report {
+    let report = drill.run(&Options { heddle: heddle(), rounds: 1, sandbox: None }).await.unwrap();
+    assert!(report.to_string().contains(": FAILED"), "{report}");
+    fs::remove_dir_all(report.evidence.as_ref().unwrap()).unwrap();
+    report
+}
+
+#[track_caller]
+fn assert_found(report: &Report, start: &str, end: &str) {
+    let mut findings = report.findings.iter();
+    assert!(findings.any(|it| it.starts_with(start) && it.ends_with(end)), "{report}");
+}
+
+#[tokio::test]
+async fn the_verdict_fails_when_a_server_goes_back_to_an_older_copy_of_its_disk() {
+    async fn forget(stage: &mut Stage) -> Result<()> {
+        let data = stage.cluster.disks.data_directory(1);
+        let copy = data.with_extension("copy");
+        stage.cluster.kill_servers(&[1]);
+        assert!(Command::new("cp").arg("-a").args([&data, &copy]).status()?.success());
+        stage.cluster.start_servers(&[1])?;
+        stage.until_work_flows().await?;
+        stage.cluster.kill_servers(&[1]);
+        fs::remove_dir_all(&data).and_then(|()| fs::rename(&copy, &data))?;
+        stage.cluster.start_servers(&[1])
+    }
+    let drill =
+        Drill { name: "forget", replicas: 1, rig: Rig::Plain, script: |it| Box::pin(forget(it)) };
+    let report = report_of(drill).await;
+    assert_found(&report, "server 1: short-", "and is lost");
+    assert_found(&report, "server 1: entity ", "and is lost");
+}
+
+#[tokio::test]
+async fn the_verdict_fails_when_a_task_runs_again_on_a_node_that_was_not_destroyed() {
+    async fn repeat(stage: &mut Stage) -> Result<()> {
+        let resident = stage.start_resident("n1").await?;
+        stage.cluster.kill_keeper("n1")?;
+        stage.until_it_has_run(&resident, 2).await
+    }
+    let drill =
+        Drill { name: "repeat", replicas: 1, rig: Rig::Plain, script: |it| Box::pin(repeat(it)) };
+    assert_found(&report_of(drill).await, "task 0 of resident-", "ran 2 times");
+}

@@ -1,0 +1,5 @@
+#![no_main]
+
+use heddle_fuzz::queue_files::{check, seeds};
+
+libfuzzer_sys::fuzz_target!(init: heddle_fuzz::sow("queue_files", seeds()), |bytes: &[u8]| check(bytes));

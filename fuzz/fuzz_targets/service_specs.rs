@@ -1,0 +1,5 @@
+#![no_main]
+
+use heddle_fuzz::service_specs::{check, seeds};
+
+libfuzzer_sys::fuzz_target!(init: heddle_fuzz::sow("service_specs", seeds()), |bytes: &[u8]| check(bytes));

@@ -1,0 +1,82 @@
+//! The timeline's text: filters, UIDs, prefixes, days, and entities as users write them.
+
+use std::fmt::Display;
+
+use heddle_api::timeline::{Comparison, Days, Entities, Filter, Member, Prefixes, Relation, uid};
+use heddle_storage::Record;
+use heddle_storage::timeline::{
+    EntitiesOf, Filters, List, Put, Query, View, Window, Write, answer,
+};
+
+use super::specimens::{self, ENTITIES, NOW, SPECIMENS};
+
+pub fn check(bytes: &[u8]) {
+    let Ok(text) = str::from_utf8(bytes) else { return };
+    check_filters(text);
+    check_uid(text);
+    if let Ok(prefixes) = text.parse::<Prefixes>() {
+        let shortest = prefixes.shortest();
+        assert!(shortest.iter().all(|it| prefixes.admit(it) != prefixes.are_excluded()));
+    }
+    if let Ok(Days(days)) = text.parse() {
+        assert!(!days.is_empty());
+    }
+    if let Ok(Entities { entities }) = serde_json::from_str(text)
+        && let Ok(put) = Put::new(SPECIMENS.job(), entities, None)
+    {
+        // An error here would stop every replica of the shard.
+        let shard = SPECIMENS.shard();
+        specimens::write(&shard, NOW, Write::Entities(vec![put])).unwrap();
+        SPECIMENS.queries().into_iter().for_each(|query| drop(answer(&shard, query).unwrap()));
+    }
+}
+
+/// A filter that parses must also survive the way to the shard's server.
+fn check_filters(text: &str) {
+    let filters = Filters {
+        created: None,
+        info: Filter::of_info(text).ok(),
+        configs: text.parse::<Filter<Comparison<String>>>().ok(),
+        metrics: text.parse::<Filter<Comparison<i64>>>().ok(),
+        events: text.parse::<Filter<Member<String>>>().ok(),
+        relates_to: text.parse::<Filter<Member<Relation>>>().ok(),
+        is_related_to: None,
+    };
+    assert_eq!(filters.info.is_some(), filters.configs.is_some(), "they have one grammar");
+    if let Some(events) = &filters.events
+        && let Ok(bracketed) = format!("({text})").parse::<Filter<Member<String>>>()
+    {
+        let test = |it: &Member<String>| it.item.len().is_multiple_of(2) == it.is_wanted;
+        assert_eq!(events.holds(&test), bracketed.holds(&test));
+    }
+    let list = List { filters, view: View::of([]), window: Window::new(None, 10) };
+    let (application, kind) = (SPECIMENS.job(), "STEP".into());
+    let sent = Query::from(EntitiesOf { application, kind, attempt: None, list }).encode();
+    assert_eq!(Query::decode(&sent).unwrap().encode(), sent);
+}
+
+fn check_uid(text: &str) {
+    let join =
+        |parts: &[String]| uid::join(&Vec::from_iter(parts.iter().map(|it| it as &dyn Display)));
+    if let Ok(parts) = uid::split(text) {
+        assert_eq!(join(&parts), text);
+    }
+    let parts = Vec::from_iter(text.split(' ').map(String::from));
+    assert_eq!(uid::split(&join(&parts)).unwrap(), parts);
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let deep = format!("{}!(a,b){}", "(".repeat(16), ")".repeat(16));
+    let seeds = [
+        "(k eq 1 AND j ne \"x\") OR (i ene [1,2])",
+        "rows gt -5 and (a le 9 or b ge 0 or c lt 1)",
+        "((a , b) AND !(c,d))OR e",
+        "STEP:a:b,JOB:c OR !(T:x)",
+        "cluster!ana!a*!b**!7",
+        "!(map., red.)",
+        "20260131-20260201",
+        &deep,
+        ENTITIES,
+    ];
+    seeds.map(Into::into).into()
+}

@@ -1,0 +1,90 @@
+//! Ids, names, addresses, durations, tokens and the file of keys.
+
+use std::fmt::{Debug, Display};
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use heddle_api::*;
+use heddle_security::{Claims, Keys, Subject, TOKEN_PREFIX, TokenError};
+
+pub fn check(bytes: &[u8]) {
+    let Ok(text) = str::from_utf8(bytes) else { return };
+    both_ways::<ApplicationId>(text);
+    both_ways::<AttemptId>(text);
+    both_ways::<ContainerId>(text);
+    both_ways::<InstanceName>(text);
+    both_ways::<Wait>(text);
+    both_ways::<NodeState>(text);
+    if let Some(url) = both_ways::<BaseUrl>(text) {
+        assert!(format!("{url}/").parse::<http::Uri>().is_ok(), "clients count on it");
+    }
+    if let Some(queue) = both_ways::<QueueName>(text) {
+        assert!(queue.lineage().all(|it| it.parse().is_ok_and(|above| queue.is_under(&above))));
+    }
+    if both_ways::<UserName>(text).is_some() || both_ways::<NodeName>(text).is_some() {
+        assert!(!text.contains('/') && !text.starts_with(['.', '-']), "it is safe in a path");
+        assert!(http::HeaderValue::from_str(text).is_ok(), "it is safe in a header");
+    }
+    check_tokens(text);
+}
+
+fn check_tokens(text: &str) {
+    both_ways::<Holder>(text);
+    both_ways::<TokenId>(text);
+    let ours = keys('A');
+    assert!(ours.check(text, 0).is_err(), "no seed is signed with that key");
+    // As the claims in a token, which a fuzzer would hardly get through base64.
+    let forged = format!("{TOKEN_PREFIX}{}.", BASE64.encode(text));
+    assert_eq!(ours.check(&forged, 0), Err(TokenError::Forged));
+    if let Ok(claims) = Claims::unchecked(&forged) {
+        let expected = match claims.expires_at > 5 {
+            true => Ok(claims.clone()),
+            false => Err(TokenError::Expired(claims.id)),
+        };
+        assert_eq!(ours.check(&ours.sign(&claims), 5), expected);
+    }
+    if let Ok(keys) = text.parse::<Keys>() {
+        assert_eq!(keys.check(&keys.sign(&claims()), 0), Ok(claims()));
+    }
+    if let Ok(token) = text.parse::<Token>() {
+        assert_eq!(token.to_string().parse::<Token>().unwrap().to_string(), token.to_string());
+        assert!(!Secret([7; 32]).vouches_for(&token), "it was not made with that secret");
+    }
+}
+
+fn keys(digit: char) -> Keys {
+    format!("current {}", digit.to_string().repeat(43)).parse().unwrap()
+}
+
+fn claims() -> Claims {
+    let claims = Claims::of_server(Subject::Holder("ana".parse().unwrap()), 0);
+    Claims { groups: vec!["ops".into()], ..claims }
+}
+
+/// What is read is written in a way that reads as the same.
+fn both_ways<T: FromStr<Err: Debug> + Display + Debug + PartialEq>(text: &str) -> Option<T> {
+    let value: T = text.parse().ok()?;
+    assert_eq!(value.to_string().parse::<T>().unwrap(), value);
+    Some(value)
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let seeds = [
+        "application_1790000000000_0042",
+        "appattempt_1790000000000_0042_000001",
+        "container_e03_1790000000000_0042_01_000007",
+        "container_1_2_3_4.00112233445566778899aabbccddeeff",
+        "web-12",
+        "etl.night@x",
+        " HTTP://[::1]:8088/",
+        "master-1:80",
+        "1m 2.5s 250ms",
+        "18446744073709551615s 1000ms",
+        "decommissioning",
+        &keys('Q').sign(&claims()),
+        &serde_json::to_string(&claims()).unwrap(),
+        &format!("# keys\ncurrent {0}\nprevious {0}=\n", "Q".repeat(43)),
+    ];
+    seeds.map(Into::into).into()
+}

@@ -1,0 +1,72 @@
+//! What servers send each other, with the checksums put right. A first byte of 0 makes it an answer.
+//!
+//! Raft's calls are decoded and not obeyed: Raft trusts its peers to keep to the protocol. A query
+//! is answered, since its parts come from users.
+
+use heddle_api::{ClusterId, Incarnation, ServerRole};
+use heddle_raft::wire::{
+    Answer, Envelope, Errand, Group, Introduction, Message, Refusal, Rpc, Served,
+};
+use heddle_storage::Record;
+use heddle_storage::consensus::{Types, Vote};
+use heddle_storage::timeline::answer;
+use openraft::raft::{AppendEntriesRequest, VoteRequest};
+
+use super::sealed::{body, open};
+use super::specimens::{self, SPECIMENS};
+
+pub fn check(bytes: &[u8]) {
+    match bytes {
+        [0, body @ ..] => drop(open::<Answer>(body)),
+        [_, body @ ..] => match open::<Envelope>(body).map(|envelope| envelope.message) {
+            Some(Message::Raft(_, Rpc::Append(append))) => {
+                drop(AppendEntriesRequest::<Types>::from(append))
+            }
+            Some(Message::Errand(_, Errand::Read { query, .. })) => {
+                // An error would be taken for a fault of the disk.
+                let answer = answer(&SPECIMENS.shard(), query).unwrap();
+                Answer::decode(&Answer::Served(Served::Read(answer)).encode()).unwrap();
+            }
+            _ => {}
+        },
+        [] => {}
+    }
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let (vote, entries) = (Vote::new_committed(2, 1), specimens::entries().to_vec());
+    let last = Some(entries[0].log_id);
+    let append =
+        AppendEntriesRequest::<Types> { vote, prev_log_id: last, entries, leader_commit: last };
+    let mut messages = vec![
+        Message::Hello,
+        Message::Join { role: ServerRole::Timeline, replaces: Some(2) },
+        Message::Raft(Group::Control, Rpc::Append(append.into())),
+        Message::Raft(Group::Shard(3), Rpc::Vote(VoteRequest::<Types>::new(vote, last).into())),
+        Message::Snapshot { group: Group::Control, vote: vote.into() },
+        Message::Errand(1, Errand::Write(SPECIMENS.writes[1].encode().into())),
+    ];
+    let mut answers = vec![
+        Answer::AcceptedThrough(last.map(Into::into)),
+        Answer::Refused(Refusal::OtherFounders { founders: [1, 2].into() }),
+        Answer::Redirect("b:1".parse().unwrap()),
+    ];
+    for query in SPECIMENS.queries() {
+        answers
+            .push(Answer::Served(Served::Read(answer(&SPECIMENS.shard(), query.clone()).unwrap())));
+        messages.push(Message::Errand(1, Errand::Read { query, stale: false }));
+    }
+    let from = Introduction {
+        id: 1,
+        url: "a:1".parse().unwrap(),
+        incarnation: Incarnation(9),
+        admitted: true,
+        cluster: Some(ClusterId(7)),
+        epoch: 0,
+        founders: [1, 2, 3].into(),
+        format: 1,
+    };
+    let envelope = |message| Envelope { from: from.clone(), to: Some(2), message }.encode();
+    let messages = messages.into_iter().map(|it| [&[1], body(&envelope(it))].concat());
+    messages.chain(answers.iter().map(|it| [&[0], body(&it.encode())].concat())).collect()
+}
