@@ -55,6 +55,7 @@ lint:
 	$(LINTERS)/ruff check
 	$(LINTERS)/ruff format --check
 	$(LINTERS)/mypy
+	npm --prefix ui run --silent lint
 
 setup:
 	@ops/setup.sh

@@ -79,6 +79,13 @@ fetch_linters() {
     "$linters/bin/pip" install --quiet --disable-pip-version-check "${python_linters[@]}"
 }
 
+# The copy of the lock file says what has been installed, and that it was finished.
+fetch_ui_linters() {
+    say "installing the web UI's linters into ui/node_modules"
+    npm --prefix ui ci --ignore-scripts --no-audit --no-fund --loglevel=error >&2
+    cp ui/package-lock.json ui/node_modules/.installed
+}
+
 # The tests' S3 server. Without it they say that they were skipped, or fail if CI=true.
 fetch_seaweedfs() {
     have micromamba || return 1
@@ -144,6 +151,9 @@ if [ "${1:-}" = --test ]; then
     have unshare || install unshare util-linux util-linux
     have pkg-config || install pkg-config pkg-config pkgconf-pkg-config
     pkg-config --exists mit-krb5-gssapi || install "Kerberos's library" libkrb5-dev krb5-devel
+    have chromedriver || install Chromium chromium-driver chromedriver
+    have npm || install npm npm nodejs-npm
+    cmp -s ui/package-lock.json ui/node_modules/.installed || fetch_ui_linters
     have_linters || fetch_linters
     ln -sfn "$(realpath "$linters")" .linters
     if [ -e "$seaweedfs/complete" ] || fetch_seaweedfs; then

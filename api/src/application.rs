@@ -113,6 +113,8 @@ pub struct ApplicationFilter {
     /// With the queues below it.
     pub queue: Option<QueueName>,
     pub tag: Option<String>,
+    /// A part of the name, in any case.
+    pub search: Option<String>,
     /// The earliest and the latest time of submission.
     pub since: Option<u64>,
     pub until: Option<u64>,

@@ -25,6 +25,7 @@ mod relay;
 mod route;
 mod server;
 mod timeline;
+mod ui;
 mod yarn;
 
 pub use agent::{agent_router, agent_routes};

@@ -21,7 +21,7 @@ use crate::layers::{self, forward};
 use crate::logs::{self, LogStore, remove_expired_objects};
 use crate::route::{Need, Place, Route, get, listed};
 use crate::timeline::{Backlog, commit_backlog};
-use crate::{auxiliary, health, internal, metrics, native, timeline, yarn};
+use crate::{auxiliary, health, internal, metrics, native, timeline, ui, yarn};
 
 /// Threads that wait for a directory of users at once.
 const LOOKUPS_MAX: usize = 16;
@@ -137,6 +137,7 @@ fn routes(role: ServerRole, services: &Services) -> Vec<Route<Server>> {
         timeline::routes(),
         logs::routes(),
         internal::routes(),
+        ui::routes(),
     ];
     all.into_iter().flatten().chain(of_services).collect()
 }

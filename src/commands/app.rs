@@ -52,6 +52,10 @@ pub struct List {
     #[arg(long)]
     tag: Option<String>,
 
+    /// Only those with this in their name, in any case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+
     /// Only those submitted from then on: 2h (ago), 2026-01-31 or 2026-01-31T08:00:00Z
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<u64>,
@@ -141,6 +145,7 @@ impl List {
             user: self.owner,
             queue: self.queue,
             tag: self.tag,
+            search: self.search,
             since: self.since,
             until: self.until,
             ..ApplicationFilter::default()

@@ -25,6 +25,7 @@ mod shards;
 mod slow_links;
 mod support;
 mod timeline;
+mod ui;
 mod waiting;
 mod word_count;
 mod yarn;

@@ -64,6 +64,7 @@ pub async fn list(
             _ => queue.map(below_root),
         },
         exact_tag: filter.tag,
+        search: filter.search.map(|part| part.to_lowercase()),
         submitted: since.or(until).map(|_| submitted),
         ..Criteria::default()
     };

@@ -44,6 +44,7 @@ pub async fn applications(
         types: asked.take_list("applicationTypes")?,
         tags: asked.take_list("applicationTags")?,
         exact_tag: None,
+        search: None,
         submitted: asked.take_period("startedTimeBegin", "startedTimeEnd")?,
         finished: asked.take_period("finishedTimeBegin", "finishedTimeEnd")?,
     };

@@ -2,7 +2,6 @@
 
 use axum::Json;
 use axum::extract::State;
-use axum::response::Html;
 use heddle_api::NodeState;
 use serde_json::{Value, json};
 
@@ -12,10 +11,6 @@ use crate::server::Server;
 
 /// The release whose API this follows. Clients choose features by it.
 pub(crate) const HADOOP_VERSION: &str = "3.4.2";
-
-pub async fn page() -> Html<&'static str> {
-    Html(include_str!("cluster.html"))
-}
 
 /// Every replica that can reach a leader serves every request, so each calls itself active.
 pub async fn info(State(server): State<Server>) -> Json<Value> {

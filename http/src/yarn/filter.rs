@@ -74,6 +74,7 @@ pub fn criteria(query: &Query<'_>, state: &State, viewer: Viewer) -> Answer<Crit
         types: query.list("applicationTypes")?,
         tags: query.list("applicationTags")?,
         exact_tag: None,
+        search: None,
         submitted: query.period("startedTime")?,
         finished: query.period("finishedTime")?,
     })

@@ -61,8 +61,5 @@ pub(crate) fn routes() -> Vec<Route<Server>> {
         get("/nodes", User, nodes::list),
         get("/nodes/{id}", User, nodes::one),
     ];
-    let mut routes =
-        with_last_slash([under("/ws/v1/cluster", routes), services::routes()].concat());
-    routes.push(get("/cluster", User, cluster::page).at(Place::Here));
-    routes
+    with_last_slash([under("/ws/v1/cluster", routes), services::routes()].concat())
 }

@@ -16,6 +16,8 @@ pub struct Criteria {
     pub final_status: Option<FinalStatus>,
     pub user: Option<String>,
     pub name: Option<String>,
+    /// A part of the name, given in lower case and found in any.
+    pub search: Option<String>,
     /// With the queues below it.
     pub queue: Option<QueueName>,
     /// These two are YARN's: any one will do, in any case.
@@ -51,6 +53,7 @@ impl Criteria {
             && self.final_status.is_none_or(|status| status == it.final_status)
             && self.user.as_ref().is_none_or(|user| user == it.belonging.owner.as_str())
             && self.name.as_ref().is_none_or(|name| name == it.name)
+            && self.search.as_ref().is_none_or(|part| it.name.to_lowercase().contains(part))
             && self.queue.as_ref().is_none_or(|queue| it.belonging.queue.is_under(queue))
             && (self.types.is_empty() || among(&self.types, it.kind))
             && (self.tags.is_empty() || it.tags.iter().any(|tag| among(&self.tags, tag)))

@@ -125,10 +125,7 @@ impl Scene {
             }
             // These spellings must come out as the plain one does, or there would be two rows.
             let pattern = pattern.replace("/clusters/{cluster}", "");
-            rows.insert([
-                admitted.join(" "),
-                format!("{method} {}", pattern.trim_end_matches('/')),
-            ]);
+            rows.insert([admitted.join(" "), format!("{method} /{}", pattern.trim_matches('/'))]);
         }
         (rows, shown)
     }

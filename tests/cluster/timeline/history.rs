@@ -81,7 +81,11 @@ async fn a_filter_on_one_attempt_gives_only_its_containers() {
 async fn history_is_filtered_by_user_queue_state_type_and_time() {
     let cluster = Cluster::start_with(1, 1, &["--keep-applications=1"]).await;
     let (web, mut all) = (cluster.web(1), Vec::new());
-    let in_system = JobRequest { queue: Some(QueueName::system()), ..shell("false") };
+    let in_system = JobRequest {
+        queue: Some(QueueName::system()),
+        name: Some("Große Ölpumpe".into()),
+        ..shell("false")
+    };
     all.push(cluster.wait(submit_as(&cluster, "ana", &shell("true")).await).await);
     all.push(cluster.run(&in_system).await);
     all.push(cluster.wait(submit_as(&cluster, "bo", &with_two_attempts(&cluster)).await).await);
@@ -119,6 +123,7 @@ async fn history_is_filtered_by_user_queue_state_type_and_time() {
     for (flags, expected) in [
         ("--owner=ana", ids(&[3, 0])),
         ("--queue=SYSTEM", ids(&[1])),
+        ("--search=E öL", ids(&[1])),
         ("--since=1h", ids(&[3, 2, 1, 0])),
         ("--until=2001-02-03", ids(&[])),
     ] {

@@ -1,0 +1,105 @@
+//! The web UI's files, from `ui/src`. They are the same for everyone, so they need no credential.
+
+use axum::http::Uri;
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::response::{IntoResponse, Response};
+use heddle_api::{Code, quoted};
+
+use crate::failure::{Answer, Failure};
+use crate::route::{Need, Route, get, here};
+use crate::server::Server;
+
+/// Nothing comes from elsewhere or is inline, and no string can become markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+const PAGE: &str = include_str!("../../ui/src/index.html");
+
+macro_rules! embed {
+    ($($name:literal,)+) => {
+        &[$((concat!("/ui/", $name), include_str!(concat!("../../ui/src/", $name)))),+]
+    };
+}
+
+const FILES: &[(&str, &str)] = embed![
+    "core/api.js",
+    "core/dom.js",
+    "core/format.js",
+    "core/live.js",
+    "core/view.js",
+    "icon.svg",
+    "main.js",
+    "pages/application.js",
+    "pages/applications.js",
+    "pages/container.js",
+    "pages/flow.js",
+    "pages/flows.js",
+    "pages/node.js",
+    "pages/nodes.js",
+    "pages/overview.js",
+    "pages/queues.js",
+    "pages/run.js",
+    "pages/service.js",
+    "pages/services.js",
+    "pages/sign-in.js",
+    "parts/application-table.js",
+    "parts/bars.js",
+    "parts/charts.js",
+    "parts/dialog.js",
+    "parts/gantt.js",
+    "parts/header.js",
+    "parts/keys.js",
+    "parts/links.js",
+    "parts/log.js",
+    "parts/metrics.js",
+    "parts/outage.js",
+    "parts/state.js",
+    "parts/table.js",
+    "parts/tabs.js",
+    "parts/text.js",
+    "parts/use.js",
+    "styles/charts.css",
+    "styles/layout.css",
+    "styles/parts.css",
+    "styles/theme.css",
+];
+
+pub(crate) fn routes() -> Vec<Route<Server>> {
+    here([
+        get("/", Need::Anyone, page),
+        // YARN's clients probe this, and get their cookie from it.
+        get("/cluster", Need::Anyone, page),
+        get("/ui/{*file}", Need::Anyone, file),
+    ])
+}
+
+async fn page() -> Response {
+    serve("text/html; charset=utf-8", PAGE)
+}
+
+async fn file(uri: Uri) -> Answer<Response> {
+    let path = uri.path();
+    let unknown = || Failure::new(Code::UnknownRoute, format!("the UI has no {}", quoted(path)));
+    let (_, text) = FILES.iter().find(|(it, _)| *it == path).ok_or_else(unknown)?;
+    let kind = match path.rsplit('.').next() {
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    Ok(serve(kind, text))
+}
+
+fn serve(kind: &'static str, text: &'static str) -> Response {
+    let headers = [
+        (CONTENT_TYPE, kind),
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (REFERRER_POLICY, "same-origin"),
+        // After an upgrade, old files must not be mixed with new ones.
+        (CACHE_CONTROL, "no-cache"),
+    ];
+    (headers, text).into_response()
+}

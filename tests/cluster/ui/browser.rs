@@ -1,0 +1,145 @@
+//! Headless Chromium, driven through WebDriver.
+
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use heddle_api::BaseUrl;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::*;
+
+pub const TAB: &str = "\u{e004}";
+pub const ENTER: &str = "\u{e007}";
+pub const ESCAPE: &str = "\u{e00c}";
+
+const FLAGS: [&str; 9] = [
+    "--headless",
+    "--window-size=1280,900",
+    // Its sandbox does not work for root, or in most containers.
+    "--no-sandbox",
+    "--disable-dev-shm-usage",
+    "--disable-gpu",
+    // With a pipe, it ends when its driver does.
+    "--remote-debugging-pipe",
+    // It reaches nothing but loopback.
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
+];
+
+pub struct Browser {
+    web: Web,
+    session: String,
+    _driver: Daemon,
+    _profile: TempDir,
+}
+
+impl Browser {
+    /// `None` if the test has to be skipped.
+    pub async fn start() -> Option<Self> {
+        let version = Command::new("chromedriver").arg("--version").output();
+        if !can_have("Chromium and chromedriver", version.is_ok_and(|it| it.status.success())) {
+            return None;
+        }
+        let profile = tempfile::tempdir().unwrap();
+        let mut command = Command::new("chromedriver");
+        command.arg("--port=0").stdin(Stdio::null());
+        command.env("HOME", profile.path()).env("TMPDIR", profile.path());
+        let driver = Daemon::start(&mut command);
+        let url = eventually("chromedriver listens", async || {
+            let said = driver.stdout();
+            let (port, _) = said.split_once("successfully on port ")?.1.split_once('.')?;
+            format!("127.0.0.1:{port}").parse().ok()
+        });
+        let web = Web::new(url.await);
+        let wanted = json!({ "capabilities": { "alwaysMatch": {
+            "acceptInsecureCerts": true,
+            "goog:chromeOptions": { "args": FLAGS },
+            "goog:loggingPrefs": { "browser": "SEVERE" },
+        }}});
+        let reply = web.post("/session", wanted).await;
+        let session = reply.json["value"]["sessionId"].as_str().expect(&reply.text).to_owned();
+        Some(Self { web, session, _driver: driver, _profile: profile })
+    }
+
+    pub async fn open(&self, server: &BaseUrl, target: &str) {
+        self.order("url", json!({ "url": format!("{server}{target}") })).await;
+    }
+
+    pub async fn reload(&self) {
+        self.order("refresh", json!({})).await;
+    }
+
+    /// Into whatever has the focus.
+    pub async fn press(&self, keys: &str) {
+        let stroke = |key| ["keyDown", "keyUp"].map(|it| json!({ "type": it, "value": key }));
+        let actions = Vec::from_iter(keys.chars().flat_map(stroke));
+        let keyboard = json!({ "type": "key", "id": "keyboard", "actions": actions });
+        self.order("actions", json!({ "actions": [keyboard] })).await;
+    }
+
+    /// Waits for a link or a button with exactly this text.
+    pub async fn click(&self, text: &str) {
+        let path = format!("(//a|//button)[.='{text}']");
+        let query = json!({ "using": "xpath", "value": path });
+        eventually(&format!("{text:?} can be clicked"), async || {
+            let found = self.attempt("element", query.clone()).await.ok()?;
+            let id = found.as_object()?.values().next()?.as_str()?;
+            self.attempt(&format!("element/{id}/click"), json!({})).await.ok()
+        })
+        .await;
+    }
+
+    pub async fn evaluate(&self, expression: &str) -> Value {
+        self.order("execute/sync", script(expression)).await
+    }
+
+    /// Waits until the text of what `selector` finds has all the parts. A run of blanks is a space.
+    pub async fn shows(&self, selector: &str, parts: &[&str]) {
+        let texts = format!("[...document.querySelectorAll({selector:?})].map(it => it.innerText)");
+        let text = format!(r"{texts}.join(' ').replace(/\s+/g, ' ')");
+        self.until(&format!("{}.every(part => {text}.includes(part))", json!(parts))).await;
+    }
+
+    pub async fn has(&self, count: usize, selector: &str) {
+        self.until(&format!("document.querySelectorAll({selector:?}).length === {count}")).await;
+    }
+
+    pub async fn until(&self, expression: &str) {
+        let start = Instant::now();
+        while self.attempt("execute/sync", script(expression)).await != Ok(json!(true)) {
+            if start.elapsed() > PATIENCE {
+                let page = self.evaluate("location.hash + document.body.innerText").await;
+                panic!("gave up on {expression}\nin {page}\nwith {:?}", self.errors().await);
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+    }
+
+    /// No script has failed, and the content security policy has had nothing to refuse.
+    pub async fn finish(self) {
+        assert_eq!(self.errors().await, [""; 0]);
+        self.web.send("DELETE", &format!("/session/{}", self.session), "").await;
+    }
+
+    /// Since the last call. A request that failed is none: the pages are there to cope with those.
+    pub async fn errors(&self) -> Vec<String> {
+        let log = self.order("se/log", json!({ "type": "browser" })).await;
+        let errors = log.as_array().unwrap().iter().filter(|it| it["source"] != "network");
+        errors.map(|it| it["message"].to_string()).collect()
+    }
+
+    async fn order(&self, command: &str, body: Value) -> Value {
+        self.attempt(command, body).await.unwrap()
+    }
+
+    async fn attempt(&self, command: &str, body: Value) -> Result<Value, String> {
+        let mut reply = self.web.post(&format!("/session/{}/{command}", self.session), body).await;
+        if reply.status == 200 { Ok(reply.json["value"].take()) } else { Err(reply.text) }
+    }
+}
+
+fn script(expression: &str) -> Value {
+    json!({ "script": format!("return {expression}"), "args": [] })
+}

@@ -1,0 +1,40 @@
+//! The web UI, in a real browser.
+
+mod access;
+mod browser;
+mod failover;
+mod hostile;
+mod keyboard;
+mod pages;
+
+use heddle_api::*;
+use serde_json::{Value, json};
+
+use self::browser::*;
+use crate::support::*;
+
+async fn submit_as_ana(cluster: &Cluster, job: Value) -> ApplicationId {
+    cluster.web(1).post("/v1/jobs?user.name=ana", job).await.id()
+}
+
+/// No node is large enough for it.
+fn stuck(name: &str) -> JobRequest {
+    JobRequest { name: Some(name.into()), memory_mb: 100_000, ..shell("true") }
+}
+
+fn service(quicklinks: Value) -> Value {
+    json!({ "name": "shop", "version": "v7", "quicklinks": quicklinks, "components": [{
+        "name": "web",
+        "number_of_containers": 2,
+        "launch_command": "exec sleep 1000",
+        "ports": ["http"],
+        "resource": { "cpus": 1, "memory": "64" },
+    }]})
+}
+
+async fn record(cluster: &Cluster, id: ApplicationId, metric: &str, value: u64) {
+    let metric = json!({ "id": metric, "aggregationOp": "SUM", "values": { "1000": value } });
+    let body = json!({ "entities": [{ "type": "T", "id": "e", "metrics": [metric] }] });
+    let target = format!("/ws/v2/timeline/entities?appid={id}&user.name=ana");
+    assert_eq!(cluster.web(1).send("PUT", &target, body).await.status, 200);
+}

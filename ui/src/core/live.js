@@ -1,0 +1,106 @@
+// Parts of a page that keep themselves up to date for as long as they are on it.
+
+import { Problem } from "./api.js";
+import { h, patch } from "./dom.js";
+
+const REFRESH_MS = 2000;
+const RETRY_MS = 1000;
+/** What is slow to load is loaded less often, by this many times as long as it took. */
+const REST_FACTOR = 5;
+const REST_MS_MAX = 30_000;
+
+/**
+ * One round of a part's work. It gives the pause before the next, or `null` if it is done.
+ * @typedef {(part: ActivePart, signal: AbortSignal) => Promise<number | null>} Step
+ */
+
+/** The parts that show old data, and why. Each change is announced by an `outage` event. */
+export const outages = /** @type {Map<ActivePart, Problem>} */ (new Map());
+
+export class ActivePart extends HTMLElement {
+  #running = new AbortController();
+
+  /**
+   * @param {Step} step
+   * @param {string} [key] Inside another part, it is replaced when this changes.
+   */
+  constructor(step, key) {
+    super();
+    this.step = step;
+    if (key) this.dataset.key = key;
+  }
+
+  connectedCallback() {
+    this.refresh();
+  }
+
+  disconnectedCallback() {
+    this.#running.abort();
+    this.#report(null);
+  }
+
+  /** Takes the next step now, in place of any that is under way. */
+  async refresh() {
+    this.#running.abort();
+    const { signal } = (this.#running = new AbortController());
+    this.ariaBusy = "true";
+    while (!signal.aborted) {
+      const pause = await this.#attempt(signal);
+      if (!signal.aborted) this.ariaBusy = null;
+      if (pause === null) return;
+      await new Promise((wake) => setTimeout(wake, pause));
+      while (document.hidden) {
+        await new Promise((wake) =>
+          document.addEventListener("visibilitychange", wake, { once: true }),
+        );
+      }
+    }
+  }
+
+  /** @param {AbortSignal} signal */
+  async #attempt(signal) {
+    try {
+      const pause = await this.step(this, signal);
+      this.#report(null);
+      return pause;
+    } catch (error) {
+      if (signal.aborted) return null;
+      if (!(error instanceof Problem)) throw error;
+      this.#report(error.isPassing ? error : null);
+      if (error.isPassing) return RETRY_MS;
+      if (error.status === 401) {
+        dispatchEvent(new Event("unauthenticated"));
+        return null;
+      }
+      patch(this, h("p", { class: "notice bad sentence", role: "alert" }, error.message));
+      return REFRESH_MS;
+    }
+  }
+
+  /** @param {Problem | null} problem */
+  #report(problem) {
+    if (problem) outages.set(this, problem);
+    else if (!outages.delete(this)) return;
+    dispatchEvent(new Event("outage"));
+  }
+}
+
+customElements.define("active-part", ActivePart);
+
+/**
+ * Loads and draws, again and again. Through a failover the last drawing stays.
+ * @template Data
+ * @param {() => Promise<Data>} load
+ * @param {(data: Data) => Content} draw
+ * @param {string} [key]
+ */
+export function live(load, draw, key) {
+  return new ActivePart(async (part, signal) => {
+    const start = performance.now();
+    const data = await load();
+    signal.throwIfAborted();
+    patch(part, draw(data));
+    const rest = outages.has(part) ? 0 : REST_FACTOR * (performance.now() - start);
+    return Math.max(REFRESH_MS, Math.min(rest, REST_MS_MAX));
+  }, key);
+}

@@ -1,0 +1,71 @@
+// Shows the page that the address names, or else the form that asks for a token.
+
+import { h } from "./core/dom.js";
+import { currentView } from "./core/view.js";
+import { applicationPage } from "./pages/application.js";
+import { applicationsPage } from "./pages/applications.js";
+import { containerPage } from "./pages/container.js";
+import { flowPage } from "./pages/flow.js";
+import { flowsPage } from "./pages/flows.js";
+import { nodePage } from "./pages/node.js";
+import { nodesPage } from "./pages/nodes.js";
+import { overviewPage } from "./pages/overview.js";
+import { queuesPage } from "./pages/queues.js";
+import { runPage } from "./pages/run.js";
+import { servicePage } from "./pages/service.js";
+import { servicesPage } from "./pages/services.js";
+import { namePage, tokenPage } from "./pages/sign-in.js";
+import { header, markSection } from "./parts/header.js";
+import { listenForKeys } from "./parts/keys.js";
+import { outageBanner } from "./parts/outage.js";
+import { heading } from "./parts/text.js";
+
+/**
+ * A page gets what stands in place of each `*`.
+ * @type {Record<string, (...names: string[]) => Content>}
+ */
+const PAGES = {
+  "": overviewPage,
+  queues: queuesPage,
+  applications: applicationsPage,
+  "applications/*": applicationPage,
+  "applications/*/*": containerPage,
+  nodes: nodesPage,
+  "nodes/*": nodePage,
+  services: servicesPage,
+  "services/*/*": servicePage,
+  flows: flowsPage,
+  "flows/*/*": flowPage,
+  "flows/*/*/*": runPage,
+  user: namePage,
+};
+
+const main = h("main", { tabindex: -1 });
+
+function showView() {
+  const { path } = currentView();
+  const [section = "", ...names] = path;
+  const pattern = [section, ...names.map(() => "*")].join("/");
+  const page = Object.hasOwn(PAGES, pattern) ? PAGES[pattern] : () => heading("No such page");
+  document.title = [names.at(-1) ?? section, "Heddle"].filter(Boolean).join(" · ");
+  markSection(section);
+  show(page(...names));
+}
+
+/** @param {Content} page */
+function show(page) {
+  main.replaceChildren(h("div", { class: "stack" }, page));
+  scrollTo(0, 0);
+  // A keyboard or a screen reader goes on from the top of the new page.
+  const field = /** @type {HTMLElement | null} */ (main.querySelector("[autofocus]"));
+  (field ?? main).focus({ preventScroll: true });
+}
+
+addEventListener("hashchange", showView);
+addEventListener("unauthenticated", () => {
+  if (!main.querySelector("[name=token]")) show(tokenPage());
+});
+
+document.body.append(header(main), outageBanner(), main);
+listenForKeys();
+showView();

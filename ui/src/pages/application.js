@@ -1,0 +1,138 @@
+import { get, getPage, path, Problem, request } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { count, moment, resources, runTime } from "../core/format.js";
+import { live } from "../core/live.js";
+import { parameter } from "../core/view.js";
+import { taskMeter } from "../parts/bars.js";
+import { dialog } from "../parts/dialog.js";
+import { containerName, gantt } from "../parts/gantt.js";
+import { containerLink, link, outsideLink, queueLink, userLink } from "../parts/links.js";
+import { log, STREAMS } from "../parts/log.js";
+import { applicationState, badge, containerState } from "../parts/state.js";
+import { pager, table } from "../parts/table.js";
+import { tabs } from "../parts/tabs.js";
+import { card, chips, facts, heading, notice, subline } from "../parts/text.js";
+
+const PAGE_ITEMS = 200;
+
+/** @param {string} id */
+export function applicationPage(id) {
+  const target = path`/v1/applications/${id}`;
+  const filter = () => ({
+    state: parameter("containers"),
+    cursor: parameter("cursor"),
+    limit: PAGE_ITEMS,
+  });
+  /**
+   * Whose log is shown. It is chosen once, so that it does not change under its reader.
+   * @type {Api.Container | undefined}
+   */
+  let logged;
+
+  /** @returns {Promise<[Api.Application, Api.Explanation, Api.Page<Api.Container>]>} */
+  const load = () =>
+    Promise.all([get(target), get(`${target}/explain`), getPage(`${target}/containers`, filter())]);
+
+  const page = live(load, ([application, { obstacle }, containers]) => {
+    logged ??= mostTelling(containers.items);
+    const { name, diagnostics, finished_at, final_status, master } = application;
+    const onclick = () => kill(application).then(() => page.refresh());
+    return [
+      heading(name || id, {
+        above: [link("Applications", ["applications"]), id],
+        beside: badge(applicationState(application)),
+        actions:
+          finished_at === null &&
+          h("button", { class: "danger", "data-key": "kill", onclick }, "Kill"),
+      }),
+      obstacle
+        ? notice(
+            "warn",
+            h("h2", {}, "Why it waits"),
+            [`${obstacle.detail}.`, obstacle.remedy].map((it) => h("p", { class: "sentence" }, it)),
+          )
+        : diagnostics && notice(final_status === "FAILED" ? "bad" : "warn", diagnostics),
+      card("", summary(application)),
+      master && card("Attempts", attempts(master.attempts)),
+      card(
+        "Containers",
+        [gantt(containers.items), pager(containers)],
+        tabs("containers", { All: "", Running: "RUNNING", Ended: "COMPLETE" }),
+      ),
+      logged && card(`Log of ${containerName(logged)}`, log(logged.id), tabs("log", STREAMS)),
+    ];
+  });
+  return page;
+}
+
+/** @param {Api.Container[]} containers */
+function mostTelling(containers) {
+  const first = (/** @type {string} */ state) =>
+    containers.find((it) => containerState(it) === state);
+  return first("RUNNING") ?? first("FAILED") ?? containers.at(0);
+}
+
+/** @param {Api.Application} it */
+function summary(it) {
+  const trackingUrl = it.master?.attempts.at(-1)?.tracking_url;
+  const { running, waiting, failed, cancelled } = it.tasks;
+  const others = Object.entries({ running, waiting, failed, cancelled }).filter(
+    ([, value]) => value > 0,
+  );
+  return facts({
+    User: userLink(it.user),
+    Queue: queueLink(it.queue),
+    Priority: it.priority,
+    Submitted: moment(it.submitted_at),
+    Ended: it.finished_at && moment(it.finished_at),
+    "Ran for": runTime(it),
+    "Times out": it.finished_at === null && it.expires_at && moment(it.expires_at),
+    [it.master ? "Master" : "Each task"]: resources(it.task_resources),
+    Tasks: [
+      taskMeter(it.tasks),
+      subline(others.map(([state, value]) => `${count(value)} ${state}`).join(", ")),
+    ],
+    Progress: it.master && `${Math.round(100 * it.master.progress)}%`,
+    Preempted: it.containers_preempted > 0 && count(it.containers_preempted),
+    "Tracking URL": trackingUrl && outsideLink(trackingUrl),
+    Tags: chips(it.tags),
+  });
+}
+
+/** @param {Api.Attempt[]} all */
+function attempts(all) {
+  return table(all, {
+    key: (it) => it.id,
+    columns: [
+      ["Attempt", (it) => Number(it.id.split("_").at(-1))],
+      ["State", (it) => badge(it.state)],
+      ["Master", (it) => it.container && containerLink(it.container, "Container and log")],
+      ["Started", (it) => moment(it.started_at), "number"],
+      ["Ran for", runTime, "number"],
+      ["Diagnostics", (it) => it.diagnostics, "wide"],
+    ],
+  });
+}
+
+/** @param {Api.Application} application */
+async function kill({ id, name, user }) {
+  const warning = h(
+    "p",
+    {},
+    "This stops all the containers of ",
+    h("bdi", {}, name || id),
+    `, which belongs to ${user}.`,
+  );
+  const buttons = [
+    h("button", {}, "Cancel"),
+    h("button", { class: "danger", value: "kill" }, "Kill"),
+  ];
+  if ((await dialog("Kill this application?", warning, buttons)) !== "kill") return;
+  try {
+    await request(path`/v1/applications/${id}/kill`, {}, { method: "POST" });
+  } catch (error) {
+    if (!(error instanceof Problem)) throw error;
+    const title = error.isPassing ? "It may not have been killed" : "It was not killed";
+    await dialog(title, h("p", {}, error.message), h("button", {}, "Close"));
+  }
+}

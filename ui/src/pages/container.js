@@ -1,0 +1,57 @@
+import { get, path, Problem } from "../core/api.js";
+import { count, memory, moment, resources, runTime } from "../core/format.js";
+import { live } from "../core/live.js";
+import { containerName } from "../parts/gantt.js";
+import { applicationLink, link, nodeLink } from "../parts/links.js";
+import { log, STREAMS } from "../parts/log.js";
+import { POINTS_MAX, seriesCharts } from "../parts/metrics.js";
+import { badge, containerState } from "../parts/state.js";
+import { tabs } from "../parts/tabs.js";
+import { card, facts, heading, notice, pairs } from "../parts/text.js";
+
+/**
+ * @param {string} application
+ * @param {string} id
+ */
+export function containerPage(application, id) {
+  /** @param {Api.Container} it */
+  const draw = (it) => [
+    heading(containerName(it), {
+      above: [link("Applications", ["applications"]), applicationLink(application), id],
+      beside: badge(containerState(it)),
+    }),
+    it.diagnostics && notice("warn", it.diagnostics),
+    card("", summary(it)),
+    card("Log", log(id), tabs("log", STREAMS)),
+  ];
+  return [
+    live(() => get(path`/v1/containers/${id}`), draw),
+    live(() => metrics(application, id), seriesCharts),
+  ];
+}
+
+/** @param {Api.Container} it */
+function summary({ usage, ...it }) {
+  return facts({
+    Node: nodeLink(it.node),
+    Started: moment(it.started_at),
+    "Ran for": runTime(it),
+    "Exit status": it.finished_at && it.exit_status,
+    Given: resources(it.resources),
+    Memory: usage && `${memory(usage.memory_mb)}, at most ${memory(usage.memory_mb_peak)}`,
+    CPU: usage && `${count(usage.millicores / 10)}% of a core`,
+    Ports: pairs(it.ports),
+  });
+}
+
+/** @type {(application: string, id: string) => Promise<Api.Metric[]>} */
+async function metrics(application, id) {
+  try {
+    const target = path`/ws/v2/timeline/apps/${application}/containers/${id}`;
+    return (await get(target, { fields: "METRICS", metricslimit: POINTS_MAX })).metrics;
+  } catch (error) {
+    // The timeline trails a start. Any other refusal is shown by the rest of the page.
+    if (error instanceof Problem && !error.isPassing) return [];
+    throw error;
+  }
+}

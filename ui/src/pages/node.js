@@ -1,0 +1,46 @@
+import { get, path } from "../core/api.js";
+import { count, memory, moment } from "../core/format.js";
+import { live } from "../core/live.js";
+import { resourceMeter } from "../parts/bars.js";
+import { link } from "../parts/links.js";
+import { badge } from "../parts/state.js";
+import { card, chips, facts, heading, notice, pairs } from "../parts/text.js";
+
+/** @type {(name: string) => Content} */
+export const nodePage = (name) => live(() => get(path`/v1/nodes/${name}`), draw);
+
+/** @param {Api.Node} node */
+function draw({ usage, used, capacity, ...it }) {
+  const named = Object.keys(capacity.named).map((name) => [
+    name,
+    resourceMeter(name, used, capacity),
+  ]);
+  return [
+    heading(it.name, { above: link("Nodes", ["nodes"]), beside: badge(it.state) }),
+    it.trouble && notice("bad", it.trouble),
+    card(
+      "Use",
+      facts({
+        Containers: count(it.containers),
+        "Memory given out": resourceMeter("memory_mb", used, capacity),
+        "Vcores given out": resourceMeter("vcores", used, capacity),
+        ...Object.fromEntries(named),
+        "Machine's memory in use": usage && memory(usage.memory_mb),
+        "Machine's cores in use": usage && count(usage.millicores / 1000),
+      }),
+    ),
+    card(
+      "Agent",
+      facts({
+        Address: it.url,
+        Version: it.version,
+        Isolation: it.isolation,
+        "In this state since": moment(it.since),
+        "Drained by": it.drain_deadline && moment(it.drain_deadline),
+        Rack: it.rack,
+        Labels: chips(it.labels),
+        Attributes: pairs(it.attributes),
+      }),
+    ),
+  ];
+}

@@ -1,0 +1,101 @@
+import { get, getPage } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { count, memory } from "../core/format.js";
+import { live } from "../core/live.js";
+import { href } from "../core/view.js";
+import { applicationTable } from "../parts/application-table.js";
+import { link, outsideLink } from "../parts/links.js";
+import { badge } from "../parts/state.js";
+import { table } from "../parts/table.js";
+import { card, heading, notice, sideBySide, subline } from "../parts/text.js";
+import { sample, useChart } from "../parts/use.js";
+
+export function overviewPage() {
+  // Each part loads by itself, so the servers are shown even when nothing else can be.
+  return [
+    heading("Overview"),
+    live(() => Promise.all([get("/v1/queues/root"), get("/v1/status")]), use),
+    live(() => get("/v1/status"), servers),
+    live(() => getPage("/v1/applications", { limit: 5 }), latest),
+  ];
+}
+
+/** @param {[Api.Queue, Api.Status]} answers */
+function use([root, { nodes }]) {
+  sample(root);
+  const { used, maximum } = root;
+  const { RUNNING = 0, ...others } = nodes;
+  const otherNodes = Object.entries(others).map(([state, it]) => `${it} ${state.toLowerCase()}`);
+  const applications = (/** @type {string} */ show) => href(["applications"], { show });
+  return [
+    h(
+      "div",
+      { class: "figures" },
+      figure("Running", count(root.applications_running), "applications", applications("running")),
+      figure("Waiting", count(root.applications_waiting), "applications", applications("waiting")),
+      figure("Memory", memory(used.memory_mb), `of ${memory(maximum.memory_mb)}`, href(["queues"])),
+      figure(
+        "Vcores",
+        count(used.vcores),
+        `of ${count(maximum.vcores)}`,
+        href(["queues"], { resource: "vcores" }),
+      ),
+      figure("Nodes", count(RUNNING), ["running", ...otherNodes].join(", "), href(["nodes"])),
+    ),
+    sideBySide(useChart("Memory", "memory_mb"), useChart("Vcores", "vcores")),
+  ];
+}
+
+/** @type {(title: string, value: string, note: string, href: string) => HTMLElement} */
+function figure(title, value, note, href) {
+  return h(
+    "a",
+    { class: "card figure", href },
+    h("span", {}, title),
+    h("strong", {}, value),
+    h("span", {}, note),
+  );
+}
+
+/** @param {Api.Status} status */
+function servers({ replicas, shards, problems }) {
+  const members = table(replicas, {
+    key: (it) => it.id,
+    columns: [
+      ["Server", (it) => [outsideLink(it.url, `Server ${it.id}`), subline(it.url)]],
+      ["State", (it) => badge(!it.up ? "DOWN" : it.leader ? "LEADER" : it.state)],
+      ["Role", (it) => [it.role, subline(it.version)]],
+      ["Lag", (it) => it.lag, "number"],
+      ["Free disk", (it) => it.disk_free_mb !== null && memory(it.disk_free_mb), "number"],
+    ],
+  });
+  const groups = table(shards, {
+    key: (it) => it.id,
+    columns: [
+      ["Shard", (it) => it.id],
+      ["Leader", (it) => (it.leader === null ? badge("NO_LEADER") : `Server ${it.leader}`)],
+      [
+        "Replicas up",
+        (it) => `${it.replicas.filter(({ lag }) => lag !== null).length} of ${it.replicas.length}`,
+      ],
+      ["Events behind", (it) => count(it.outbox_lag), "number"],
+    ],
+  });
+  return [
+    problems.length > 0 &&
+      notice(
+        "warn",
+        problems.map((it) => h("p", { class: "sentence" }, it)),
+      ),
+    sideBySide(
+      card("Servers", members, problems.length === 0 && badge("HEALTHY")),
+      card("Timeline shards", groups),
+    ),
+  ];
+}
+
+/** @param {Api.Page<Api.Application>} page */
+function latest({ items }) {
+  const list = applicationTable(items, "Nothing has run yet. Try: heddle run -- echo hello");
+  return card("Latest applications", list, link("All applications", ["applications"]));
+}

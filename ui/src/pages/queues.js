@@ -1,0 +1,81 @@
+import { get } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { amount, amounts, count, percent } from "../core/format.js";
+import { live } from "../core/live.js";
+import { parameter } from "../core/view.js";
+import { bar, legend } from "../parts/bars.js";
+import { link } from "../parts/links.js";
+import { badge } from "../parts/state.js";
+import { table } from "../parts/table.js";
+import { tabs } from "../parts/tabs.js";
+import { card, heading } from "../parts/text.js";
+
+/** @typedef {"guarantee" | "maximum" | "used" | "demand"} Measure */
+
+export function queuesPage() {
+  return live(
+    () => get("/v1/queues"),
+    ({ items }) => tree(items, parameter("resource") ?? "memory_mb"),
+  );
+}
+
+/**
+ * @param {Api.Queue[]} queues From the root down.
+ * @param {string} resource
+ */
+function tree(queues, resource) {
+  const [root] = queues;
+  /** @type {(queue: Api.Queue, measure: Measure) => number} */
+  const of = (queue, measure) => amounts(queue[measure])[resource] ?? 0;
+  /** @type {(title: string, measure: Measure) => import("../parts/table.js").Column<Api.Queue>} */
+  const column = (title, measure) => [title, (it) => amount(resource, of(it, measure)), "number"];
+  const whole = Math.max(of(root, "maximum"), of(root, "used"));
+
+  /** @param {Api.Queue} queue */
+  function share(queue) {
+    const [used, maximum] = [of(queue, "used"), of(queue, "maximum")];
+    const demand = Math.max(0, Math.min(of(queue, "demand"), whole - used));
+    return h(
+      "div",
+      { class: "share", style: `--maximum: ${percent(maximum, whole)}` },
+      bar(whole, ["busy", used], ["warn striped", demand]),
+      h("i", { class: "guarantee", style: `left: ${percent(of(queue, "guarantee"), whole)}` }),
+    );
+  }
+
+  const list = table(queues, {
+    key: (it) => it.name,
+    columns: [
+      ["Queue", branch],
+      ["Share of the cluster", share, "wide"],
+      column("Used", "used"),
+      column("Demand", "demand"),
+      column("Guarantee", "guarantee"),
+      column("Maximum", "maximum"),
+      ["Running", (it) => count(it.applications_running), "number"],
+      ["Waiting", (it) => count(it.applications_waiting), "number"],
+    ],
+  });
+  const named = Object.fromEntries(Object.keys(root.maximum.named).map((it) => [it, it]));
+  const key = legend({
+    Used: "busy",
+    Demand: "warn striped",
+    Guarantee: "guarantee",
+    "Room up to the maximum": "room",
+  });
+  return [
+    heading("Queues", { actions: tabs("resource", { Memory: "", Vcores: "vcores", ...named }) }),
+    card("", [list, key]),
+  ];
+}
+
+/** @param {Api.Queue} queue */
+function branch({ name, parent, state }) {
+  const path = name.split(".");
+  return h(
+    "span",
+    { class: "branch", style: `--depth: ${parent === null ? 0 : path.length}` },
+    link(path.at(-1), ["applications"], { queue: name }),
+    state !== "RUNNING" && badge(state),
+  );
+}

@@ -1,0 +1,91 @@
+import { get, path } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { moment } from "../core/format.js";
+import { live } from "../core/live.js";
+import { readyMeter } from "../parts/bars.js";
+import {
+  applicationLink,
+  containerLink,
+  link,
+  nodeLink,
+  outsideLink,
+  userLink,
+} from "../parts/links.js";
+import { badge } from "../parts/state.js";
+import { table } from "../parts/table.js";
+import { aside, card, facts, heading, notice, subline } from "../parts/text.js";
+
+/** @type {(user: string, name: string) => Content} */
+export function servicePage(user, name) {
+  return live(
+    () =>
+      Promise.all([
+        get(path`/v1/services/${user}/${name}`),
+        get(path`/v1/registry/${user}/${name}`),
+      ]),
+    draw,
+  );
+}
+
+/** @param {[Api.Service, Api.Registry]} answers */
+function draw([service, registry]) {
+  const quicklinks = Object.entries(service.quicklinks).map(([name, url]) =>
+    h("div", {}, aside(name), " ", outsideLink(url)),
+  );
+  return [
+    heading(service.name, {
+      above: [link("Services", ["services"]), service.user],
+      beside: badge(service.state),
+    }),
+    [service.diagnostics, ...service.warnings].map((it) => it && notice("warn", it)),
+    card(
+      "",
+      facts({
+        User: userLink(service.user),
+        Version: service.version,
+        Upgrade: service.upgrade,
+        Application: service.application && applicationLink(service.application),
+        Links: quicklinks.length > 0 && quicklinks,
+      }),
+    ),
+    card("Components", components(service)),
+    card("Instances", instances(service, registry)),
+  ];
+}
+
+/** @param {Api.Service} service */
+function components(service) {
+  return table(service.components, {
+    key: (it) => it.name,
+    columns: [
+      ["Component", (it) => it.name],
+      ["State", (it) => badge(it.state)],
+      ["Instances", (it) => readyMeter(it.ready, it.wanted)],
+    ],
+  });
+}
+
+/** @type {(service: Api.Service, registry: Api.Registry) => HTMLElement} */
+function instances(service, registry) {
+  const endpoints = new Map(
+    registry.instances.map(({ name, host, ports }) => [
+      name,
+      Object.entries(ports).map(([port, number]) =>
+        h("div", {}, aside(port), " ", h("code", {}, `${host}:${number}`)),
+      ),
+    ]),
+  );
+  return table(service.instances, {
+    key: (it) => it.name,
+    empty: "No instances.",
+    columns: [
+      ["Instance", (it) => (it.container ? containerLink(it.container, it.name) : it.name)],
+      ["State", (it) => [badge(it.state), subline(it.diagnostics)]],
+      ["Endpoints", (it) => endpoints.get(it.name)],
+      ["Node", (it) => it.node && nodeLink(it.node)],
+      ["Version", (it) => it.version],
+      ["Restarts", (it) => it.restarts, "number"],
+      ["Started", (it) => it.started_at && moment(it.started_at), "number"],
+    ],
+  });
+}

@@ -1,0 +1,65 @@
+// Saying who one is: with a token in a secure cluster, and otherwise with a name.
+
+import { Problem, request, token } from "../core/api.js";
+import { h } from "../core/dom.js";
+
+export function tokenPage() {
+  const field = h("input", { name: "token", type: "password", pattern: "\\s*[!-~]+\\s*" });
+  const help = token.get()
+    ? "Your token has expired, or has been revoked."
+    : [
+        "This cluster needs a token. Its admin makes one with ",
+        h("code", {}, "heddle admin token issue"),
+        ".",
+      ];
+  return form("Sign in", help, "Token", field, async (bearer) => {
+    await request("/v1/whoami", {}, { bearer });
+    token.set(bearer);
+  });
+}
+
+export function namePage() {
+  const help = "This cluster takes names on trust. Yours decides which applications you may kill.";
+  return form("Act as a user", help, "Name", h("input", { name: "user" }), async (name) => {
+    // The reply sets a cookie.
+    await request("/v1/whoami", { "user.name": name });
+    history.replaceState(null, "", "#/");
+  });
+}
+
+/**
+ * @param {string} title
+ * @param {Content} help
+ * @param {string} label
+ * @param {HTMLInputElement} field
+ * @param {(value: string) => Promise<void>} submit
+ */
+function form(title, help, label, field, submit) {
+  Object.assign(field, { required: true, autofocus: true, autocomplete: "off" });
+  const refusal = h("p", { class: "notice bad", role: "alert" });
+
+  /** @param {Event} event */
+  async function onsubmit(event) {
+    event.preventDefault();
+    try {
+      await submit(field.value.trim());
+      // The address loses any `user.name`, which would set the cookie back.
+      history.replaceState(null, "", location.pathname + location.hash);
+      location.reload();
+    } catch (error) {
+      if (!(error instanceof Problem)) throw error;
+      refusal.textContent = error.message;
+      field.select();
+    }
+  }
+
+  return h(
+    "form",
+    { class: "card sign-in", onsubmit },
+    h("h1", {}, title),
+    h("p", {}, help),
+    h("label", {}, label, field),
+    refusal,
+    h("button", { class: "primary" }, "Continue"),
+  );
+}

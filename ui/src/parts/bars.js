@@ -1,0 +1,47 @@
+// Amounts as horizontal bars.
+
+import { h } from "../core/dom.js";
+import { amount, amounts, count, percent } from "../core/format.js";
+
+/**
+ * @param {number} whole
+ * @param {[tone: string, value: number][]} parts
+ */
+export function bar(whole, ...parts) {
+  const pieces = parts.map(([tone, value]) =>
+    h("span", { class: tone, style: `width: ${percent(value, whole)}` }),
+  );
+  return h("div", { class: "bar", "aria-hidden": "true" }, pieces);
+}
+
+/** @type {(drawing: Content, caption: Content) => HTMLElement} */
+export const meter = (drawing, caption) =>
+  h("div", { class: "meter" }, h("span", {}, caption), drawing);
+
+/** @type {(resource: string, used: Api.Resources, capacity: Api.Resources) => HTMLElement} */
+export function resourceMeter(resource, used, capacity) {
+  const [part, whole] = [used, capacity].map((it) => amounts(it)[resource] ?? 0);
+  return meter(
+    bar(whole, ["busy", part]),
+    `${amount(resource, part)} of ${amount(resource, whole)}`,
+  );
+}
+
+/** @param {Api.TaskCounts} tasks */
+export function taskMeter({ total, succeeded, failed, running }) {
+  const drawing = bar(total, ["good", succeeded], ["bad", failed], ["busy", running]);
+  const [part, word] = running > 0 && succeeded === 0 ? [running, "running"] : [succeeded, "done"];
+  return meter(drawing, `${count(part)} of ${count(total)} ${word}`);
+}
+
+/** @type {(ready: number, wanted: number) => HTMLElement} */
+export const readyMeter = (ready, wanted) =>
+  meter(bar(wanted, ["good", ready]), `${ready} of ${wanted} ready`);
+
+/** @param {Record<string, string>} labels The class of each. */
+export function legend(labels) {
+  const entries = Object.entries(labels).map(([label, look]) =>
+    h("span", {}, h("i", { class: look }), label),
+  );
+  return h("div", { class: "legend" }, entries);
+}

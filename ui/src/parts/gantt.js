@@ -1,0 +1,54 @@
+// An application's containers: a table, with each one's life drawn along a common axis.
+
+import { h } from "../core/dom.js";
+import { moment, percent, runTime } from "../core/format.js";
+import { containerLink, nodeLink } from "./links.js";
+import { badge, containerState, toneOf } from "./state.js";
+import { table } from "./table.js";
+
+/** @param {Api.Container[]} containers */
+export function gantt(containers) {
+  const now = Date.now();
+  const start = Math.min(...containers.map((it) => it.started_at));
+  const end = Math.max(...containers.map((it) => it.finished_at ?? Math.max(now, it.started_at)));
+  const axis =
+    containers.length > 0 &&
+    h(
+      "div",
+      { class: "axis" },
+      [start, end].map((it) => h("span", {}, moment(it))),
+    );
+
+  /** @param {Api.Container} it */
+  function life(it) {
+    const [left, width] = [it.started_at - start, (it.finished_at ?? end) - it.started_at];
+    const style = `left: ${percent(left, end - start)}; width: ${percent(width, end - start)}`;
+    const title = `From ${moment(it.started_at)}. ${it.diagnostics}`;
+    return h(
+      "div",
+      { class: "lane", title },
+      h("span", { class: toneOf(containerState(it)), style }),
+    );
+  }
+
+  return h(
+    "div",
+    { class: "gantt" },
+    table(containers, {
+      key: (it) => it.id,
+      empty: "No containers.",
+      columns: [
+        ["Container", (it) => containerLink(it.id, containerName(it))],
+        ["State", (it) => badge(containerState(it))],
+        ["Node", (it) => nodeLink(it.node)],
+        ["Ran for", runTime, "number"],
+        [axis, life, "wide"],
+      ],
+    }),
+  );
+}
+
+/** @param {Api.Container} container */
+export function containerName({ ask, task_index, task_attempt }) {
+  return `${ask ?? "Task"} ${task_index}${task_attempt > 1 ? `, try ${task_attempt}` : ""}`;
+}

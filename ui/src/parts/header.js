@@ -1,0 +1,68 @@
+// The bar at the top: the sections, the theme and the caller.
+
+import { get, token } from "../core/api.js";
+import { h, patch } from "../core/dom.js";
+import { ActivePart } from "../core/live.js";
+import { showKeys } from "./keys.js";
+import { link } from "./links.js";
+
+const SECTIONS = ["Overview", "Queues", "Applications", "Nodes", "Services", "Flows"];
+const THEME_KEY = "theme";
+
+const links = SECTIONS.map((name, index) => link(name, index === 0 ? [] : [name.toLowerCase()]));
+
+/** @param {HTMLElement} main */
+export function header(main) {
+  document.documentElement.style.colorScheme = localStorage.getItem(THEME_KEY) ?? "";
+  return h(
+    "header",
+    {},
+    h("button", { class: "skip", onclick: () => main.focus() }, "Skip to the page"),
+    h("span", { class: "brand" }, h("img", { src: "/ui/icon.svg", alt: "" }), "Heddle"),
+    h("nav", { "aria-label": "Sections" }, links),
+    h(
+      "div",
+      { class: "actions" },
+      h("button", { onclick: showKeys }, "Keys"),
+      h("button", { id: "theme", onclick: switchTheme }, "Theme"),
+      new ActivePart(showCaller),
+    ),
+  );
+}
+
+/** @param {string} section */
+export function markSection(section) {
+  for (const link of links) {
+    link.ariaCurrent = link.getAttribute("href") === `#/${section}` ? "page" : null;
+  }
+}
+
+/** @type {import("../core/live.js").Step} */
+async function showCaller(part) {
+  const { name } = /** @type {Api.Identity} */ (await get("/v1/whoami"));
+  patch(
+    part,
+    token.get()
+      ? h("button", { id: "sign-out", onclick: signOut }, `Sign out ${name}`)
+      : h(
+          "a",
+          { class: "button", href: "#/user", title: "Act as another user" },
+          `Acting as ${name}`,
+        ),
+  );
+  return null;
+}
+
+function signOut() {
+  token.forget();
+  location.reload();
+}
+
+/** Switching back to the system's theme means following the system again. */
+function switchTheme() {
+  const { style } = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const wanted = (style.colorScheme || system) === "dark" ? "light" : "dark";
+  style.colorScheme = wanted === system ? "" : wanted;
+  localStorage.setItem(THEME_KEY, style.colorScheme);
+}

@@ -1,0 +1,64 @@
+// A container's output, followed as it is written.
+
+import { path, Problem, request } from "../core/api.js";
+import { h, patch } from "../core/dom.js";
+import { ActivePart } from "../core/live.js";
+import { parameter } from "../core/view.js";
+
+/** Older text is dropped, so that a flood does not slow the page. */
+const CHARACTERS_MAX = 256 * 1024;
+const PIECE_BYTES = 1024 * 1024;
+const PAUSE_MS = 250;
+const RETRY_MS = 2000;
+
+/** @param {string} container */
+export function log(container) {
+  const stream = parameter("log") ?? "stdout";
+  const target = path`/v1/containers/${container}/logs/${stream}`;
+  const screen = h("pre", { class: "log", tabindex: 0, role: "log", "aria-label": stream });
+  const status = h("p", { class: "log-status sentence" });
+  const decoder = new TextDecoder();
+  let offset = 0;
+  let isCut = false;
+
+  /** @param {string} text */
+  function append(text) {
+    const isAtEnd = screen.scrollHeight - screen.scrollTop - screen.clientHeight < 8;
+    const shown = /** @type {Text} */ (screen.firstChild ?? screen.appendChild(new Text()));
+    shown.appendData(text);
+    if (shown.length > CHARACTERS_MAX) {
+      shown.deleteData(0, shown.length - CHARACTERS_MAX);
+      isCut = true;
+    }
+    // Whoever has scrolled up is reading.
+    if (isAtEnd) screen.scrollTop = screen.scrollHeight;
+  }
+
+  /** @type {import("../core/live.js").Step} */
+  async function follow(part, signal) {
+    if (!screen.isConnected) part.replaceChildren(screen, status);
+    try {
+      // The first request does not wait, so that an empty log is soon shown as that.
+      const asked = { offset, limit: PIECE_BYTES, wait: status.firstChild && "10s" };
+      const { headers, body } = await request(target, asked, { signal });
+      offset = Number(headers.get("heddle-log-offset"));
+      isCut ||= Number(headers.get("heddle-log-dropped")) > 0;
+      if (body.byteLength > 0) append(decoder.decode(body, { stream: true }));
+      const isComplete = headers.get("heddle-log-complete") === "true";
+      const [ended, going] =
+        offset === 0 ? ["Nothing was written.", "Nothing yet…"] : ["End of the log.", "Following…"];
+      patch(status, [isComplete ? ended : going, isCut && " Earlier output is not shown."]);
+      if (isComplete) return null;
+      return body.byteLength === PIECE_BYTES ? 0 : PAUSE_MS;
+    } catch (error) {
+      // A node that is away is no outage of the cluster.
+      if (!(error instanceof Problem && [410, 502].includes(error.status))) throw error;
+      patch(status, error.message);
+      return RETRY_MS;
+    }
+  }
+
+  return new ActivePart(follow, target);
+}
+
+export const STREAMS = { stdout: "", stderr: "stderr" };

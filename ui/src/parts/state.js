@@ -1,0 +1,45 @@
+// States, as a word in a colour.
+
+import { h } from "../core/dom.js";
+
+/** Any other is `warn`: on its way to something else. */
+const TONES = Object.entries({
+  good: ["SUCCEEDED", "STABLE", "READY", "SERVING", "HEALTHY"],
+  busy: ["RUNNING", "LAUNCHED", "LEADER"],
+  bad: ["FAILED", "LOST", "UNHEALTHY", "DOWN", "OVER_LIMIT", "NO_LEADER"],
+  idle: ["FINISHED", "KILLED", "STOPPED", "SHUTDOWN", "DECOMMISSIONED"],
+});
+
+/** YARN's exit statuses that do not come from the process. */
+const ENDINGS = new Map([
+  [0, "SUCCEEDED"],
+  [-100, "LOST"],
+  [-102, "PREEMPTED"],
+  [-104, "OVER_LIMIT"],
+  [-105, "STOPPED"],
+  [-106, "KILLED"],
+  [-107, "STOPPED"],
+]);
+
+/** @param {string} state */
+export const toneOf = (state) => TONES.find(([, all]) => all.includes(state))?.[0] ?? "warn";
+
+/** @param {string} state */
+export function badge(state) {
+  const words = state[0] + state.slice(1).toLowerCase().replaceAll("_", " ");
+  return h("span", { class: `badge ${toneOf(state)}` }, words);
+}
+
+/**
+ * FINISHED does not say how well it went, and ACCEPTED does not say that it waits.
+ * @param {Pick<Api.Application, "state" | "final_status">} application
+ */
+export function applicationState({ state, final_status }) {
+  if (state === "ACCEPTED") return "WAITING";
+  return state === "FINISHED" && final_status !== "UNDEFINED" ? final_status : state;
+}
+
+/** @param {Api.Container} container */
+export function containerState({ finished_at, exit_status }) {
+  return finished_at === null ? "RUNNING" : (ENDINGS.get(exit_status ?? NaN) ?? "FAILED");
+}

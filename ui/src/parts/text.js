@@ -1,0 +1,71 @@
+// Headings, cards and other small pieces that every page uses.
+
+import { h } from "../core/dom.js";
+
+/**
+ * @param {Content} title
+ * @param {{above?: Content, beside?: Content, actions?: Content}} [more]
+ */
+export function heading(title, { above, beside, actions } = {}) {
+  return h(
+    "div",
+    { class: "heading" },
+    above &&
+      h(
+        "p",
+        { class: "crumbs" },
+        [above].flat().map((it) => h("span", {}, it)),
+      ),
+    h("h1", {}, title),
+    beside,
+    h("div", { class: "actions" }, actions),
+  );
+}
+
+/** @type {(title: string, content: Content, aside?: Content) => HTMLElement} */
+export function card(title, content, aside) {
+  return h(
+    "section",
+    { class: "card", "data-key": title },
+    title && h("div", { class: "card-title" }, h("h2", {}, title), aside),
+    content,
+  );
+}
+
+/** @param {Content[]} cards */
+export const sideBySide = (...cards) => h("div", { class: "side-by-side" }, cards);
+
+/**
+ * Those without a value are left out.
+ * @param {Record<string, Content>} all
+ */
+export function facts(all) {
+  const known = Object.entries(all).filter(([, value]) => value || value === 0);
+  return h(
+    "dl",
+    {},
+    known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+  );
+}
+
+/** @type {(tone: "bad" | "warn", ...content: Content[]) => HTMLElement} */
+export const notice = (tone, ...content) => h("div", { class: `notice ${tone}` }, content);
+
+/** @param {Content[]} content */
+export const aside = (...content) => h("span", { class: "aside" }, content);
+
+/**
+ * A second line in a cell, which is cut short if it is long.
+ * @param {string | null} text
+ */
+export const subline = (text) => text && h("small", { title: text }, text);
+
+/** @param {string[]} words */
+export const chips = (words) =>
+  words.length > 0 && words.map((it) => h("span", { class: "chip" }, it));
+
+/**
+ * Such as ports, or a node's attributes.
+ * @param {Record<string, string | number>} all
+ */
+export const pairs = (all) => chips(Object.entries(all).map(([name, value]) => `${name}=${value}`));

@@ -1,0 +1,39 @@
+// The cluster's use over time. No server keeps that, so the page takes samples while it is open.
+
+import { amount, amounts } from "../core/format.js";
+import { legend } from "./bars.js";
+import { lineChart } from "./charts.js";
+import { card } from "./text.js";
+
+const SPAN_MS_MIN = 60_000;
+const SPAN_MS_MAX = 15 * 60_000;
+
+/** @type {{time: number, root: Api.Queue}[]} */
+let samples = [];
+
+/** @param {Api.Queue} root */
+export function sample(root) {
+  const time = Date.now();
+  // A line across a long absence would show what nobody has seen.
+  if (time - (samples.at(-1)?.time ?? time) > SPAN_MS_MIN) samples = [];
+  samples = [...samples.filter((it) => it.time > time - SPAN_MS_MAX), { time, root }];
+}
+
+/**
+ * @param {string} title
+ * @param {string} resource
+ */
+export function useChart(title, resource) {
+  const of = (/** @type {Api.Resources} */ all) => amounts(all)[resource];
+  /** @type {(value: (root: Api.Queue) => number) => import("./charts.js").Point[]} */
+  const points = (value) => samples.map(({ time, root }) => [time, value(root)]);
+  const { time, root } = samples[samples.length - 1];
+  const series = [
+    { tone: "warn", points: points((it) => of(it.used) + of(it.demand)) },
+    { tone: "busy", points: points((it) => of(it.used)) },
+    { tone: "limit", points: points((it) => of(it.maximum)) },
+  ];
+  const unit = (/** @type {number} */ value) => amount(resource, value);
+  const chart = lineChart(title, series, { unit, top: of(root.maximum), from: time - SPAN_MS_MIN });
+  return card(title, chart, legend({ Used: "busy", Demand: "warn", Capacity: "limit" }));
+}

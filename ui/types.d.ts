@@ -1,0 +1,164 @@
+/** What may stand inside an element. Strings become text, and `false` and `null` nothing. */
+type Content = Node | string | number | false | null | undefined | Content[];
+
+/** The parts of the API's answers that the pages read. The `heddle-api` crate explains them. */
+declare namespace Api {
+  interface Page<Item> {
+    items: Item[];
+    next: string | null;
+  }
+  interface Identity {
+    name: string;
+    kind: string;
+  }
+  interface Resources {
+    memory_mb: number;
+    vcores: number;
+    named: Record<string, number>;
+  }
+  interface TaskCounts {
+    total: number;
+    waiting: number;
+    running: number;
+    succeeded: number;
+    failed: number;
+    cancelled: number;
+  }
+  interface Application {
+    id: string;
+    name: string;
+    user: string;
+    queue: string;
+    priority: number;
+    tags: string[];
+    state: string;
+    final_status: string;
+    diagnostics: string;
+    attempt: string;
+    submitted_at: number;
+    started_at: number | null;
+    finished_at: number | null;
+    expires_at: number | null;
+    tasks: TaskCounts;
+    task_resources: Resources;
+    containers: number;
+    containers_preempted: number;
+    master: { progress: number; attempts: Attempt[] } | null;
+  }
+  interface Attempt {
+    id: string;
+    state: string;
+    container: string | null;
+    tracking_url: string | null;
+    started_at: number;
+    finished_at: number | null;
+    diagnostics: string;
+  }
+  interface Explanation {
+    obstacle: { detail: string; remedy: string } | null;
+  }
+  interface Container {
+    id: string;
+    node: string;
+    ask: string | null;
+    task_index: number;
+    task_attempt: number;
+    resources: Resources;
+    started_at: number;
+    finished_at: number | null;
+    exit_status: number | null;
+    diagnostics: string;
+    usage: { memory_mb: number; memory_mb_peak: number; millicores: number } | null;
+    ports: Record<string, number>;
+  }
+  interface Queue {
+    name: string;
+    parent: string | null;
+    state: string;
+    guarantee: Resources;
+    maximum: Resources;
+    used: Resources;
+    demand: Resources;
+    applications_running: number;
+    applications_waiting: number;
+  }
+  interface Node {
+    name: string;
+    state: string;
+    trouble: string | null;
+    url: string;
+    rack: string;
+    labels: string[];
+    attributes: Record<string, string>;
+    isolation: string;
+    capacity: Resources;
+    used: Resources;
+    usage: { memory_mb: number; millicores: number } | null;
+    drain_deadline: number | null;
+    containers: number;
+    since: number;
+    version: string;
+  }
+  interface Status {
+    leader: number | null;
+    replicas: Member[];
+    shards: Shard[];
+    nodes: Record<string, number>;
+    problems: string[];
+  }
+  interface Member {
+    id: number;
+    url: string;
+    role: string;
+    state: string;
+    up: boolean;
+    leader: boolean;
+    lag: number | null;
+    version: string | null;
+    disk_free_mb: number | null;
+  }
+  interface Shard {
+    id: number;
+    leader: number | null;
+    replicas: { id: number; lag: number | null }[];
+    outbox_lag: number;
+  }
+  interface Service {
+    user: string;
+    name: string;
+    system: boolean;
+    version: string;
+    upgrade: string | null;
+    state: string;
+    diagnostics: string;
+    warnings: string[];
+    application: string | null;
+    quicklinks: Record<string, string>;
+    components: { name: string; state: string; wanted: number; ready: number }[];
+    instances: Instance[];
+  }
+  interface Instance {
+    name: string;
+    state: string;
+    version: string | null;
+    container: string | null;
+    node: string | null;
+    started_at: number | null;
+    restarts: number;
+    diagnostics: string;
+  }
+  interface Registry {
+    instances: { name: string; host: string; ports: Record<string, number> }[];
+  }
+  /** Of the timeline. Which keys `info` has depends on its type. */
+  interface Entity {
+    id: string;
+    createdtime: number;
+    info: Record<string, any>;
+    metrics: Metric[];
+  }
+  interface Metric {
+    id: string;
+    values: Record<string, number>;
+  }
+}
