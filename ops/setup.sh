@@ -149,6 +149,8 @@ if [ "${1:-}" = --test ]; then
     have shellcheck || install shellcheck shellcheck ShellCheck
     have python3 || install python3 python3 python3
     have unshare || install unshare util-linux util-linux
+    have ip || install ip iproute2 iproute
+    have openssl || install openssl openssl openssl
     have pkg-config || install pkg-config pkg-config pkgconf-pkg-config
     pkg-config --exists mit-krb5-gssapi || install "Kerberos's library" libkrb5-dev krb5-devel
     have chromedriver || install Chromium chromium-driver chromedriver
