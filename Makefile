@@ -1,5 +1,5 @@
 .PHONY: build compat demo footprint latency scheduler-bench timeline-bench test lint setup
-.PHONY: drill fuzz
+.PHONY: chaos planted drill fuzz
 
 # ops/setup.sh makes this a link into the project's cache.
 LINTERS = .linters/bin
@@ -10,6 +10,14 @@ build: setup
 demo: build
 	@ops/setup.sh --demo
 	examples/demo.sh target/release/heddle
+
+# SEEDS=N runs that many fresh ones, and SEED=N replays one.
+chaos: setup
+	cargo build --locked --workspace --config chaos/optimized.toml --example chaos
+	target/debug/examples/chaos $(if $(SEED),--replay $(SEED),$(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST)))
+
+planted: setup
+	ops/planted.sh
 
 footprint: build
 	cargo run --locked --release -p heddle-chaos --bin footprint -- target/release/heddle

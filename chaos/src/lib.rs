@@ -1,8 +1,9 @@
-//! Whole clusters in one thread, on [turmoil]'s network and clock.
+//! Whole clusters in one thread, on [turmoil]'s network.
 //!
 //! The routers, Raft, the leader's duties, the log, the snapshots and the agents are the shipped
-//! ones. Only the seams differ: sockets, time and randomness ([`host`]), the disk (memory that a
-//! crash rolls back to its last sync), and processes ([`launcher`]). One seed decides everything.
+//! ones. Only the seams differ (`machine`): sockets, time, randomness, the disk and processes. A
+//! [`World`] runs them and checks the [`invariants`], for a named scenario or a [`random`] one. One
+//! seed decides everything.
 
 #[cfg(not(tokio_unstable))]
 compile_error!(
@@ -10,12 +11,16 @@ compile_error!(
      RUSTFLAGS replaces the flags in .cargo/config.toml, so add it there too"
 );
 
+mod coverage;
 pub mod drills;
-mod host;
-mod launcher;
+pub mod invariants;
+mod machine;
+pub mod random;
 pub mod real;
 mod trace;
 mod world;
 
-pub use launcher::{LIFE_VARIABLE, Run, task_lasting};
-pub use world::World;
+pub use coverage::{Coverage, Fault, Path};
+pub use machine::{LIFE_VARIABLE, Mishap, Run, Trap, task_lasting};
+pub use trace::Trace;
+pub use world::{Call, Cut, Records, Shape, World};

@@ -6,20 +6,42 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::coverage::{Coverage, Point};
+
 #[derive(Clone, Default)]
-pub struct Trace(Arc<Mutex<Vec<String>>>);
+pub struct Trace(Arc<Mutex<Record>>);
+
+#[derive(Default)]
+struct Record {
+    now: Duration,
+    lines: Vec<String>,
+    coverage: Coverage,
+}
 
 impl Trace {
-    pub fn note(&self, at: Duration, what: impl Display) {
-        self.0.lock().push(format!("{:>7} ms  {what}", at.as_millis()));
+    /// The start of the tick that is under way.
+    pub fn now(&self) -> Duration {
+        self.0.lock().now
     }
 
-    /// From within a simulated host.
-    pub fn note_now(&self, what: impl Display) {
-        self.note(turmoil::sim_elapsed().expect("it runs in a simulation"), what);
+    pub fn set_now(&self, now: Duration) {
+        self.0.lock().now = now;
+    }
+
+    pub fn note(&self, what: impl Display) {
+        let line = format!("{:>7} ms  {what}", self.now().as_millis());
+        self.0.lock().lines.push(line);
+    }
+
+    pub fn reach(&self, point: impl Into<Point>) {
+        self.0.lock().coverage.count(point.into());
     }
 
     pub fn lines(&self) -> Vec<String> {
-        self.0.lock().clone()
+        self.0.lock().lines.clone()
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        self.0.lock().coverage.clone()
     }
 }

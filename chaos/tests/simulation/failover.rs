@@ -1,10 +1,11 @@
-//! A cluster under a stream of jobs loses its leader, twice, in two different ways.
+//! A cluster that runs jobs loses its leader, in several ways.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use heddle_api::{ExitStatus, FinalStatus, JobRequest};
-use heddle_chaos::{World, task_lasting};
+use heddle_chaos::invariants::{GROUPS_SETTLE, HISTORY_IS_COMPLETE, JOBS_END};
+use heddle_chaos::{Path, World, task_lasting};
 
 use crate::seeds;
 
@@ -17,7 +18,7 @@ fn crash_then_partition(seed: u64) -> World {
     let short = JobRequest { tasks: TASKS, ..task_lasting(Duration::from_millis(300)) };
     let jobs = [long].into_iter().chain(std::iter::repeat_n(short, JOBS - 1)).collect();
     world.run_until("there is a leader", |world| world.leader().is_some());
-    world.add_client("client", jobs, Duration::from_millis(100));
+    world.add_client(jobs, Duration::from_millis(100));
 
     // The leader loses power at some point in the handling of a submission.
     world.run_until("jobs flow", |world| world.acknowledged().len() == 10);
@@ -74,7 +75,7 @@ fn nothing_is_lost_or_repeated_through_a_leader_crash_and_a_partition() {
         }
         assert_eq!(succeeded.len(), JOBS * TASKS as usize);
         assert!(lost > 0, "the partition cost no container, so it tested too little");
-        for (id, run) in &runs {
+        for (id, run) in runs {
             assert!(state.container(*id).is_some(), "{id} ran without being committed");
             assert!(run.ends_at <= world.now(), "{id} was left running");
         }
@@ -82,11 +83,42 @@ fn nothing_is_lost_or_repeated_through_a_leader_crash_and_a_partition() {
 }
 
 #[test]
-fn two_runs_of_one_seed_give_the_same_trace() {
-    let trace = |seed| crash_then_partition(seed).trace();
-    let seed = *seeds(4).start();
-    let (first, second) = (trace(seed), trace(seed));
-    assert_eq!(first.iter().zip(&second).find(|(one, other)| one != other), None);
-    assert_eq!(first.len(), second.len());
-    assert!(first != trace(seed + 2), "the seed makes no difference");
+fn acknowledged_jobs_and_their_containers_outlast_a_blackout_of_every_server() {
+    for seed in seeds(1) {
+        let mut world = World::new(seed, 3, 2);
+        world.add_client(vec![task_lasting(Duration::from_secs(3)); 8], Duration::from_millis(50));
+        world.run_until("containers run", |world| world.running().count() >= 4);
+        world.server_hosts().iter().for_each(|server| world.crash(server));
+        world.run_for(Duration::from_secs(1));
+        world.server_hosts().iter().for_each(|server| world.restart(server));
+
+        let goals = [JOBS_END, GROUPS_SETTLE, HISTORY_IS_COMPLETE];
+        world.reach(&goals, Duration::from_secs(30), |_| {});
+        assert_eq!(world.runs().len(), 8);
+        assert!(world.runs().values().all(|run| run.status == ExitStatus::SUCCESS));
+    }
+}
+
+#[test]
+fn a_deposed_leader_cannot_stop_what_its_successor_started() {
+    for seed in seeds(1) {
+        let mut world = World::new(seed, 3, 1);
+        let job = JobRequest { tasks: 1000, vcores: 4, ..task_lasting(Duration::from_millis(150)) };
+        world.add_client(vec![job], Duration::ZERO);
+        world.run_until("tasks run", |world| !world.runs().is_empty());
+
+        // At each start the agent asks any server. In time that is the old leader after the new.
+        while !world.trace().coverage().has(Path::StaleOrders) {
+            assert!(world.now() < Duration::from_secs(60), "the old leader never gave orders");
+            world.run_until("there is a leader", |world| world.leader().is_some());
+            world.depose(world.leader().unwrap());
+            for _ in 0..12 {
+                world.run_for(Duration::from_millis(70));
+                world.bounce("agent-1");
+            }
+            world.heal();
+            world.run_for(Duration::from_secs(1));
+        }
+        assert!(world.runs().values().all(|run| !run.is_stopping));
+    }
 }

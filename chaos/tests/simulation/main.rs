@@ -1,6 +1,9 @@
 //! Scenarios on simulated clusters.
 
 mod failover;
+mod planted;
+mod random;
+mod releases;
 mod services;
 mod shards;
 

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use heddle_api::{ServiceId, ServiceState};
+use heddle_chaos::invariants::ONE_SYSTEM_VERSION;
 use heddle_chaos::{LIFE_VARIABLE, Run, World};
-use heddle_statemachine::{Explainer, State};
+use heddle_statemachine::Explainer;
 use serde_json::{Value, json};
 
 use crate::seeds;
@@ -35,21 +36,15 @@ fn world_with(seed: u64, spec: Value, is_system: bool) -> (World, ServiceId) {
     (world, id)
 }
 
-fn latest(world: &World) -> State {
-    let states = world.states().into_iter();
-    states.max_by_key(|state| state.stamp().map(|it| it.index)).unwrap_or_default()
-}
-
 fn until_stable(world: &mut World, id: &ServiceId) {
     world.run_until("the service is stable", |world| {
-        let state = latest(world);
+        let state = world.latest();
         state.service(id).is_some_and(|it| state.service_state(it) == ServiceState::Stable)
     });
-    latest(world).audit();
 }
 
 fn running(world: &World) -> Vec<Run> {
-    world.runs().into_values().filter(|run| run.ends_at > world.now()).collect()
+    world.running().map(|(_, run)| run.clone()).collect()
 }
 
 /// Each instance that has a process, with its version, in order.
@@ -76,16 +71,16 @@ fn upgrade(world: &mut World, id: &ServiceId, spec: Value, force: bool) {
 fn a_service_recovers_from_a_machine_that_dies_together_with_the_leader() {
     for seed in seeds(3) {
         let (mut world, id) = world_with(seed, spec(1, 3), seed.is_multiple_of(2));
-        let (before, crashed) = (world.runs(), leader(&world));
+        let (before, crashed) = (world.runs().clone(), leader(&world));
         world.crash(&crashed);
-        world.lose_machine("agent-1");
+        world.crash("agent-1");
         world.run_for(World::NODE_TIMEOUT + Duration::from_secs(2));
         assert_eq!(instances(&world), ["web-0 v1", "web-1 v1", "web-2 v1"]);
 
         // Nor does a restart of everything but the processes cost any.
         world.restart(&crashed);
         for host in ["server-1", "server-2", "server-3", "agent-2", "agent-3"] {
-            world.crash(host);
+            world.kill(host);
             world.restart(host);
         }
         world.run_for(World::NODE_TIMEOUT * 2);
@@ -110,9 +105,9 @@ fn an_update_of_a_system_service_waits_for_a_node_that_is_cut_off() {
         world.crash(&deposed);
         world.run_for(World::NODE_TIMEOUT * 3);
 
-        let state = latest(&world);
+        let state = world.latest();
         let why =
-            Explainer::new(&state, state.now()).service_diagnostics(state.service(&id).unwrap());
+            Explainer::new(state, state.now()).service_diagnostics(state.service(&id).unwrap());
         assert!(why.starts_with("It waits for node agent-1"), "{why}");
         assert_eq!(
             Vec::from_iter(running(&world).iter().map(|it| &*it.env["HEDDLE_NODE"])),
@@ -123,7 +118,7 @@ fn an_update_of_a_system_service_waits_for_a_node_that_is_cut_off() {
         until_stable(&mut world, &id);
         assert_eq!(instances(&world), ["web-0 v2", "web-1 v2", "web-2 v2"]);
         let (old, new): (Vec<_>, Vec<_>) =
-            world.runs().into_values().partition(|it| it.env["VERSION"] == "1");
+            world.runs().values().partition(|it| it.env["VERSION"] == "1");
         assert!(
             old.iter().all(|old| new.iter().all(|new| !new.overlaps(old))),
             "two versions ran at once"
@@ -134,6 +129,7 @@ fn an_update_of_a_system_service_waits_for_a_node_that_is_cut_off() {
 #[test]
 fn a_forced_update_goes_ahead_and_the_old_version_is_stopped_when_its_node_is_back() {
     let (mut world, id) = world_with(*seeds(1).start(), spec(1, 3), true);
+    world.waive(ONE_SYSTEM_VERSION);
     world.partition(&["agent-1"]);
     upgrade(&mut world, &id, spec(2, 3), true);
     world.run_until("the new version runs", |world| running(world).len() == 4);
@@ -201,8 +197,8 @@ fn an_exclusive_instance_that_is_cut_off_stops_before_it_is_replaced() {
         world.partition(&[&*node, &deposed][..1 + seed as usize % 2]);
         world.run_until("it is replaced", |world| world.runs().len() == 2);
         until_stable(&mut world, &id);
-        let runs = Vec::from_iter(world.runs().into_values());
-        assert!(!runs[0].overlaps(&runs[1]), "{runs:?}");
+        let runs = Vec::from_iter(world.runs().values());
+        assert!(!runs[0].overlaps(runs[1]), "{runs:?}");
         assert_eq!(BTreeSet::from_iter(runs.iter().map(|it| &it.env["HEDDLE_NODE"])).len(), 2);
     }
 }

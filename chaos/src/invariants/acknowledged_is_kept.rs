@@ -1,0 +1,34 @@
+//! A job that was acknowledged is on every replica that has got as far, unless it has ended and been
+//! left to the history. `history_is_complete` looks there, and for the acknowledged entities.
+
+use anyhow::{Result, ensure};
+
+use super::Moment;
+use crate::World;
+use crate::world::index_of;
+
+pub fn checker() -> impl FnMut(&World, &Moment<'_>) -> Result<()> {
+    // For each submission, an index by which it had been applied.
+    let mut indexes = Vec::new();
+    move |world, moment| {
+        let Moment::Round = moment else { return Ok(()) };
+        let (records, states) = (world.records().borrow(), world.states());
+        indexes.resize(records.submissions.len(), index_of(world.latest()));
+        for ((call, name), &index) in records.submissions.iter().zip(&indexes) {
+            let (id, committed) = (call.value, world.applications().get(&call.value));
+            ensure!(
+                committed.is_some_and(|it| it.name == *name),
+                "{name} was acknowledged as {id}"
+            );
+            let has_ended = committed.is_some_and(|it| it.outcome.is_some());
+            for state in states.iter().filter(|state| index_of(state) >= index) {
+                let is_kept = match state.application(id) {
+                    Some(application) => application.name == *name,
+                    None => has_ended && state.has_forgotten(),
+                };
+                ensure!(is_kept, "a replica at index {} lacks {id} ({name})", index_of(state));
+            }
+        }
+        Ok(())
+    }
+}

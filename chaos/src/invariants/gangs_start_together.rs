@@ -1,0 +1,18 @@
+//! One command places the first runs of all of a gang's tasks.
+
+use anyhow::{Result, ensure};
+
+use super::Moment;
+use crate::World;
+
+pub fn check(world: &World, moment: &Moment<'_>) -> Result<()> {
+    let Moment::Round = moment else { return Ok(()) };
+    for gang in world.applications().values().filter(|it| it.ask.spec.gang) {
+        let containers = world.containers().range(gang.id.containers()).map(|(_, it)| it);
+        let first_runs = containers.filter(|it| it.task.attempt == 1);
+        let indexes = Vec::from_iter(first_runs.map(|it| it.placed_index));
+        let is_whole = |&index| indexes == vec![index; gang.ask.spec.tasks as usize];
+        ensure!(indexes.first().is_none_or(is_whole), "{} was placed at {indexes:?}", gang.id);
+    }
+    Ok(())
+}

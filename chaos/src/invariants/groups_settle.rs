@@ -1,0 +1,35 @@
+//! The servers that run are the members. Every group has the voters that it should and a leader, and
+//! all of its replicas have applied as much.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use heddle_api::ServerRole;
+
+use crate::World;
+use crate::world::index_of;
+
+pub fn check(world: &World) -> Result<()> {
+    let (topology, replicas) = (world.latest().topology(), world.replicas());
+    ensure!(world.leader().is_some(), "no replica leads");
+    ensure!(
+        replicas.keys().eq(topology.members.keys()),
+        "{:?} run, of {topology:?}",
+        replicas.keys()
+    );
+    for (id, replica) in &replicas {
+        let (status, voters) = (replica.status(), topology.staying(ServerRole::Control));
+        ensure!(!topology.members[id].leaving, "server {id} is still leaving");
+        ensure!(status.voters.iter().eq(&voters), "the voters should be {voters:?}: {status:?}");
+        ensure!(index_of(&replica.read_stale()) == index_of(world.latest()), "behind: {status:?}");
+    }
+    for (shard, placement) in (0..).zip(&topology.shards) {
+        let views = world.views(shard);
+        let is_settled = views.keys().eq(placement)
+            && views.values().all(|view| view.voters == *placement && view.learners.is_empty())
+            && BTreeSet::from_iter(views.values().map(|view| view.applied)).len() == 1
+            && world.leader_of(shard).is_some();
+        ensure!(is_settled, "shard {shard} belongs on {placement:?}: {views:?}");
+    }
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! The shards have every application and container that there has been, as it ended, and every
+//! entity that was acknowledged, counted once in its application's sum.
+
+use anyhow::{Context, Result, ensure};
+use heddle_api::ApplicationId;
+use heddle_api::timeline::{Entity, Field, Number};
+use heddle_statemachine::Application;
+use heddle_storage::Store;
+use heddle_storage::timeline::{ContainersOf, EntityOf, HistoryOf, Subject, View, Window, ask};
+
+use crate::World;
+
+pub fn check(world: &World) -> Result<()> {
+    let (state, replicas, records) = (world.latest(), world.replicas(), world.records().borrow());
+    ensure!(state.unpublished().is_empty(), "events {:?} are unpublished", state.unpublished());
+    for (&id, application) in world.applications() {
+        let shard = state.topology().shard_of(id);
+        let copy = world
+            .leader_of(shard)
+            .and_then(|leader| replicas[&leader].timeline().checkpoint(shard));
+        let copy = copy.with_context(|| format!("shard {shard} has no leader"))?;
+        check_lifecycle(world, copy.store(), application)?;
+        if let Some(values) = records.entities.get(&id) {
+            check_entities(copy.store(), id, values)?;
+        }
+    }
+    Ok(())
+}
+
+fn check_lifecycle(world: &World, store: &dyn Store, application: &Application) -> Result<()> {
+    let id = application.id;
+    let record = ask(store, HistoryOf(id))?.with_context(|| format!("{id} is missing"))?.record;
+    let told = (&record.name, record.final_status, record.finished_at);
+    let happened = (&application.name, application.final_status(), application.finished_at());
+    ensure!(told == happened, "{id} is told as {told:?}, not {happened:?}");
+
+    let window = Window::new(None, 1000);
+    let question = ContainersOf { ids: id.containers(), state: None, task_index: None, window };
+    let told = Vec::from_iter(ask(store, question)?.into_items().map(|it| (it.id, it.exit_status)));
+    let containers = world.containers().range(id.containers());
+    let happened =
+        Vec::from_iter(containers.map(|(&id, it)| (id, it.end.as_ref().map(|end| end.status))));
+    ensure!(told == happened, "the containers of {id} are told as {told:?}, not {happened:?}");
+    Ok(())
+}
+
+fn check_entities(store: &dyn Store, id: ApplicationId, values: &[i64]) -> Result<()> {
+    let rows_of = |subject| {
+        let question =
+            EntityOf { application: id, subject, any_prefix: false, view: View::of([Field::All]) };
+        Entity::from(ask(store, question).ok()??.1?).metric("rows")
+    };
+    for &value in values {
+        let subject = Subject::Custom { kind: "STEP".into(), prefix: 0, id: value.to_string() };
+        ensure!(rows_of(subject) == Some(value.into()), "entity {value} of {id} is lost");
+    }
+    let (sum, expected) = (rows_of(Subject::Application), Number::from(values.iter().sum::<i64>()));
+    ensure!(sum == Some(expected), "{id} sums to {sum:?}, not {expected:?}");
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! What must always hold, and what must come to hold once the faults have stopped. Each has a file.
+
+mod acknowledged_is_kept;
+mod daemons_stay_up;
+mod exclusive_is_alone;
+mod gangs_start_together;
+mod groups_settle;
+mod healthy_is_spared;
+mod history_is_complete;
+mod jobs_end;
+mod linearizable;
+mod nothing_leaks;
+mod nothing_overcommitted;
+mod one_system_version;
+mod replicas_agree;
+mod services_at_strength;
+mod shards_agree;
+mod starts_once_after_commit;
+mod submitted_once;
+mod tasks_succeed_once;
+
+use anyhow::Result;
+use heddle_api::ContainerId;
+use heddle_statemachine::State;
+
+pub use self::jobs_end::PARKED;
+use crate::{Run, World};
+
+pub const DAEMONS_STAY_UP: &str = "daemons stay up";
+pub const ONE_SYSTEM_VERSION: &str = "one version of a system service runs";
+
+pub const JOBS_END: Goal = Goal { name: "every job ends", check: jobs_end::check };
+pub const SERVICES_AT_STRENGTH: Goal =
+    Goal { name: "every service is at strength", check: services_at_strength::check };
+pub const GROUPS_SETTLE: Goal = Goal { name: "every group settles", check: groups_settle::check };
+pub const HISTORY_IS_COMPLETE: Goal =
+    Goal { name: "history is complete", check: history_is_complete::check };
+pub const NOTHING_LEAKS: Goal = Goal { name: "nothing leaks", check: nothing_leaks::check };
+
+/// When the invariants are checked.
+pub(crate) enum Moment<'a> {
+    /// A process is about to start.
+    Start(ContainerId, &'a Run),
+    /// A process that runs is about to be stopped by its agent.
+    Stop(ContainerId),
+    /// [`World::latest`] has moved on.
+    Commit { before: &'a State },
+    /// A daemon whose disk is sound has given up.
+    Exit { host: &'a str, fault: &'a anyhow::Error },
+    /// Twice a second.
+    Round,
+}
+
+type Check = dyn FnMut(&World, &Moment<'_>) -> Result<()>;
+
+pub(crate) struct Invariant {
+    pub name: &'static str,
+    pub check: Box<Check>,
+}
+
+/// For [`World::reach`].
+pub struct Goal {
+    pub name: &'static str,
+    pub check: fn(&World) -> Result<()>,
+}
+
+pub(crate) fn all() -> Vec<Invariant> {
+    let all: [(_, Box<Check>); _] = [
+        ("nothing acknowledged is lost", Box::new(acknowledged_is_kept::checker())),
+        ("a job is submitted once", Box::new(submitted_once::check)),
+        ("replicas at one index agree", Box::new(replicas_agree::checker())),
+        ("a shard's replicas at one index agree", Box::new(shards_agree::checker())),
+        ("histories are linearizable", Box::new(linearizable::check)),
+        ("a container starts once, after its commit", Box::new(starts_once_after_commit::check)),
+        ("a task succeeds once", Box::new(tasks_succeed_once::check)),
+        ("a gang starts together", Box::new(gangs_start_together::check)),
+        ("nothing is overcommitted", Box::new(nothing_overcommitted::check)),
+        ("a healthy container is spared", Box::new(healthy_is_spared::check)),
+        (ONE_SYSTEM_VERSION, Box::new(one_system_version::check)),
+        ("an exclusive instance is alone", Box::new(exclusive_is_alone::check)),
+        (DAEMONS_STAY_UP, Box::new(daemons_stay_up::check)),
+    ];
+    all.into_iter().map(|(name, check)| Invariant { name, check }).collect()
+}

@@ -1,0 +1,44 @@
+//! When all work has ended and every service has been deleted, nothing of them is left: no process,
+//! no record that is not history, nothing on an agent's books, and no spare copy of a shard.
+
+use anyhow::{Result, bail, ensure};
+use heddle_statemachine::snapshot::Part;
+
+use crate::World;
+
+pub fn check(world: &World) -> Result<()> {
+    let state = world.latest();
+    if let Some((id, run)) = world.running().next() {
+        bail!("{id} still runs on {}", run.node);
+    }
+    for part in state.clone().into_parts() {
+        let is_left_over = match &part {
+            Part::Application(application) => {
+                application.outcome.is_none() || application.ask.hold.is_some()
+            }
+            Part::Container(container) => container.end.is_none(),
+            // A system service's record stays, so that its file does not bring it back.
+            Part::Service(service) => {
+                !(service.is_system && service.is_deleted && service.instances.is_empty())
+            }
+            Part::Ask(_) | Part::News(..) => true,
+            _ => false,
+        };
+        ensure!(!is_left_over, "the state still has {part:?}");
+    }
+    for agent in world.agents() {
+        agent.peek(|it| {
+            let is_empty =
+                it.running.is_empty() && it.unreported.is_empty() && it.applications.is_empty();
+            ensure!(is_empty, "{} still has {it:?}", agent.settings().name);
+            Ok(())
+        })?;
+    }
+    for id in world.replicas().into_keys() {
+        let databases = world.databases(id);
+        let copies = databases.iter().filter(|name| name.starts_with("data-")).count();
+        let shards = state.topology().shards.iter().filter(|it| it.contains(&id)).count();
+        ensure!(copies == shards, "server {id} holds {shards} shards, and has {databases:?}");
+    }
+    Ok(())
+}

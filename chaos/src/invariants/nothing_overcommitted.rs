@@ -1,0 +1,56 @@
+//! Neither a node's containers nor its processes exceed its capacity, and no queue grows past its
+//! maximum. The sums are made here, from the containers.
+
+use anyhow::{Result, ensure};
+use heddle_api::{QueueName, Resources};
+use heddle_statemachine::State;
+
+use super::Moment;
+use crate::World;
+
+pub fn check(world: &World, moment: &Moment<'_>) -> Result<()> {
+    let state = world.latest();
+    match moment {
+        Moment::Start(id, run) => {
+            // One that was given up may take a moment to stop, and its room is not kept for that.
+            let others = world.running().filter(|(_, it)| it.node == run.node && !it.is_stopping);
+            let used = sum(others.map(|(_, it)| &it.resources)).plus(&run.resources);
+            ensure!(used.vcores <= world.shape().vcores, "{id} takes {} to {used:?}", run.node);
+        }
+        Moment::Commit { before } => {
+            for agent in state.nodes(..).map(|node| &node.agent) {
+                let there = state.running_containers(..).filter(|it| it.node == agent.name);
+                let used = sum(there.map(|it| &it.resources));
+                ensure!(used.fits_in(&agent.capacity), "{} has been given {used:?}", agent.name);
+            }
+            for (_, queue) in state.queues().iter().filter(|(_, it)| it.is_leaf()) {
+                let used = used_by(&queue.name, state);
+                // A maximum that is lowered stops nothing, and it may just have been.
+                let is_allowed = |state: &State| {
+                    let everything = sum(state.nodes(..).map(|node| &node.agent.capacity));
+                    let id = state.queues().get(queue.name.as_str());
+                    id.is_some_and(|id| state.queues().maximum(id, &everything).covers(&used))
+                };
+                ensure!(
+                    used.fits_in(&used_by(&queue.name, before))
+                        || is_allowed(state)
+                        || is_allowed(before),
+                    "queue {} has grown to {used:?}",
+                    queue.name
+                );
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn used_by(queue: &QueueName, state: &State) -> Resources {
+    let is_in_queue = |id| state.application(id).is_some_and(|it| it.queue == *queue);
+    let containers = state.running_containers(..).filter(|it| is_in_queue(it.id.application()));
+    sum(containers.map(|it| &it.resources))
+}
+
+fn sum<'a>(all: impl Iterator<Item = &'a Resources>) -> Resources {
+    all.fold(Resources::default(), |sum, it| sum.plus(it))
+}

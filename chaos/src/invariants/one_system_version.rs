@@ -1,0 +1,19 @@
+//! No process of a system service starts while one of another version runs, on any machine.
+
+use anyhow::{Result, ensure};
+
+use super::Moment;
+use crate::World;
+
+pub fn check(world: &World, moment: &Moment<'_>) -> Result<()> {
+    let &Moment::Start(id, run) = moment else { return Ok(()) };
+    let Some(service) = world.service_of(id).filter(|it| world.is_system(it)) else {
+        return Ok(());
+    };
+    for (other_id, other) in
+        world.running().filter(|&(id, _)| world.service_of(id) == Some(service))
+    {
+        ensure!(other.env["VERSION"] == run.env["VERSION"], "{id} starts beside {other_id}");
+    }
+    Ok(())
+}

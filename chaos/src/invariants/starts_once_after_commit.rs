@@ -1,0 +1,16 @@
+//! A container has at most one process, on its own node, and only once its launch is committed.
+
+use anyhow::{Context, Result, ensure};
+
+use super::Moment;
+use crate::World;
+
+pub fn check(world: &World, moment: &Moment<'_>) -> Result<()> {
+    let &Moment::Start(id, run) = moment else { return Ok(()) };
+    ensure!(!world.runs().contains_key(&id), "{id} starts again");
+    let container = world.latest().container(id).or(world.containers().get(&id));
+    let container = container.with_context(|| format!("{id} has not been placed"))?;
+    ensure!(container.launched_index.is_some(), "{id} has not been launched");
+    ensure!(container.node.as_str() == run.node, "{id} is {}'s", container.node);
+    Ok(())
+}

@@ -1,0 +1,35 @@
+//! A success is recorded only for a process that succeeded, and at most once for each task of a job.
+//! A job succeeds only when all of its tasks have.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use heddle_api::{ExitStatus, FinalStatus};
+
+use super::Moment;
+use crate::World;
+
+pub fn check(world: &World, moment: &Moment<'_>) -> Result<()> {
+    let Moment::Round = moment else { return Ok(()) };
+    for application in world.applications().values() {
+        let mut done = BTreeSet::new();
+        for (id, container) in world.containers().range(application.id.containers()) {
+            if container.end.as_ref().is_some_and(|end| end.status == ExitStatus::SUCCESS) {
+                let run = world.runs().get(id).filter(|run| run.ends_at <= world.now());
+                ensure!(
+                    run.is_some_and(|run| run.status == ExitStatus::SUCCESS),
+                    "{id} did not succeed"
+                );
+                ensure!(
+                    done.insert(container.task.index) || !application.is_job(),
+                    "{id} repeats a task"
+                );
+            }
+        }
+        if application.is_job() && application.final_status() == FinalStatus::Succeeded {
+            let tasks = 0..application.ask.spec.tasks;
+            ensure!(done.iter().copied().eq(tasks), "{} ran only {done:?}", application.id);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! What a program gets from its machine, and what may be wrong with that.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU64};
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::BoxFuture;
+use heddle_host::{Host, Listener, Socket};
+use parking_lot::Mutex;
+
+use super::kernel::Kernel;
+use crate::trace::Trace;
+
+const EPOCH_MS: u64 = 1_790_000_000_000;
+
+/// They last through a machine's restarts.
+pub struct Quirks {
+    pub trace: Trace,
+    rng: Mutex<Rng>,
+    pub skew_ms: AtomicI64,
+    /// How long blocking work, such as a sync, may take.
+    pub disk_ms_max: AtomicU64,
+    pub replies_lost_percent: AtomicU8,
+}
+
+impl Quirks {
+    pub const DISK_MS_MAX: u64 = 3;
+
+    pub fn new(trace: Trace, rng: Rng) -> Arc<Self> {
+        let (rng, disk_ms_max) = (Mutex::new(rng), Self::DISK_MS_MAX.into());
+        Arc::new(Self {
+            trace,
+            rng,
+            skew_ms: 0.into(),
+            disk_ms_max,
+            replies_lost_percent: 0.into(),
+        })
+    }
+
+    pub fn random<T>(&self, draw: impl FnOnce(&mut Rng) -> T) -> T {
+        draw(&mut self.rng.lock())
+    }
+
+    pub fn loses_reply(&self) -> bool {
+        let percent = self.replies_lost_percent.load(Relaxed);
+        percent > 0 && self.random(|rng| rng.u8(..100) < percent)
+    }
+}
+
+pub struct SimulatedHost {
+    pub kernel: Arc<Kernel>,
+    pub quirks: Arc<Quirks>,
+}
+
+impl Host for SimulatedHost {
+    fn connect(&self, address: String) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
+        Box::pin(self.kernel.clone().connect(address))
+    }
+
+    fn listen(&self, address: String) -> BoxFuture<'static, io::Result<Box<dyn Listener>>> {
+        let kernel = self.kernel.clone();
+        Box::pin(async move {
+            let port = address.rsplit(':').next().and_then(|port| port.parse().ok());
+            Ok(kernel.listen(port.ok_or(io::ErrorKind::InvalidInput)?))
+        })
+    }
+
+    fn now_ms(&self) -> u64 {
+        let Quirks { trace, skew_ms, .. } = &*self.quirks;
+        (EPOCH_MS + trace.now().as_millis() as u64).saturating_add_signed(skew_ms.load(Relaxed))
+    }
+
+    fn random(&self) -> u64 {
+        self.quirks.random(|rng| rng.u64(..))
+    }
+
+    fn secret(&self) -> [u8; 32] {
+        self.quirks.random(|rng| std::array::from_fn(|_| rng.u8(..)))
+    }
+
+    /// The work is done all at once, but later, so that a crash can come between.
+    fn offload(&self, work: Box<dyn FnOnce() + Send>) {
+        let delay = self.quirks.random(|rng| rng.u64(..=self.quirks.disk_ms_max.load(Relaxed)));
+        tokio::spawn(async move {
+            tokio::time::sleep(Duration::from_millis(delay)).await;
+            work();
+        });
+    }
+}

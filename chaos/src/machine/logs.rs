@@ -1,0 +1,77 @@
+//! Puts the daemons' own logs in the trace, and sees from them which rare paths were taken.
+
+use std::cell::RefCell;
+use std::fmt::{Debug, Write};
+use std::rc::Rc;
+use std::sync::Once;
+
+use tracing::field::Field;
+use tracing::{Event, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+use crate::coverage::Path;
+use crate::trace::Trace;
+
+/// Widens the trace, as in `heddle=debug,openraft=info`.
+const FILTER_VARIABLE: &str = "HEDDLE_TRACE";
+
+const SIGNS: &[(&str, Path)] = &[
+    ("catching up from the leader's snapshot group=\"control", Path::SnapshotReceived),
+    ("catching up from the leader's snapshot group=\"shard", Path::CheckpointReceived),
+    ("a snapshot yet", Path::TransferFailed),
+    ("changing members", Path::MembersChanged),
+    ("has moved away", Path::ShardMoved),
+    ("history is delayed", Path::HistoryDelayed),
+    ("node lost", Path::NodeLost),
+    ("the orders are older", Path::StaleOrders),
+];
+
+thread_local! {
+    static SPEAKER: RefCell<Option<Rc<Speaker>>> = const { RefCell::new(None) };
+}
+
+pub struct Speaker {
+    name: String,
+    trace: Trace,
+}
+
+impl Speaker {
+    pub fn new(name: &str, trace: Trace) -> Rc<Self> {
+        static INSTALL: Once = Once::new();
+        INSTALL.call_once(|| {
+            let filter = std::env::var(FILTER_VARIABLE).unwrap_or("heddle=info".into());
+            let filter: Targets = filter.parse().expect("HEDDLE_TRACE is like heddle=debug");
+            let subscriber = tracing_subscriber::registry().with(Scribe).with(filter);
+            tracing::subscriber::set_global_default(subscriber).expect("there is no other");
+        });
+        Rc::new(Self { name: name.into(), trace })
+    }
+
+    /// All that this thread logs during `work` is this daemon's.
+    pub fn during<T>(self: &Rc<Self>, work: impl FnOnce() -> T) -> T {
+        SPEAKER.set(Some(self.clone()));
+        let outcome = work();
+        SPEAKER.set(None);
+        outcome
+    }
+}
+
+struct Scribe;
+
+impl<S: Subscriber> Layer<S> for Scribe {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let Some(speaker) = SPEAKER.with_borrow(Clone::clone) else { return };
+        let mut line = format!("{}:", speaker.name);
+        event.record(&mut |field: &Field, value: &dyn Debug| {
+            let _ = match field.name() {
+                "message" => write!(line, " {value:?}"),
+                name => write!(line, " {name}={value:?}"),
+            };
+        });
+        for &(_, path) in SIGNS.iter().filter(|(sign, _)| line.contains(sign)) {
+            speaker.trace.reach(path);
+        }
+        speaker.trace.note(line);
+    }
+}

@@ -1,0 +1,118 @@
+//! A simulated machine: a host of turmoil's, a disk, a clock, and perhaps a daemon.
+
+mod daemon;
+mod disk;
+mod host;
+mod keeper;
+mod kernel;
+mod logs;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+use heddle_host::SharedHost;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use turmoil::Sim;
+
+use self::daemon::Daemon;
+pub use self::disk::{Disk, Mishap, SNAPSHOTS, Trap};
+pub use self::host::Quirks;
+use self::host::SimulatedHost;
+pub use self::keeper::{Keeper, LIFE_VARIABLE, Run, Runs, task_lasting};
+use self::kernel::Kernel;
+use self::logs::Speaker;
+
+type Program = LocalBoxFuture<'static, ()>;
+
+pub struct Machine {
+    name: String,
+    pub quirks: Arc<Quirks>,
+    pub disk: Arc<Disk>,
+    pub daemon: Option<Daemon>,
+    /// Present while it has power.
+    system: Option<System>,
+    /// What turmoil's host runs when it next starts.
+    boot: Rc<RefCell<Option<Program>>>,
+}
+
+struct System {
+    kernel: Arc<Kernel>,
+    programs: UnboundedSender<Program>,
+}
+
+impl Machine {
+    pub fn new(sim: &mut Sim<'_>, name: &str, quirks: Arc<Quirks>) -> Self {
+        let (disk, boot) = (Disk::new(quirks.clone()), Rc::default());
+        let mut machine =
+            Self { name: name.into(), quirks, disk, daemon: None, system: None, boot };
+        let boot = machine.boot.clone();
+        machine.prepare_boot();
+        sim.host(name, move || {
+            let system = boot.take().expect("it has been prepared");
+            async {
+                system.await;
+                Ok(())
+            }
+        });
+        machine
+    }
+
+    fn prepare_boot(&mut self) {
+        let (kernel, (programs, queue)) = (Kernel::new(self.quirks.clone()), unbounded_channel());
+        self.boot.replace(Some(Box::pin(run_system(kernel.clone(), queue))));
+        self.system = Some(System { kernel, programs });
+    }
+
+    pub fn power_on(&mut self, sim: &mut Sim<'_>) {
+        if self.system.is_none() {
+            self.prepare_boot();
+            sim.bounce(&*self.name);
+        }
+    }
+
+    /// Its sockets are never closed, since the kernel does not run again.
+    pub fn power_off(&mut self, sim: &mut Sim<'_>) {
+        self.daemon = None;
+        if let Some(system) = self.system.take() {
+            sim.crash(&*self.name);
+            system.kernel.halt();
+            self.disk.lose_power();
+        }
+    }
+
+    pub fn host(&self) -> SharedHost {
+        let kernel = self.system.as_ref().expect("it has power").kernel.clone();
+        Arc::new(SimulatedHost { kernel, quirks: self.quirks.clone() })
+    }
+
+    pub fn start_daemon(&mut self, life: impl Future<Output = anyhow::Error> + 'static) {
+        let (seed, trace) = (self.quirks.random(|rng| rng.u64(..)), &self.quirks.trace);
+        let speaker = Speaker::new(&self.name, trace.clone());
+        self.disk.on_daemon_started();
+        self.daemon = Some(Daemon::start(seed, trace.now(), speaker, life));
+    }
+
+    /// A program lasts as long as the power does, and is never paused.
+    pub fn start_program(&self, program: impl Future<Output = ()> + 'static) {
+        drop(self.system.as_ref().expect("it has power").programs.send(Box::pin(program)));
+    }
+
+    pub fn close_dropped_sockets(&self) {
+        self.system.iter().for_each(|system| system.kernel.close_dropped());
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        self.system.iter().for_each(|system| system.kernel.halt());
+    }
+}
+
+async fn run_system(kernel: Arc<Kernel>, mut programs: UnboundedReceiver<Program>) {
+    tokio::task::spawn_local(async move { kernel.run().await });
+    while let Some(program) = programs.recv().await {
+        tokio::task::spawn_local(program);
+    }
+}

@@ -1,0 +1,91 @@
+//! A user who submits jobs, gangs and masters, kills some, and writes to their timelines.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use heddle_api::timeline::{Aggregation, Entity, Metric};
+use heddle_api::{ApplicationId, JobRequest, KillRequest, MasterOptions, Submitted};
+use http::Method;
+
+use super::caller::Caller;
+use super::operator::QUEUES;
+use super::pick;
+use crate::{Path, task_lasting};
+
+/// More could fill a small cluster, and leave no room for their workers.
+const MASTERS_MAX: u32 = 2;
+
+pub async fn submit(mut caller: Caller, has_queues: bool) {
+    let (pause_ms_max, mut masters) = (pick(&mut caller.rng, &[500, 1200]), 0);
+    while caller.pause(0..pause_ms_max).await {
+        let mut job = any_job(&mut caller.rng, has_queues);
+        if masters < MASTERS_MAX && caller.rng.u8(..8) == 0 {
+            masters += 1;
+            let master = Some(MasterOptions { max_attempts: 3, ..Default::default() });
+            job = JobRequest {
+                master,
+                ..JobRequest::new(["master".into(), caller.rng.u8(1..4).to_string()])
+            };
+        }
+        let Some(id) = send(&mut caller, job).await else { continue };
+        match caller.rng.u8(..10) {
+            0 => drop(Caller::attempt(caller.client.kill(id, &KillRequest::default())).await),
+            1..4 => write_entities(&mut caller, id).await,
+            _ => {}
+        }
+    }
+}
+
+fn any_job(rng: &mut Rng, has_queues: bool) -> JobRequest {
+    let ms = pick(rng, &[0, 0, 50, 50, 300, 300, 1000, 1000, 3000]);
+    let queue = has_queues.then(|| pick(rng, QUEUES).parse().expect("it is a name"));
+    let job =
+        JobRequest { queue, tasks: rng.u32(1..=3), ..task_lasting(Duration::from_millis(ms)) };
+    match rng.u8(..10) {
+        0 | 1 => JobRequest { gang: true, tasks: rng.u32(2..=3), ..job },
+        2 => JobRequest { command: vec!["fail".into(), "100".into()], retries: 1, ..job },
+        3 => JobRequest { timeout_seconds: Some(1), ..job },
+        4 => JobRequest { vcores: 3, ..job },
+        // It fills a small cluster, so that others have to preempt.
+        5 if rng.bool() => {
+            JobRequest { vcores: 2, tasks: 10, ..task_lasting(Duration::from_secs(2)) }
+        }
+        _ => job,
+    }
+}
+
+/// Mostly with a key, until it is answered. Or else once, leaving the key to the replica.
+async fn send(caller: &mut Caller, job: JobRequest) -> Option<ApplicationId> {
+    let name = caller.records.borrow_mut().new_name();
+    let (job, start) =
+        (JobRequest { name: Some(name.clone()), ..job }, caller.records.borrow_mut().event());
+    let id = if caller.rng.u8(..4) == 0 {
+        let answer = caller.send::<Submitted>(Method::POST, "/v1/jobs", &job).await;
+        answer.map(|it| it.id).or_else(|| {
+            caller.trace.reach(Path::OutcomeUnknown);
+            None
+        })?
+    } else {
+        let id = caller.persist(async |client| client.submit_once(&job, &name).await).await.ok()?;
+        if caller.rng.u8(..8) == 0 && caller.pause(0..1000).await {
+            caller.trace.reach(Path::SubmissionRepeated);
+            let again = caller.persist(async |client| client.submit_once(&job, &name).await).await;
+            assert!(again.as_ref().is_ok_and(|it| *it == id), "{name} was {id}, and is {again:?}");
+        }
+        id
+    };
+    caller.trace.note(format_args!("{id} is acknowledged"));
+    caller.records.borrow_mut().on_submitted(id, name, start);
+    Some(id)
+}
+
+async fn write_entities(caller: &mut Caller, id: ApplicationId) {
+    for value in 1..=caller.rng.i64(1..=3) {
+        let metrics = vec![Metric::single("rows", 1, value).aggregated(Aggregation::Sum)];
+        let entities = [Entity { metrics, ..Entity::new("STEP", value) }];
+        let written =
+            caller.persist(async |client| client.timeline_writer(id).put(&entities).await);
+        written.await.unwrap_or_else(|error| panic!("an entity of {id} is refused: {error}"));
+        caller.records.borrow_mut().entities.entry(id).or_default().push(value);
+    }
+}

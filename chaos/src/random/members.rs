@@ -1,0 +1,77 @@
+//! Servers join, leave and are replaced while the faults go on.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use fastrand::Rng;
+use heddle_api::{ReplicaId, ServerRole};
+
+use super::pick;
+use super::workload::Workload;
+use crate::World;
+
+#[derive(Clone, Copy)]
+enum Change {
+    Join(ReplicaId, ServerRole),
+    /// With `is_lost`, the old one's machine is destroyed first.
+    Replace {
+        new: ReplicaId,
+        old: ReplicaId,
+        is_lost: bool,
+    },
+    Remove(ReplicaId),
+}
+
+pub struct Reshaping {
+    /// A founder that stays.
+    through: ReplicaId,
+    /// The founders that have yet to take part. They cannot be told from wiped ones, so to lose
+    /// another server for good before then may be to lose the quorum.
+    absent: BTreeSet<ReplicaId>,
+    /// The next is last.
+    plan: Vec<(Duration, Change)>,
+}
+
+impl Reshaping {
+    pub fn new(world: &World, rng: &mut Rng, length: Duration) -> Self {
+        let founders = world.shape().replicas;
+        let (old, new) = (rng.u64(1..=founders), founders + 1);
+        let timeline = |id| Change::Join(id, ServerRole::Timeline);
+        let changes = match rng.u8(..12) {
+            0 => vec![timeline(new), timeline(new + 1)],
+            1 => vec![timeline(new), Change::Remove(new)],
+            2 => {
+                vec![Change::Join(new, ServerRole::Control), Change::Remove(pick(rng, &[old, new]))]
+            }
+            3 => vec![Change::Remove(old)],
+            4 | 5 => vec![Change::Replace { new, old, is_lost: rng.bool() }],
+            _ => Vec::new(),
+        };
+        let mut times = Vec::from_iter(changes.iter().map(|_| length.mul_f64(rng.f64())));
+        times.sort();
+        Self {
+            through: old % founders + 1,
+            absent: (1..=founders).collect(),
+            plan: times.into_iter().zip(changes).rev().collect(),
+        }
+    }
+
+    pub fn advance(&mut self, world: &mut World, workload: &Workload) {
+        let replicas = world.replicas();
+        self.absent
+            .retain(|id| replicas.get(id).is_none_or(|it| it.read_stale().cluster().is_none()));
+        let is_due =
+            |(at, _): &mut (Duration, _)| *at <= world.now() && world.latest().cluster().is_some();
+        match self.plan.pop_if(is_due).map(|(_, change)| change) {
+            Some(Change::Join(id, role)) => world.join(id, self.through, role, None),
+            Some(Change::Replace { new, old, is_lost }) => {
+                if is_lost && self.absent.is_empty() {
+                    world.destroy(old);
+                }
+                world.join(new, self.through, ServerRole::Control, Some(old));
+            }
+            Some(Change::Remove(id)) => workload.remove_server(world, id),
+            None => {}
+        }
+    }
+}

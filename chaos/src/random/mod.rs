@@ -1,0 +1,103 @@
+//! A run in which the seed picks everything: the cluster, the workload and the faults.
+//!
+//! Each seed uses only some kinds of work and of fault, since a run that has them all at once gets
+//! far in none. Then the faults stop, and the cluster has to recover within a bound.
+
+mod caller;
+mod jobs;
+mod members;
+mod nemesis;
+mod operator;
+mod registers;
+mod services;
+mod workload;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use fastrand::Rng;
+use heddle_statemachine::Retention;
+
+use self::members::Reshaping;
+use self::nemesis::Nemesis;
+use self::workload::Workload;
+use crate::invariants::{
+    GROUPS_SETTLE, HISTORY_IS_COMPLETE, JOBS_END, NOTHING_LEAKS, SERVICES_AT_STRENGTH,
+};
+use crate::{Shape, Trace, World};
+
+/// From the last fault until all work is done, and from then until all is cleared away.
+const RECOVERY_MAX: Duration = Duration::from_secs(60);
+/// Not a multiple of any daemon's period, so that faults fall anywhere in them.
+const BEAT: Duration = Duration::from_millis(35);
+
+pub struct Outcome {
+    pub trace: Trace,
+    pub failure: Option<String>,
+}
+
+pub fn replay_command(seed: u64) -> String {
+    format!("make chaos SEED={seed}")
+}
+
+pub fn run(seed: u64) -> Outcome {
+    // The world's own choices come from the plain seed.
+    let mut rng = Rng::with_seed(!seed);
+    let mut world = World::of_shape(seed, shape(&mut rng));
+    let failure =
+        catch_unwind(AssertUnwindSafe(|| play(&mut world, &mut rng))).err().map(|panic| {
+            let text = panic.downcast_ref::<&str>().map(|&text| text.to_owned());
+            text.or_else(|| panic.downcast_ref().cloned()).unwrap_or_default()
+        });
+    Outcome { trace: world.trace().clone(), failure }
+}
+
+fn shape(rng: &mut Rng) -> Shape {
+    let plenty = Retention::default();
+    Shape {
+        replicas: pick(rng, &[3, 3, 5]),
+        shards: pick(rng, &[1, 1, 2, 2, 4]),
+        agents: rng.u64(2..=4),
+        vcores: rng.u64(6..=8),
+        snapshot_entries: pick(rng, &[4, 10, 25, 100]),
+        retention: Retention {
+            applications: pick(rng, &[2, 8, plenty.applications]),
+            containers: pick(rng, &[5, plenty.containers]),
+            events: pick(rng, &[40, plenty.events, plenty.events]),
+        },
+        latency_max: Duration::from_millis(pick(rng, &[2, 10, 30])),
+    }
+}
+
+fn play(world: &mut World, rng: &mut Rng) {
+    let length = Duration::from_millis(rng.u64(5_000..11_000));
+    let workload = Workload::start(world, rng);
+    let mut reshaping = Reshaping::new(world, rng, length);
+    let mut nemesis = Nemesis::new(rng.fork(), !workload.has_system_service);
+    while world.now() < length {
+        nemesis.strike(world);
+        nemesis.relent(world);
+        reshaping.advance(world, &workload);
+        world.run_for(BEAT);
+    }
+    workload.stop();
+    while nemesis.is_busy() && world.now() < length + RECOVERY_MAX {
+        nemesis.relent(world);
+        world.run_for(BEAT);
+    }
+
+    world.trace().note("* the faults stop");
+    nemesis.stop(world);
+    let mut meanwhile = |world: &mut World| {
+        nemesis.relent(world);
+        workload.put_nodes_back(world);
+    };
+    world.reach(&[JOBS_END, SERVICES_AT_STRENGTH, GROUPS_SETTLE], RECOVERY_MAX, &mut meanwhile);
+    workload.clear_away(world);
+    world.reach(&[NOTHING_LEAKS, GROUPS_SETTLE, HISTORY_IS_COMPLETE], RECOVERY_MAX, meanwhile);
+    world.trace().note(format_args!("* all is well at {:?}", world.latest().stamp()));
+}
+
+fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())].clone()
+}

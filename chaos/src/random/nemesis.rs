@@ -1,0 +1,215 @@
+//! Causes faults, mostly where they hurt, and undoes each after a while.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::pick;
+use crate::{Cut, Fault, Mishap, Trap, World};
+
+/// No fault touches it, so nothing may ever happen to its containers.
+const SPARED: &str = "agent-1";
+
+/// About as long as it takes for a node to be lost.
+const LONG_MS: Range<u64> = 5000..8000;
+
+type Undo = Box<dyn FnOnce(&mut World)>;
+
+pub struct Nemesis {
+    rng: Rng,
+    faults: Vec<Fault>,
+    gap_ms_max: u64,
+    next_at: Duration,
+    undos: Vec<(Duration, Undo)>,
+    /// When each host that is down is to start again.
+    restarts: BTreeMap<String, Duration>,
+}
+
+impl Nemesis {
+    /// A system service would wait for a wiped node until the admin forced it on.
+    pub fn new(mut rng: Rng, may_wipe: bool) -> Self {
+        let mut faults = Fault::ALL.to_vec();
+        faults.retain(|&fault| may_wipe || fault != Fault::NodeWipe);
+        rng.shuffle(&mut faults);
+        faults.truncate(pick(&mut rng, &[2, 4, 8, usize::MAX]));
+        // Now and then the cluster is not even founded in peace.
+        let next_at = Duration::from_millis(pick(&mut rng, &[0, 1000, 2000, 2000]));
+        let gap_ms_max = pick(&mut rng, &[600, 1500, 3000]);
+        Self { rng, faults, gap_ms_max, next_at, undos: Vec::new(), restarts: BTreeMap::new() }
+    }
+
+    pub fn strike(&mut self, world: &mut World) {
+        if world.now() >= self.next_at {
+            self.next_at = world.now() + Duration::from_millis(self.rng.u64(..self.gap_ms_max));
+            let fault = pick(&mut self.rng, &self.faults);
+            if self.cause(fault, world).is_some() {
+                world.trace().reach(fault);
+            }
+        }
+    }
+
+    /// Undoes what is due, and starts daemons again as an init system would.
+    pub fn relent(&mut self, world: &mut World) {
+        let now = world.now();
+        self.undos.extract_if(.., |(at, _)| *at <= now).for_each(|(_, undo)| undo(world));
+        let mut down = [world.server_hosts(), world.agent_hosts()].concat();
+        down.retain(|host| !world.is_up(host));
+        self.restarts.retain(|host, _| down.contains(host));
+        for host in down {
+            let at = *self.restarts.entry(host.clone()).or_insert(now + span(&mut self.rng));
+            if at <= now {
+                self.restarts.remove(&host);
+                world.restart(&host);
+            }
+        }
+    }
+
+    /// Whether a fault has yet to run its course. Traps may wait for ever.
+    pub fn is_busy(&self) -> bool {
+        !self.restarts.is_empty() || self.undos.iter().any(|(at, _)| *at < Duration::MAX)
+    }
+
+    /// Clocks stay as they are, since nothing may wait for them to be right.
+    pub fn stop(&mut self, world: &mut World) {
+        self.undos.drain(..).for_each(|(_, undo)| undo(world));
+        self.restarts.values_mut().for_each(|at| *at = Duration::ZERO);
+    }
+
+    /// `None` if there is nothing to do it to.
+    fn cause(&mut self, fault: Fault, world: &mut World) -> Option<()> {
+        let (server, agent) = (self.server(world), self.agent(world));
+        let either = if self.rng.u8(..3) == 0 { agent.clone() } else { server.clone() };
+        match fault {
+            Fault::Kill => world.kill(&either),
+            Fault::PowerLoss => world.crash(&server),
+            Fault::Blackout => world.server_hosts().iter().for_each(|host| world.crash(host)),
+            Fault::NodeDeath => {
+                world.crash(&agent);
+                let outage = if self.rng.bool() { LONG_MS } else { 0..1000 };
+                self.restarts
+                    .insert(agent, world.now() + Duration::from_millis(self.rng.u64(outage)));
+            }
+            Fault::NodeCutOff => {
+                let (servers, cut) =
+                    (world.server_hosts(), pick(&mut self.rng, &[Cut::Drop, Cut::Hold]));
+                let mended_at = world.now() + Duration::from_millis(self.rng.u64(LONG_MS));
+                world.cut(&[&agent], &servers, cut);
+                self.undos.push((mended_at, Box::new(move |it| it.mend(&[agent], &servers))));
+            }
+            Fault::NodeWipe => world.wipe(&agent),
+            Fault::ContainerDeath => {
+                let exposed = Vec::from_iter(
+                    world.running().filter(|(_, it)| it.node != SPARED).map(|it| it.0),
+                );
+                world.kill_container(self.rng.choice(exposed)?);
+            }
+            Fault::PowerLossInWrite => self.set_trap(world, either, Mishap::PowerLossInWrite),
+            Fault::PowerLossInSnapshot => self.set_trap(world, server, Mishap::PowerLossInSnapshot),
+            Fault::DiskError => {
+                let mishap = pick(&mut self.rng, &[Mishap::ReadError, Mishap::WriteError]);
+                self.set_trap(world, either, mishap);
+            }
+            Fault::SlowDisk => {
+                let all = if self.rng.bool() { world.server_hosts() } else { vec![either] };
+                for host in all {
+                    world.set_disk_delay(&host, Some(pick(&mut self.rng, &[20, 60, 200])));
+                    self.later(world, move |world| world.set_disk_delay(&host, None));
+                }
+            }
+            Fault::Partition => self.divide(world, either, Cut::Drop),
+            Fault::Stall => self.divide(world, either, Cut::Hold),
+            Fault::OneWayPartition => self.divide(world, either, Cut::OneWay),
+            Fault::Delay => {
+                let latency = Duration::from_millis(pick(&mut self.rng, &[20, 60, 200, 600]));
+                self.divide(world, either, Cut::Slow(latency));
+            }
+            Fault::BrokenLink => {
+                let other = self.rng.choice(world.server_hosts()).filter(|it| *it != server)?;
+                self.cut(world, vec![server], vec![other], Cut::Drop);
+            }
+            Fault::LostReplies => {
+                world.set_replies_lost(&server, pick(&mut self.rng, &[5, 20, 50]));
+                self.later(world, move |world| world.set_replies_lost(&server, 0));
+            }
+            Fault::Pause => {
+                world.set_paused(&either, true);
+                self.later(world, move |world| world.set_paused(&either, false));
+            }
+            // An agent that has just started asks any server, and may meet both leaders.
+            Fault::Coup => {
+                world.depose(world.leader()?);
+                for ms in (200..800).step_by(70) {
+                    let at = world.now() + Duration::from_millis(ms);
+                    self.undos.push((at, Box::new(restart_agents)));
+                }
+                self.undos.push((world.now() + Duration::from_secs(1), Box::new(World::heal)));
+            }
+            Fault::ClockSkew => {
+                let most = pick(&mut self.rng, &[500, 10_000, 120_000]);
+                world.set_skew(&either, self.rng.i64(-most..most));
+            }
+        }
+        Some(())
+    }
+
+    fn server(&mut self, world: &World) -> String {
+        let leader = match self.rng.u8(..10) {
+            0..5 => world.leader(),
+            5..7 => world.leader_of(self.rng.u32(..world.shape().shards)),
+            _ => None,
+        };
+        leader.map_or_else(|| pick(&mut self.rng, &world.server_hosts()), World::server)
+    }
+
+    fn agent(&mut self, world: &World) -> String {
+        pick(&mut self.rng, &exposed_agents(world))
+    }
+
+    fn set_trap(&mut self, world: &mut World, host: String, mishap: Mishap) {
+        world.set_trap(&host, Some(Trap { mishap, after: self.rng.u32(..4) }));
+        let undo = Box::new(move |world: &mut World| world.set_trap(&host, None));
+        self.undos.push((Duration::MAX, undo));
+    }
+
+    /// Parts `victim`, and perhaps others, from the rest. Agents and clients may go on reaching all.
+    fn divide(&mut self, world: &mut World, victim: String, cut: Cut) {
+        let mut hosts = world.server_hosts();
+        if !hosts.contains(&victim) || self.rng.bool() {
+            hosts.extend(exposed_agents(world));
+        }
+        hosts.extend(self.rng.u8(..4).eq(&0).then(|| World::CLIENTS.to_owned()));
+        let company = pick(&mut self.rng, &[0, 0, 30]);
+        let (side, rest) =
+            hosts.into_iter().partition(|host| *host == victim || self.rng.u8(..100) < company);
+        if self.rng.bool() {
+            self.cut(world, side, rest, cut)
+        } else {
+            self.cut(world, rest, side, cut)
+        }
+    }
+
+    fn cut(&mut self, world: &mut World, side: Vec<String>, rest: Vec<String>, cut: Cut) {
+        world.cut(&side, &rest, cut);
+        self.later(world, move |world| world.mend(&side, &rest));
+    }
+
+    fn later(&mut self, world: &World, undo: impl FnOnce(&mut World) + 'static) {
+        self.undos.push((world.now() + span(&mut self.rng), Box::new(undo)));
+    }
+}
+
+/// Shorter than an election, about as long as one, or longer than the node timeout.
+fn span(rng: &mut Rng) -> Duration {
+    let range = pick(rng, &[0..300, 300..1200, 300..1200, 1200..3000, LONG_MS]);
+    Duration::from_millis(rng.u64(range))
+}
+
+fn restart_agents(world: &mut World) {
+    exposed_agents(world).iter().for_each(|agent| world.bounce(agent));
+}
+
+fn exposed_agents(world: &World) -> Vec<String> {
+    world.agent_hosts().into_iter().filter(|host| host != SPARED).collect()
+}

@@ -1,0 +1,86 @@
+//! An owner who keeps changing a service, or an admin a system service.
+
+use heddle_api::{FlexRequest, RestartRequest, ServiceId};
+use serde_json::{Value, json};
+
+use super::caller::Caller;
+use super::pick;
+
+pub async fn operate(mut caller: Caller, is_system: bool) {
+    let id = if is_system { "yarn-system-apps/metrics" } else { "admin/shop" };
+    let id: ServiceId = id.parse().expect("it is an id");
+    let (is_per_node, has_exclusive) = (is_system && caller.rng.bool(), caller.rng.u8(..3) > 0);
+    let lease_ms = pick(&mut caller.rng, &[3000, 5000, 7000]);
+    let (mut version, mut is_there) = (0, false);
+    while caller.pause(if is_there { 300..4000 } else { 0..500 }).await {
+        version += 1;
+        let count = caller.rng.u32(1..=3);
+        let mut components = vec![component("web", version, count)];
+        if is_per_node {
+            components[0] = per_node(component("web", version, count));
+        }
+        if has_exclusive {
+            let mut database = component("db", version, 1);
+            database["exclusive"] = json!(true);
+            database["configuration"]["properties"]["heddle.lease-ms"] = json!(lease_ms);
+            components.push(database);
+        }
+        let spec =
+            json!({ "name": id.name, "version": version, "components": components }).to_string();
+        let flex =
+            FlexRequest { components: [("web".parse().expect("it is a name"), count)].into() };
+        let (client, choice) = (&caller.client, caller.rng.u8(..12));
+        // Many are refused, since the last is still under way or came to nothing.
+        let outcome = Caller::attempt(async {
+            match choice {
+                _ if !is_there && is_system => {
+                    client.create_system_service(spec, None).await.map(drop)
+                }
+                _ if !is_there => client.create_service(spec).await.map(drop),
+                0..4 => client.upgrade_service(&id, spec, false).await.map(drop),
+                4..6 => client.flex_service(&id, &flex).await.map(drop),
+                6 => client.restart_service(&id, &RestartRequest::default()).await.map(drop),
+                7 => client.cancel_upgrade(&id).await.map(drop),
+                8..10 => {
+                    client.stop_service(&id).await?;
+                    client.start_service(&id, false).await.map(drop)
+                }
+                10 => client.start_service(&id, false).await.map(drop),
+                _ => client.delete_service(&id).await,
+            }
+        });
+        let outcome = outcome.await;
+        caller.trace.note(format_args!("order {choice} to {id}: {outcome:?}"));
+        is_there = match outcome {
+            Some(Ok(())) => !is_there || choice < 11,
+            Some(Err(error)) => {
+                error.code() == Some(heddle_api::Code::Conflict)
+                    || (is_there && error.code() != Some(heddle_api::Code::UnknownService))
+            }
+            None => is_there,
+        };
+    }
+}
+
+fn component(name: &str, version: u32, count: u32) -> Value {
+    json!({
+        "name": name,
+        "number_of_containers": count,
+        "launch_command": "serve",
+        "resource": { "memory": 128 },
+        "configuration": {
+            "env": { "VERSION": version },
+            "properties": {
+                "heddle.rolling.drain-ms": 100,
+                "heddle.rolling.settle-ms": 200,
+                "yarn.service.container-failure-per-component.threshold": -1,
+            },
+        },
+    })
+}
+
+fn per_node(mut component: Value) -> Value {
+    component["on_every_node"] = json!(true);
+    component.as_object_mut().expect("it is one").remove("number_of_containers");
+    component
+}

@@ -1,0 +1,170 @@
+//! What can be done to machines, and to the network between them.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use heddle_api::{ContainerId, ExitStatus, ReplicaId};
+
+use super::World;
+use crate::machine::{Disk, Machine, Quirks, Trap};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Cut {
+    /// Packets are lost, and a connection that has lost one hangs for good.
+    Drop,
+    /// Packets arrive when the link is mended, as they do when TCP sends them again.
+    Hold,
+    /// Only those from the first end to the second are lost.
+    OneWay,
+    Slow(Duration),
+}
+
+impl World {
+    fn afflict(&mut self, host: &str, how: impl std::fmt::Display) -> &mut Machine {
+        self.trace.note(format_args!("* {host} {how}"));
+        self.disturb(host);
+        self.machine(host)
+    }
+
+    fn disturb(&mut self, host: &str) {
+        self.nodes.get_mut(host).into_iter().for_each(|node| node.is_disturbed = true);
+    }
+
+    /// `kill -9`. The machine keeps what was written, and an agent's containers go on.
+    pub fn kill(&mut self, host: &str) {
+        self.afflict(host, "is killed");
+        self.end_daemon(host);
+    }
+
+    /// Cuts the power. Unsynced writes may be lost, and containers end.
+    pub fn crash(&mut self, host: &str) {
+        self.afflict(host, "loses power");
+        self.end_daemon(host);
+        self.machines.get_mut(host).expect("there is such a host").power_off(&mut self.sim);
+        let now = self.now();
+        let there = self.runs.values_mut().filter(|run| run.node == host);
+        there.for_each(|run| run.end(now, ExitStatus::LOST));
+    }
+
+    /// Cuts the power, and puts in an empty disk.
+    pub fn wipe(&mut self, host: &str) {
+        self.crash(host);
+        let machine = self.afflict(host, "loses its disk");
+        machine.disk = Disk::new(machine.quirks.clone());
+    }
+
+    /// The server never comes back.
+    pub fn destroy(&mut self, id: ReplicaId) {
+        self.wipe(&Self::server(id));
+        self.servers.entry(id).and_modify(|server| server.is_gone = true);
+    }
+
+    /// For a host that is down.
+    pub fn restart(&mut self, host: &str) {
+        assert!(self.afflict(host, "restarts").daemon.is_none(), "{host} is up");
+        self.machines.get_mut(host).expect("there is such a host").power_on(&mut self.sim);
+        self.start_daemon(host);
+    }
+
+    /// Kills a daemon that is up, and starts it again at once.
+    pub fn bounce(&mut self, host: &str) {
+        if self.is_up(host) {
+            self.kill(host);
+            self.restart(host);
+        }
+    }
+
+    /// Cuts `leader` off from the other servers alone. They restart, and so wait out no lease, and
+    /// have a new leader while agents and clients are still being served by the old.
+    pub fn depose(&mut self, leader: ReplicaId) {
+        let (leader, mut others) = (Self::server(leader), self.server_hosts());
+        others.retain(|host| *host != leader);
+        self.cut(&[leader], &others, Cut::Drop);
+        others.iter().for_each(|host| self.bounce(host));
+    }
+
+    /// SIGSTOP or SIGCONT.
+    pub fn set_paused(&mut self, host: &str, is_paused: bool) {
+        let machine = self.afflict(host, if is_paused { "is paused" } else { "goes on" });
+        machine.daemon.iter_mut().for_each(|daemon| daemon.is_paused = is_paused);
+    }
+
+    /// Only its wall clock is wrong.
+    pub fn set_skew(&mut self, host: &str, ms: i64) {
+        self.afflict(host, format_args!("is {ms} ms ahead")).quirks.skew_ms.store(ms, Relaxed);
+    }
+
+    /// With `None`, it is as fast as it was.
+    pub fn set_disk_delay(&mut self, host: &str, ms_max: Option<u64>) {
+        let ms = ms_max.unwrap_or(Quirks::DISK_MS_MAX);
+        let machine = self.afflict(host, format_args!("takes up to {ms} ms to sync"));
+        machine.quirks.disk_ms_max.store(ms, Relaxed);
+    }
+
+    pub fn set_trap(&mut self, host: &str, trap: Option<Trap>) {
+        self.afflict(host, format_args!("has the trap {trap:?}")).disk.set_trap(trap);
+    }
+
+    /// Requests are still carried out.
+    pub fn set_replies_lost(&mut self, host: &str, percent: u8) {
+        let machine = self.afflict(host, format_args!("loses {percent}% of its replies"));
+        machine.quirks.replies_lost_percent.store(percent, Relaxed);
+    }
+
+    pub fn kill_container(&mut self, id: ContainerId) {
+        self.trace.note(format_args!("* {id} dies"));
+        let now = self.now();
+        self.runs.entry(id).and_modify(|run| run.end(now, ExitStatus(137)));
+    }
+
+    /// Drops all traffic between `side` and every other host.
+    pub fn partition(&mut self, side: &[&str]) {
+        let others = self.machines.keys().filter(|host| !side.contains(&host.as_str()));
+        self.cut(side, &Vec::from_iter(others.cloned()), Cut::Drop);
+    }
+
+    /// Impairs every link between `side` and `others`.
+    pub fn cut(&mut self, side: &[impl AsRef<str>], others: &[impl AsRef<str>], cut: Cut) {
+        let (side, others) = (names(side), names(others));
+        self.trace.note(format_args!("* {cut:?} between {side:?} and {others:?}"));
+        for (one, other) in pairs(&side, &others) {
+            match cut {
+                Cut::Drop => self.sim.partition(one, other),
+                Cut::Hold => self.sim.hold(one, other),
+                Cut::OneWay => self.sim.partition_oneway(one, other),
+                Cut::Slow(latency) => self.sim.set_link_latency(one, other, latency),
+            }
+            self.disturb(one);
+            self.disturb(other);
+            self.impaired.insert((one.into(), other.into()));
+        }
+    }
+
+    pub fn mend(&mut self, side: &[impl AsRef<str>], others: &[impl AsRef<str>]) {
+        let (side, others) = (names(side), names(others));
+        self.trace.note(format_args!("* mended between {side:?} and {others:?}"));
+        pairs(&side, &others).for_each(|(one, other)| self.mend_link(one, other));
+    }
+
+    /// Mends every link.
+    pub fn heal(&mut self) {
+        self.trace.note("* the network heals");
+        for (one, other) in std::mem::take(&mut self.impaired) {
+            self.mend_link(&one, &other);
+        }
+    }
+
+    fn mend_link(&self, one: &str, other: &str) {
+        self.sim.release(one, other);
+        self.sim.set_link_latency(one, other, Duration::ZERO);
+        self.sim.set_link_max_message_latency(one, other, self.shape.latency_max);
+    }
+}
+
+fn names(hosts: &[impl AsRef<str>]) -> Vec<&str> {
+    hosts.iter().map(AsRef::as_ref).collect()
+}
+
+fn pairs<'a>(side: &[&'a str], others: &[&'a str]) -> impl Iterator<Item = (&'a str, &'a str)> {
+    side.iter().flat_map(move |&one| others.iter().map(move |&other| (one, other)))
+}

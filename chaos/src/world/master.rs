@@ -1,0 +1,101 @@
+//! The one process that does more than take time: an application's master, on the shipped client.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use heddle_api::client::{Client, Session};
+use heddle_api::{
+    AllocateRequest, AskRequest, ExitStatus, FinalStatus, FinishRequest, LaunchSpec,
+    RegisterRequest, Token,
+};
+use heddle_nodeagent::Launch;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use crate::machine::Machine;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(4);
+const TIMEOUT_SECONDS: u64 = 8;
+
+/// Dropping it kills the program.
+pub struct Master(oneshot::Receiver<ExitStatus>);
+
+impl Master {
+    /// If the command is `master WORKERS`.
+    pub fn start(machine: &Machine, Launch { program, env, .. }: &Launch) -> Option<Self> {
+        let workers = match &program.launch.command[..] {
+            [name, workers] if name == "master" => workers.parse().ok()?,
+            _ => return None,
+        };
+        let servers = env["HEDDLE_SERVERS"].split(',').map(|url| url.parse().expect("it is a URL"));
+        let client = Client::new(machine.host(), servers.collect());
+        let token = env["HEDDLE_TOKEN"].parse().expect("it is a token");
+        let (mut exit, status) = oneshot::channel();
+        machine.start_program(async move {
+            let outcome = tokio::select! {
+                biased;
+                () = exit.closed() => return,
+                outcome = direct(client, token, workers) => outcome,
+            };
+            let _ = exit.send(ExitStatus(outcome.is_err().into()));
+        });
+        Some(Self(status))
+    }
+
+    pub fn exit(&mut self) -> Option<ExitStatus> {
+        self.0.try_recv().ok()
+    }
+}
+
+/// Has `workers` containers succeed, and asks for another for each that does not.
+async fn direct(client: Client, token: Token, workers: u32) -> anyhow::Result<()> {
+    let request = RegisterRequest { timeout_seconds: TIMEOUT_SECONDS, ..Default::default() };
+    let (mut session, _) = timeout(CALL_TIMEOUT, client.register(token, &request)).await??;
+    let spec = LaunchSpec::new(["sleep", "400"]);
+    let (mut unasked, mut asked, mut succeeded, mut given) = (workers, 0, 0, 0);
+    while succeeded < workers {
+        // Every other ask leaves its containers for the master to launch.
+        let launch = (asked % 2 == 1).then(|| spec.clone());
+        let ask = AskRequest {
+            name: format!("ask-{asked}"),
+            count: unasked,
+            launch,
+            ..Default::default()
+        };
+        let asks = Vec::from_iter((unasked > 0).then_some(ask));
+        asked += std::mem::take(&mut unasked);
+        let news = allocate(&mut session, AllocateRequest { asks, ..Default::default() }).await?;
+        given += news.allocated.len() as u32;
+        assert!(given <= asked, "a master that asked for {asked} containers was given {given}");
+        for container in news.allocated.iter().filter(|it| !it.launched) {
+            let launched = timeout(CALL_TIMEOUT, session.launch(container.id, &spec)).await?;
+            // It may have been lost meanwhile, which the news will tell.
+            ensure!(
+                launched
+                    .err()
+                    .is_none_or(|it| it.code().is_some_and(|it| it.status_and_remedy().0 == 409))
+            );
+        }
+        for container in news.completed {
+            match container.exit_status.context("it has ended")? {
+                ExitStatus::SUCCESS => succeeded += 1,
+                _ => unasked += 1,
+            }
+        }
+    }
+    let finish = FinishRequest { status: FinalStatus::Succeeded, diagnostics: String::new() };
+    timeout(CALL_TIMEOUT, session.finish(&finish)).await??;
+    Ok(())
+}
+
+async fn allocate(
+    session: &mut Session,
+    request: AllocateRequest,
+) -> anyhow::Result<heddle_api::Allocation> {
+    loop {
+        let call = session.allocate(request.clone(), Duration::from_secs(1));
+        if let Ok(news) = timeout(CALL_TIMEOUT, call).await {
+            return Ok(news?);
+        }
+    }
+}

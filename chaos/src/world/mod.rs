@@ -1,0 +1,235 @@
+//! A cluster and its clients, which a scenario runs one tick at a time.
+//!
+//! `faults` has what a scenario can do to it, and `observe` what can be seen of it. Every invariant
+//! is checked in every scenario.
+
+mod clients;
+mod daemons;
+mod faults;
+mod master;
+mod observe;
+mod processes;
+mod records;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use heddle_api::{BaseUrl, ReplicaId, ShardId};
+use heddle_raft::Settings;
+use heddle_statemachine::Retention;
+use turmoil::Sim;
+
+use self::daemons::{Node, Server};
+pub use self::faults::Cut;
+use self::observe::Chronicle;
+pub use self::observe::index_of;
+pub use self::records::{Call, Records};
+use crate::invariants::{self, Goal, Invariant, Moment};
+use crate::machine::{Machine, Quirks, Runs};
+use crate::trace::Trace;
+
+const PORT: u16 = 8088;
+/// Timers within a daemon go by the millisecond. Packets and faults go by this.
+const TICK: Duration = Duration::from_millis(5);
+/// For conditions and invariants that are too dear to check at every tick.
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+const ROUND_INTERVAL: Duration = Duration::from_millis(500);
+/// How long, in simulated time, a scenario may wait for anything.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Debug, Clone)]
+pub struct Shape {
+    pub replicas: u64,
+    pub shards: ShardId,
+    pub agents: u64,
+    pub vcores: u64,
+    /// Few, so that a replica that was away needs a snapshot.
+    pub snapshot_entries: u64,
+    pub retention: Retention,
+    pub latency_max: Duration,
+}
+
+pub struct World {
+    seed: u64,
+    shape: Shape,
+    rng: Rng,
+    trace: Trace,
+    servers: BTreeMap<ReplicaId, Server>,
+    nodes: BTreeMap<String, Node>,
+    machines: BTreeMap<String, Machine>,
+    sim: Sim<'static>,
+    /// The links that are not as they should be.
+    impaired: BTreeSet<(String, String)>,
+    runs: Runs,
+    records: Rc<RefCell<Records>>,
+    chronicle: Chronicle,
+    invariants: Vec<Invariant>,
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        Self {
+            replicas: 3,
+            shards: Settings::SHARDS_DEFAULT,
+            agents: 1,
+            vcores: 8,
+            snapshot_entries: 20,
+            retention: Retention::default(),
+            latency_max: Duration::from_millis(10),
+        }
+    }
+}
+
+impl World {
+    pub const NODE_TIMEOUT: Duration = Duration::from_secs(5);
+    /// The machine of every client.
+    pub const CLIENTS: &str = "clients";
+
+    /// Hosts are named `server-1`, `agent-1` and so on.
+    pub fn new(seed: u64, replicas: u64, agents: u64) -> Self {
+        Self::of_shape(seed, Shape { replicas, agents, ..Shape::default() })
+    }
+
+    pub fn of_shape(seed: u64, shape: Shape) -> Self {
+        let sim = turmoil::Builder::new()
+            .rng_seed(seed)
+            .simulation_duration(Duration::MAX)
+            .tick_duration(TICK)
+            .min_message_latency(Duration::ZERO)
+            .max_message_latency(shape.latency_max)
+            .tcp_capacity(4096)
+            .enable_random_order()
+            .build();
+        let mut world = Self {
+            seed,
+            rng: Rng::with_seed(seed),
+            trace: Trace::default(),
+            servers: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            machines: BTreeMap::new(),
+            sim,
+            impaired: BTreeSet::new(),
+            runs: Runs::new(),
+            records: Rc::default(),
+            chronicle: Chronicle::default(),
+            invariants: invariants::all(),
+            shape,
+        };
+        world.trace.note(format_args!("{:?}", world.shape));
+        world.add_machine(Self::CLIENTS);
+        (1..=world.shape.replicas)
+            .for_each(|id| world.add_server(Settings::new(id, world.founders())));
+        (1..=world.shape.agents).for_each(|number| world.add_agent(format!("agent-{number}")));
+        world
+    }
+
+    pub fn server(id: ReplicaId) -> String {
+        format!("server-{id}")
+    }
+
+    pub(crate) fn founders(&self) -> BTreeMap<ReplicaId, BaseUrl> {
+        (1..=self.shape.replicas).map(|id| (id, url(&Self::server(id)))).collect()
+    }
+
+    fn add_machine(&mut self, name: &str) {
+        let quirks = Quirks::new(self.trace.clone(), self.rng.fork());
+        self.machines.insert(name.into(), Machine::new(&mut self.sim, name, quirks));
+    }
+
+    fn machine(&mut self, name: &str) -> &mut Machine {
+        self.machines.get_mut(name).expect("there is such a host")
+    }
+
+    pub fn now(&self) -> Duration {
+        self.sim.elapsed()
+    }
+
+    /// # Panics
+    /// If an invariant is broken, or `what` does not come about.
+    pub fn run_until(&mut self, what: &str, reached: impl Fn(&Self) -> bool) {
+        let deadline = self.now() + PATIENCE;
+        while !reached(self) {
+            assert!(self.now() < deadline, "gave up waiting until {what}");
+            self.step();
+        }
+    }
+
+    /// For a condition that is too dear to check at every tick.
+    pub fn look_until(&mut self, what: &str, reached: impl Fn(&Self) -> bool) {
+        self.run_until(what, |world| world.is_time_for(LOOK_INTERVAL) && reached(world));
+    }
+
+    pub fn run_for(&mut self, duration: Duration) {
+        let end = self.now() + duration;
+        self.run_until("time has passed", |world| world.now() >= end);
+    }
+
+    /// Runs until all of `goals` hold at once, calling `meanwhile` now and then.
+    ///
+    /// # Panics
+    /// If that takes longer than `bound`.
+    pub fn reach(&mut self, goals: &[Goal], bound: Duration, mut meanwhile: impl FnMut(&mut Self)) {
+        let deadline = self.now() + bound;
+        while let Some((name, why)) =
+            goals.iter().find_map(|it| Some((it.name, (it.check)(self).err()?)))
+        {
+            assert!(self.now() < deadline, "\"{name}\" does not hold after {bound:?}: {why}");
+            meanwhile(self);
+            self.run_for(2 * LOOK_INTERVAL);
+        }
+        self.check(&Moment::Round);
+    }
+
+    /// For a scenario in which the admin gives up a guarantee.
+    pub fn waive(&mut self, invariant: &str) {
+        let place = self.invariants.iter().position(|it| it.name == invariant);
+        self.invariants.remove(place.expect("there is such an invariant"));
+    }
+
+    fn is_time_for(&self, interval: Duration) -> bool {
+        self.now().as_millis().is_multiple_of(interval.as_millis())
+    }
+
+    fn step(&mut self) {
+        self.keep_processes();
+        self.run_daemons();
+        self.machines.values().for_each(Machine::close_dropped_sockets);
+        self.sim.step().expect("no host ends");
+        self.trace.set_now(self.now());
+        if self.is_time_for(ROUND_INTERVAL) {
+            self.check(&Moment::Round);
+        }
+    }
+
+    fn check(&mut self, moment: &Moment<'_>) {
+        let mut invariants = std::mem::take(&mut self.invariants);
+        for Invariant { name, check } in &mut invariants {
+            if let Err(why) = check(self, moment) {
+                panic!("\"{name}\" is broken: {why}");
+            }
+        }
+        self.invariants = invariants;
+    }
+
+    pub fn trace(&self) -> &Trace {
+        &self.trace
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let lines = self.trace.lines();
+            eprintln!("{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+            let test = std::thread::current().name().unwrap_or_default().to_owned();
+            eprintln!("replay: HEDDLE_SEEDS={0}..{0} cargo test --workspace {test}", self.seed);
+        }
+    }
+}
+
+fn url(host: &str) -> BaseUrl {
+    format!("{host}:{PORT}").parse().expect("it is an address")
+}

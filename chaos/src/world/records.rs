@@ -1,0 +1,53 @@
+//! What the clients were told.
+
+use std::collections::BTreeMap;
+
+use heddle_api::ApplicationId;
+
+#[derive(Default)]
+pub struct Records {
+    /// Counts the calls' starts and ends, which puts all of them in one order.
+    events: u64,
+    names: u64,
+    /// Those that were acknowledged, in that order, each with its job's name.
+    pub submissions: Vec<(Call<ApplicationId>, String)>,
+    /// The acknowledged entities of each application. An entity's id is also its metric's value.
+    pub entities: BTreeMap<ApplicationId, Vec<i64>>,
+    /// By register. A value is written only once, and each register starts at 0.
+    pub writes: BTreeMap<&'static str, Vec<Call<i64>>>,
+    pub reads: BTreeMap<&'static str, Vec<Call<i64>>>,
+    /// The clients' programs that have not ended.
+    pub programs: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Call<T> {
+    pub value: T,
+    pub start: u64,
+    /// [`Call::UNKNOWN`] for a write that may take effect at any time after its start, or never.
+    pub end: u64,
+}
+
+impl Call<i64> {
+    pub const UNKNOWN: u64 = u64::MAX;
+}
+
+impl Records {
+    /// Begins the name of a job that is submitted once, however often that is sent.
+    pub const ONCE: &str = "once-";
+
+    pub fn event(&mut self) -> u64 {
+        self.events += 1;
+        self.events
+    }
+
+    pub fn new_name(&mut self) -> String {
+        self.names += 1;
+        format!("{}{}", Self::ONCE, self.names)
+    }
+
+    pub fn on_submitted(&mut self, id: ApplicationId, name: String, start: u64) {
+        let end = self.event();
+        self.submissions.push((Call { value: id, start, end }, name));
+    }
+}

@@ -1,0 +1,28 @@
+//! A few of the runs that `make chaos` makes any number of.
+
+use heddle_chaos::random::{Outcome, replay_command, run};
+
+use crate::seeds;
+
+#[test]
+fn the_first_seeds_pass() {
+    for seed in seeds(8) {
+        if let Outcome { failure: Some(why), .. } = run(seed) {
+            panic!("seed {seed} fails: {why}\nreplay: {}", replay_command(seed));
+        }
+    }
+}
+
+#[test]
+fn a_seed_repeats_line_for_line() {
+    for seed in seeds(1) {
+        let [first, second, next] = [seed, seed, seed + 1].map(|seed| run(seed).trace.lines());
+        assert_eq!(
+            first.iter().zip(&second).find(|(one, other)| one != other),
+            None,
+            "seed {seed}"
+        );
+        assert_eq!(first.len(), second.len());
+        assert!(first != next, "the seed makes no difference");
+    }
+}
