@@ -130,7 +130,7 @@ impl Specimens {
     }
 
     fn commit(&mut self, command: Command) {
-        let proposal = Proposal { at: NOW, command };
+        let proposal = Proposal { at: NOW, command, once: None };
         self.log.push(proposal.clone());
         self.state.apply(self.log.len() as u64, proposal, &mut Changes::new()).unwrap();
     }

@@ -20,6 +20,7 @@ mod layers;
 mod logs;
 mod metrics;
 mod native;
+mod once;
 mod proxy;
 mod relay;
 mod route;

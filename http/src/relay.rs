@@ -13,6 +13,7 @@ use heddle_host::transport::Streamed;
 
 use crate::extract::read_body;
 use crate::failure::Answer;
+use crate::once::Content;
 
 /// Reads `request` whole and gives it an id, after which it can safely be sent more than once.
 pub(crate) async fn repeatable(host: &SharedHost, request: Request) -> Answer<Request<Bytes>> {
@@ -22,6 +23,7 @@ pub(crate) async fn repeatable(host: &SharedHost, request: Request) -> Answer<Re
     parts.headers.remove(CONTENT_LENGTH);
     let mint = || HeaderValue::try_from(host.unique_name()).expect("it is hexadecimal");
     parts.headers.entry(header::REQUEST_ID).or_insert_with(mint);
+    parts.extensions.insert(Content(body.clone()));
     Ok(Request::from_parts(parts, body))
 }
 

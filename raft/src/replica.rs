@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use heddle_api::{BaseUrl, RaftStatus, ReplicaId, ServerRole};
 use heddle_host::{SharedHost, Transport};
-use heddle_statemachine::{Change, Command, Proposal, Reply, State, Time, Topology};
+use heddle_statemachine::{Change, Command, Idempotency, Proposal, Reply, State, Time, Topology};
 use heddle_storage::consensus::{Payload, Response, Runtime};
 use heddle_storage::shard::SharedVolume;
 use heddle_storage::{Image, Log, Record, SharedStore, Snapshots};
@@ -289,8 +289,21 @@ impl Replica {
 
     /// Returns once a quorum has synced `command` and this replica has applied it.
     pub async fn propose(&self, command: Command) -> Result<Reply, Error> {
+        self.propose_in_turn(command, None).await
+    }
+
+    /// Does nothing if a command with the same key has been carried out.
+    pub async fn propose_once(&self, command: Command, once: Idempotency) -> Result<Reply, Error> {
+        self.propose_in_turn(command, Some(once)).await
+    }
+
+    async fn propose_in_turn(
+        &self,
+        command: Command,
+        once: Option<Idempotency>,
+    ) -> Result<Reply, Error> {
         let reign = self.reign()?;
-        let payload = self.stamp(&reign, command)?;
+        let payload = self.stamp(&reign, command, once)?;
         let bytes = (payload.0.len() as u32).clamp(PROPOSAL_BYTES_MIN, PROPOSED_BYTES_MAX);
         let _turn = self.0.proposals.acquire_many(bytes).await.expect("it is never closed");
         self.commit(&reign, payload).await
@@ -307,11 +320,16 @@ impl Replica {
         reign: &Reign,
         command: Command,
     ) -> Result<Reply, Error> {
-        self.commit(reign, self.stamp(reign, command)?).await
+        self.commit(reign, self.stamp(reign, command, None)?).await
     }
 
-    fn stamp(&self, reign: &Reign, command: Command) -> Result<Payload, Error> {
-        let payload = Payload(Proposal { at: reign.now(self), command }.encode().into());
+    fn stamp(
+        &self,
+        reign: &Reign,
+        command: Command,
+        once: Option<Idempotency>,
+    ) -> Result<Payload, Error> {
+        let payload = Payload(Proposal { at: reign.now(self), command, once }.encode().into());
         check_payload::<Proposal>(&payload.0).map(|()| payload)
     }
 

@@ -126,7 +126,9 @@ impl Cluster {
     fn apply(&mut self, command: Command) {
         self.index += 1;
         let mut changes = Changes::new();
-        self.state.apply(self.index, Proposal { at: self.now, command }, &mut changes).unwrap();
+        self.state
+            .apply(self.index, Proposal { at: self.now, command, once: None }, &mut changes)
+            .unwrap();
         // As the leader gathers them.
         self.changes.extend(changes.into_iter().filter(Change::concerns_scheduler));
     }

@@ -20,6 +20,9 @@ use crate::{
 pub struct Proposal {
     pub at: Time,
     pub command: Command,
+    /// For a command that sets something, and has no key of its own. A repeat is answered with
+    /// [`Reply::Done`], and does not undo what has been set since.
+    pub once: Option<Idempotency>,
 }
 
 /// Variants are stored by position, so new ones go at the end.

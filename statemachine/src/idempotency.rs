@@ -26,7 +26,7 @@ pub struct Idempotency {
 pub struct Receipt {
     key: Digest,
     request: Digest,
-    /// `None` for an order to a service.
+    /// `None` for anything but a submission.
     application: Option<ApplicationId>,
     expires_at: Time,
 }

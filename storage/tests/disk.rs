@@ -257,7 +257,7 @@ fn history(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
         Command::Revoke(Revocation::Holder("agent:n1".parse().unwrap())),
         Command::Reshape(Topology { revision: 1, removed: [2].into(), ..topology }),
     ]);
-    (1000..).zip(commands).map(|(at, command)| Proposal { at, command }).collect()
+    (1000..).zip(commands).map(|(at, command)| Proposal { at, command, once: None }).collect()
 }
 
 /// It follows `history(2, 1)`, and ends with an upgrade under way and a stray.
@@ -290,7 +290,7 @@ fn history_of_a_service() -> Vec<Proposal> {
         order: Box::new(order),
     };
     let mut apply = |state: &mut State, command| {
-        history.push(Proposal { at: 2000, command });
+        history.push(Proposal { at: 2000, command, once: None });
         state
             .apply(history.len() as u64, history.last().unwrap().clone(), &mut Changes::new())
             .unwrap();
@@ -455,6 +455,6 @@ fn the_stored_format_is_as_it_was() {
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
     assert_eq!(
         [fingerprint(&commands), fingerprint(&snapshot)],
-        [(3516, 1885915706), (4256, 479784898)]
+        [(3692, 1949792734), (4399, 3916108783)]
     );
 }

@@ -1,8 +1,9 @@
 //! The calls that are about tokens and secrets.
 
+use http::Method;
 use serde::de::IgnoredAny;
 
-use super::{Client, Error};
+use super::{Client, Error, json_request};
 use crate::{
     Identity, IssuedToken, Page, ReplicaRef, Revocation, TokenFilter, TokenRecord, TokenRequest,
 };
@@ -22,7 +23,9 @@ impl Client {
     }
 
     pub async fn revoke(&self, revocation: &Revocation) -> Result<(), Error> {
-        self.post::<IgnoredAny>("/v1/tokens/revoke", revocation).await.map(drop)
+        let request =
+            json_request(Method::POST, &self.target("/v1/tokens/revoke", &()), revocation);
+        self.call::<IgnoredAny>(self.keyed(request)).await.map(drop)
     }
 
     /// Returns once every server has read its folder of secrets again, and names them.

@@ -75,7 +75,7 @@ impl Client {
         retention: TimelineRetention,
     ) -> Result<TimelineRetention, Error> {
         let target = self.target("/v1/timeline-retention", &());
-        self.call(json_request(Method::PUT, &target, &retention)).await
+        self.call(self.keyed(json_request(Method::PUT, &target, &retention))).await
     }
 
     pub async fn shards(&self) -> Result<Page<Shard>, Error> {

@@ -146,7 +146,7 @@ impl Client {
         update: &UpdateRequest,
     ) -> Result<Application, Error> {
         let target = self.target(&format!("/v1/applications/{id}"), &());
-        self.call(json_request(Method::PATCH, &target, update)).await
+        self.call(self.keyed(json_request(Method::PATCH, &target, update))).await
     }
 
     pub async fn explain(&self, id: ApplicationId) -> Result<Explanation, Error> {
@@ -199,10 +199,10 @@ impl Client {
         drain: Option<&DrainRequest>,
     ) -> Result<Node, Error> {
         let target = self.target(&format!("/v1/nodes/{name}/drain"), &());
-        self.call(match drain {
+        self.call(self.keyed(match drain {
             Some(drain) => json_request(Method::PUT, &target, drain),
             None => request(Method::DELETE, &target, Bytes::new()),
-        })
+        }))
         .await
     }
 
@@ -218,7 +218,7 @@ impl Client {
     pub async fn set_queue_stopped(&self, name: &QueueName, stopped: bool) -> Result<Queue, Error> {
         let action = if stopped { "stop" } else { "start" };
         let target = self.target(&format!("/v1/queues/{name}/{action}"), &());
-        self.call(request(Method::POST, &target, Bytes::new())).await
+        self.call(self.keyed(request(Method::POST, &target, Bytes::new()))).await
     }
 
     /// The configuration in force, as TOML.
@@ -230,7 +230,7 @@ impl Client {
     /// Replaces the configuration with `file`, which is TOML or one of YARN's XML files.
     pub async fn configure_queues(&self, file: String, dry_run: bool) -> Result<Configured, Error> {
         let target = self.target("/v1/queue-config", &ConfigureQuery { dry_run });
-        self.call(request(Method::PUT, &target, file.into())).await
+        self.call(self.keyed(request(Method::PUT, &target, file.into()))).await
     }
 
     /// The view of whichever replica answers.
@@ -265,6 +265,13 @@ impl Client {
             (self.on_stale)();
         }
         Ok(response)
+    }
+
+    /// With a key, a request is carried out once however often it is sent.
+    fn keyed(&self, mut request: Request<Bytes>) -> Request<Bytes> {
+        let key = self.host.unique_name().parse().expect("it is hexadecimal");
+        request.headers_mut().insert(header::IDEMPOTENCY_KEY, key);
+        request
     }
 
     fn target(&self, path: &str, query: &impl Serialize) -> String {

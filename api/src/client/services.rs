@@ -88,11 +88,4 @@ impl Client {
     async fn once(&self, request: Request<Bytes>) -> Result<Service, Error> {
         self.call(self.keyed(request)).await
     }
-
-    /// With a key, a request is carried out once however often it is sent.
-    fn keyed(&self, mut request: Request<Bytes>) -> Request<Bytes> {
-        let key = self.host.unique_name().parse().expect("it is hexadecimal");
-        request.headers_mut().insert(header::IDEMPOTENCY_KEY, key);
-        request
-    }
 }

@@ -1,6 +1,7 @@
 //! Scenarios on simulated clusters.
 
 mod failover;
+mod found;
 mod planted;
 mod random;
 mod releases;

@@ -11,7 +11,8 @@ use heddle_api::{
     KillRequest, Page, UpdateRequest, within,
 };
 use heddle_statemachine::{
-    Application, Caller, Change, Command, Explainer, MasterSpec, Rejection, State, Time, Update,
+    Application, Caller, Change, Command, Explainer, Idempotency, MasterSpec, Rejection, State,
+    Time, Update,
 };
 use heddle_storage::timeline::{AttemptRecord, Criteria, Found, History, HistoryPlace, Window};
 
@@ -20,6 +21,7 @@ use super::{QueueView, find_queue};
 use crate::access::sight::Seeing;
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
+use crate::once::Once;
 use crate::server::Server;
 use crate::timeline::{below_root, recall};
 
@@ -159,8 +161,10 @@ pub async fn update_application(
     caller: Caller,
     application: ApplicationId,
     update: Update,
+    once: Idempotency,
 ) -> Answer<History> {
-    let updated = server.replica.propose(Command::Update { application, caller, update }).await;
+    let updated =
+        server.replica.propose_once(Command::Update { application, caller, update }, once).await;
     let (updated, state) = (updated.map_err(Failure::from), server.replica.read_stale());
     let history = recall::application(server, &state, application);
     match updated {
@@ -173,6 +177,7 @@ pub async fn update_application(
 pub async fn update(
     extract::State(server): extract::State<Server>,
     Acting(caller): Acting,
+    Once(once): Once,
     Ids(application): Ids<ApplicationId>,
     _: Parameters<Nothing>,
     JsonBody(UpdateRequest { queue, priority, timeout_seconds }): JsonBody<UpdateRequest>,
@@ -180,7 +185,7 @@ pub async fn update(
     within("timeout_seconds", timeout_seconds.unwrap_or(0), 0..=TIMEOUT_SECONDS_MAX)?;
     let timeout_ms = timeout_seconds.map(|seconds| (seconds > 0).then_some(seconds * 1000));
     let update = Update { queue, priority, timeout_ms };
-    Ok(Json(show(update_application(&server, caller, application, update).await?)))
+    Ok(Json(show(update_application(&server, caller, application, update, once).await?)))
 }
 
 pub async fn explain(

@@ -10,6 +10,7 @@ use heddle_statemachine::{Command, Node, State};
 use super::page::page;
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
+use crate::once::Once;
 use crate::server::Server;
 
 pub async fn raft(
@@ -43,6 +44,7 @@ pub async fn node(
 pub async fn drain(
     extract::State(server): extract::State<Server>,
     Acting(caller): Acting,
+    Once(once): Once,
     Ids(name): Ids<NodeName>,
     _: Parameters<Nothing>,
     JsonBody(DrainRequest { deadline_seconds, decommission }): JsonBody<DrainRequest>,
@@ -51,7 +53,10 @@ pub async fn drain(
     let deadline_ms = deadline_seconds.map(|seconds| seconds * 1000);
     server
         .replica
-        .propose(Command::Drain { node: name.clone(), caller, deadline_ms, decommission })
+        .propose_once(
+            Command::Drain { node: name.clone(), caller, deadline_ms, decommission },
+            once,
+        )
         .await?;
     show_by_name(&server, &server.replica.read_stale(), &name)
 }
@@ -59,10 +64,11 @@ pub async fn drain(
 pub async fn undrain(
     extract::State(server): extract::State<Server>,
     Acting(caller): Acting,
+    Once(once): Once,
     Ids(name): Ids<NodeName>,
     _: Parameters<Nothing>,
 ) -> Answer<Json<api::Node>> {
-    server.replica.propose(Command::Undrain { node: name.clone(), caller }).await?;
+    server.replica.propose_once(Command::Undrain { node: name.clone(), caller }, once).await?;
     show_by_name(&server, &server.replica.read_stale(), &name)
 }
 

@@ -5,10 +5,11 @@ use axum::response::IntoResponse;
 use axum::{Json, extract};
 use heddle_api::{self as api, Code, ConfigureQuery, Configured, Page, QueueName, QueueState};
 use heddle_queuefile::Parsed;
-use heddle_statemachine::{Caller, Command, QueueId, Quota, Rejection, Shares, State};
+use heddle_statemachine::{Caller, Command, Idempotency, QueueId, Quota, Rejection, Shares, State};
 
 use crate::extract::{Acting, Current, Ids, Nothing, Parameters, TextBody};
 use crate::failure::{Answer, Failure};
+use crate::once::Once;
 use crate::server::Server;
 
 pub async fn list(_: Parameters<Nothing>, Current(state): Current) -> Json<Page<api::Queue>> {
@@ -27,12 +28,13 @@ pub async fn one(
 pub async fn set_stopped<const STOPPED: bool>(
     extract::State(server): extract::State<Server>,
     Acting(caller): Acting,
+    Once(once): Once,
     Ids(queue): Ids<QueueName>,
     _: Parameters<Nothing>,
 ) -> Answer<Json<api::Queue>> {
     server
         .replica
-        .propose(Command::SetStopped { caller, queue: queue.clone(), stopped: STOPPED })
+        .propose_once(Command::SetStopped { caller, queue: queue.clone(), stopped: STOPPED }, once)
         .await?;
     let state = server.replica.read_stale();
     Ok(Json(QueueView::new(&state).show(find_queue(&state, &queue)?)))
@@ -45,6 +47,7 @@ pub async fn config(_: Parameters<Nothing>, Current(state): Current) -> impl Int
 pub async fn set_config(
     extract::State(server): extract::State<Server>,
     Acting(caller): Acting,
+    Once(once): Once,
     Parameters(ConfigureQuery { dry_run }): Parameters<ConfigureQuery>,
     Current(state): Current,
     TextBody(file): TextBody,
@@ -53,7 +56,7 @@ pub async fn set_config(
     // The replica's environment is not the caller's to read.
     let parsed = server.unblock(move || heddle_queuefile::parse(&file, &|_| None)).await;
     let parsed = parsed.map_err(|cause| Failure::new(Code::InvalidConfiguration, cause))?;
-    configure(&server, caller, &state, parsed, dry_run).await.map(Json)
+    configure(&server, caller, &state, parsed, dry_run, once).await.map(Json)
 }
 
 /// Replaces the configuration that `state` has. If another change has come between, this fails, so
@@ -64,15 +67,14 @@ pub async fn configure(
     state: &State,
     parsed: Parsed,
     dry_run: bool,
+    once: Idempotency,
 ) -> Answer<Configured> {
     let Parsed { config, warnings } = parsed;
     let changes = state.queues().config.changes_to(&config);
     state.check_configuration(config.clone())?;
     if !dry_run {
-        server
-            .replica
-            .propose(Command::Configure { caller, config, based_on: Some(state.config_revision()) })
-            .await?;
+        let based_on = Some(state.config_revision());
+        server.replica.propose_once(Command::Configure { caller, config, based_on }, once).await?;
     }
     Ok(Configured { changes, warnings })
 }

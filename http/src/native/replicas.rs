@@ -13,6 +13,7 @@ use heddle_api::{
 use crate::extract::{Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::Answer;
 use crate::layers::observe::Dossier;
+use crate::once::Once;
 use crate::server::Server;
 
 pub async fn list(State(server): State<Server>, _: Parameters<Nothing>) -> Json<Page<Member>> {
@@ -76,10 +77,11 @@ pub async fn retention(_: Parameters<Nothing>, Current(state): Current) -> Json<
 
 pub async fn set_retention(
     State(server): State<Server>,
+    Once(once): Once,
     _: Parameters<Nothing>,
     JsonBody(retention): JsonBody<TimelineRetention>,
 ) -> Answer<Json<TimelineRetention>> {
     within("seconds", retention.seconds, 1..=u64::MAX)?;
-    server.replica.set_timeline_retention(retention.seconds).await?;
+    server.replica.set_timeline_retention(retention.seconds, once).await?;
     Ok(Json(retention))
 }

@@ -19,6 +19,7 @@ use crate::access::sight::Seeing;
 use crate::extract::{Current, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
 use crate::layers::observe::Dossier;
+use crate::once::Once;
 use crate::server::Server;
 
 pub async fn whoami(
@@ -77,6 +78,7 @@ pub async fn issue(
 
 pub async fn revoke(
     State(server): State<Server>,
+    Once(once): Once,
     Extension(dossier): Extension<Arc<Dossier>>,
     _: Parameters<Nothing>,
     JsonBody(revocation): JsonBody<Revocation>,
@@ -86,7 +88,7 @@ pub async fn revoke(
         Revocation::Id(id) => format!("token {id}"),
         Revocation::Holder(holder) => format!("every token of {holder}"),
     });
-    server.replica.propose(Command::Revoke(revocation.clone())).await?;
+    server.replica.propose_once(Command::Revoke(revocation.clone()), once).await?;
     Ok(Json(revocation))
 }
 

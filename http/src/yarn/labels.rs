@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::http::Uri;
 use axum::{Json, extract};
 use heddle_api::LabelName;
-use heddle_statemachine::{Caller, Command, Labelling, Node, State};
+use heddle_statemachine::{Caller, Command, Idempotency, Labelling, Node, State};
 use serde_json::{Value, json};
 
 use super::filter::Query;
@@ -13,6 +13,7 @@ use super::input::{field, list, parse, text};
 use super::nodes::find;
 use crate::extract::{Acting, Current, Ids, JsonBody};
 use crate::failure::{Answer, Failure};
+use crate::once::Once;
 use crate::server::Server;
 
 /// Those that are declared, and those that a node has.
@@ -50,6 +51,7 @@ pub async fn by_label(uri: Uri, Current(state): Current) -> Answer<Json<Value>> 
 pub async fn add(
     extract::State(server): extract::State<Server>,
     Acting(caller): Acting,
+    Once(once): Once,
     JsonBody(body): JsonBody<Value>,
 ) -> Answer<()> {
     let declaration = |label: &Value| {
@@ -59,21 +61,28 @@ pub async fn add(
     };
     let labels =
         required(&body, "nodeLabelInfo")?.iter().map(declaration).collect::<Answer<_>>()?;
-    change(&server, caller, Labelling::Declare(labels)).await
+    change(&server, caller, once, Labelling::Declare(labels)).await
 }
 
 pub async fn remove(
     extract::State(server): extract::State<Server>,
     Acting(caller): Acting,
+    Once(once): Once,
     uri: Uri,
 ) -> Answer<()> {
-    change(&server, caller, Labelling::Remove(Query(&uri).list("labels")?.into_iter().collect()))
-        .await
+    change(
+        &server,
+        caller,
+        once,
+        Labelling::Remove(Query(&uri).list("labels")?.into_iter().collect()),
+    )
+    .await
 }
 
 pub async fn replace_on_node(
     extract::State(server): extract::State<Server>,
     Acting(caller): Acting,
+    Once(once): Once,
     Ids(id): Ids<String>,
     uri: Uri,
     Current(state): Current,
@@ -82,6 +91,7 @@ pub async fn replace_on_node(
     change(
         &server,
         caller,
+        once,
         Labelling::Assign(vec![(find(&state, &id)?.agent.name.clone(), labels)]),
     )
     .await
@@ -90,6 +100,7 @@ pub async fn replace_on_node(
 pub async fn replace_on_nodes(
     extract::State(server): extract::State<Server>,
     Acting(caller): Acting,
+    Once(once): Once,
     Current(state): Current,
     JsonBody(body): JsonBody<Value>,
 ) -> Answer<()> {
@@ -101,15 +112,20 @@ pub async fn replace_on_nodes(
         ))
     };
     let nodes = required(&body, "nodeToLabels")?.iter().map(assignment).collect::<Answer<_>>()?;
-    change(&server, caller, Labelling::Assign(nodes)).await
+    change(&server, caller, once, Labelling::Assign(nodes)).await
 }
 
 fn required<'a>(body: &'a Value, name: &str) -> Answer<&'a [Value]> {
     body.get(name).map(list).ok_or_else(|| Failure::invalid(format!("the body has no {name}")))
 }
 
-async fn change(server: &Server, caller: Caller, change: Labelling) -> Answer<()> {
-    server.replica.propose(Command::Label { caller, change }).await?;
+async fn change(
+    server: &Server,
+    caller: Caller,
+    once: Idempotency,
+    change: Labelling,
+) -> Answer<()> {
+    server.replica.propose_once(Command::Label { caller, change }, once).await?;
     Ok(())
 }
 

@@ -11,6 +11,7 @@ use super::input::{field, list, map, parse, text};
 use crate::extract::{Acting, Current, JsonBody};
 use crate::failure::{Answer, Failure};
 use crate::native::configure;
+use crate::once::Once;
 use crate::server::Server;
 
 const SECTIONS: [&str; 4] = ["remove-queue", "add-queue", "update-queue", "global-updates"];
@@ -28,13 +29,14 @@ pub async fn get(Acting(caller): Acting, Current(state): Current) -> Answer<Json
 pub async fn change<const DRY_RUN: bool>(
     extract::State(server): extract::State<Server>,
     Acting(caller): Acting,
+    Once(once): Once,
     Current(state): Current,
     JsonBody(body): JsonBody<Value>,
 ) -> Answer<Json<Configured>> {
     caller.require_admin()?;
     require_capacity(&state)?;
     let parsed = mutated(state.queues().config.clone(), &body)?;
-    configure(&server, caller, &state, parsed, DRY_RUN).await.map(Json).map_err(|failure| {
+    configure(&server, caller, &state, parsed, DRY_RUN, once).await.map(Json).map_err(|failure| {
         match failure.code {
             Code::Conflict => Failure::invalid(failure.detail),
             _ => failure,

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use axum::{Json, extract};
 use heddle_api::limits::TIMEOUT_SECONDS_MAX;
 use heddle_api::{ApplicationId, quoted};
-use heddle_statemachine::{Caller, State, Time, Update};
+use heddle_statemachine::{Caller, Idempotency, State, Time, Update};
 use heddle_storage::timeline::ApplicationRecord;
 use serde_json::{Value, json};
 
@@ -15,6 +15,7 @@ use super::shapes::{long, queue_path};
 use crate::extract::{Acting, Current, Ids, JsonBody};
 use crate::failure::{Answer, Failure};
 use crate::native::update_application;
+use crate::once::Once;
 use crate::server::Server;
 use crate::timeline::recall;
 
@@ -28,11 +29,14 @@ pub async fn queue(server: Context, Ids(id): Ids<ApplicationId>, Current(state):
 pub async fn set_queue(
     server: Context,
     Acting(caller): Acting,
+    Once(once): Once,
     Ids(id): Ids<ApplicationId>,
     JsonBody(body): JsonBody<Value>,
 ) -> Shown {
     let update = Update { queue: Some(field(&body, "queue")?), ..Update::default() };
-    Ok(Json(json!({ "queue": queue_path(&change(&server, caller, id, update).await?.queue) })))
+    Ok(Json(
+        json!({ "queue": queue_path(&change(&server, caller, id, update, once).await?.queue) }),
+    ))
 }
 
 pub async fn priority(
@@ -46,6 +50,7 @@ pub async fn priority(
 pub async fn set_priority(
     server: Context,
     Acting(caller): Acting,
+    Once(once): Once,
     Ids(id): Ids<ApplicationId>,
     Current(state): Current,
     JsonBody(body): JsonBody<Value>,
@@ -54,7 +59,7 @@ pub async fn set_priority(
     let mut application = find(&server, &state, id).await?;
     // When it is too late, YARN answers with the priority that there was.
     if !application.state.has_ended() {
-        application = change(&server, caller, id, update).await?;
+        application = change(&server, caller, id, update, once).await?;
     }
     Ok(Json(json!({ "priority": application.priority })))
 }
@@ -83,6 +88,7 @@ pub async fn timeout(
 pub async fn set_timeout(
     server: Context,
     Acting(caller): Acting,
+    Once(once): Once,
     Ids(id): Ids<ApplicationId>,
     Current(state): Current,
     JsonBody(body): JsonBody<Value>,
@@ -98,7 +104,9 @@ pub async fn set_timeout(
         timeout_ms: Some(Some(at.saturating_sub(find(&server, &state, id).await?.submitted_at))),
         ..Update::default()
     };
-    Ok(Json(json!({ "timeout": show_timeout(&change(&server, caller, id, update).await?, now) })))
+    Ok(Json(
+        json!({ "timeout": show_timeout(&change(&server, caller, id, update, once).await?, now) }),
+    ))
 }
 
 async fn change(
@@ -106,8 +114,9 @@ async fn change(
     caller: Caller,
     application: ApplicationId,
     update: Update,
+    once: Idempotency,
 ) -> Answer<ApplicationRecord> {
-    let updated = update_application(server, caller.clone(), application, update).await;
+    let updated = update_application(server, caller.clone(), application, update, once).await;
     Ok(updated.map_err(|failure| as_yarn_would(failure, &caller))?.record)
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use heddle_api::{BaseUrl, ReplicaId, ServerRole};
-use heddle_statemachine::{Change, Command, Member, Rejection, Topology};
+use heddle_statemachine::{Change, Command, Idempotency, Member, Rejection, Topology};
 use tokio::time::sleep;
 
 use super::Reign;
@@ -132,10 +132,15 @@ impl Replica {
         }
     }
 
-    pub async fn set_timeline_retention(&self, retention_seconds: u64) -> Result<(), Error> {
+    pub async fn set_timeline_retention(
+        &self,
+        retention_seconds: u64,
+        once: Idempotency,
+    ) -> Result<(), Error> {
         loop {
             let old = Topology::clone(self.read().await?.topology());
-            match self.propose(Command::Reshape(Topology { retention_seconds, ..old })).await {
+            let reshape = Command::Reshape(Topology { retention_seconds, ..old });
+            match self.propose_once(reshape, once.clone()).await {
                 Err(Error::Rejected(Rejection::TopologyChanged)) => {}
                 outcome => return outcome.map(drop),
             }

@@ -31,11 +31,16 @@ impl State {
     pub fn apply(
         &mut self,
         index: u64,
-        Proposal { at, command }: Proposal,
+        Proposal { at, command, once }: Proposal,
         changes: &mut Changes,
     ) -> Result<Reply, Rejection> {
         self.ledger.index = index;
         self.ledger.now = self.ledger.now.max(at);
+        if let Some(asked) = &once
+            && self.receipts.find(asked, self.ledger.now)?.is_some()
+        {
+            return Ok(Reply::Done);
+        }
         let mut step = Step {
             index,
             now: self.ledger.now,
@@ -104,6 +109,7 @@ impl State {
             Command::Grant(grant) => step.state.tokens.grant(grant, step.now)?,
             Command::Revoke(revocation) => step.state.tokens.revoke(revocation, step.now)?,
         }
+        once.into_iter().for_each(|asked| step.state.receipts.remember(asked, None, step.now));
         step.fail_overwhelmed();
         step.pause_or_resume();
         Ok(reply)

@@ -47,7 +47,11 @@ impl Simulation {
             self.lost_at = self.now;
         }
         let mut changes = Changes::new();
-        let reply = self.state.apply(self.index, Proposal { at: self.now, command }, &mut changes);
+        let reply = self.state.apply(
+            self.index,
+            Proposal { at: self.now, command, once: None },
+            &mut changes,
+        );
         self.untended.extend(changes.iter().filter(|it| it.concerns_planner()).cloned());
         self.unplanned.extend(changes);
         reply
