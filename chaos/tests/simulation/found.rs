@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use heddle_api::{JobRequest, UpdateRequest};
+use heddle_api::{JobRequest, ServerRole, UpdateRequest};
 use heddle_chaos::{Cut, World, task_lasting};
 
 use crate::seeds;
@@ -34,5 +34,28 @@ fn a_write_that_is_sent_again_does_not_undo_a_later_one() {
         world.crash("server-1");
         world.run_until("the first is answered", |world| world.records().borrow().programs == 0);
         assert_eq!(priority(&world), 2);
+    }
+}
+
+#[test]
+fn a_server_that_is_removed_before_it_hears_that_it_has_joined_is_told_so() {
+    for seed in seeds(1) {
+        let mut world = founded(seed);
+        world.join(4, 1, ServerRole::Timeline, None);
+        world.run_until("it is admitted", |world| world.is_member("server-4"));
+        world.crash("server-4");
+        world.call(async |client| client.remove_replica(4).await).unwrap();
+        world.run_until("it is removed", |world| world.latest().topology().removed.contains(&4));
+
+        // It used to blame another data directory.
+        world.restart("server-4");
+        world.run_until("it exits", |world| !world.is_up("server-4"));
+        let last_words =
+            world.trace().lines().into_iter().rfind(|it| it.contains("server-4 exits"));
+        let last_words = last_words.unwrap();
+        assert!(
+            last_words.contains("has taken part") && last_words.contains("removed"),
+            "{last_words}"
+        );
     }
 }

@@ -34,8 +34,9 @@ impl Replica {
         let mut topology = Topology::clone(self.read().await?.topology());
         match topology.members.get(&id) {
             Some(member) if member.incarnation == Some(incarnation) => return Ok(self.joined()),
-            None if !topology.removed.contains(&id) => {}
-            _ => return Ok(Answer::Refused(Refusal::IdTaken)),
+            Some(_) => return Ok(Answer::Refused(Refusal::IdTaken)),
+            None if topology.removed.contains(&id) => return Ok(Answer::Refused(Refusal::Removed)),
+            None => {}
         }
         if format < topology.format {
             let why = format!(

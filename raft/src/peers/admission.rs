@@ -100,7 +100,9 @@ impl Network {
                 self.roster.on_joined(cluster, epoch, founders, topology).await?;
                 Ok(None)
             }
-            Ok(Answer::Refused(it @ Refusal::IdTaken)) => Err(self.has_taken_part(&it.to_string())),
+            Ok(Answer::Refused(it @ (Refusal::IdTaken | Refusal::Removed))) => {
+                Err(self.has_taken_part(&it.to_string()))
+            }
             Ok(Answer::Refused(it)) => {
                 Err(Fault::NotAMember(format!("cannot join {through}: {it}")))
             }
