@@ -45,6 +45,18 @@ async fn a_page_of_another_site_neither_submits_nor_reads() {
 }
 
 #[tokio::test]
+async fn a_name_need_be_known_only_to_the_server_that_is_reached_by_it() {
+    let mut cluster = Cluster::start(3, 0).await;
+    let id = cluster.follower().await;
+    cluster.kill_server(id);
+    let restarted = Daemon::start(cluster.server_command(id).arg("--allowed-hosts=only.example"));
+    cluster.servers.insert(id, restarted);
+    cluster.until_ready(id).await;
+    let web = cluster.web(id).with("host", "only.example").with("origin", "http://only.example");
+    web.post("/v1/applications", json!(shell("true"))).await.id();
+}
+
+#[tokio::test]
 async fn a_body_that_is_too_large_and_headers_that_are_too_slow_end_at_once() {
     let cluster = Cluster::start_with(1, 0, &["--header-timeout=1s"]).await;
     let head = "POST /v1/applications HTTP/1.1\r\nhost: localhost\r\n";

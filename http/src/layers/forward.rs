@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
+use axum::http::header::{HOST, HeaderName, ORIGIN};
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -25,6 +26,8 @@ use crate::server::Server;
 /// Marks a request that has made its one hop. Two replicas that each took the other for the leader
 /// would otherwise pass it back and forth.
 pub const FORWARDED: &str = "heddle-forwarded";
+/// The `Host` that the client gave.
+pub const FORWARDED_HOST: &str = "heddle-forwarded-host";
 /// Several elections' worth.
 const HOLD: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -145,7 +148,12 @@ pub async fn pass_to(server: &Server, id: ReplicaId, request: &Request<Bytes>) -
     let Some(url) = server.replica.url_of(id) else { return Attempt::Unconnected };
     let patience = patience_for(request);
     let mut request = addressed(request, &url);
-    request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
+    let headers = request.headers_mut();
+    headers.insert(FORWARDED, HeaderValue::from_static("1"));
+    // These have been checked here. The other may not know this server's names, as after its removal.
+    headers.remove(ORIGIN);
+    let host = headers.insert(HOST, HeaderValue::from_static("localhost"));
+    headers.extend(host.map(|host| (HeaderName::from_static(FORWARDED_HOST), host)));
     match timeout(patience, server.transport.send(request.map(transport::full))).await {
         Ok(Ok(response)) => Attempt::Answered(relay::passed_back(response)),
         Ok(Err(error)) if error.unconnected => Attempt::Unconnected,

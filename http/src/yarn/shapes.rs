@@ -8,6 +8,7 @@ use heddle_api::{QueueName, Resources};
 use serde::Serializer;
 use serde_json::{Value, json};
 
+use crate::layers::forward::FORWARDED_HOST;
 use crate::layers::observe::FORWARDED_PROTOCOL;
 
 /// `{"apps":{"app":[…]}}`, or `{"apps":{}}` if there is none.
@@ -89,7 +90,8 @@ pub fn long(number: impl Into<u128>) -> i64 {
 
 /// The address by which the client reached us, for links that it can follow.
 pub fn base_url(headers: &HeaderMap) -> String {
-    let host = headers.get(HOST).and_then(|host| host.to_str().ok());
+    let host =
+        headers.get(FORWARDED_HOST).or(headers.get(HOST)).and_then(|host| host.to_str().ok());
     let is_secure = headers.get(FORWARDED_PROTOCOL).is_some_and(|it| it == "https");
     host.map(|host| format!("http{}://{host}", if is_secure { "s" } else { "" }))
         .unwrap_or_default()
