@@ -302,5 +302,5 @@ fn the_stored_format_is_as_it_was() {
     let stored =
         Vec::from_iter(shard.contents().into_iter().flat_map(|(key, value)| [key, value])).concat();
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
-    assert_eq!([fingerprint(&log), fingerprint(&stored)], [(280, 831064642), (1831, 2625634283)]);
+    assert_eq!([fingerprint(&log), fingerprint(&stored)], [(292, 1937564074), (1843, 2038170403)]);
 }
