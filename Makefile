@@ -1,5 +1,6 @@
-.PHONY: build compat demo footprint latency scheduler-bench timeline-bench test lint setup
+.PHONY: build tools demo test lint setup test-setup
 .PHONY: chaos planted drill fuzz
+.PHONY: bench compat footprint recovery-bench scheduler-bench timeline-bench
 
 # ops/setup.sh makes this a link into the project's cache.
 LINTERS = .linters/bin
@@ -7,23 +8,31 @@ LINTERS = .linters/bin
 build: setup
 	cargo build --locked --release
 
+# In one command, so that what they share with the binary is compiled once.
+tools: setup
+	cargo build --locked --release -p heddle -p heddle-chaos --bins
+
 demo: build
 	@ops/setup.sh --demo
 	examples/demo.sh target/release/heddle
 
 # SEEDS=N runs that many fresh ones, and SEED=N replays one.
-chaos: setup
+chaos: test-setup
 	cargo build --locked --workspace --config chaos/optimized.toml --example chaos
 	target/debug/examples/chaos $(if $(SEED),--replay $(SEED),$(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST)))
 
-planted: setup
+planted: test-setup
 	ops/planted.sh
 
-footprint: build
-	cargo run --locked --release -p heddle-chaos --bin footprint -- target/release/heddle
+footprint: tools
+	target/release/footprint target/release/heddle
 
-latency: build
-	cargo run --locked --release -p heddle-chaos --bin latency -- target/release/heddle
+recovery-bench: tools
+	target/release/recovery target/release/heddle
+
+# make bench BENCH="--system Heddle --work start"
+bench: tools
+	python3 ops/bench/bench.py target/release $(BENCH)
 
 # A debug build gives the same answers, far sooner.
 compat: setup
@@ -33,13 +42,13 @@ compat: setup
 scheduler-bench:
 	cargo bench --locked -p heddle-statemachine --bench scheduler
 
-timeline-bench: build
-	cargo run --locked --release -p heddle-chaos --bin timeline -- target/release/heddle
+timeline-bench: tools
+	target/release/timeline target/release/heddle
 
 # make drill DRILLS="leader-kill node-loss" ROUNDS=10
 ROUNDS = 1
-drill: build
-	cargo run --locked --release -p heddle-chaos --bin drill -- target/release/heddle $(DRILLS) --rounds=$(ROUNDS)
+drill: tools
+	target/release/drill target/release/heddle $(DRILLS) --rounds=$(ROUNDS)
 
 # make fuzz FUZZ_TARGETS=ids FUZZ_SECONDS=60. The copied lock file gives it the shipped versions.
 FUZZ_TARGETS = $(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs)))
@@ -55,8 +64,7 @@ fuzz: setup
 test: lint
 	cargo test --locked --workspace
 
-lint:
-	@ops/setup.sh --test
+lint: test-setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck .ci/run ops/*.sh ops/runbooks/*.sh examples/*.sh tests/cluster/runbooks/shims/*
@@ -67,3 +75,6 @@ lint:
 
 setup:
 	@ops/setup.sh
+
+test-setup:
+	@ops/setup.sh --test

@@ -11,7 +11,7 @@ from exchange import is_listening, is_up, send
 from sandbox import CACHE, Daemons
 
 POM = Path(__file__).with_name("hadoop.pom.xml")
-MASTER = Path(__file__).with_name("Master.java")
+MASTERS = [Path(__file__).with_name(f"{it}.java") for it in ("Master", "Tasks")]
 HOME = CACHE / f"hadoop-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
 SERVER = "org.apache.hadoop.yarn.server"
 SCHEDULERS = {
@@ -65,10 +65,11 @@ def install() -> None:
         goal = ["dependency:copy-dependencies", f"-DoutputDirectory={HOME}/lib"]
         subprocess.run(["mvn", "-B", "-q", "-f", POM, *goal, "-DincludeScope=runtime"], check=True)
         (HOME / "complete").touch()
-    compiled = HOME / "classes/Master.class"
-    if not compiled.exists() or compiled.stat().st_mtime < MASTER.stat().st_mtime:
-        flags = ["-proc:none", "-cp", f"{HOME}/lib/*", "-d", str(compiled.parent)]
-        subprocess.run(["javac", "-J-XX:TieredStopAtLevel=1", *flags, MASTER], check=True)
+    for source in MASTERS:
+        compiled = HOME / f"classes/{source.stem}.class"
+        if not compiled.exists() or compiled.stat().st_mtime < source.stat().st_mtime:
+            flags = ["-proc:none", "-cp", f"{HOME}/lib/*", "-d", str(compiled.parent)]
+            subprocess.run(["javac", "-J-XX:TieredStopAtLevel=1", *flags, source], check=True)
 
 
 def as_xml(properties: Mapping[str, object]) -> str:

@@ -69,6 +69,11 @@ class Daemons:
         process.kill()
         process.wait()
 
+    def terminate(self, name: str) -> None:
+        process = self.running.pop(name)
+        process.terminate()
+        process.wait(PATIENCE_SECONDS)
+
     def stop(self) -> None:
         for name in list(self.running):
             self.kill(name)

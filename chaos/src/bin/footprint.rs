@@ -1,11 +1,11 @@
-//! Measures what one real agent costs, in memory and for each start:
+//! Measures what one real agent costs, in memory:
 //! `footprint path/to/heddle [flags for the agent]`.
 
 use std::fs;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use heddle_api::client::Client;
@@ -17,7 +17,6 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::{sleep, timeout};
 
 const CONTAINERS: u32 = 200;
-const STARTS: usize = 200;
 /// More than the ended containers whose logs an agent keeps, so that its memory has levelled off.
 const SHORT_TASKS: u32 = 25_000;
 const SHORT_TASKS_AT_ONCE: u32 = 8;
@@ -37,19 +36,10 @@ async fn main() -> Result<()> {
     node.report_memory("idle")?;
     node.report_memory_when_full().await?;
 
-    let mut starts = Vec::new();
-    for _ in 0..STARTS {
-        starts.push(node.time_to_start().await?);
-    }
-    starts.sort();
-    println!("submit to process start: median {:.1?} of {STARTS}", starts[STARTS / 2]);
-
     let vcores = (CONTAINERS / SHORT_TASKS_AT_ONCE).into();
     let job = JobRequest { tasks: SHORT_TASKS, vcores, ..JobRequest::new(["sh", "-c", "echo"]) };
-    let began = Instant::now();
     node.run(&job).await?;
-    let rate = f64::from(SHORT_TASKS) / began.elapsed().as_secs_f64();
-    println!("short tasks, {SHORT_TASKS_AT_ONCE} at a time: {rate:.0} a second, of {SHORT_TASKS}");
+    println!("after {SHORT_TASKS} short tasks:");
     node.report_memory_when_full().await
 }
 
@@ -88,20 +78,11 @@ impl Node {
         }
     }
 
-    async fn run(&self, job: &JobRequest) -> Result<ApplicationId> {
+    async fn run(&self, job: &JobRequest) -> Result<()> {
         let id = self.client.submit(job).await?;
         let ended = timeout(PATIENCE, self.client.wait(id)).await.context("a job is stuck")??;
         ensure!(ended.final_status == FinalStatus::Succeeded, "{}", ended.diagnostics);
-        Ok(id)
-    }
-
-    /// The task prints the time, by the same clock.
-    async fn time_to_start(&self) -> Result<Duration> {
-        let sent = SystemTime::now().duration_since(UNIX_EPOCH)?;
-        let id = self.run(&JobRequest::new(["date", "+%s%N"])).await?;
-        let container = self.client.containers(id, &ContainerFilter::default()).await?.items[0].id;
-        let output = self.client.log(container, LogStream::Stdout, &LogQuery::default()).await?;
-        Ok(Duration::from_nanos(str::from_utf8(&output.bytes)?.trim().parse()?) - sent)
+        Ok(())
     }
 
     async fn report_memory_when_full(&self) -> Result<()> {

@@ -1,45 +1,19 @@
-//! Measures a real cluster of three replicas on this machine: `latency path/to/heddle`.
+//! Measures how soon a system service is back, on real processes: `recovery path/to/heddle`.
 
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 use heddle_api::client::Client;
-use heddle_api::{
-    ContainerFilter, ContainerId, JobRequest, LogQuery, LogStream, Lookup, LookupQuery, Service,
-    ServiceId, Wait,
-};
+use heddle_api::{ContainerId, LogQuery, LogStream, Lookup, LookupQuery, Service, ServiceId, Wait};
 use heddle_chaos::real::Cluster;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-const STARTS: usize = 200;
-const FAILOVERS: usize = 20;
 const RECOVERIES: usize = 10;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let heddle = std::env::args().nth(1).context("give the path of the heddle binary")?;
-
-    let cluster = Cluster::start(&heddle)?;
-    let (_, follower) = cluster.leader_and_follower().await?;
-    let mut starts = Vec::new();
-    for _ in 0..STARTS {
-        starts.push(time_to_start(&follower).await?);
-    }
-    report("submit to process start", starts);
-    drop(cluster);
-
-    let mut failovers = Vec::new();
-    for _ in 0..FAILOVERS {
-        let cluster = Cluster::start(&heddle)?;
-        let (leader, follower) = cluster.leader_and_follower().await?;
-        follower.submit(&JobRequest::new(["true"])).await?;
-        let killed_at = Instant::now();
-        kill_process(leader, Signal::KILL)?;
-        follower.submit(&JobRequest::new(["true"])).await?;
-        failovers.push(killed_at.elapsed());
-    }
-    report("kill -9 of the leader to the next write", failovers);
 
     let (mut restarts, mut moves) = (Vec::new(), Vec::new());
     for _ in 0..RECOVERIES {
@@ -117,16 +91,6 @@ impl Instance {
             agent: pid(agent)?,
         })
     }
-}
-
-/// The task prints the time, by the same clock.
-async fn time_to_start(client: &Client) -> Result<Duration> {
-    let sent = SystemTime::now().duration_since(UNIX_EPOCH)?;
-    let id = client.submit(&JobRequest::new(["date", "+%s%N"])).await?;
-    client.wait(id).await?;
-    let container = client.containers(id, &ContainerFilter::default()).await?.items[0].id;
-    let output = client.log(container, LogStream::Stdout, &LogQuery::default()).await?;
-    Ok(Duration::from_nanos(str::from_utf8(&output.bytes)?.trim().parse()?) - sent)
 }
 
 fn report(what: &str, mut times: Vec<Duration>) {

@@ -1,0 +1,140 @@
+//! Thousands of the shipped agents in one process. Only their disks and processes are pretended.
+
+use std::collections::BTreeMap;
+use std::io::BufRead;
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Result, bail};
+use heddle_api::agent::{Exit, Measured, Offer};
+use heddle_api::{BaseUrl, ExitStatus, Observed, Resources, Usage};
+use heddle_host::RealHost;
+use heddle_nodeagent::{Agent, Backend, Event, Instruction, Launcher, Settings};
+use heddle_storage::{Batch, Durability, Error, Store};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::Serialize;
+use serde_json::json;
+use tokio::task::JoinSet;
+use tokio::time::{Duration, Instant, timeout_at};
+
+/// As in the keeper.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const USAGE: Usage =
+    Usage { memory_mb: 100, memory_mb_peak: 120, millicores: 900, cpu_ms: 60_000, processes: 2 };
+
+/// Runs agents whose containers never end. It says how they are for each line of its input
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long, value_delimiter = ',', required = true)]
+    servers: Vec<BaseUrl>,
+    #[arg(long)]
+    agents: u32,
+    /// Of each. It has 128 MB for each of them
+    #[arg(long)]
+    vcores: u64,
+}
+
+#[derive(Default, Serialize)]
+struct Tally {
+    started: AtomicU64,
+    /// Stopped, or started a second time.
+    disturbed: AtomicU64,
+}
+
+impl Arguments {
+    pub async fn execute(self) -> Result<()> {
+        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+        let (host, tally) = (RealHost::shared(), Arc::new(Tally::default()));
+        let (mut agents, mut lives) = (Vec::new(), JoinSet::new());
+        for number in 0..self.agents {
+            let (launcher, backend) = Launcher::channel();
+            let settings = self.settings(number)?;
+            let (agent, life) =
+                Agent::open(host.clone(), settings, Arc::new(NoDisk), launcher).await?;
+            agents.push(agent);
+            lives.spawn(life);
+            tokio::spawn(pretend(backend, tally.clone()));
+        }
+        let answer = move || {
+            for _ in std::io::stdin().lock().lines() {
+                let out_of_touch = agents.iter().filter_map(Agent::silence).count();
+                println!("{}", json!({ "containers": *tally, "out_of_touch": out_of_touch }));
+            }
+        };
+        tokio::select! {
+            () = host.unblock(answer) => Ok(()),
+            Some(fault) = lives.join_next() => bail!("an agent has stopped: {}", fault?),
+        }
+    }
+
+    fn settings(&self, number: u32) -> Result<Settings> {
+        Ok(Settings {
+            name: format!("node-{number}").parse()?,
+            url: "http://127.0.0.1:1".parse()?,
+            servers: self.servers.clone(),
+            offer: Offer::new(Resources::new(128 * self.vcores, self.vcores)),
+            data_directory: "/nonexistent".into(),
+            credential: Default::default(),
+            authorities: None,
+        })
+    }
+}
+
+/// Tells of the containers' usage after each change. The agent repeats that in its polls.
+async fn pretend(mut backend: Backend, tally: Arc<Tally>) {
+    let (mut containers, mut look_at) = (BTreeMap::new(), None);
+    loop {
+        let next = match look_at {
+            Some(at) => timeout_at(at, backend.instructions.recv()).await,
+            None => Ok(backend.instructions.recv().await),
+        };
+        match next {
+            Ok(Some(Instruction::Start(launch))) => {
+                let observed = Observed { usage: USAGE, ..Observed::default() };
+                let is_new = containers.insert(launch.id, observed).is_none();
+                (if is_new { &tally.started } else { &tally.disturbed }).fetch_add(1, Relaxed);
+                look_at.get_or_insert_with(|| Instant::now() + LOOK_INTERVAL);
+            }
+            Ok(Some(Instruction::Stop(id, _))) => {
+                tally.disturbed.fetch_add(1, Relaxed);
+                containers.remove(&id);
+                let _ = backend.events.send(Event::Exited(Exit::new(id, ExitStatus::KILLED, "")));
+            }
+            Ok(Some(_)) => {}
+            Ok(None) => return,
+            Err(_) => {
+                let measured = Measured { containers: containers.clone(), ..Measured::default() };
+                let _ = backend.events.send(Event::Measured(measured));
+                look_at = None;
+            }
+        }
+    }
+}
+
+/// These agents never restart, so they never read what they have written.
+struct NoDisk;
+
+impl Store for NoDisk {
+    fn get(&self, _: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        Ok(None)
+    }
+
+    fn scan(
+        &self,
+        _: Range<&[u8]>,
+        _: &mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, Error>,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn last(&self, _: Range<&[u8]>) -> Result<Option<Vec<u8>>, Error> {
+        Ok(None)
+    }
+
+    fn write(&self, _: Batch, _: Durability) -> Result<(), Error> {
+        Ok(())
+    }
+}

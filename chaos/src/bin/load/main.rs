@@ -1,0 +1,21 @@
+//! The load that `make bench` cannot make fast enough in Python. It answers in lines of JSON.
+
+mod fleet;
+mod requests;
+
+use clap::Parser;
+
+#[derive(Parser)]
+enum Arguments {
+    Requests(requests::Arguments),
+    Fleet(fleet::Arguments),
+}
+
+/// One thread, so that it takes as little as it can from what is measured.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    match Arguments::parse() {
+        Arguments::Requests(arguments) => arguments.execute().await,
+        Arguments::Fleet(arguments) => arguments.execute().await,
+    }
+}

@@ -1,0 +1,72 @@
+//! The same request over and over, to any HTTP server.
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
+use heddle_host::{RealHost, Transport};
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{Method, Request};
+use serde_json::json;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Sends requests until one of the limits is reached, and fails if any is refused.
+/// `{n}` in the URL and the body stands for the request's number.
+#[derive(clap::Args)]
+pub struct Arguments {
+    url: String,
+    /// It makes the request a POST
+    #[arg(long)]
+    body: Option<String>,
+    /// Each sends its next request when it has the answer to its last
+    #[arg(long, default_value_t = 16)]
+    connections: usize,
+    #[arg(long, default_value_t = 1)]
+    first: u64,
+    #[arg(long, default_value_t = u64::MAX)]
+    count: u64,
+    #[arg(long, default_value_t = f64::INFINITY)]
+    seconds: f64,
+}
+
+impl Arguments {
+    pub async fn execute(self) -> Result<()> {
+        let transport = Transport::new(RealHost::shared());
+        let (sent, times, began) = (Cell::new(0), RefCell::new(Vec::new()), Instant::now());
+        let connection = async |_| {
+            while sent.get() < self.count && began.elapsed().as_secs_f64() < self.seconds {
+                let request = self.request(self.first + sent.replace(sent.get() + 1))?;
+                let sent_at = Instant::now();
+                let reply = transport.call(request, PATIENCE).await?;
+                times.borrow_mut().push(sent_at.elapsed());
+                let (status, body) = (reply.status(), reply.body());
+                ensure!(status.is_success(), "{status}: {}", String::from_utf8_lossy(body));
+            }
+            Ok(())
+        };
+        try_join_all((0..self.connections).map(connection)).await?;
+
+        let (seconds, mut times) = (began.elapsed().as_secs_f64(), times.take());
+        ensure!(!times.is_empty(), "the limits allow no request");
+        times.sort();
+        let [median, p99] = [50, 99].map(|it| times[times.len() * it / 100].as_secs_f64() * 1e3);
+        let count = times.len();
+        let figures =
+            json!({ "count": count, "seconds": seconds, "median_ms": median, "p99_ms": p99 });
+        println!("{figures}");
+        Ok(())
+    }
+
+    fn request(&self, number: u64) -> Result<Request<bytes::Bytes>> {
+        // YARN's ids have at least four digits.
+        let fill = |text: &str| text.replace("{n}", &format!("{number:04}"));
+        Ok(Request::builder()
+            .method(if self.body.is_some() { Method::POST } else { Method::GET })
+            .uri(fill(&self.url))
+            .header(ACCEPT, "application/json")
+            .header(CONTENT_TYPE, "application/json")
+            .body(fill(self.body.as_deref().unwrap_or_default()).into())?)
+    }
+}

@@ -1,0 +1,55 @@
+"""HyperQueue's server and worker, which its Python package runs as threads of this process."""
+
+import importlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from sandbox import CACHE
+
+from .contender import SLOTS
+
+VERSION = "0.27.0"
+HOME = CACHE / f"hyperqueue-{VERSION}"
+
+
+def install() -> None:
+    if not (HOME / "complete").exists():
+        print(f"Fetching HyperQueue from PyPI into {HOME}", flush=True)
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        subprocess.run(
+            [*pip, "--upgrade", f"--target={HOME}", f"hyperqueue=={VERSION}"], check=True
+        )
+        (HOME / "complete").touch()
+
+
+class HyperQueue:
+    starts, tasks = 200, 4000
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        sys.path.append(str(HOME))
+        os.environ |= {"TQDM_DISABLE": "1", "RUST_LOG": "error"}
+        self.folder, self.package = folder, importlib.import_module("hyperqueue")
+        self.cluster: Any = None
+        self.client: Any = None
+        self.last_job: Any = None
+
+    def start(self) -> None:
+        worker = importlib.import_module("hyperqueue.cluster").WorkerConfig(cores=SLOTS)
+        self.cluster = self.package.LocalCluster(self.folder, worker)
+        self.client = self.cluster.client()
+
+    def run(self, script: str, tasks: int) -> None:
+        job = self.package.Job(default_workdir=self.folder)
+        for _ in range(tasks):
+            job.program(["/bin/sh", "-c", script])
+        self.last_job = self.client.submit(job)
+
+    def until_idle(self) -> None:
+        self.client.wait_for_jobs([self.last_job])
+
+    def stop(self) -> None:
+        self.cluster.stop()

@@ -1,0 +1,123 @@
+"""Three Nomad servers and a client that runs processes with `raw_exec`."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from sandbox import CACHE, Daemons
+
+from .contender import NODE, SLOTS, Replicated, call, server
+
+VERSION = "1.11.3"
+HOME = CACHE / f"nomad-{VERSION}"
+SLOT_MHZ = 100
+# By default it would look for Consul and for updates.
+ALONE = {
+    "bind_addr": "127.0.0.1",
+    "disable_update_check": True,
+    "consul": {"auto_advertise": False, "server_auto_join": False, "client_auto_join": False},
+}
+CLIENT = {
+    "enabled": True,
+    "network_interface": "lo",
+    "cpu_total_compute": SLOTS * SLOT_MHZ,
+    "options": {
+        # The others would ask clouds' metadata addresses.
+        "fingerprint.allowlist": "arch,cpu,host,memory,network,nomad,signal,storage",
+        "driver.allowlist": "raw_exec",
+    },
+}
+
+
+def install() -> None:
+    if not (HOME / "complete").exists():
+        if not shutil.which("micromamba"):
+            raise SystemExit("Nomad is fetched with micromamba: install it and run this again")
+        print(f"Fetching Nomad from conda-forge into {HOME}", flush=True)
+        shutil.rmtree(HOME, ignore_errors=True)
+        create = ["micromamba", "create", "-q", "-y", "-c", "conda-forge", "-p", str(HOME)]
+        subprocess.run([*create, f"nomad={VERSION}"], check=True, stdout=subprocess.DEVNULL)
+        (HOME / "complete").touch()
+
+
+def ports(number: int) -> dict[str, int]:
+    return {name: 4646 + 10 * number + it for it, name in enumerate(["http", "rpc", "serf"])}
+
+
+def addresses(kind: str) -> list[str]:
+    return [f"127.0.0.1:{ports(number)[kind]}" for number in range(3)]
+
+
+def job(name: str, script: str, tasks: int, memory_mb: int) -> object:
+    task = {
+        "Name": "task",
+        "Driver": "raw_exec",
+        "Config": {"command": "/bin/sh", "args": ["-c", script]},
+        "Resources": {"CPU": SLOT_MHZ, "MemoryMB": memory_mb},
+    }
+    group = {"Name": "tasks", "Count": tasks, "Tasks": [task]}
+    return {"Job": {"ID": name, "Type": "batch", "TaskGroups": [group]}}
+
+
+class Nomad(Replicated):
+    starts, tasks, outages = 30, 64, 5
+
+    def __init__(self, folder: Path) -> None:
+        self.daemons = Daemons(folder)
+        self.urls = [f"http://{it}" for it in addresses("http")]
+        self.entrance = self.last_job = ""
+
+    def start(self) -> None:
+        for number in range(len(self.urls)):
+            self.start_server(number)
+        self.entrance = self.urls[self.settled_leader() - 1]
+        plugin = {"raw_exec": {"config": {"enabled": True}}}
+        client = {**CLIENT, "servers": addresses("rpc")}
+        self.start_agent(NODE, len(self.urls), {"client": client, "plugin": plugin})
+
+        def is_ready() -> bool:
+            return any(it["Status"] == "ready" for it in call("GET", f"{self.entrance}/v1/nodes"))
+
+        self.daemons.until("the node is up", is_ready)
+
+    def start_server(self, number: int) -> None:
+        join = {"retry_join": addresses("serf"), "retry_interval": "1s"}
+        role = {"enabled": True, "bootstrap_expect": len(self.urls), "server_join": join}
+        self.start_agent(server(number), number, {"server": role})
+
+    def start_agent(self, name: str, number: int, role: dict[str, object]) -> None:
+        folder = self.daemons.folder
+        own = {"name": name, "data_dir": str(folder / name), "ports": ports(number)}
+        advertise = {kind: f"127.0.0.1:{port}" for kind, port in ports(number).items()}
+        (folder / f"{name}.json").write_text(
+            json.dumps({**ALONE, **own, "advertise": advertise, **role})
+        )
+        self.daemons.start(name, [str(HOME / "bin/nomad"), "agent", f"-config={name}.json"])
+
+    def raft(self, url: str) -> Any:
+        return call("GET", f"{url}/v1/agent/self")["stats"]["raft"]
+
+    def leader(self) -> int | None:
+        leader, *others = {call("GET", f"{url}/v1/status/leader") for url in self.urls}
+        voters = all(self.raft(url)["num_peers"] == "2" for url in self.urls)
+        return addresses("rpc").index(leader) if leader and voters and not others else None
+
+    def terms(self) -> int:
+        return int(self.raft(self.entrance)["term"])
+
+    def hand_over(self, leader: int, heir: int) -> None:
+        route = "v1/operator/raft/transfer-leadership"
+        call("PUT", f"{self.urls[heir]}/{route}?address={addresses('rpc')[heir]}")
+
+    def waiting_job(self) -> tuple[str, object]:
+        return "/v1/jobs", job("job-{n}", "true", 1, 1_000_000)
+
+    def run(self, script: str, tasks: int) -> None:
+        self.last_job = f"job-{next(self.numbers)}"
+        call("POST", f"{self.entrance}/v1/jobs", job(self.last_job, script, tasks, 128))
+
+    def until_idle(self) -> None:
+        url = f"{self.entrance}/v1/job/{self.last_job}"
+        self.daemons.until("the job ends", lambda: call("GET", url)["Status"] == "dead")

@@ -1,0 +1,42 @@
+"""What is measured, in the order in which it is shown."""
+
+from enum import Enum
+
+
+class Row(Enum):
+    START = "Submit to process start, ms"
+    TASKS = "Short tasks a second"
+    SUBMISSIONS = "Durable submissions a second"
+    FAILOVER = "Without service after `kill -9` of the leader, ms"
+    HANDOVER = "Without service in a planned handover, ms"
+    SERVER_MEMORY = "Idle leader, MB"
+    NODE_MEMORY = "Idle node agent, MB"
+    SERVER_CPU = "Idle leader, % of a core"
+    NODE_CPU = "Idle node agent, % of a core"
+    PLACEMENTS = "Containers placed and started a second"
+    RECORDED = "The same, until all are in the history"
+    LEADER_BYTES = "Growth of the leader, bytes a container"
+    FOLLOWER_BYTES = "Growth of a follower, bytes a container"
+    FLEET_FAILOVER = "Without service after `kill -9` of the full leader, ms"
+    DISTURBED = "Containers disturbed"
+    EXPIRED = "Nodes expired"
+    SUBMIT_P99 = "Submit with a backlog, p99 in ms"
+    STATUS_P99 = "Status with a backlog, p99 in ms"
+    ELECTIONS = "Needless elections"
+    GENERATOR_CPU = "Load generator in submissions, % of a core"
+
+
+MORE_IS_BETTER = {Row.TASKS, Row.SUBMISSIONS, Row.PLACEMENTS, Row.RECORDED}
+# Their samples are added up.
+COUNTS = {Row.DISTURBED, Row.EXPIRED, Row.ELECTIONS}
+HEADLINES = [
+    Row.START,
+    Row.TASKS,
+    Row.SUBMISSIONS,
+    Row.FAILOVER,
+    Row.SERVER_MEMORY,
+    Row.NODE_MEMORY,
+]
+
+# The samples in each column.
+Results = dict[str, dict[Row, list[float]]]
