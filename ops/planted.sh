@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Shows that the simulation can fail. Each patch in chaos/planted/, or each that is named, is applied
-# to a copy of the sources, which must then fail one of the seeds that pass without it.
+# to a copy of the sources, which must then fail a seed that passes without it, for the reason that
+# the patch gives after "Caught as:".
 set -euo pipefail
 
 cd "$(dirname "$0")/.."
@@ -19,22 +20,33 @@ plant() {
     GIT_CEILING_DIRECTORIES=$root/target git -C "$copy" apply "$@"
 }
 
+# With a profile of its own, nothing that is built here is taken for the checkout's.
+build() {
+    (cd "$copy" && cargo build --quiet --locked --workspace --example chaos \
+        --target-dir "$root/target" --config profile.dev.debug=false)
+    mv "$root/target/debug/examples/chaos" "$copy/$1"
+}
+
+build sound
 missed=0
 for patch in "$@"; do
     patch=$(realpath "$patch")
     plant "$patch"
-    # With a profile of its own, nothing that is built here is taken for the checkout's.
-    (cd "$copy" && cargo build --quiet --locked --workspace --example chaos \
-        --target-dir "$root/target" --config profile.dev.debug=false)
-    mv "$root/target/debug/examples/chaos" "$copy/chaos-planted"
+    build planted
     plant --reverse "$patch"
 
-    report=$("$copy/chaos-planted" --first 1 --seeds "$seeds" --failures 1 ${JOBS:+--jobs "$JOBS"}) || true
-    if caught=$(grep --max-count 1 '^seed .* fails' <<<"$report"); then
-        echo "$(basename "$patch" .patch): caught, as ${caught:0:240}"
-    else
-        echo "$(basename "$patch" .patch): MISSED by $seeds seeds"
+    name=$(basename "$patch" .patch)
+    reason=$(sed -n 's/^Caught as: //p' "$patch")
+    report=$("$copy/planted" --first 1 --seeds "$seeds" --failures 3 ${JOBS:+--jobs "$JOBS"}) || true
+    if ! caught=$(grep -E --max-count 1 "^seed .* fails .*(${reason:?})" <<<"$report"); then
+        echo "$name: MISSED"
+        grep '^seed .* fails' <<<"$report" || true
         missed=1
+    elif ! "$copy/sound" --replay "$(cut -d' ' -f2 <<<"$caught")" >/dev/null; then
+        echo "$name: NOT SHOWN, since without the patch too, ${caught:0:240}"
+        missed=1
+    else
+        echo "$name: caught, as ${caught:0:240}"
     fi
 done
 exit "$missed"

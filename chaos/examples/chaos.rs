@@ -12,6 +12,8 @@ use heddle_chaos::{Coverage, random};
 use parking_lot::Mutex;
 
 const PROGRESS_INTERVAL: u64 = 100;
+/// So many seeds reach every fault and every rare path, or the run fails.
+const THOROUGH: u64 = 2000;
 
 #[derive(Parser)]
 struct Arguments {
@@ -80,7 +82,11 @@ fn main() -> ExitCode {
     }
     let (simulated, real) = (simulated.as_secs(), started.elapsed().as_secs());
     println!("{passed} passed, {failed} failed: {simulated} simulated seconds in {real}");
-    if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if failed == 0 && (passed < THOROUGH || coverage.is_whole()) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 fn run(seed: u64, is_replay: bool, totals: &Mutex<Totals>) {
@@ -95,7 +101,7 @@ fn run(seed: u64, is_replay: bool, totals: &Mutex<Totals>) {
         Some(why) => {
             totals.failed += 1;
             println!("seed {seed} fails at {:?}: {why}", trace.now());
-            println!("  replay: {}", random::replay_command(seed));
+            println!("  replay: make chaos SEED={seed}");
         }
         None => {
             totals.passed += 1;

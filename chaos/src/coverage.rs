@@ -107,6 +107,10 @@ impl Coverage {
     pub fn has(&self, point: impl Into<Point>) -> bool {
         self.0.contains_key(&point.into())
     }
+
+    pub fn is_whole(&self) -> bool {
+        self.0.len() == Fault::ALL.len() + Path::ALL.len()
+    }
 }
 
 impl fmt::Display for Coverage {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use heddle_api::{ClusterId, ReplicaId, ShardId};
+use heddle_api::{BaseUrl, ClusterId, ReplicaId, ShardId};
 use heddle_statemachine::Rejection;
 
 /// Why a request was not served. The replica is fine.
@@ -52,6 +52,8 @@ pub enum Fault {
     Raft(String),
     #[error("{0}")]
     NotAMember(String),
+    #[error("cannot join {through}: {why}")]
+    NotAdmitted { through: BaseUrl, why: String },
     #[error(
         "server {0} has been removed from the cluster. Its data directory is of no further use"
     )]

@@ -86,15 +86,14 @@ impl Stage {
 
     /// Ends the load, lets the work run out, and gives the verdict.
     pub(super) async fn close(mut self) -> Report {
-        let casualties = self.cluster.casualties();
         let settled = self.settle().await;
         let read = self.load.read_all_runs();
         let book = std::mem::take(&mut *self.book.lock());
         let findings = &mut self.report.findings;
-        findings.extend(casualties);
         findings
             .extend([settled, read].into_iter().filter_map(|it| Some(format!("{:#}", it.err()?))));
         findings.extend(verdict::judge(&book, &self.cluster, &self.nodes).await);
+        findings.extend(self.cluster.casualties());
         self.report.count(&book);
         if !self.report.has_passed() {
             self.cluster.folder.disable_cleanup(true);

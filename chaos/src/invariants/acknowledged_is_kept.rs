@@ -1,5 +1,6 @@
 //! A job that was acknowledged is on every replica that has got as far, unless it has ended and been
-//! left to the history. `history_is_complete` looks there, and for the acknowledged entities.
+//! left to the history. `history_is_complete` looks there, and for the acknowledged entities. A service
+//! has grown as it was told to.
 
 use anyhow::{Result, ensure};
 
@@ -28,6 +29,11 @@ pub fn checker() -> impl FnMut(&World, &Moment<'_>) -> Result<()> {
                 };
                 ensure!(is_kept, "a replica at index {} lacks {id} ({name})", index_of(state));
             }
+        }
+        for (id, &instances) in &records.instances {
+            let components = world.latest().service(id).into_iter().flat_map(|it| &it.components);
+            let kept: u32 = components.filter_map(|(_, it)| it.count).sum();
+            ensure!(kept >= instances, "{id} was to have {instances} instances, not {kept}");
         }
         Ok(())
     }

@@ -10,8 +10,8 @@ use crate::World;
 pub fn check(world: &World, moment: &Moment<'_>) -> Result<()> {
     let Moment::Exit { host, fault } = moment else { return Ok(()) };
     let is_due = match fault.downcast_ref() {
-        Some(Fault::Removed(_)) => true,
-        Some(Fault::NotAMember(why)) => why.starts_with("cannot join") || why.contains("removed"),
+        Some(Fault::Removed(_) | Fault::NotAdmitted { .. }) => true,
+        Some(Fault::NotAMember(why)) => why.contains("removed"),
         _ => false,
     };
     ensure!(is_due && !world.is_member(host), "{host} has exited: {fault}");

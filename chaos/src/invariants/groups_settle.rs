@@ -17,6 +17,9 @@ pub fn check(world: &World) -> Result<()> {
         "{:?} run, of {topology:?}",
         replicas.keys()
     );
+    for host in world.server_hosts() {
+        ensure!(world.is_member(&host), "{host} has not joined");
+    }
     for (id, replica) in &replicas {
         let (status, voters) = (replica.status(), topology.staying(ServerRole::Control));
         ensure!(!topology.members[id].leaving, "server {id} is still leaving");

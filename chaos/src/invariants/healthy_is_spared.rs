@@ -1,12 +1,17 @@
 //! What happens to the servers costs no container.
 //!
-//! An agent stops only what the log has told it to or has given up. A node that no fault has touched
-//! is never lost. And a container is not taken for ended while it runs on a node that is there.
+//! An agent stops only what the log has told it to or has given up. On a node that no fault has
+//! touched, the log gives up neither the node, nor a container, nor a master. And it replaces no
+//! instance of a service that is left alone.
 
 use anyhow::{Result, ensure};
+use heddle_statemachine::{Container, State, StopCause};
 
 use super::Moment;
 use crate::World;
+
+/// The name of a service that is never upgraded, shrunk or drained.
+pub const STEADY: &str = "steady";
 
 pub fn check(world: &World, moment: &Moment<'_>) -> Result<()> {
     let state = world.latest();
@@ -15,6 +20,13 @@ pub fn check(world: &World, moment: &Moment<'_>) -> Result<()> {
             let is_wanted =
                 state.container(*id).is_some_and(|it| it.end.is_none() && it.stop.is_none());
             ensure!(!is_wanted, "{id} is stopped, and no command says so");
+        }
+        Moment::Lapse(id) => {
+            let mut hosts =
+                world.founders().into_keys().map(World::server).chain(world.server_hosts());
+            let is_due = world.is_disturbed(&world.runs()[id].node)
+                || hosts.any(|host| world.is_disturbed(&host));
+            ensure!(is_due, "{id} has lost its lease in a sound cluster");
         }
         Moment::Commit { before } => {
             for node in state.nodes(..) {
@@ -25,16 +37,30 @@ pub fn check(world: &World, moment: &Moment<'_>) -> Result<()> {
                 );
             }
             for container in before.running_containers(..) {
-                let (id, node) = (container.id, container.node.as_str());
-                let is_running = world.runs().get(&id).is_some_and(|run| run.ends_at > world.now());
-                let has_ended = world.containers()[&id].end.is_some();
-                ensure!(
-                    !(is_running && has_ended) || world.is_disturbed(node),
-                    "{id} was given up"
-                );
+                if !world.is_disturbed(container.node.as_str()) {
+                    check_container(world, state, container)?;
+                }
             }
         }
         _ => {}
     }
+    Ok(())
+}
+
+fn check_container(world: &World, state: &State, Container { id, .. }: &Container) -> Result<()> {
+    let is_running = world.runs().get(id).is_some_and(|run| run.ends_at > world.now());
+    ensure!(!is_running || world.containers()[id].end.is_none(), "{id} was given up");
+
+    let master = state.application(id.application()).and_then(|it| it.master.as_ref());
+    let attempt = master.map(|it| it.attempt()).filter(|it| it.container == Some(*id));
+    if let Some(end) = attempt.and_then(|it| it.end.as_ref()).filter(|_| is_running) {
+        ensure!(!end.diagnostics.contains("was silent"), "the master in {id} was given up");
+    }
+
+    let stop = state.container(*id).and_then(|it| it.stop.as_ref());
+    let is_replaced = stop.is_some_and(|it| matches!(it.cause, StopCause::Replaced { .. }));
+    let service = world.service_of(*id).and_then(|it| state.service(it));
+    let is_steady = service.is_some_and(|it| it.id.name.as_str() == STEADY && it.halt.is_none());
+    ensure!(!(is_replaced && is_steady), "{id} is replaced, and nobody has asked for that");
     Ok(())
 }

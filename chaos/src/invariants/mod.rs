@@ -15,6 +15,7 @@ mod one_system_version;
 mod replicas_agree;
 mod services_at_strength;
 mod shards_agree;
+mod sound_jobs_succeed;
 mod starts_once_after_commit;
 mod submitted_once;
 mod tasks_succeed_once;
@@ -23,7 +24,9 @@ use anyhow::Result;
 use heddle_api::ContainerId;
 use heddle_statemachine::State;
 
+pub use self::healthy_is_spared::STEADY;
 pub use self::jobs_end::PARKED;
+pub use self::sound_jobs_succeed::SOUND;
 use crate::{Run, World};
 
 pub const DAEMONS_STAY_UP: &str = "daemons stay up";
@@ -43,6 +46,8 @@ pub(crate) enum Moment<'a> {
     Start(ContainerId, &'a Run),
     /// A process that runs is about to be stopped by its agent.
     Stop(ContainerId),
+    /// A process has been killed for want of a lease.
+    Lapse(ContainerId),
     /// [`World::latest`] has moved on.
     Commit { before: &'a State },
     /// A daemon whose disk is sound has given up.
@@ -73,6 +78,7 @@ pub(crate) fn all() -> Vec<Invariant> {
         ("histories are linearizable", Box::new(linearizable::check)),
         ("a container starts once, after its commit", Box::new(starts_once_after_commit::check)),
         ("a task succeeds once", Box::new(tasks_succeed_once::check)),
+        ("a sound job succeeds", Box::new(sound_jobs_succeed::check)),
         ("a gang starts together", Box::new(gangs_start_together::check)),
         ("nothing is overcommitted", Box::new(nothing_overcommitted::check)),
         ("a healthy container is spared", Box::new(healthy_is_spared::check)),

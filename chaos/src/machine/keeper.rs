@@ -37,6 +37,9 @@ pub struct Run {
 pub type Runs = BTreeMap<ContainerId, Run>;
 
 impl Run {
+    /// The status of one that a fault has killed.
+    pub const SHOT: ExitStatus = ExitStatus(137);
+
     pub(crate) fn new(
         Launch { program, env, .. }: &Launch,
         is_exclusive: bool,

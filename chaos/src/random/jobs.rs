@@ -10,6 +10,7 @@ use http::Method;
 use super::caller::Caller;
 use super::operator::QUEUES;
 use super::pick;
+use crate::invariants::SOUND;
 use crate::{Path, task_lasting};
 
 /// More could fill a small cluster, and leave no room for their workers.
@@ -27,9 +28,13 @@ pub async fn submit(mut caller: Caller, has_queues: bool) {
                 ..JobRequest::new(["master".into(), caller.rng.u8(1..4).to_string()])
             };
         }
+        let sequel = caller.rng.u8(..10);
+        if sequel > 0 && job.command[0] == "sleep" && job.timeout_seconds.is_none() {
+            job.tags.push(SOUND.into());
+        }
         let Some(id) = send(&mut caller, job).await else { continue };
-        match caller.rng.u8(..10) {
-            0 => drop(Caller::attempt(caller.client.kill(id, &KillRequest::default())).await),
+        match sequel {
+            0 => drop(caller.attempt(caller.client.kill(id, &KillRequest::default())).await),
             1..4 => write_entities(&mut caller, id).await,
             _ => {}
         }

@@ -37,7 +37,7 @@ impl Reshaping {
         let founders = world.shape().replicas;
         let (old, new) = (rng.u64(1..=founders), founders + 1);
         let timeline = |id| Change::Join(id, ServerRole::Timeline);
-        let changes = match rng.u8(..12) {
+        let changes = match rng.u8(..13) {
             0 => vec![timeline(new), timeline(new + 1)],
             1 => vec![timeline(new), Change::Remove(new)],
             2 => {
@@ -45,6 +45,11 @@ impl Reshaping {
             }
             3 => vec![Change::Remove(old)],
             4 | 5 => vec![Change::Replace { new, old, is_lost: rng.bool() }],
+            // The first is refused until the second has joined.
+            6 => vec![
+                Change::Replace { new: new + 1, old: new, is_lost: false },
+                Change::Join(new, ServerRole::Control),
+            ],
             _ => Vec::new(),
         };
         let mut times = Vec::from_iter(changes.iter().map(|_| length.mul_f64(rng.f64())));

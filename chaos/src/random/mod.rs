@@ -4,6 +4,7 @@
 //! far in none. Then the faults stop, and the cluster has to recover within a bound.
 
 mod caller;
+mod coup;
 mod jobs;
 mod members;
 mod nemesis;
@@ -34,10 +35,6 @@ const BEAT: Duration = Duration::from_millis(35);
 pub struct Outcome {
     pub trace: Trace,
     pub failure: Option<String>,
-}
-
-pub fn replay_command(seed: u64) -> String {
-    format!("make chaos SEED={seed}")
 }
 
 pub fn run(seed: u64) -> Outcome {
@@ -90,6 +87,7 @@ fn play(world: &mut World, rng: &mut Rng) {
     nemesis.stop(world);
     let mut meanwhile = |world: &mut World| {
         nemesis.relent(world);
+        reshaping.advance(world, &workload);
         workload.put_nodes_back(world);
     };
     world.reach(&[JOBS_END, SERVICES_AT_STRENGTH, GROUPS_SETTLE], RECOVERY_MAX, &mut meanwhile);

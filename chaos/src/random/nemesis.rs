@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::pick;
+use super::caller::Caller;
+use super::{coup, pick};
 use crate::{Cut, Fault, Mishap, Trap, World};
 
 /// No fault touches it, so nothing may ever happen to its containers.
@@ -137,20 +139,29 @@ impl Nemesis {
                 world.set_paused(&either, true);
                 self.later(world, move |world| world.set_paused(&either, false));
             }
-            // An agent that has just started asks any server, and may meet both leaders.
-            Fault::Coup => {
-                world.depose(world.leader()?);
-                for ms in (200..800).step_by(70) {
-                    let at = world.now() + Duration::from_millis(ms);
-                    self.undos.push((at, Box::new(restart_agents)));
-                }
-                self.undos.push((world.now() + Duration::from_secs(1), Box::new(World::heal)));
-            }
+            Fault::Coup => self.stage_coup(world, agent)?,
             Fault::ClockSkew => {
                 let most = pick(&mut self.rng, &[500, 10_000, 120_000]);
                 world.set_skew(&either, self.rng.i64(-most..most));
             }
         }
+        Some(())
+    }
+
+    /// An agent that has just started asks any server, and may meet both leaders.
+    fn stage_coup(&mut self, world: &mut World, agent: String) -> Option<()> {
+        let leader = world.leader()?;
+        let (deposed, mut others) = (World::server(leader), world.server_hosts());
+        others.retain(|host| *host != deposed);
+        let [old, other] = [&deposed, self.rng.choice(&others)?].map(|host| World::url(host));
+        world.depose(leader);
+        let caller = Caller::new(world, self.rng.fork(), Rc::default());
+        world.add_program(coup::collude(caller, old, other, agent));
+        for ms in (200..800).step_by(70) {
+            self.undos.push((world.now() + Duration::from_millis(ms), Box::new(restart_agents)));
+        }
+        let mend = Box::new(move |world: &mut World| world.mend(&[deposed], &others));
+        self.undos.push((world.now() + Duration::from_secs(1), mend));
         Some(())
     }
 

@@ -7,32 +7,56 @@ use heddle_api::{DrainRequest, ReplicaId};
 
 use super::caller::Caller;
 use super::pick;
+use super::registers::{begin_write, end_write, note_read};
 
 pub const QUEUES: &[&str] = &["default", "etl", "adhoc"];
 
+/// Each configuration has its number in this setting, which makes it a register.
+const REGISTER: &str = "reserve_after";
+const RESERVE_MS: i64 = 200;
+
 pub async fn change_queues(mut caller: Caller) {
-    let first = any_configuration(&mut caller.rng);
-    let configured =
-        caller.persist(async |client| client.configure_queues(first.clone(), false).await);
-    configured.await.expect("it is valid");
-    while caller.pause(500..4000).await {
-        let (file, queue) =
-            (any_configuration(&mut caller.rng), "adhoc".parse().expect("it is a name"));
-        match caller.rng.u8(..4) {
-            0 => drop(Caller::attempt(caller.client.set_queue_stopped(&queue, true)).await),
-            _ => drop(Caller::attempt(caller.client.configure_queues(file, false)).await),
+    let mut last = 0;
+    while !configure(&mut caller, &mut last).await && caller.pause(100..300).await {}
+    while caller.pause(300..3000).await {
+        let queue = "adhoc".parse().expect("it is a name");
+        match caller.rng.u8(..6) {
+            0 => drop(caller.attempt(caller.client.set_queue_stopped(&queue, true)).await),
+            1..4 => drop(configure(&mut caller, &mut last).await),
+            _ => {}
         }
+        read_configuration(&mut caller).await;
     }
 }
 
+/// Says whether it is known to have been done.
+async fn configure(caller: &mut Caller, last: &mut i64) -> bool {
+    *last += 1;
+    let file = any_configuration(&mut caller.rng, RESERVE_MS + *last);
+    let place = begin_write(caller, REGISTER, *last);
+    let outcome = caller.attempt(caller.client.configure_queues(file, false)).await;
+    let is_known = outcome.map(|it| it.expect("it is valid")).is_some();
+    end_write(caller, REGISTER, place, is_known);
+    is_known
+}
+
+async fn read_configuration(caller: &mut Caller) {
+    let start = caller.records.borrow_mut().event();
+    let Some(Ok(file)) = caller.attempt(caller.client.queue_config()).await else { return };
+    let ms = file.lines().find_map(|line| {
+        line.strip_prefix(REGISTER)?.strip_prefix(" = \"")?.strip_suffix("ms\"")?.parse().ok()
+    });
+    note_read(caller, REGISTER, ms.unwrap_or(RESERVE_MS) - RESERVE_MS, start);
+}
+
 /// Every maximum has room for the largest task and the largest gang.
-fn any_configuration(rng: &mut Rng) -> String {
+fn any_configuration(rng: &mut Rng, reserve_ms: i64) -> String {
     let scheduler = pick(rng, &["capacity", "capacity", "fair", "fifo"]);
     let (etl, adhoc, preempt) = (rng.u8(6..20), rng.u8(3..8), rng.u8(..4) > 0);
     format!(
         r#"
         scheduler = "{scheduler}"
-        reserve_after = "200ms"
+        {REGISTER} = "{reserve_ms}ms"
         preemption_grace = "500ms"
         [queues]
         root = {{ preempt = {preempt} }}
@@ -51,9 +75,9 @@ pub async fn drain_nodes(mut caller: Caller, nodes: Vec<String>) {
             deadline_seconds: pick(&mut caller.rng, &[None, Some(1)]),
             decommission: false,
         };
-        Caller::attempt(caller.client.drain(&node, Some(&drain))).await;
+        caller.attempt(caller.client.drain(&node, Some(&drain))).await;
         caller.pause(0..2500).await;
-        Caller::attempt(caller.client.drain(&node, None)).await;
+        caller.attempt(caller.client.drain(&node, None)).await;
     }
 }
 

@@ -47,9 +47,9 @@ async fn use_priority(mut caller: Caller, id: ApplicationId, last: &Cell<i32>) {
         let update = UpdateRequest { priority: Some(last.get()), ..Default::default() };
         let place = begin_write(&caller, PRIORITY, last.get().into());
         let is_known = match caller.rng.bool() {
-            true => Caller::attempt(caller.client.update(id, &update))
-                .await
-                .is_some_and(|it| it.is_ok()),
+            true => {
+                caller.attempt(caller.client.update(id, &update)).await.is_some_and(|it| it.is_ok())
+            }
             false => {
                 caller.send::<Application>(Method::PATCH, &path_of(id), &update).await.is_some()
             }
@@ -65,7 +65,7 @@ async fn write_metric(mut caller: Caller, id: ApplicationId) {
         let metrics = vec![Metric::single("value", value as u64, value)];
         let entities = [Entity { metrics, ..Entity::new("REGISTER", "it") }];
         let place = begin_write(&caller, METRIC, value);
-        let outcome = Caller::attempt(caller.client.timeline_writer(id).put(&entities)).await;
+        let outcome = caller.attempt(caller.client.timeline_writer(id).put(&entities)).await;
         end_write(&caller, METRIC, place, outcome.is_some_and(|it| it.is_ok()));
     }
 }
@@ -98,7 +98,7 @@ fn path_of(id: ApplicationId) -> String {
     format!("/v1/applications/{id}")
 }
 
-fn begin_write(caller: &Caller, register: &'static str, value: i64) -> usize {
+pub fn begin_write(caller: &Caller, register: &'static str, value: i64) -> usize {
     caller.trace.note(format_args!("{register} is to be {value}"));
     let mut records = caller.records.borrow_mut();
     let (start, writes) = (records.event(), records.writes.entry(register).or_default());
@@ -106,7 +106,7 @@ fn begin_write(caller: &Caller, register: &'static str, value: i64) -> usize {
     writes.len() - 1
 }
 
-fn end_write(caller: &Caller, register: &'static str, place: usize, is_known: bool) {
+pub fn end_write(caller: &Caller, register: &'static str, place: usize, is_known: bool) {
     if !is_known {
         return caller.trace.reach(Path::OutcomeUnknown);
     }
@@ -116,7 +116,7 @@ fn end_write(caller: &Caller, register: &'static str, place: usize, is_known: bo
     caller.trace.note(format_args!("{register} has been set to {}", write.value));
 }
 
-fn note_read(caller: &Caller, register: &'static str, value: i64, start: u64) {
+pub fn note_read(caller: &Caller, register: &'static str, value: i64, start: u64) {
     caller.trace.note(format_args!("{register} is read as {value}"));
     caller.trace.reach(if register == METRIC { Path::ShardRead } else { Path::ControlRead });
     let mut records = caller.records.borrow_mut();

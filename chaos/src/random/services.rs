@@ -1,10 +1,11 @@
 //! An owner who keeps changing a service, or an admin a system service.
 
-use heddle_api::{FlexRequest, RestartRequest, ServiceId};
+use heddle_api::{Code, FlexRequest, RestartRequest, ServiceId};
 use serde_json::{Value, json};
 
 use super::caller::Caller;
 use super::pick;
+use crate::invariants::STEADY;
 
 pub async fn operate(mut caller: Caller, is_system: bool) {
     let id = if is_system { "yarn-system-apps/metrics" } else { "admin/shop" };
@@ -31,7 +32,7 @@ pub async fn operate(mut caller: Caller, is_system: bool) {
             FlexRequest { components: [("web".parse().expect("it is a name"), count)].into() };
         let (client, choice) = (&caller.client, caller.rng.u8(..12));
         // Many are refused, since the last is still under way or came to nothing.
-        let outcome = Caller::attempt(async {
+        let outcome = caller.attempt(async {
             match choice {
                 _ if !is_there && is_system => {
                     client.create_system_service(spec, None).await.map(drop)
@@ -54,11 +55,31 @@ pub async fn operate(mut caller: Caller, is_system: bool) {
         is_there = match outcome {
             Some(Ok(())) => !is_there || choice < 11,
             Some(Err(error)) => {
-                error.code() == Some(heddle_api::Code::Conflict)
-                    || (is_there && error.code() != Some(heddle_api::Code::UnknownService))
+                error.code() == Some(Code::Conflict)
+                    || (is_there && error.code() != Some(Code::UnknownService))
             }
             None => is_there,
         };
+    }
+}
+
+/// Creates a service, adds an instance, and then leaves it alone.
+pub async fn keep_steady(mut caller: Caller) {
+    let id: ServiceId = format!("admin/{STEADY}").parse().expect("it is an id");
+    let components = [component("web", 1, 1)];
+    let spec = json!({ "name": STEADY, "version": 1, "components": components }).to_string();
+    // A conflict is with its own earlier try.
+    let created = caller.persist(async |client| client.create_service(spec.clone()).await).await;
+    assert!(
+        created.as_ref().err().is_none_or(|it| it.code() == Some(Code::Conflict)),
+        "{created:?}"
+    );
+    caller.records.borrow_mut().instances.insert(id.clone(), 1);
+    let flex = FlexRequest { components: [("web".parse().expect("it is a name"), 2)].into() };
+    if caller.pause(0..4000).await {
+        let flexed = caller.persist(async |client| client.flex_service(&id, &flex).await).await;
+        flexed.expect("nothing stands in its way");
+        caller.records.borrow_mut().instances.insert(id, 2);
     }
 }
 

@@ -31,6 +31,8 @@ impl Workload {
         if rng.u8(..3) == 0 {
             let nodes = world.agent_hosts();
             workload.add(world, |caller| operator::drain_nodes(caller, nodes));
+        } else if rng.u8(..3) == 0 {
+            workload.add(world, services::keep_steady);
         }
         if rng.bool() {
             workload.add(world, |caller| services::operate(caller, false));
@@ -84,6 +86,7 @@ impl Workload {
     /// Ends all that would otherwise last.
     pub fn clear_away(&self, world: &mut World) {
         let state = world.latest().clone();
+        world.records().borrow_mut().instances.clear();
         for id in state.services(..).map(|service| service.id.clone()) {
             self.add(world, async move |caller| {
                 drop(caller.persist(async |client| client.delete_service(&id).await).await);

@@ -10,10 +10,10 @@ use heddle_api::agent::Offer;
 use heddle_api::{ContainerId, ReplicaId, Resources, ServerRole};
 use heddle_http::Accounts;
 use heddle_nodeagent::{Agent, Launcher};
-use heddle_raft::{Disks, Joining, Replica, Settings};
+use heddle_raft::{Disks, Fault, Joining, Replica, Settings};
 
 use super::master::Master;
-use super::{PORT, TICK, World, url};
+use super::{PORT, TICK, World};
 use crate::coverage::Path;
 use crate::invariants::Moment;
 use crate::machine::{Keeper, Mishap, SNAPSHOTS};
@@ -32,8 +32,6 @@ pub(super) struct Node {
     pub agent: Rc<RefCell<Option<Agent>>>,
     pub keeper: Option<Keeper>,
     pub masters: BTreeMap<ContainerId, Master>,
-    /// A fault has touched its agent, its machine or one of its links.
-    pub is_disturbed: bool,
 }
 
 impl World {
@@ -46,10 +44,11 @@ impl World {
         replaces: Option<ReplicaId>,
     ) {
         self.trace.note(format_args!("{} joins as {role}, for {replaces:?}", Self::server(id)));
-        let joining = Some(Joining { through: Some(url(&Self::server(through))), role, replaces });
+        let joining =
+            Some(Joining { through: Some(Self::url(&Self::server(through))), role, replaces });
         self.add_server(Settings {
             joining,
-            ..Settings::new(id, [(id, url(&Self::server(id)))].into())
+            ..Settings::new(id, [(id, Self::url(&Self::server(id)))].into())
         });
     }
 
@@ -75,7 +74,7 @@ impl World {
     pub(super) fn add_agent(&mut self, name: String) {
         let settings = heddle_nodeagent::Settings {
             name: name.parse().expect("it is a name"),
-            url: url(&name),
+            url: Self::url(&name),
             servers: self.founders().into_values().collect(),
             offer: Offer::new(Resources::new(1024 * self.shape.vcores, self.shape.vcores)),
             data_directory: "/simulated".into(),
@@ -83,7 +82,7 @@ impl World {
             authorities: None,
         };
         let (agent, masters) = Default::default();
-        let node = Node { settings, agent, keeper: None, masters, is_disturbed: false };
+        let node = Node { settings, agent, keeper: None, masters };
         self.nodes.insert(name.clone(), node);
         self.add_machine(&name);
         self.start_agent(&name);
@@ -175,13 +174,14 @@ impl World {
     fn on_exit(&mut self, host: &str, fault: &anyhow::Error, has_disk_failed: bool) {
         self.end_daemon(host);
         if has_disk_failed {
+            self.disturbed.insert(host.into());
             // openraft's account of it has the real time in it.
             self.trace.note(format_args!("{host} exits for its disk"));
             return self.trace.reach(Path::StoppedByDisk);
         }
         self.trace.note(format_args!("{host} exits: {fault}"));
         self.check(&Moment::Exit { host, fault });
-        if fault.to_string().starts_with("cannot join") {
+        if matches!(fault.downcast_ref(), Some(Fault::NotAdmitted { .. })) {
             return self.trace.reach(Path::JoinRefused);
         }
         self.trace.reach(Path::ServerRemoved);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use heddle_api::{ContainerId, ExitStatus, ReplicaId};
 
 use super::World;
-use crate::machine::{Disk, Machine, Quirks, Trap};
+use crate::machine::{Disk, Machine, Quirks, Run, Trap};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Cut {
@@ -20,14 +20,15 @@ pub enum Cut {
 }
 
 impl World {
-    fn afflict(&mut self, host: &str, how: impl std::fmt::Display) -> &mut Machine {
+    fn alter(&mut self, host: &str, how: impl std::fmt::Display) -> &mut Machine {
         self.trace.note(format_args!("* {host} {how}"));
-        self.disturb(host);
         self.machine(host)
     }
 
-    fn disturb(&mut self, host: &str) {
-        self.nodes.get_mut(host).into_iter().for_each(|node| node.is_disturbed = true);
+    /// For a fault that may keep a daemon from being heard.
+    fn afflict(&mut self, host: &str, how: impl std::fmt::Display) -> &mut Machine {
+        self.disturbed.insert(host.into());
+        self.alter(host, how)
     }
 
     /// `kill -9`. The machine keeps what was written, and an agent's containers go on.
@@ -61,7 +62,7 @@ impl World {
 
     /// For a host that is down.
     pub fn restart(&mut self, host: &str) {
-        assert!(self.afflict(host, "restarts").daemon.is_none(), "{host} is up");
+        assert!(self.alter(host, "restarts").daemon.is_none(), "{host} is up");
         self.machines.get_mut(host).expect("there is such a host").power_on(&mut self.sim);
         self.start_daemon(host);
     }
@@ -69,7 +70,8 @@ impl World {
     /// Kills a daemon that is up, and starts it again at once.
     pub fn bounce(&mut self, host: &str) {
         if self.is_up(host) {
-            self.kill(host);
+            self.alter(host, "is killed");
+            self.end_daemon(host);
             self.restart(host);
         }
     }
@@ -91,7 +93,7 @@ impl World {
 
     /// Only its wall clock is wrong.
     pub fn set_skew(&mut self, host: &str, ms: i64) {
-        self.afflict(host, format_args!("is {ms} ms ahead")).quirks.skew_ms.store(ms, Relaxed);
+        self.alter(host, format_args!("is {ms} ms ahead")).quirks.skew_ms.store(ms, Relaxed);
     }
 
     /// With `None`, it is as fast as it was.
@@ -102,7 +104,7 @@ impl World {
     }
 
     pub fn set_trap(&mut self, host: &str, trap: Option<Trap>) {
-        self.afflict(host, format_args!("has the trap {trap:?}")).disk.set_trap(trap);
+        self.alter(host, format_args!("has the trap {trap:?}")).disk.set_trap(trap);
     }
 
     /// Requests are still carried out.
@@ -114,7 +116,7 @@ impl World {
     pub fn kill_container(&mut self, id: ContainerId) {
         self.trace.note(format_args!("* {id} dies"));
         let now = self.now();
-        self.runs.entry(id).and_modify(|run| run.end(now, ExitStatus(137)));
+        self.runs.entry(id).and_modify(|run| run.end(now, Run::SHOT));
     }
 
     /// Drops all traffic between `side` and every other host.
@@ -134,8 +136,7 @@ impl World {
                 Cut::OneWay => self.sim.partition_oneway(one, other),
                 Cut::Slow(latency) => self.sim.set_link_latency(one, other, latency),
             }
-            self.disturb(one);
-            self.disturb(other);
+            self.disturbed.extend([one.into(), other.into()]);
             self.impaired.insert((one.into(), other.into()));
         }
     }

@@ -3,6 +3,7 @@
 //! `faults` has what a scenario can do to it, and `observe` what can be seen of it. Every invariant
 //! is checked in every scenario.
 
+mod chronicle;
 mod clients;
 mod daemons;
 mod faults;
@@ -22,9 +23,9 @@ use heddle_raft::Settings;
 use heddle_statemachine::Retention;
 use turmoil::Sim;
 
+use self::chronicle::Chronicle;
 use self::daemons::{Node, Server};
 pub use self::faults::Cut;
-use self::observe::Chronicle;
 pub use self::observe::index_of;
 pub use self::records::{Call, Records};
 use crate::invariants::{self, Goal, Invariant, Moment};
@@ -63,6 +64,8 @@ pub struct World {
     sim: Sim<'static>,
     /// The links that are not as they should be.
     impaired: BTreeSet<(String, String)>,
+    /// The hosts that a fault has silenced or slowed, or whose links it has touched.
+    disturbed: BTreeSet<String>,
     runs: Runs,
     records: Rc<RefCell<Records>>,
     chronicle: Chronicle,
@@ -112,6 +115,7 @@ impl World {
             machines: BTreeMap::new(),
             sim,
             impaired: BTreeSet::new(),
+            disturbed: BTreeSet::new(),
             runs: Runs::new(),
             records: Rc::default(),
             chronicle: Chronicle::default(),
@@ -130,8 +134,12 @@ impl World {
         format!("server-{id}")
     }
 
+    pub(crate) fn url(host: &str) -> BaseUrl {
+        format!("{host}:{PORT}").parse().expect("it is an address")
+    }
+
     pub(crate) fn founders(&self) -> BTreeMap<ReplicaId, BaseUrl> {
-        (1..=self.shape.replicas).map(|id| (id, url(&Self::server(id)))).collect()
+        (1..=self.shape.replicas).map(|id| (id, Self::url(&Self::server(id)))).collect()
     }
 
     fn add_machine(&mut self, name: &str) {
@@ -228,8 +236,4 @@ impl Drop for World {
             eprintln!("replay: HEDDLE_SEEDS={0}..{0} cargo test --workspace {test}", self.seed);
         }
     }
-}
-
-fn url(host: &str) -> BaseUrl {
-    format!("{host}:{PORT}").parse().expect("it is an address")
 }

@@ -16,7 +16,7 @@ const STOPPING_MS_MAX: u64 = 300;
 
 impl World {
     pub(super) fn keep_processes(&mut self) {
-        let (now, mut instructions) = (self.now(), Vec::new());
+        let (now, mut instructions, mut lapsed) = (self.now(), Vec::new(), Vec::new());
         for (name, node) in &mut self.nodes {
             node.masters.retain(|id, master| {
                 let run = self.runs.get_mut(id).expect("it has started");
@@ -27,7 +27,7 @@ impl World {
             let Some(keeper) = node.keeper.as_mut().filter(|_| is_awake) else { continue };
             for id in keeper.tell_exits(&self.runs, now) {
                 match self.runs.get(&id) {
-                    Some(run) if run.has_lapsed() => self.trace.reach(Path::LeaseLapsed),
+                    Some(run) if run.has_lapsed() => lapsed.push(id),
                     Some(_) => {}
                     None => self.trace.reach(Path::NeverStarted),
                 }
@@ -35,6 +35,10 @@ impl World {
             while let Ok(instruction) = keeper.backend.instructions.try_recv() {
                 instructions.push((name.clone(), instruction));
             }
+        }
+        for id in lapsed {
+            self.trace.reach(Path::LeaseLapsed);
+            self.check(&Moment::Lapse(id));
         }
         for (node, instruction) in instructions {
             self.obey(&node, instruction);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::ApplicationId;
+use heddle_api::{ApplicationId, ServiceId};
 
 #[derive(Default)]
 pub struct Records {
@@ -13,6 +13,8 @@ pub struct Records {
     pub submissions: Vec<(Call<ApplicationId>, String)>,
     /// The acknowledged entities of each application. An entity's id is also its metric's value.
     pub entities: BTreeMap<ApplicationId, Vec<i64>>,
+    /// What each service that only grows has acknowledged.
+    pub instances: BTreeMap<ServiceId, u32>,
     /// By register. A value is written only once, and each register starts at 0.
     pub writes: BTreeMap<&'static str, Vec<Call<i64>>>,
     pub reads: BTreeMap<&'static str, Vec<Call<i64>>>,

@@ -1,14 +1,17 @@
 //! A few of the runs that `make chaos` makes any number of.
 
-use heddle_chaos::random::{Outcome, replay_command, run};
+use heddle_chaos::random::{Outcome, run};
 
 use crate::seeds;
+
+/// `make chaos` leaves out openraft's checks of itself, so a seed that fails here may pass there.
+const COMMAND: &str = "cargo test --workspace the_first_seeds_pass";
 
 #[test]
 fn the_first_seeds_pass() {
     for seed in seeds(8) {
         if let Outcome { failure: Some(why), .. } = run(seed) {
-            panic!("seed {seed} fails: {why}\nreplay: {}", replay_command(seed));
+            panic!("seed {seed} fails: {why}\nreplay: HEDDLE_SEEDS={seed}..{seed} {COMMAND}");
         }
     }
 }

@@ -104,7 +104,7 @@ impl Network {
                 Err(self.has_taken_part(&it.to_string()))
             }
             Ok(Answer::Refused(it)) => {
-                Err(Fault::NotAMember(format!("cannot join {through}: {it}")))
+                Err(Fault::NotAdmitted { through: through.clone(), why: it.to_string() })
             }
             other => Ok(Some(format!("waiting to join {through}: {}", super::complaint(other)))),
         }

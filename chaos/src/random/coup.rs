@@ -1,0 +1,30 @@
+//! A client that works with a new leader while the old one has yet to notice.
+
+use std::time::Duration;
+
+use heddle_api::{BaseUrl, JobRequest, Submitted, client};
+use http::{Method, StatusCode};
+
+use super::caller::Caller;
+use crate::task_lasting;
+
+const TRIES: usize = 20;
+
+/// The old leader knows nothing of the job. It must neither deny it nor have `node` stop it.
+pub async fn collude(mut caller: Caller, deposed: BaseUrl, other: BaseUrl, node: String) {
+    let nodes = [node.parse().expect("it is a name")].into();
+    let job = JobRequest { nodes, ..task_lasting(Duration::from_secs(1)) };
+    for _ in 0..TRIES {
+        let answer = caller.send_to(&other, Method::POST, "/v1/jobs", &job).await;
+        if let Some(Ok(Submitted { id })) = answer.map(client::read_json) {
+            let path = format!("/v1/applications/{id}");
+            let status =
+                caller.send_to(&deposed, Method::GET, &path, &()).await.map(|it| it.status());
+            let is_denied = status == Some(StatusCode::NOT_FOUND);
+            return assert!(!is_denied, "a read is not linearizable: {deposed} denies {id}");
+        }
+        if !caller.pause(10..30).await {
+            return;
+        }
+    }
+}
