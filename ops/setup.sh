@@ -13,8 +13,8 @@ cache=${HEDDLE_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/heddle}
 version=$(sed -n '/^name = "librocksdb-sys"/{n;s/.*+\(.*\)"/\1/p;}' Cargo.lock)
 prebuilt=$cache/rocksdb-$version-conda
 compiled=$cache/rocksdb-$version-static
-# The tests use the last, which is YARN's own client.
-python_linters=(ruff==0.17.8 mypy==2.5.0 yarn-api-client==1.0.3)
+# The tests use the last two: a fuzzer of OpenAPI files, and YARN's own client.
+python_linters=(ruff==0.17.8 mypy==2.5.0 schemathesis==4.32.5 yarn-api-client==1.0.3)
 linters=$cache/linters$(printf -- '-%s' "${python_linters[@]/==/-}")
 seaweedfs_version=4.18
 seaweedfs=$cache/seaweedfs-$seaweedfs_version

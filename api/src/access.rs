@@ -3,9 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::{serde_as_text, words};
+use crate::text::{schema_as_text, serde_as_text, words};
 use crate::{Invalid, NodeName, UserName, quoted};
 
 /// Names a token in lists and logs. It is no secret.
@@ -31,7 +32,7 @@ words! {
 }
 
 /// From `GET /v1/whoami`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
     pub kind: CallerKind,
     /// A user's or a node's name, or a container's id.
@@ -42,18 +43,19 @@ pub struct Identity {
 }
 
 /// The body of `POST /v1/tokens`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TokenRequest {
     pub holder: Holder,
     /// They come before those that the servers look up.
     #[serde(default)]
     pub groups: Vec<String>,
+    #[schemars(range(min = 1, max = crate::limits::TIMEOUT_SECONDS_MAX))]
     pub lifetime_seconds: Option<u64>,
 }
 
 /// An item of `GET /v1/tokens`: all about a token but the token.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenRecord {
     pub id: TokenId,
     pub holder: Holder,
@@ -64,7 +66,7 @@ pub struct TokenRecord {
 }
 
 /// The only reply that has a token in it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct IssuedToken {
     pub token: String,
     pub id: TokenId,
@@ -72,7 +74,7 @@ pub struct IssuedToken {
 }
 
 /// The body of `POST /v1/tokens/revoke`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Revocation {
     Id(TokenId),
@@ -81,11 +83,12 @@ pub enum Revocation {
 }
 
 /// The parameters of `GET /v1/tokens`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TokenFilter {
     pub holder: Option<Holder>,
     pub cursor: Option<TokenId>,
+    #[schemars(range(min = 1, max = crate::limits::PAGE_ITEMS_MAX))]
     pub limit: Option<usize>,
 }
 
@@ -161,3 +164,9 @@ impl FromStr for TokenId {
 
 serde_as_text!(TokenId);
 serde_as_text!(Holder);
+schema_as_text!(TokenId, { "pattern": "^[0-9a-fA-F]{16}$" });
+schema_as_text!(Holder, {
+    "description": "`user:NAME`, `admin:NAME` or `agent:NODE`. A bare name is a user's.",
+    "pattern": "^((user|admin|agent):)?[A-Za-z0-9_][A-Za-z0-9._@$-]*$",
+    "examples": ["user:ana"],
+});

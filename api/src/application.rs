@@ -1,5 +1,6 @@
 //! Applications as `/v1` shows them. Times are milliseconds since the Unix epoch.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
@@ -48,7 +49,7 @@ impl ApplicationState {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Application {
     pub id: ApplicationId,
     pub name: String,
@@ -77,11 +78,11 @@ pub struct Application {
     pub containers_preempted: u64,
     /// How many containers it has been given so far.
     pub containers: u64,
-    /// Grows with every change. See [`ApplicationQuery::revision`].
+    /// Grows with every change. Pass it as `revision` to wait for the next.
     pub revision: u64,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TaskCounts {
     pub total: u64,
     pub waiting: u64,
@@ -93,7 +94,7 @@ pub struct TaskCounts {
 }
 
 /// The parameters of `GET /v1/applications/{id}`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ApplicationQuery {
     /// Hold the request until the application has ended.
@@ -103,7 +104,7 @@ pub struct ApplicationQuery {
 }
 
 /// The parameters of `GET /v1/applications`, which lists the newest first.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ApplicationFilter {
     /// States, joined by commas.
@@ -115,27 +116,30 @@ pub struct ApplicationFilter {
     pub tag: Option<String>,
     /// A part of the name, in any case.
     pub search: Option<String>,
-    /// The earliest and the latest time of submission.
+    /// The earliest time of submission.
     pub since: Option<u64>,
+    /// The latest.
     pub until: Option<u64>,
     pub cursor: Option<ApplicationId>,
+    #[schemars(range(min = 1, max = crate::limits::PAGE_ITEMS_MAX))]
     pub limit: Option<usize>,
 }
 
 /// The body of `POST /v1/applications/{id}/kill`, which may be left out.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KillRequest {
     pub reason: Option<String>,
 }
 
 /// The body of `PATCH /v1/applications/{id}`. All of it is done, or none.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UpdateRequest {
     pub queue: Option<QueueName>,
     pub priority: Option<i32>,
     /// Counted from the submission. 0 lifts the timeout.
+    #[schemars(range(max = crate::limits::TIMEOUT_SECONDS_MAX))]
     pub timeout_seconds: Option<u64>,
 }
 
@@ -161,7 +165,7 @@ words! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Obstacle {
     pub reason: Reason,
     pub detail: String,
@@ -170,7 +174,7 @@ pub struct Obstacle {
 }
 
 /// The answer to `GET /v1/applications/{id}/explain`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     pub id: ApplicationId,
     pub state: ApplicationState,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::*;
@@ -9,13 +10,16 @@ use crate::*;
 
 /// Containers of one size that may go to the same places. The fields that it shares with a
 /// [`JobRequest`] mean the same.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AskRequest {
     /// Its containers bear this, so that a master can tell what each is for.
     pub name: String,
+    #[schemars(range(min = 1, max = TASKS_MAX))]
     pub count: u32,
+    #[schemars(range(min = 1, max = CONTAINER_MEMORY_MB_MAX))]
     pub memory_mb: u64,
+    #[schemars(range(min = 1, max = CONTAINER_VCORES_MAX))]
     pub vcores: u64,
     pub resources: BTreeMap<ResourceName, u64>,
     /// With it, each container starts as soon as it has a node. Without, it waits to be launched.

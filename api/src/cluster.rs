@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
 use crate::{BaseUrl, ClusterId, NodeState, ReplicaId};
 
 /// One replica's own view, from `GET /v1/raft`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RaftStatus {
     pub id: ReplicaId,
     /// Absent unless this replica has lately heard from a leader, or as the leader from a quorum.
@@ -46,7 +47,7 @@ words! {
 }
 
 /// An item of `GET /v1/replicas`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     pub id: ReplicaId,
     pub url: BaseUrl,
@@ -61,8 +62,9 @@ pub struct Member {
     pub lag: Option<u64>,
     /// Those in which it votes.
     pub shards: Vec<ShardId>,
-    /// Its release, and the latest format that it knows. Like the next, absent if it is down.
+    /// Its release. Like `format` and `disk_free_mb`, absent if it is down.
     pub version: Option<String>,
+    /// The latest that it knows.
     pub format: Option<u16>,
     pub disk_free_mb: Option<u64>,
     /// It has less room than its `--min-free-disk-mb`.
@@ -70,7 +72,7 @@ pub struct Member {
 }
 
 /// The body of `POST /v1/replicas`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AddReplica {
     /// Of a server that was started with `--standby`.
@@ -79,13 +81,13 @@ pub struct AddReplica {
 }
 
 /// The reply to a change of members or of the leader.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReplicaRef {
     pub id: ReplicaId,
 }
 
 /// From `GET /v1/status`: the whole cluster, as the server that was asked finds it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     /// Absent until the founding.
     pub cluster: Option<ClusterId>,
@@ -103,7 +105,7 @@ pub struct Status {
 }
 
 /// An item of `GET /v1/shards`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Shard {
     pub id: ShardId,
     /// Absent unless one is in touch with a quorum.
@@ -116,7 +118,7 @@ pub struct Shard {
     pub outbox_lag: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ShardReplica {
     pub id: ReplicaId,
     pub voter: bool,
@@ -125,8 +127,9 @@ pub struct ShardReplica {
 }
 
 /// How long the timeline keeps what is written to it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TimelineRetention {
+    #[schemars(range(min = 1))]
     pub seconds: u64,
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
@@ -24,7 +25,7 @@ words! {
 }
 
 /// A process's exit code (128 plus the signal if one ended it), or one of YARN's negative codes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ExitStatus(pub i32);
 
 impl ExitStatus {
@@ -67,7 +68,7 @@ impl fmt::Display for ExitStatus {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Container {
     pub id: ContainerId,
     pub node: NodeName,
@@ -88,24 +89,25 @@ pub struct Container {
     pub diagnostics: String,
     /// As its node last measured it.
     pub usage: Option<Usage>,
-    /// These two are known while it runs, from about a second after its start.
+    /// Like `gpus`, known while it runs, from about a second after its start.
     pub ports: BTreeMap<PortName, u16>,
     pub gpus: Vec<u32>,
 }
 
 /// The parameters of `GET /v1/applications/{id}/containers`, which lists the oldest first.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ContainerFilter {
     pub state: Option<ContainerState>,
     pub task_index: Option<u32>,
     /// List only containers after this one.
     pub cursor: Option<ContainerId>,
+    #[schemars(range(min = 1, max = crate::limits::PAGE_ITEMS_MAX))]
     pub limit: Option<usize>,
 }
 
 /// The parameters of `GET /v1/containers/{id}/logs/{stream}`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LogQuery {
     #[serde(default)]

@@ -3,13 +3,17 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::text::schema_as_text;
 use crate::{Invalid, quoted};
 
 /// When the cluster was founded, in milliseconds since the Unix epoch. In an application's id, when it
 /// was founded or last rebuilt.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct ClusterId(pub u64);
 
 /// Chosen at random when a data directory is created, so a wiped one cannot pass for its old self.
@@ -161,7 +165,9 @@ fn numbers<const N: usize>(text: &str) -> Option<[u64; N]> {
 }
 
 macro_rules! id_traits {
-    ($type:ty, $what:literal, $example:literal) => {
+    ($type:ident, $what:literal, $example:literal, $pattern:literal) => {
+        schema_as_text!($type, { "pattern": $pattern, "examples": [$example] });
+
         impl FromStr for $type {
             type Err = Invalid;
 
@@ -201,9 +207,24 @@ macro_rules! id_traits {
     };
 }
 
-id_traits!(ApplicationId, "an application id", "application_1790000000000_0042");
-id_traits!(AttemptId, "an attempt id", "appattempt_1790000000000_0042_000001");
-id_traits!(ContainerId, "a container id", "container_1790000000000_0042_01_000007");
+id_traits!(
+    ApplicationId,
+    "an application id",
+    "application_1790000000000_0042",
+    "^application(_[0-9]+){2}$"
+);
+id_traits!(
+    AttemptId,
+    "an attempt id",
+    "appattempt_1790000000000_0042_000001",
+    "^appattempt(_[0-9]+){3}$"
+);
+id_traits!(
+    ContainerId,
+    "a container id",
+    "container_1790000000000_0042_01_000007",
+    "^container(_e[0-9]+)?(_[0-9]+){4}$"
+);
 
 #[cfg(test)]
 mod tests {

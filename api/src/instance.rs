@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::{serde_as_text, words};
+use crate::text::{schema_as_text, serde_as_text, words};
 use crate::{ComponentName, Invalid, quoted};
 
 /// `web-0`. It outlives the instance's containers.
@@ -91,6 +91,7 @@ impl FromStr for InstanceName {
 }
 
 serde_as_text!(InstanceName);
+schema_as_text!(InstanceName, { "pattern": "^[A-Za-z0-9-]+-[0-9]+$", "examples": ["web-0"] });
 
 /// Replaces each `${NAME}` that has a value, and leaves the others. A value is not read again.
 pub fn substitute<V: AsRef<str>>(text: &str, mut value: impl FnMut(&str) -> Option<V>) -> String {

@@ -4,25 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::*;
 use crate::*;
 
 /// The body of `POST /v1/jobs`: `tasks` runs of one command.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(example = serde_json::json!({ "command": ["sleep", "10"], "tasks": 4 }))]
 pub struct JobRequest {
     /// The program and its arguments. No shell reads them.
     #[serde(default)]
     pub command: Vec<String>,
     #[serde(default = "one")]
+    #[schemars(range(min = 1, max = TASKS_MAX))]
     pub tasks: u32,
     /// For each task.
     #[serde(default = "memory_mb_default")]
+    #[schemars(range(min = 1, max = CONTAINER_MEMORY_MB_MAX))]
     pub memory_mb: u64,
     /// For each task.
     #[serde(default = "one")]
+    #[schemars(range(min = 1, max = CONTAINER_VCORES_MAX))]
     pub vcores: u64,
     pub name: Option<String>,
     pub queue: Option<QueueName>,
@@ -30,22 +35,26 @@ pub struct JobRequest {
     pub priority: Option<i32>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
-    /// These three are as in a [`LaunchSpec`].
+    /// Put in each task's folder before it starts.
     #[serde(default)]
     pub files: Vec<LocalFile>,
+    /// Each gets a free port of the node, in `HEDDLE_PORT_<NAME>`.
     #[serde(default)]
     pub ports: BTreeSet<PortName>,
+    /// Handed to the node's auxiliary services, each its own.
     #[serde(default)]
     pub service_data: BTreeMap<ServiceName, Base64>,
     #[serde(default)]
     pub tags: Vec<String>,
-    /// Who else may see it and its logs, and who else may also change it: users, `@groups` or `*`.
+    /// Who else may see it and its logs: users, `@groups` or `*`.
     #[serde(default)]
     pub view_acl: Vec<String>,
+    /// Who else may also change it.
     #[serde(default)]
     pub modify_acl: Vec<String>,
     /// How often a task that fails is run again. A lost task is always run again.
     #[serde(default)]
+    #[schemars(range(max = RETRIES_MAX))]
     pub retries: u32,
     /// Run only on these nodes, and wait for them.
     #[serde(default)]
@@ -75,20 +84,23 @@ pub struct JobRequest {
     #[serde(default)]
     pub gang: bool,
     /// The most tasks to run at once.
+    #[schemars(range(min = 1, max = TASKS_MAX))]
     pub max_parallel: Option<u32>,
     /// Start only when all of these have succeeded.
     #[serde(default)]
     pub after: BTreeSet<ApplicationId>,
     /// The job is killed this long after its submission.
+    #[schemars(range(min = 1, max = TIMEOUT_SECONDS_MAX))]
     pub timeout_seconds: Option<u64>,
     /// The time between SIGTERM and SIGKILL.
     #[serde(default = "kill_grace_seconds_default")]
+    #[schemars(range(max = KILL_GRACE_SECONDS_MAX))]
     pub kill_grace_seconds: u64,
     /// With it, the one task is a master, which asks for the containers that it needs.
     pub master: Option<MasterOptions>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Submitted {
     pub id: ApplicationId,
 }

@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, general_purpose::PAD};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::*;
-use crate::text::words;
+use crate::text::{schema_as_text, serde_as_text, words};
 use crate::{Invalid, PortName, ServiceName, quoted, within};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LaunchSpec {
     /// The program and its arguments. No shell reads them.
+    #[schemars(length(min = 1))]
     pub command: Vec<String>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
@@ -27,11 +29,12 @@ pub struct LaunchSpec {
     pub service_data: BTreeMap<ServiceName, Base64>,
     /// The time between SIGTERM and SIGKILL.
     #[serde(default = "kill_grace_seconds_default")]
+    #[schemars(range(max = KILL_GRACE_SECONDS_MAX))]
     pub kill_grace_seconds: u64,
 }
 
 /// Something to put in a container's folder before it starts. It has a `url` or a `content`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LocalFile {
     /// Its path below the container's folder.
@@ -224,4 +227,5 @@ impl std::fmt::Display for Base64 {
     }
 }
 
-crate::text::serde_as_text!(Base64);
+serde_as_text!(Base64);
+schema_as_text!(Base64, { "contentEncoding": "base64" });

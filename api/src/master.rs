@@ -2,21 +2,24 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::*;
 use crate::*;
 
 /// Makes a [`JobRequest`]'s command the master of an application.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct MasterOptions {
     /// YARN's `applicationType`.
     #[serde(rename = "type")]
     pub kind: String,
     /// How often it may fail. One that is lost or preempted has not failed.
+    #[schemars(range(min = 1, max = ATTEMPTS_MAX))]
     pub max_attempts: u32,
     /// Failures that are older than this are forgiven.
+    #[schemars(range(min = 1, max = TIMEOUT_SECONDS_MAX))]
     pub failure_window_seconds: Option<u64>,
     /// Its containers go on when it fails, and its next attempt takes them over.
     pub keep_containers: bool,
@@ -46,7 +49,7 @@ impl MasterOptions {
 }
 
 /// The body of `POST /v1/master/register`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RegisterRequest {
     /// Where its own clients reach it.
@@ -54,6 +57,7 @@ pub struct RegisterRequest {
     pub port: Option<u16>,
     pub tracking_url: Option<String>,
     /// The attempt fails if it goes this long without a call to `allocate`.
+    #[schemars(range(min = 1, max = MASTER_TIMEOUT_SECONDS_MAX))]
     pub timeout_seconds: u64,
 }
 
@@ -72,7 +76,7 @@ impl RegisterRequest {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Registered {
     pub attempt: AttemptId,
     pub queue: QueueName,
@@ -85,7 +89,7 @@ pub struct Registered {
 }
 
 /// The body of `POST /v1/master/allocate`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AllocateRequest {
     /// Larger than that of the last call that changed anything. A repeat changes nothing.
@@ -100,11 +104,12 @@ pub struct AllocateRequest {
     /// Nodes to get no more containers on. It replaces the last one.
     pub blacklist: Option<BTreeSet<NodeName>>,
     /// From 0 to 1.
+    #[schemars(range(min = 0.0, max = 1.0))]
     pub progress: Option<f32>,
 }
 
 /// The parameters of `POST /v1/master/allocate`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AllocateQuery {
     /// Hold the request until there is news.
@@ -133,7 +138,7 @@ impl AllocateRequest {
 }
 
 /// What has happened after the request's cursor.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Allocation {
     pub cursor: u64,
     pub allocated: Vec<Container>,
@@ -143,7 +148,7 @@ pub struct Allocation {
     pub headroom: Resources,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PreemptionWarning {
     pub container: ContainerId,
     /// When it is killed, if it has not ended by then.
@@ -151,7 +156,7 @@ pub struct PreemptionWarning {
 }
 
 /// The body of `POST /v1/master/finish`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FinishRequest {
     pub status: FinalStatus,
@@ -170,20 +175,20 @@ impl FinishRequest {
 }
 
 /// The body of `POST /v1/containers/{id}/signal`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SignalRequest {
     pub signal: Signal,
 }
 
 /// The answer to `POST /v1/applications/{id}/master-token`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct MasterToken {
     pub token: Token,
 }
 
 /// An application's master, as the application shows it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Master {
     pub options: MasterOptions,
     pub progress: f32,
@@ -191,7 +196,7 @@ pub struct Master {
     pub attempts: Vec<Attempt>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
     pub id: AttemptId,
     pub state: AttemptState,

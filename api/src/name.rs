@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::limits::NAME_BYTES_MAX;
-use crate::text::serde_as_text;
+use crate::text::{schema_as_text, serde_as_text};
 use crate::{Invalid, quoted};
 
 macro_rules! name {
@@ -41,6 +41,7 @@ macro_rules! name {
         }
 
         serde_as_text!($name);
+        schema_as_text!($name, { "pattern": pattern($punctuation), "maxLength": NAME_BYTES_MAX });
     };
 }
 
@@ -65,6 +66,12 @@ fn check(text: &str, what: &str, punctuation: &str) -> Result<(), Invalid> {
             quoted(text)
         )
     })
+}
+
+/// What [`check`] accepts, as a regular expression.
+fn pattern(punctuation: &str) -> String {
+    let first = if punctuation.contains('_') { "_" } else { "" };
+    format!("^[A-Za-z0-9{first}][A-Za-z0-9{}]*$", punctuation.replace('-', r"\-"))
 }
 
 /// A queue's name is its path below `root`, with dots: `etl.night`.

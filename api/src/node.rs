@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
@@ -23,7 +24,7 @@ words! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Node {
     pub name: NodeName,
     pub state: NodeState,
@@ -48,19 +49,21 @@ pub struct Node {
 }
 
 /// The parameters of `GET /v1/nodes`, which lists by name.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NodeFilter {
     pub state: Option<NodeState>,
     pub cursor: Option<NodeName>,
+    #[schemars(range(min = 1, max = crate::limits::PAGE_ITEMS_MAX))]
     pub limit: Option<usize>,
 }
 
 /// The body of `PUT /v1/nodes/{name}/drain`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DrainRequest {
     /// Containers that still run then are stopped, as lost. Without it they run to their end.
+    #[schemars(range(max = crate::limits::TIMEOUT_SECONDS_MAX))]
     pub deadline_seconds: Option<u64>,
     /// Once it is empty it is no longer expected, and so is never lost.
     pub decommission: bool,

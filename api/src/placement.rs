@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{CONSTRAINTS_MAX, NAME_BYTES_MAX};
@@ -25,7 +26,7 @@ words! {
 }
 
 /// Tasks to be placed with, or apart from.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Neighbours {
     /// Those of applications with this tag. Without it, the job's own.

@@ -1,8 +1,9 @@
 //! The errors of `/v1`, in the shape of RFC 9457.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{detail}")]
 pub struct Problem {
     pub status: u16,
@@ -14,7 +15,7 @@ pub struct Problem {
     pub remedy: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     MalformedRequest,
@@ -63,6 +64,7 @@ pub enum Code {
     Internal,
     /// A code from a later version.
     #[serde(other)]
+    #[schemars(skip)]
     Other,
 }
 

@@ -1,5 +1,6 @@
 //! Queues and their configuration as `/v1` shows them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
@@ -15,7 +16,7 @@ words! {
 }
 
 /// `GET /v1/queues` lists these from `root` down, each before its children.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Queue {
     pub name: QueueName,
     pub parent: Option<QueueName>,
@@ -37,14 +38,14 @@ pub struct Queue {
 }
 
 /// The parameters of `PUT /v1/queue-config`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ConfigureQuery {
     #[serde(default)]
     pub dry_run: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Configured {
     /// One line for each difference from the configuration that was in force.
     pub changes: Vec<String>,

@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::*;
 
 /// The answer to `GET /v1/registry/{user}/{service}`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lookup {
     /// Those that have a process.
     pub instances: Vec<Endpoint>,
-    /// Grows when the instances change. See [`LookupQuery::index`].
+    /// Grows when the instances change. Pass it as `index` to wait for that.
     pub index: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Endpoint {
     pub name: InstanceName,
     pub component: ComponentName,
@@ -28,7 +29,7 @@ pub struct Endpoint {
     pub container: ContainerId,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LookupQuery {
     pub component: Option<ComponentName>,

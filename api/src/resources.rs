@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{AddAssign, RangeInclusive, SubAssign};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{NAMED_AMOUNT_MAX, NAMED_RESOURCES_MAX};
 use crate::{Invalid, ResourceName, within};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Resources {
     pub memory_mb: u64,
     pub vcores: u64,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::words;
@@ -64,7 +65,7 @@ impl ServiceState {
 }
 
 /// Each user has names of their own.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceId {
     pub user: UserName,
     pub name: ServiceName,
@@ -86,7 +87,7 @@ impl std::str::FromStr for ServiceId {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Service {
     pub user: UserName,
     pub name: ServiceName,
@@ -106,11 +107,11 @@ pub struct Service {
     pub components: Vec<Component>,
     /// Left out of lists.
     pub instances: Vec<Instance>,
-    /// Grows with every change. See [`ServiceQuery::revision`].
+    /// Grows with every change. Pass it as `revision` to wait for the next.
     pub revision: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Component {
     pub name: ComponentName,
     pub state: ComponentState,
@@ -118,7 +119,7 @@ pub struct Component {
     pub ready: usize,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Instance {
     pub name: InstanceName,
     pub state: InstanceState,
@@ -137,16 +138,17 @@ pub struct Instance {
 }
 
 /// The parameters of `GET /v1/services`, which lists by user and name.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServiceFilter {
     pub user: Option<UserName>,
     pub cursor: Option<String>,
+    #[schemars(range(min = 1, max = crate::limits::PAGE_ITEMS_MAX))]
     pub limit: Option<usize>,
 }
 
 /// The parameters of `GET /v1/services/{user}/{name}`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServiceQuery {
     /// Hold the request until the service's revision is past `revision`.
@@ -155,14 +157,14 @@ pub struct ServiceQuery {
 }
 
 /// The body of `POST /v1/services/{user}/{name}/flex`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FlexRequest {
     pub components: BTreeMap<ComponentName, u32>,
 }
 
 /// The body of `POST /v1/services/{user}/{name}/restart`, which may be left out.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RestartRequest {
     /// All of them, if left out.
@@ -170,7 +172,7 @@ pub struct RestartRequest {
 }
 
 /// The parameters of a service's `start` and `upgrade`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Force {
     /// A system service does not wait for an earlier version that a lost node may still run.
@@ -178,14 +180,14 @@ pub struct Force {
 }
 
 /// The parameters of `POST /v1/system-services`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SystemOwner {
     pub owner: Option<UserName>,
 }
 
 /// The answer to `GET /v1/system-services`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SystemServices {
     pub services: Vec<Service>,
     /// The files that the last scan could not use, each with the reason.

@@ -39,17 +39,34 @@ macro_rules! serde_as_text {
     };
 }
 
+/// Gives a type that JSON has as text a schema, with these keywords.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! schema_as_text {
+    ($type:ident, { $($keywords:tt)* }) => {
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", $($keywords)* })
+            }
+        }
+    };
+}
+
 /// An enum whose variants are words: written in one spelling, read in any case.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! words {
-    ($(#[$doc:meta])* $name:ident, $what:literal {
-        $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+
+    ($(#[doc = $doc:literal])* $name:ident, $what:literal {
+        $($(#[doc = $variant_doc:literal])* $variant:ident = $word:literal,)+
     }) => {
-        $(#[$doc])*
+        $(#[doc = $doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
         pub enum $name {
-            $($(#[$variant_doc])* $variant,)+
+            $($(#[doc = $variant_doc])* $variant,)+
         }
 
         impl $name {
@@ -81,7 +98,11 @@ macro_rules! words {
         }
 
         $crate::serde_as_text!($name);
+        $crate::schema_as_text!($name, {
+            "enum": [$($word),+],
+            "description": concat!($($doc,)* $($("\n\n`", $word, "`:", $variant_doc,)*)+).trim(),
+        });
     };
 }
 
-pub(crate) use {serde_as_text, words};
+pub(crate) use {schema_as_text, serde_as_text, words};

@@ -12,7 +12,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use crate::text::serde_as_text;
+use crate::text::{schema_as_text, serde_as_text};
 use crate::{ApplicationId, ContainerId, Invalid};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +98,7 @@ impl FromStr for Token {
 }
 
 serde_as_text!(Token);
+schema_as_text!(Token, { "description": "To be sent as `Authorization: Bearer TOKEN`." });
 
 impl fmt::Debug for Secret {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::limits::NAME_BYTES_MAX;
-use crate::text::serde_as_text;
+use crate::text::{schema_as_text, serde_as_text};
 use crate::{Invalid, quoted};
 
 /// `http://host:port` or `https://host:port`, with no path. Without a scheme it is the first.
@@ -93,6 +93,10 @@ fn is_host(host: &str) -> bool {
 }
 
 serde_as_text!(BaseUrl);
+schema_as_text!(BaseUrl, {
+    "description": "`http://HOST:PORT` or `https://HOST:PORT`, with no path.",
+    "examples": ["http://127.0.0.1:8088"],
+});
 
 #[cfg(test)]
 mod tests {

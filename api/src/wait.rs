@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::limits::WAIT_MAX;
-use crate::text::serde_as_text;
+use crate::text::{schema_as_text, serde_as_text};
 use crate::{Invalid, quoted};
 
 /// The `wait` parameter: `30s`, `250ms`, or a bare number of seconds.
@@ -31,6 +31,10 @@ impl fmt::Display for Wait {
 }
 
 serde_as_text!(Wait);
+schema_as_text!(Wait, {
+    "description": format!("A duration or a number of seconds, up to {}.", Wait(WAIT_MAX)),
+    "examples": ["250ms"],
+});
 
 /// Reads `90s`, `1h 30m` or `250ms`. A bare number counts seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use heddle_api::ServiceName;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -28,8 +29,9 @@ pub(crate) struct Progress {
     pub last_failure: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "AuxiliaryState")]
 pub enum State {
     #[default]
     SettingUp,
@@ -43,7 +45,8 @@ pub enum State {
 }
 
 /// An item of `GET /v1/auxiliary`.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[schemars(rename = "AuxiliaryService")]
 pub struct Status {
     pub name: ServiceName,
     /// The built-in's name, or `executable`.

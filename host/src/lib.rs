@@ -5,6 +5,7 @@
 //! is. The other two seams are the disk (`heddle_storage::Store`) and the process launcher
 //! (`heddle_nodeagent::Launcher`).
 
+pub mod folder;
 mod real;
 pub mod tls;
 pub mod transport;

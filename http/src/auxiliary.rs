@@ -15,10 +15,10 @@ use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
-use crate::bearer;
 use crate::extract::{Ids, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
 use crate::route::{Need, Route, get, here, under};
+use crate::{bearer, openapi};
 
 const READ_BYTES: usize = 64 << 10;
 const TOKEN_REMEDY: &str = "From a container of the same application, send the header \
@@ -26,7 +26,7 @@ const TOKEN_REMEDY: &str = "From a container of the same application, send the h
 
 /// Any daemon's.
 pub(crate) fn routes() -> Vec<Route<Services>> {
-    here([get("/v1/auxiliary", Need::User, list)])
+    here([openapi::get("/v1/auxiliary", Need::User, list, "List auxiliary services")])
 }
 
 pub(crate) fn shuffle_routes() -> Vec<Route<Services>> {

@@ -22,7 +22,7 @@ use crate::failure::{Answer, Failure};
 use crate::server::Server;
 
 pub(crate) const USER_PARAMETER: &str = "user.name";
-const STALE_PARAMETER: &str = "stale";
+pub(crate) const STALE_PARAMETER: &str = "stale";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// How long the rest of an oversize body is read and dropped. A client that is cut off while it
 /// sends sees a reset, and never the 413.
@@ -71,9 +71,21 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> 
 }
 
 /// For routes that take no parameters of their own.
-#[derive(serde::Deserialize)]
+#[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(inline, description = "")]
 pub(crate) struct Nothing {}
+
+/// The headers of a request whose `Idempotency-Key` counts.
+pub(crate) struct Keyed(pub HeaderMap);
+
+impl<S: Send + Sync> FromRequestParts<S> for Keyed {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+        Ok(Self(parts.headers.clone()))
+    }
+}
 
 /// A JSON body, whatever its Content-Type says, since `curl -d` gives the wrong one. An empty body
 /// counts as `{}`.

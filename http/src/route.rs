@@ -7,6 +7,8 @@ use axum::http::Method;
 use axum::routing::{self, MethodRouter};
 use heddle_api::CallerKind;
 
+use crate::openapi::Description;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Need {
     /// No credential.
@@ -46,6 +48,8 @@ pub(crate) struct Route<S> {
     pub terms: Terms,
     pub place: Place,
     pub handler: MethodRouter<S>,
+    /// For the OpenAPI file, which has the routes of `/v1`.
+    pub description: Option<Description>,
 }
 
 macro_rules! methods {
@@ -66,7 +70,7 @@ impl<S: Clone + Send + Sync + 'static> Route<S> {
     fn new(method: Method, path: &str, need: Need, handler: MethodRouter<S>) -> Self {
         let is_by_hand = matches!(need, Need::User | Need::Sight | Need::Admin);
         let terms = Terms { need, is_action: is_by_hand && !method.is_safe(), adds_data: false };
-        Self { method, path: path.into(), terms, place: Place::Leader, handler }
+        Self { method, path: path.into(), terms, place: Place::Leader, handler, description: None }
     }
 
     pub fn at(self, place: Place) -> Self {
@@ -87,8 +91,8 @@ impl<S: Clone + Send + Sync + 'static> Route<S> {
     }
 
     pub fn with_state<T>(self, state: S) -> Route<T> {
-        let Self { method, path, terms, place, handler } = self;
-        Route { method, path, terms, place, handler: handler.with_state(state) }
+        let Self { method, path, terms, place, handler, description } = self;
+        Route { method, path, terms, place, handler: handler.with_state(state), description }
     }
 }
 

@@ -118,7 +118,7 @@ pub fn server_routes() -> Vec<(Method, String)> {
     listed(routes(ServerRole::Control, &Services::default()))
 }
 
-fn routes(role: ServerRole, services: &Services) -> Vec<Route<Server>> {
+pub(crate) fn routes(role: ServerRole, services: &Services) -> Vec<Route<Server>> {
     let own = vec![
         get("/healthz", Need::Anyone, health::is_sound).at(Place::Here),
         match role {

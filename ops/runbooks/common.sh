@@ -117,7 +117,7 @@ regrow() {
     for host in $(<agents); do start_agent "$host" || echo "the agent on $host is not told" >&2; done
     ssh "root@$first" chown -R heddle: /var/lib/heddle &&
         start_server "$1" "$first" "peers = \"$1=$(url_of "$first")\"" &&
-        heddle admin status --server "$(url_of "$first")" --wait 5m || return
+        heddle admin status --server "$(url_of "$first")" --wait-for 5m || return
     for host in $(server_hosts); do
         [ "$host" != "$first" ] || continue
         id=$(awk -v host="$host" '$2 == host { print $1 }' servers)

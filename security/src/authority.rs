@@ -43,8 +43,7 @@ pub enum Stage {
 impl Authority {
     /// `hosts` are the servers'.
     pub fn create(host: SharedHost, root: &Path, hosts: &[String]) -> Result<Self> {
-        let is_empty = fs::read_dir(root).map_or(true, |mut entries| entries.next().is_none());
-        ensure!(is_empty, "{} is not empty, and nothing is overwritten", root.display());
+        heddle_host::folder::ensure_empty(root)?;
         let authority = Self { host, root: root.to_owned() };
         authority.make_generation("current")?;
         authority.certify(&root.join("server"), &[hosts, &[SERVERS_NAME.into()]].concat())?;

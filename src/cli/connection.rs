@@ -10,7 +10,9 @@ use heddle_host::RealHost;
 use heddle_host::tls::Trust;
 use heddle_security::{Claims, Subject};
 
-use super::{output, process, text};
+use super::exit::Misuse;
+use super::output::{self, Format};
+use super::{process, text};
 
 /// Many elections' worth, and short enough that a cluster with no quorum is soon reported.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
@@ -45,9 +47,19 @@ pub struct Connection {
     ca: Option<PathBuf>,
 }
 
+/// The flags of a command that asks a cluster for something and shows it.
+#[derive(clap::Args)]
+pub struct Inquiry {
+    #[command(flatten)]
+    pub format: Format,
+
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
 impl Connection {
     pub fn client(&self) -> Result<Client> {
-        ensure!(!self.server.is_empty(), "--server needs a URL");
+        ensure!(!self.server.is_empty(), Misuse::new("--server needs a URL"));
         let trust = self.ca.as_deref().map(Trust::in_file).transpose()?;
         let client =
             Client::new(RealHost::trusting(trust.unwrap_or_default()), self.server.clone());

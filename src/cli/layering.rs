@@ -28,7 +28,7 @@ pub fn with_environment_and_file(command: Command) -> Result<Command> {
     }
 }
 
-fn with_environment(command: Command) -> Command {
+pub fn with_environment(command: Command) -> Command {
     let with_variable = |flag: Arg| {
         let Some(name) = flag.get_long() else { return flag };
         let variable = format!("HEDDLE_{}", name.replace('-', "_").to_uppercase());

@@ -10,6 +10,7 @@ use heddle_host::{Credential, Listener, RealHost, SharedHost};
 use heddle_http::{Door, Port, Rules};
 use heddle_security::{AuditLog, Secrets};
 
+use super::exit::Misuse;
 use super::process;
 
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub struct Listen {
     #[arg(long, value_name = "HOST:PORT")]
     listen: String,
 
-    /// The URL by which others reach this daemon, if not the obvious one
+    /// The URL by which others reach this daemon [default: --listen, or for 0.0.0.0 the host's name]
     #[arg(long, value_name = "URL")]
     pub advertise: Option<BaseUrl>,
 
@@ -73,10 +74,13 @@ impl Listen {
             self.secrets.as_ref().map(|it| Secrets::load(it, node.cloned())).transpose()?;
         let is_secure = secrets.is_some();
         for url in others.iter().chain(advertise) {
-            ensure!(is_secure || !url.is_secure(), "{url} needs --secrets, or else http://");
+            ensure!(
+                is_secure || !url.is_secure(),
+                Misuse::new(format!("{url} needs --secrets, or else http://"))
+            );
             ensure!(
                 !is_secure || url.is_secure(),
-                "with --secrets, {url} must start with https://"
+                Misuse::new(format!("with --secrets, {url} must start with https://"))
             );
         }
         let addresses = tokio::net::lookup_host(listen).await;
@@ -87,8 +91,10 @@ impl Listen {
             is_secure
                 || self.insecure
                 || addresses.iter().all(|address| address.ip().is_loopback()),
-            "--listen {listen} is not a loopback address, and requests are not authenticated. Give \
-             --secrets, or on a network where everyone may run any command, --insecure"
+            Misuse::new(format!(
+                "--listen {listen} is not a loopback address, and requests are not authenticated. \
+                 Give --secrets, or on a network where everyone may run any command, --insecure"
+            ))
         );
         let host = RealHost::trusting(secrets.as_ref().map(Secrets::trust).unwrap_or_default());
         let listener = bind(&host, listen).await?;

@@ -37,7 +37,7 @@ pub struct LogStoreFlags {
     #[arg(long, value_name = "ID", hide_default_value = true)]
     s3_access_key_id: Option<String>,
 
-    /// Better given in --config or the environment, since `ps` shows flags
+    /// That key's secret. Better given in --config or the environment, since `ps` shows flags
     #[arg(long, value_name = "KEY", hide_default_value = true)]
     s3_secret_access_key: Option<String>,
 }

@@ -2,12 +2,16 @@
 
 pub mod auxiliary;
 pub mod connection;
+mod examples;
+pub mod exit;
 pub mod groups;
 mod layering;
 pub mod listen;
 pub mod log_store;
 pub mod output;
 pub mod process;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod values;
 
@@ -17,17 +21,15 @@ use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::exit::Misuse;
 use crate::commands::*;
 
-const EXIT_USAGE: u8 = 2;
-/// What a shell reports for a program that SIGPIPE ended.
-const EXIT_BROKEN_PIPE: u8 = 141;
-
-/// Runs batch jobs on shared machines.
-///
-/// Try `heddle dev` in one terminal, and `heddle run -n 3 -- hostname` in another.
+/// Runs batch jobs and services on shared machines
 #[derive(Parser)]
 #[command(name = "heddle", version, max_term_width = 100)]
+#[command(
+    after_help = "A command exits with 0 if it succeeds, 1 if it fails, and 2 if its flags are wrong."
+)]
 struct Cli {
     /// A TOML file with a key for any of the command's flags
     #[arg(long, global = true, value_name = "FILE", display_order = 100)]
@@ -67,22 +69,24 @@ enum Command {
     /// Show flows, their runs and applications, and what those have recorded
     #[command(subcommand)]
     Timeline(timeline::Command),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Arguments),
     /// The parent of a node's containers, which its agent starts
     #[command(hide = true)]
     Keeper(keeper::Arguments),
 }
 
+pub fn command() -> clap::Command {
+    examples::with_examples(Cli::command())
+}
+
 pub fn main() -> ExitCode {
-    let command = match layering::with_environment_and_file(Cli::command()) {
+    let command = match layering::with_environment_and_file(command()) {
         Ok(command) => command,
-        Err(error) => return report(&error, ExitCode::from(EXIT_USAGE)),
+        Err(error) => return exit::report(Misuse::new(error).into()),
     };
     let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
-    match execute(cli.command) {
-        Ok(code) => code,
-        Err(error) if output::is_broken_pipe(&error) => ExitCode::from(EXIT_BROKEN_PIPE),
-        Err(error) => report(&error, ExitCode::FAILURE),
-    }
+    execute(cli.command).unwrap_or_else(exit::report)
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
@@ -108,6 +112,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Queue(command) => command.execute().await.map(succeed),
             Command::Admin(command) => command.execute().await.map(succeed),
             Command::Timeline(command) => command.execute().await.map(succeed),
+            Command::Completions(arguments) => arguments.execute().map(succeed),
             Command::Keeper(arguments) => arguments.execute().await.map(succeed),
         }
     });
@@ -115,26 +120,4 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     // timeout is for a disk that is stuck.
     runtime.shutdown_timeout(patience);
     outcome
-}
-
-fn report(error: &anyhow::Error, code: ExitCode) -> ExitCode {
-    let mut message = format!("{error:#}");
-    if let Some(heddle_api::client::Error::Refused(problem)) = error.downcast_ref() {
-        message = format!("{message}. {}", problem.remedy);
-    }
-    if message.ends_with("UnknownIssuer") {
-        message += ". Give the cluster's ca.crt with --ca";
-    }
-    message.lines().for_each(output::note);
-    code
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_flags_are_consistent() {
-        Cli::command().debug_assert();
-    }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 #[derive(clap::Args)]
 pub struct Format {
-    /// Print JSON, in the shapes of the /v1 routes
+    /// Print JSON, in the shapes of the HTTP API
     #[arg(long)]
     pub json: bool,
 }
@@ -29,7 +29,9 @@ impl Format {
 }
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
-    line(&serde_json::to_string_pretty(value)?)
+    // serde escapes only the controls of ASCII. The others can be nowhere but in a string.
+    let escape = |it| if it == '\n' { it.into() } else { format!("\\u{:04x}", u32::from(it)) };
+    file(&escaped(&serde_json::to_string_pretty(value)?, escape))
 }
 
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
@@ -39,12 +41,16 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io:
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    line(&table.trim_fmt())
+    file(&table.trim_fmt())
 }
 
-/// Unlike `println!`, it does not panic when the reader has gone.
 pub fn line(text: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{text}")
+    file(&printable(text))
+}
+
+/// As it is, so not for users' text. Unlike `println!`, it does not panic when the reader has gone.
+pub fn file(text: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", text.trim_end_matches('\n'))
 }
 
 /// A remark of Heddle's own, kept apart from results.
@@ -52,14 +58,16 @@ pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "heddle: {}", printable(text.as_ref()));
 }
 
-/// Keeps users' text from moving the cursor, starting a row of its own or reversing a line.
 fn printable(text: &str) -> String {
+    escaped(text, |it| it.escape_default().to_string())
+}
+
+/// Keeps users' text from moving the cursor, starting a row of its own or reversing a line.
+fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     let steers = |it: char| {
-        it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        it.is_control() || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    let shown =
-        |it: char| if steers(it) { it.escape_default().to_string() } else { it.to_string() };
-    text.chars().map(shown).collect()
+    text.chars().map(|it| if steers(it) { escape(it) } else { it.into() }).collect()
 }
 
 pub fn time(milliseconds: u64) -> String {

@@ -1,6 +1,6 @@
 //! `heddle app`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use heddle_api::client::Client;
 use heddle_api::limits::PAGE_ITEMS_MAX;
 use heddle_api::{
@@ -10,6 +10,7 @@ use heddle_api::{
 };
 
 use crate::cli::connection::Connection;
+use crate::cli::exit::Misuse;
 use crate::cli::output::{self, Format};
 use crate::cli::values::{moment, whole_seconds};
 
@@ -77,6 +78,7 @@ pub struct List {
 
 #[derive(clap::Args)]
 pub struct Status {
+    /// The application's id
     id: ApplicationId,
 
     #[command(flatten)]
@@ -88,10 +90,11 @@ pub struct Status {
 
 #[derive(clap::Args)]
 pub struct Kill {
+    /// The application's id
     id: ApplicationId,
 
     /// Shown in the application's diagnostics
-    #[arg(long)]
+    #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 
     #[command(flatten)]
@@ -102,17 +105,19 @@ pub struct Kill {
 }
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("change").args(["queue", "priority", "timeout"]).required(true).multiple(true))]
 pub struct Update {
+    /// The application's id
     id: ApplicationId,
 
+    /// The queue to move it to
     #[arg(long)]
     queue: Option<QueueName>,
 
+    /// Higher goes first within the queue
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
 
-    /// Counted from the submission. 0 lifts it
+    /// Kill it this long after its submission. 0 lifts the timeout
     #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
     timeout: Option<u64>,
 
@@ -187,6 +192,10 @@ impl List {
 
 impl Update {
     async fn execute(self) -> Result<()> {
+        ensure!(
+            self.queue.is_some() || self.priority.is_some() || self.timeout.is_some(),
+            Misuse::new("say what to change, with any of --queue, --priority and --timeout")
+        );
         let update = UpdateRequest {
             queue: self.queue,
             priority: self.priority,
@@ -218,6 +227,7 @@ impl Status {
         output::line("")?;
         super::queue::list(explanation.queue.as_slice(), &self.format)
     }
+
     async fn execute(self) -> Result<()> {
         let client = self.connection.client()?;
         let application = client.application(self.id, &ApplicationQuery::default()).await?;

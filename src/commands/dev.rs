@@ -21,6 +21,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
+use crate::cli::exit::Misuse;
 use crate::cli::process::{self, StopRequests};
 use crate::cli::{auxiliary, listen, output, values};
 
@@ -29,9 +30,9 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// How many replicas to start
     #[arg(long, value_name = "N", default_value = "3",
           value_parser = PossibleValuesParser::new(["1", "3", "5"]).try_map(|it| it.parse::<usize>()))]
-    /// How many replicas to start
     replicas: usize,
 
     /// How many agents to start
@@ -39,7 +40,7 @@ pub struct Arguments {
     agents: u8,
 
     /// The port on 127.0.0.1 that serves the cluster, whichever replica is down. 0 picks a free one
-    #[arg(long, default_value_t = 8088)]
+    #[arg(long, value_name = "PORT", default_value_t = 8088)]
     port: u16,
 
     /// Keep the cluster's data and logs here [default: a folder that is removed at the end]
@@ -79,7 +80,7 @@ struct Daemon {
 impl Arguments {
     pub async fn execute(self) -> Result<()> {
         let mut stop = StopRequests::catch()?;
-        Offer::new(Resources::new(self.memory_mb, self.vcores)).validate()?;
+        Offer::new(Resources::new(self.memory_mb, self.vcores)).validate().map_err(Misuse::new)?;
         let queues = self.queues.as_deref().map(values::queue_file).transpose()?;
         queues
             .iter()

@@ -7,6 +7,7 @@ use heddle_api::{ApplicationId, ApplicationQuery, ContainerId, Invalid, LogStrea
 
 use super::follow::{Printer, Style};
 use crate::cli::connection::Connection;
+use crate::cli::exit::Misuse;
 
 #[derive(clap::Args)]
 #[command(after_help = "The tasks' stdout goes to stdout, and their stderr to stderr.")]
@@ -58,7 +59,7 @@ impl Arguments {
         }
         match self.id {
             Subject::Container(id) => {
-                ensure!(self.task.is_none(), "--task goes with an application's id");
+                ensure!(self.task.is_none(), Misuse::new("--task goes with an application's id"));
                 printer.container(&printer.client.container(id).await?).await?;
             }
             Subject::Application(id) => {

@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod agent;
 pub mod app;
+pub mod completions;
 pub mod dev;
 mod follow;
 pub mod keeper;

@@ -40,6 +40,7 @@ pub struct List {
 
 #[derive(clap::Args)]
 pub struct Target {
+    /// Its agent's --name
     node: NodeName,
 
     #[command(flatten)]

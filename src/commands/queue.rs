@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use heddle_api::client::Client;
 use heddle_api::{Configured, Queue, QueueName, QueueState, Resources};
 
-use crate::cli::connection::Connection;
+use crate::cli::connection::{Connection, Inquiry};
 use crate::cli::output::{self, Format};
 use crate::cli::values;
 
@@ -16,13 +16,7 @@ const DRAIN_LOOK_INTERVAL: Duration = Duration::from_millis(250);
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show the tree, with each queue's guarantee, use and demand
-    List {
-        #[command(flatten)]
-        format: Format,
-
-        #[command(flatten)]
-        connection: Connection,
-    },
+    List(Inquiry),
     /// Print the configuration in force, as TOML
     Show {
         #[command(flatten)]
@@ -53,20 +47,21 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Target {
+    /// Its path below root, with dots: etl.night
     queue: QueueName,
 
     #[command(flatten)]
-    connection: Connection,
+    inquiry: Inquiry,
 }
 
 impl Command {
     pub async fn execute(self) -> Result<()> {
         match self {
-            Self::List { format, connection } => {
+            Self::List(Inquiry { format, connection }) => {
                 list(&connection.client()?.queues().await?.items, &format)
             }
             Self::Show { connection } => {
-                Ok(output::line(connection.client()?.queue_config().await?.trim_end())?)
+                Ok(output::file(&connection.client()?.queue_config().await?)?)
             }
             Self::Apply { file, dry_run, format, connection } => {
                 // Read here, so that `${env.NAME}` means the operator's environment.
@@ -75,21 +70,28 @@ impl Command {
                 let configured = connection.client()?.configure_queues(text, dry_run).await?;
                 report(Configured { warnings: parsed.warnings, ..configured }, dry_run, &format)
             }
-            Self::Stop(target) => tell_state(target.set_stopped(true).await?.1),
-            Self::Start(target) => tell_state(target.set_stopped(false).await?.1),
+            Self::Stop(target) => target.tell_state(target.set_stopped(true).await?.1),
+            Self::Start(target) => target.tell_state(target.set_stopped(false).await?.1),
             Self::Drain(target) => {
                 let (client, queue) = target.set_stopped(true).await?;
-                tell_state(until_empty(&client, queue).await?)
+                target.tell_state(until_empty(&client, queue).await?)
             }
         }
     }
 }
 
 impl Target {
-    async fn set_stopped(self, stopped: bool) -> Result<(Client, Queue)> {
-        let client = self.connection.client()?;
+    async fn set_stopped(&self, stopped: bool) -> Result<(Client, Queue)> {
+        let client = self.inquiry.connection.client()?;
         let queue = client.set_queue_stopped(&self.queue, stopped).await?;
         Ok((client, queue))
+    }
+
+    fn tell_state(&self, queue: Queue) -> Result<()> {
+        Ok(match self.inquiry.format.json {
+            true => output::json(&queue),
+            false => output::line(&format!("queue {} is {}", queue.name, queue.state)),
+        }?)
     }
 }
 
@@ -106,10 +108,6 @@ async fn until_empty(client: &Client, mut queue: Queue) -> Result<Queue> {
     }
     ensure!(queue.state == QueueState::Stopped, "someone has started queue {} again", queue.name);
     Ok(queue)
-}
-
-fn tell_state(queue: Queue) -> Result<()> {
-    Ok(output::line(&format!("queue {} is {}", queue.name, queue.state))?)
 }
 
 fn report(configured: Configured, dry_run: bool, format: &Format) -> Result<()> {

@@ -14,6 +14,7 @@ use heddle_statemachine::{FORMAT, Retention};
 use heddle_storage::DataDirectory;
 
 use crate::cli::auxiliary::Auxiliary;
+use crate::cli::exit::Misuse;
 use crate::cli::listen::{self, Bound, Listen};
 use crate::cli::log_store::LogStoreFlags;
 use crate::cli::process::{self, Lifetime, Logging};
@@ -51,7 +52,7 @@ pub struct Arguments {
     replace: Option<ReplicaId>,
 
     /// With --join or --standby: "timeline" holds shards of the timeline, and has no vote in the control group
-    #[arg(long, default_value = "control")]
+    #[arg(long, value_name = "ROLE", default_value = "control")]
     role: ServerRole,
 
     /// How many shards the timeline of a new cluster has. It never changes
@@ -83,7 +84,7 @@ pub struct Arguments {
 
     /// Users' groups, as lines of "group: user, user" [default: the operating system's]
     #[arg(long, value_name = "FILE")]
-    groups: Option<PathBuf>,
+    groups_file: Option<PathBuf>,
 
     /// With --secrets: let users of these Kerberos realms sign in, with the keytab in $KRB5_KTNAME
     #[arg(long, value_name = "REALM", value_delimiter = ',')]
@@ -97,11 +98,11 @@ pub struct Arguments {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = node_timeout)]
     node_timeout: Duration,
 
-    /// How many ended applications to keep
+    /// How many ended applications to keep in memory. The rest are in history
     #[arg(long, value_name = "N", default_value_t = Retention::default().applications)]
     keep_applications: usize,
 
-    /// How many ended containers to keep
+    /// How many ended containers to keep in memory
     #[arg(long, value_name = "N", default_value_t = Retention::default().containers)]
     keep_containers: usize,
 
@@ -224,7 +225,10 @@ impl Arguments {
     }
 
     fn accounts(&self) -> Result<Accounts> {
-        Ok(Accounts { admin: process::own_user(), groups_of: groups::lookup(self.groups.clone())? })
+        Ok(Accounts {
+            admin: process::own_user(),
+            groups_of: groups::lookup(self.groups_file.clone())?,
+        })
     }
 
     async fn bind(&self, settings: &mut Settings) -> Result<Bound> {
@@ -240,7 +244,10 @@ impl Arguments {
         bound.go_by(known_as)?;
         settings.credential = bound.credential();
         if !self.kerberos_realms.is_empty() {
-            ensure!(bound.rules.secrets.is_some(), "--kerberos-realms needs --secrets");
+            ensure!(
+                bound.rules.secrets.is_some(),
+                Misuse::new("--kerberos-realms needs --secrets")
+            );
             bound.rules.kerberos = Some(Kerberos::new(self.kerberos_realms.clone())?);
         }
         Ok(bound)
@@ -286,12 +293,16 @@ impl Arguments {
     }
 
     fn settings(&self) -> Result<Settings> {
-        let joining = self.joining()?;
+        let joining = self.joining().map_err(Misuse::new)?;
         let queues = self.queues.as_deref().map(values::queue_file).transpose()?;
         queues.iter().flat_map(|it| &it.warnings).for_each(|it| tracing::warn!("--queues: {it}"));
         Ok(Settings {
             id: self.id,
-            peers: if joining.is_some() { BTreeMap::new() } else { self.founders()? },
+            peers: if joining.is_some() {
+                BTreeMap::new()
+            } else {
+                self.founders().map_err(Misuse::new)?
+            },
             joining,
             listen_before_founding: Settings::LISTEN_BEFORE_FOUNDING,
             shards: self.shards,

@@ -8,6 +8,7 @@ use heddle_api::{ApplicationId, QueueName, UserName};
 use serde_json::Value;
 
 use crate::cli::connection::Connection;
+use crate::cli::exit::Misuse;
 use crate::cli::output::{self, Format};
 use crate::cli::values::moment;
 
@@ -54,6 +55,7 @@ pub struct Flows {
 
 #[derive(clap::Args)]
 pub struct OfFlow {
+    /// The flow's name
     flow: String,
 
     /// Whose flow it is [default: yours]
@@ -75,11 +77,12 @@ pub struct Applications {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "docs/timeline.md has the grammar of the filters.\n\n\
-                        Example:\n  heddle timeline entities $ID SHARD --metrics 'rows gt 500'")]
+#[command(after_help = "docs/timeline.md has the grammar of the filters.")]
 pub struct Entities {
+    /// The application's id
     application: ApplicationId,
 
+    /// List the entities of this type [default: list the types]
     #[arg(id = "type", value_name = "TYPE")]
     kind: Option<String>,
 
@@ -206,7 +209,7 @@ impl Entities {
         let is_list = kind.is_some() && id.is_none();
         ensure!(
             is_list || listing.since.or(listing.until).is_none(),
-            "--since and --until go with a list of entities"
+            Misuse::new("--since and --until go with a list of entities")
         );
         let Some(kind) = kind else {
             let types = listing.connection.client()?.entity_types(application).await?;

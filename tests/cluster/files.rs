@@ -42,7 +42,7 @@ async fn a_shipped_script_runs_by_its_name() {
     fs::set_permissions(&script, fs::Permissions::from_mode(0o700)).unwrap();
     prepare(&cluster, "echo one > a; echo two > day=1");
     let mut command = cluster.command(&["run", "--file", "job.sh", "--file", "conf/a=a"]);
-    command.args(["--file", "day=1", "--port", "web", "--", "./job.sh"]);
+    command.args(["--file", "day=1", "--ports", "web", "--", "./job.sh"]);
     let run = Daemon::start(command.current_dir(cluster.path(""))).finish().await;
     let port = run.stdout.strip_prefix("one\ntwo\n").unwrap_or_else(|| panic!("{run:?}"));
     assert!(port.trim().parse::<u16>().unwrap() >= 1024);
@@ -116,21 +116,21 @@ async fn a_bad_file_fails_its_task_and_not_the_node() {
 async fn run_refuses_what_it_cannot_ship_before_it_asks_a_server() {
     let cluster = Cluster::plan(1, &[]);
     fs::write(cluster.path("half"), vec![0; SHIPPED_BYTES_MAX / 2 + 1]).unwrap();
-    for (files, why) in [
-        (&["half", "again=half"][..], "512 KiB in all: put it where the nodes can fetch it"),
-        (&["/dev/zero"], "512 KiB"),
-        (&["absent"], "cannot ship \"absent\": No such file"),
-        (&["."], "it is a folder"),
-        (&["../a=half"], "must be a relative path"),
-        (&["a=/dev/null", "a=/dev/null"], "two files have this name"),
-        (&["ftp://127.0.0.1/a"], "is not a file:, http: or https: URL"),
-        (&["http://127.0.0.1"], "NAME=URL"),
-        (&["http://127.0.0.1/a#md5=0"], "\"md5=0\" is not an option"),
-        (&["http://127.0.0.1/a#sha256=0"], "64 hexadecimal digits"),
+    for (files, code, why) in [
+        (&["half", "again=half"][..], 1, "512 KiB in all: put it where the nodes can fetch it"),
+        (&["/dev/zero"], 1, "512 KiB"),
+        (&["absent"], 1, "cannot ship \"absent\": No such file"),
+        (&["."], 1, "it is a folder"),
+        (&["../a=half"], 2, "must be a relative path"),
+        (&["a=/dev/null", "a=/dev/null"], 2, "two files have this name"),
+        (&["ftp://127.0.0.1/a"], 2, "is not a file:, http: or https: URL"),
+        (&["http://127.0.0.1"], 2, "NAME=URL"),
+        (&["http://127.0.0.1/a#md5=0"], 2, "\"md5=0\" is not an option"),
+        (&["http://127.0.0.1/a#sha256=0"], 2, "64 hexadecimal digits"),
     ] {
         let flags: Vec<_> = files.iter().flat_map(|file| ["--file", file]).collect();
         let run = run(&cluster, &flags, "true").await;
-        assert_eq!(run.code, Some(1));
+        assert_eq!(run.code, Some(code), "{why}");
         assert_contains(run.stderr, why);
     }
 }

@@ -10,7 +10,7 @@ use crate::support::*;
 #[tokio::test]
 async fn the_lead_goes_where_it_is_sent_and_status_needs_no_leader() {
     let mut cluster = Cluster::start(3, 1).await;
-    cluster.says(&["admin", "status", "--wait=60s"]).await;
+    cluster.says(&["admin", "status", "--wait-for=60s"]).await;
     for id in [2, 1] {
         assert_eq!(
             cluster.says(&["admin", "replica", "lead", &id.to_string()]).await,
@@ -27,7 +27,7 @@ async fn the_lead_goes_where_it_is_sent_and_status_needs_no_leader() {
     let status = cluster.says(&["admin", "status"]).await;
     assert_eq!(status.matches("DOWN").count(), 2, "{status}");
     assert_contains(status, "1 RUNNING");
-    assert_contains(cluster.complains(&["admin", "status", "--wait=1s"]).await, "server 2");
+    assert_contains(cluster.complains(&["admin", "status", "--wait-for=1s"]).await, "server 2");
 }
 
 #[tokio::test]

@@ -112,7 +112,7 @@ async fn the_file_seeds_a_cluster_and_only_apply_changes_it_afterwards() {
 async fn groups_from_a_file_place_and_admit_users() {
     let groups = tempfile::NamedTempFile::new().unwrap();
     fs::write(&groups, "# Teams\r\nstaff:x:50:bob,eve\r\ndata: bob\r\n").unwrap();
-    let flag = format!("--groups={}", groups.path().display());
+    let flag = format!("--groups-file={}", groups.path().display());
     let cluster = Cluster::start_with(1, 0, &["--queues=examples/queues/queues.toml", &flag]).await;
     let submit = async |user: &str, queue: Option<&str>| {
         cluster

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use heddle_api::{Base64, RestartPolicy, ServiceState, Visibility, quoted, words};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::Warnings;
 use crate::lenient::{Flag, Number, Text};
@@ -16,13 +17,30 @@ const READ_ONLY: [&str; 6] =
 pub type Map = BTreeMap<String, Text>;
 type Rest = BTreeMap<String, Value>;
 
+/// A service's spec, in YARN's JSON. A field that has no effect here is taken with a warning.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Yarnfile", example = example())]
+pub struct Document(#[schemars(with = "Service")] pub Value);
+
+fn example() -> Value {
+    json!({ "name": "shop", "version": "1", "components": [{
+        "name": "web",
+        "number_of_containers": 2,
+        "launch_command": "python3 -m http.server $HEDDLE_PORT_HTTP",
+        "ports": ["http"],
+        "resource": { "cpus": 1, "memory": "64" },
+    }]})
+}
+
 macro_rules! fields {
     ($($name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)+ })+) => {$(
-        #[derive(Clone, Default, Serialize, Deserialize)]
+        #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
         #[serde(default, expecting = "an object")]
+        #[schemars(inline)]
         pub struct $name {
             $($(#[$attribute])* pub $field: $type,)+
             #[serde(flatten, skip_serializing)]
+            #[schemars(skip)]
             pub rest: Rest,
         }
     )+};
@@ -57,7 +75,7 @@ fields! {
         readiness_check: Option<ReadinessCheck>,
         placement_policy: Option<PlacementPolicy>,
         run_privileged_container: Flag,
-        /// From here on they are Heddle's own.
+        // From here on they are Heddle's own.
         ports: Option<Ports>,
         on_every_node: Option<Flag>,
         exclusive: Option<Flag>,
@@ -113,7 +131,7 @@ fields! {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "it must be a list of names, or names with numbers")]
 pub enum Ports {
     Names(Vec<Text>),

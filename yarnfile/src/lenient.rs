@@ -1,6 +1,7 @@
 //! JSON as Hadoop reads it: a number may be quoted, text need not be, and `null` is as good as absent.
 
 use heddle_api::{Invalid, quoted};
+use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -8,13 +9,16 @@ use serde_json::Value;
 /// serde repeats the offending text whole, however long it is.
 const MESSAGE_BYTES_MAX: usize = 1024;
 
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
+#[schemars(inline, extend("type" = ["integer", "string"]))]
 pub struct Number(pub i64);
 
-#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, JsonSchema)]
+#[schemars(inline, extend("type" = ["boolean", "string"]))]
 pub struct Flag(pub bool);
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[schemars(inline, extend("type" = ["string", "number", "boolean"]))]
 pub struct Text(pub String);
 
 pub fn json(text: &str) -> Result<Value, Invalid> {

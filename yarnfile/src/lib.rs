@@ -17,6 +17,7 @@ mod shell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use document::Document;
 pub use files::ship;
 use heddle_api::limits::*;
 use heddle_api::{ComponentName, Invalid, ServiceName, ServiceState, quoted, within};

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::ops::Bound::{Excluded, Unbounded};
 
-use axum::http::StatusCode;
 use axum::{Json, extract};
 use heddle_api::limits::{KILL_REASON_BYTES_MAX, TIMEOUT_SECONDS_MAX};
 use heddle_api::{
@@ -22,6 +21,7 @@ use crate::access::sight::Seeing;
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
 use crate::once::Once;
+use crate::reply::Progress;
 use crate::server::Server;
 use crate::timeline::{below_root, recall};
 
@@ -125,18 +125,16 @@ fn place_after(cursor: ApplicationId) -> HistoryPlace {
     Reverse(ApplicationId { sequence: cursor.sequence.saturating_sub(1), ..cursor })
 }
 
-/// 202 while its containers are stopping, and 200 once it has ended.
 pub async fn kill(
     extract::State(server): extract::State<Server>,
     Acting(caller): Acting,
     Ids(id): Ids<ApplicationId>,
     _: Parameters<Nothing>,
     JsonBody(KillRequest { reason }): JsonBody<KillRequest>,
-) -> Answer<(StatusCode, Json<api::Application>)> {
+) -> Answer<Progress<api::Application>> {
     let state = kill_application(&server, caller, id, reason).await?;
     let application = show_by_id(&server, &state, id).await?;
-    let ended = application.state.has_ended();
-    Ok((if ended { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(application)))
+    Ok(Progress { is_done: application.state.has_ended(), subject: application })
 }
 
 /// Returns the state after the kill, which is left to say if there is no such application.

@@ -4,8 +4,6 @@ use std::convert::Infallible;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use heddle_api::{ShardId, within};
 use heddle_raft::Error;
@@ -14,11 +12,12 @@ use crate::extract::{Ids, Nothing, Parameters};
 use crate::failure::Answer;
 use crate::layers::forward::{Attempt, FORWARDED, pass_to};
 use crate::relay;
+use crate::reply::Binary;
 use crate::server::Server;
 
-pub async fn control(State(server): State<Server>, _: Parameters<Nothing>) -> Answer<Response> {
+pub async fn control(State(server): State<Server>, _: Parameters<Nothing>) -> Answer<Binary> {
     let chunks = server.host.pull(server.replica.image().await?.into_chunks());
-    Ok(binary(Body::from_stream(chunks.map(Ok::<_, Infallible>))))
+    Ok(Binary::of(Body::from_stream(chunks.map(Ok::<_, Infallible>))))
 }
 
 pub async fn shard(
@@ -26,22 +25,18 @@ pub async fn shard(
     Ids(shard): Ids<ShardId>,
     _: Parameters<Nothing>,
     request: Request,
-) -> Answer<Response> {
+) -> Answer<Binary> {
     let timeline = server.replica.timeline();
     within("the shard", shard, 0..=timeline.shard_count()? - 1)?;
     if let Some(checkpoint) = timeline.current_checkpoint(shard).await {
-        return Ok(binary(Body::from_stream(server.host.pull(checkpoint.into_chunks()))));
+        return Ok(Binary::of(Body::from_stream(server.host.pull(checkpoint.into_chunks()))));
     }
     let request = relay::repeatable(&server.host, request).await?;
     if !request.headers().contains_key(FORWARDED)
         && let Some(leader) = server.replica.survey().await.shards()[shard as usize].leader
         && let Attempt::Answered(response) = pass_to(&server, leader, &request).await
     {
-        return Ok(response);
+        return Ok(Binary(response));
     }
     Err(Error::ShardUnavailable(shard).into())
-}
-
-fn binary(body: Body) -> Response {
-    ([(CONTENT_TYPE, "application/octet-stream")], body).into_response()
 }

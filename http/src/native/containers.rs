@@ -13,7 +13,7 @@ use heddle_storage::timeline::{ContainerRecord, ContainersOf, Found, Subject, Wi
 
 use super::jobs::idempotency;
 use super::page::{checked_limit, page};
-use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
+use crate::extract::{Acting, Current, Ids, JsonBody, Keyed, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
 use crate::server::Server;
 use crate::timeline::recall;
@@ -97,7 +97,7 @@ pub async fn signal(
     Acting(caller): Acting,
     Ids(id): Ids<ContainerId>,
     _: Parameters<Nothing>,
-    headers: HeaderMap,
+    Keyed(headers): Keyed,
     JsonBody(SignalRequest { signal }): JsonBody<SignalRequest>,
 ) -> Answer<Json<api::Container>> {
     signal_container(&server, caller, &headers, id, signal).await?;

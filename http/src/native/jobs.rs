@@ -3,11 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::State;
-use axum::http::header::LOCATION;
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
+use axum::http::HeaderMap;
 use heddle_api::limits::IDEMPOTENCY_KEY_BYTES_MAX;
 use heddle_api::{ApplicationId, JobRequest, MasterOptions, Submitted, header, within};
 use heddle_statemachine::{
@@ -16,8 +13,9 @@ use heddle_statemachine::{
 use serde::Serialize;
 use sha2::{Digest as _, Sha256};
 
-use crate::extract::{Acting, JsonBody, Nothing, Parameters};
+use crate::extract::{Acting, JsonBody, Keyed, Nothing, Parameters};
 use crate::failure::Answer;
+use crate::reply::Located;
 use crate::server::Server;
 
 const KEY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -29,13 +27,12 @@ pub async fn submit(
     State(server): State<Server>,
     Acting(caller): Acting,
     _: Parameters<Nothing>,
-    headers: HeaderMap,
+    Keyed(headers): Keyed,
     JsonBody(job): JsonBody<JobRequest>,
-) -> Answer<impl IntoResponse> {
+) -> Answer<Located<Submitted>> {
     let idempotency = idempotency(&caller, &headers, &job)?;
     let id = submit_job(&server, caller, idempotency, None, job).await?;
-    let location = [(LOCATION, format!("/v1/applications/{id}"))];
-    Ok((StatusCode::CREATED, location, Json(Submitted { id })))
+    Ok(Located { path: format!("/v1/applications/{id}"), created: Submitted { id } })
 }
 
 pub async fn submit_job(

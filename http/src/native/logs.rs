@@ -15,6 +15,7 @@ use crate::failure::Answer;
 use crate::layers::forward::MustBeCurrent;
 use crate::logs::framing::PLAIN_TEXT;
 use crate::logs::{Excerpt, Holder, from_node_or_aggregate, logs_gone};
+use crate::reply::LogPiece;
 use crate::server::Server;
 use crate::timeline::recall;
 
@@ -23,7 +24,7 @@ pub async fn fetch(
     Ids((id, stream)): Ids<(ContainerId, LogStream)>,
     Parameters(query): Parameters<LogQuery>,
     current: Option<Extension<MustBeCurrent>>,
-) -> Answer<Response> {
+) -> Answer<LogPiece> {
     let mut state = match current {
         Some(_) => server.replica.read().await?,
         None => server.replica.read_stale(),
@@ -39,8 +40,9 @@ pub async fn fetch(
         let position = [
             (header::LOG_OFFSET, query.offset.to_string()),
             (header::LOG_COMPLETE, container.finished_at.is_some().to_string()),
+            (header::LOG_DROPPED, "0".into()),
         ];
-        return Ok((position, "").into_response());
+        return Ok(LogPiece((PLAIN_TEXT, position, "").into_response()));
     }
     let holder = Holder::of(&state, container);
     drop(state);
@@ -48,7 +50,9 @@ pub async fn fetch(
     let parameters = serde_urlencoded::to_string(&query).expect("they came from a query");
     let target = format!("/v1/containers/{id}/logs/{stream}?{parameters}");
     let show = |bundle| from_bundle(&server, bundle, stream, &query);
-    from_node_or_aggregate(&server, holder, &target, query.wait.unwrap_or_default().0, show).await
+    from_node_or_aggregate(&server, holder, &target, query.wait.unwrap_or_default().0, show)
+        .await
+        .map(LogPiece)
 }
 
 async fn from_bundle(

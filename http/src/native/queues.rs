@@ -1,7 +1,5 @@
 //! `/v1/queues` and `/v1/queue-config`
 
-use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
 use axum::{Json, extract};
 use heddle_api::{self as api, Code, ConfigureQuery, Configured, Page, QueueName, QueueState};
 use heddle_queuefile::Parsed;
@@ -10,6 +8,7 @@ use heddle_statemachine::{Caller, Command, Idempotency, QueueId, Quota, Rejectio
 use crate::extract::{Acting, Current, Ids, Nothing, Parameters, TextBody};
 use crate::failure::{Answer, Failure};
 use crate::once::Once;
+use crate::reply::Toml;
 use crate::server::Server;
 
 pub async fn list(_: Parameters<Nothing>, Current(state): Current) -> Json<Page<api::Queue>> {
@@ -40,8 +39,8 @@ pub async fn set_stopped<const STOPPED: bool>(
     Ok(Json(QueueView::new(&state).show(find_queue(&state, &queue)?)))
 }
 
-pub async fn config(_: Parameters<Nothing>, Current(state): Current) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/toml")], heddle_queuefile::render(&state.queues().config))
+pub async fn config(_: Parameters<Nothing>, Current(state): Current) -> Toml {
+    Toml(heddle_queuefile::render(&state.queues().config))
 }
 
 pub async fn set_config(

@@ -1,5 +1,6 @@
 //! Where services' instances are: `/v1/registry`, and the same for Prometheus.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::{Json, extract};
@@ -7,7 +8,8 @@ use heddle_api::{
     ComponentName, Endpoint, Lookup, LookupQuery, PortName, ServiceId, ServiceName, UserName,
 };
 use heddle_statemachine::{Change, Service, State};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::services::visible_service;
@@ -44,7 +46,7 @@ pub async fn look_up(
     }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TargetFilter {
     user: Option<UserName>,
@@ -54,13 +56,20 @@ pub struct TargetFilter {
     ready: Option<bool>,
 }
 
-/// One target for each port, in the form of Prometheus's HTTP service discovery.
+/// One port of an instance, in the form of Prometheus's HTTP service discovery.
+#[derive(Serialize, JsonSchema)]
+pub struct TargetGroup {
+    targets: [String; 1],
+    #[schemars(with = "BTreeMap<String, String>")]
+    labels: Value,
+}
+
 pub async fn prometheus_targets(
     extract::State(server): extract::State<Server>,
     Seeing(viewer): Seeing,
     Parameters(filter): Parameters<TargetFilter>,
     Current(state): Current,
-) -> Json<Vec<Value>> {
+) -> Json<Vec<TargetGroup>> {
     let list = move || {
         let mut targets = Vec::new();
         let services = state
@@ -83,9 +92,7 @@ pub async fn prometheus_targets(
                     "__meta_heddle_version": it.version,
                     "__meta_heddle_node": it.node,
                 });
-                targets.push(
-                    json!({ "targets": [format!("{}:{number}", it.host)], "labels": labels }),
-                );
+                targets.push(TargetGroup { targets: [format!("{}:{number}", it.host)], labels });
             }
         }
         targets

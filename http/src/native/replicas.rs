@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::{Extension, Json};
 use heddle_api::{
     AddReplica, Member, NodeState, Page, ReplicaId, ReplicaRef, Shard, Status, TimelineRetention,
@@ -14,6 +13,7 @@ use crate::extract::{Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::Answer;
 use crate::layers::observe::Dossier;
 use crate::once::Once;
+use crate::reply::Accepted;
 use crate::server::Server;
 
 pub async fn list(State(server): State<Server>, _: Parameters<Nothing>) -> Json<Page<Member>> {
@@ -45,21 +45,21 @@ pub async fn add(
     Extension(dossier): Extension<Arc<Dossier>>,
     _: Parameters<Nothing>,
     JsonBody(AddReplica { url, replaces }): JsonBody<AddReplica>,
-) -> Answer<(StatusCode, Json<ReplicaRef>)> {
+) -> Answer<Accepted<ReplicaRef>> {
     dossier
         .note
         .get_or_init(|| replaces.map_or(url.to_string(), |old| format!("{url} for server {old}")));
     let id = server.replica.add_member(&url, replaces).await?;
-    Ok((StatusCode::ACCEPTED, Json(ReplicaRef { id })))
+    Ok(Accepted(ReplicaRef { id }))
 }
 
 pub async fn remove(
     State(server): State<Server>,
     Ids(id): Ids<ReplicaId>,
     _: Parameters<Nothing>,
-) -> Answer<(StatusCode, Json<ReplicaRef>)> {
+) -> Answer<Accepted<ReplicaRef>> {
     server.replica.remove_member(id).await?;
-    Ok((StatusCode::ACCEPTED, Json(ReplicaRef { id })))
+    Ok(Accepted(ReplicaRef { id }))
 }
 
 pub async fn lead(

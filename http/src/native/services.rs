@@ -3,8 +3,9 @@
 use std::ops::Bound::{Excluded, Unbounded};
 
 use axum::extract::FromRequestParts;
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
+use axum::response::NoContent;
 use axum::{Json, extract};
 use heddle_api::{
     self as api, FlexRequest, Force, Page, RestartRequest, ServiceFilter, ServiceId, ServiceQuery,
@@ -14,7 +15,7 @@ use heddle_statemachine::{
     Caller, Change, Command, Explainer, Instance, Origin, Rejection, Service, ServiceOrder, State,
     UpgradeMode, Viewer,
 };
-use heddle_yarnfile::Yarnfile;
+use heddle_yarnfile::{Document, Yarnfile};
 use serde_json::Value;
 
 use super::jobs::idempotency;
@@ -22,7 +23,9 @@ use super::page::page;
 use crate::access::sight::{Seeing, unseen};
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
-use crate::route::{self, Need, Route, get, post, under};
+use crate::openapi::{self, get, post};
+use crate::reply::Created;
+use crate::route::{Need, Route, under};
 use crate::server::Server;
 
 /// Each has all the nodes looked at.
@@ -31,27 +34,28 @@ const WAITS_EXPLAINED_MAX: usize = 20;
 type Shown = Answer<Json<api::Service>>;
 
 pub fn routes() -> Vec<Route<Server>> {
-    let plain = |path, order: ServiceOrder| {
-        post(path, Need::User, |orderer: Orderer, Ids(id), _: Parameters<Nothing>| async move {
+    let plain = |path, order: ServiceOrder, title| {
+        let handler = |orderer: Orderer, Ids(id): Ids<ServiceId>, _: Parameters<Nothing>| async move {
             orderer.show_after(&id, order).await
-        })
+        };
+        post(path, Need::User, handler, title)
     };
     let of_one = [
-        get("", Need::Caller, one),
-        route::delete("", Need::User, delete),
-        post("/start", Need::User, start).adding_data(),
-        post("/stop", Need::User, stop),
-        plain("/kill", ServiceOrder::Kill),
-        post("/restart", Need::User, restart),
-        post("/flex", Need::User, flex),
-        post("/upgrade", Need::User, upgrade),
-        plain("/cancel-upgrade", ServiceOrder::CancelUpgrade),
+        get("", Need::Caller, one, "Get service"),
+        openapi::delete("", Need::User, delete, "Delete service"),
+        post("/start", Need::User, start, "Start service").adding_data(),
+        post("/stop", Need::User, stop, "Stop service"),
+        plain("/kill", ServiceOrder::Kill, "Kill service"),
+        post("/restart", Need::User, restart, "Restart service"),
+        post("/flex", Need::User, flex, "Flex service"),
+        post("/upgrade", Need::User, upgrade, "Upgrade service"),
+        plain("/cancel-upgrade", ServiceOrder::CancelUpgrade, "Cancel upgrade"),
     ];
     let of_all = vec![
-        get("/v1/services", Need::User, list),
-        post("/v1/services", Need::User, create).adding_data(),
-        get("/v1/system-services", Need::User, list_system),
-        post("/v1/system-services", Need::Admin, create_system),
+        get("/v1/services", Need::User, list, "List services"),
+        post("/v1/services", Need::User, create, "Create service").adding_data(),
+        get("/v1/system-services", Need::User, list_system, "List system services"),
+        post("/v1/system-services", Need::Admin, create_system, "Create system service"),
     ];
     [of_all, under("/v1/services/{user}/{name}", of_one)].concat()
 }
@@ -108,12 +112,12 @@ impl Orderer {
         user: UserName,
         origin: Origin,
         body: Value,
-    ) -> Answer<(StatusCode, Json<api::Service>)> {
+    ) -> Answer<Created<api::Service>> {
         let Yarnfile { spec, is_stopped } = read_spec(state, &user, origin != Origin::User, body)?;
         let id = ServiceId { user, name: spec.name.clone() };
-        let shown =
+        let Json(shown) =
             self.show_after(&id, ServiceOrder::Create { spec, origin, start: !is_stopped }).await?;
-        Ok((StatusCode::CREATED, shown))
+        Ok(Created(shown))
     }
 }
 
@@ -145,8 +149,8 @@ async fn create(
     orderer: Orderer,
     _: Parameters<Nothing>,
     Current(state): Current,
-    JsonBody(body): JsonBody<Value>,
-) -> Answer<(StatusCode, Json<api::Service>)> {
+    JsonBody(Document(body)): JsonBody<Document>,
+) -> Answer<Created<api::Service>> {
     let user = orderer.caller.user.clone();
     orderer.create(&state, user, Origin::User, body).await
 }
@@ -155,8 +159,8 @@ async fn create_system(
     orderer: Orderer,
     Parameters(SystemOwner { owner }): Parameters<SystemOwner>,
     Current(state): Current,
-    JsonBody(body): JsonBody<Value>,
-) -> Answer<(StatusCode, Json<api::Service>)> {
+    JsonBody(Document(body)): JsonBody<Document>,
+) -> Answer<Created<api::Service>> {
     orderer.caller.require_admin()?;
     let (server, owner) = (orderer.server.clone(), owner.unwrap_or_else(UserName::system_apps));
     let named = owner.clone();
@@ -203,7 +207,7 @@ async fn upgrade(
     Ids(id): Ids<ServiceId>,
     Parameters(Force { force }): Parameters<Force>,
     Current(state): Current,
-    JsonBody(body): JsonBody<Value>,
+    JsonBody(Document(body)): JsonBody<Document>,
 ) -> Shown {
     let is_system = state.changeable_service(&id, &orderer.caller)?.is_system;
     let Yarnfile { spec, .. } = read_spec(&state, &id.user, is_system, body)?;
@@ -220,8 +224,8 @@ async fn delete(
     orderer: Orderer,
     Ids(id): Ids<ServiceId>,
     _: Parameters<Nothing>,
-) -> Answer<StatusCode> {
-    orderer.order(&id, ServiceOrder::Delete).await.map(|_| StatusCode::NO_CONTENT)
+) -> Answer<NoContent> {
+    orderer.order(&id, ServiceOrder::Delete).await.map(|_| NoContent)
 }
 
 async fn one(

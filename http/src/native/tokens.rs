@@ -4,7 +4,6 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::{Extension, Json};
 use heddle_api::{
     CallerKind, Identity, IssuedToken, Page, Revocation, TokenFilter, TokenId, TokenRecord,
@@ -20,6 +19,7 @@ use crate::extract::{Current, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
 use crate::layers::observe::Dossier;
 use crate::once::Once;
+use crate::reply::Created;
 use crate::server::Server;
 
 pub async fn whoami(
@@ -57,7 +57,7 @@ pub async fn issue(
     _: Parameters<Nothing>,
     Current(state): Current,
     JsonBody(request): JsonBody<TokenRequest>,
-) -> Answer<(StatusCode, Json<IssuedToken>)> {
+) -> Answer<Created<IssuedToken>> {
     request.validate()?;
     let (keys, TokenRequest { holder, groups, lifetime_seconds }) =
         (server.secrets()?.keys(), request);
@@ -73,7 +73,7 @@ pub async fn issue(
         .replica
         .propose(Command::Grant(Grant { id, holder, groups, issued_at, expires_at }))
         .await?;
-    Ok((StatusCode::CREATED, Json(IssuedToken { token, id, expires_at })))
+    Ok(Created(IssuedToken { token, id, expires_at }))
 }
 
 pub async fn revoke(

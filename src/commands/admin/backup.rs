@@ -44,8 +44,7 @@ pub(super) struct Backup<'a>(pub &'a Path);
 impl Arguments {
     pub async fn execute(self) -> Result<()> {
         let (client, dir) = (self.connection.client()?, &self.dir);
-        let is_empty = fs::read_dir(dir).map_or(true, |mut entries| entries.next().is_none());
-        ensure!(is_empty, "{} is not empty, and nothing is overwritten", dir.display());
+        heddle_host::folder::ensure_empty(dir)?;
         let bytes = Backup(dir)
             .take(&client)
             .await

@@ -10,6 +10,8 @@ mod token;
 
 use anyhow::Result;
 
+use crate::cli::connection::Inquiry;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show servers, shards and nodes, and what is wrong. It works without a leader
@@ -18,7 +20,7 @@ pub enum Command {
     #[command(subcommand)]
     Replica(replica::Command),
     /// List the timeline's shards, with their leaders, replicas and lag
-    Shards(status::List),
+    Shards(Inquiry),
     /// Show or change how long the timeline keeps entities, history and logs
     Retention(replica::Retention),
     /// Create, list and change system services
@@ -34,7 +36,7 @@ pub enum Command {
     Backup(backup::Arguments),
     /// Make the data directory of a new cluster's first server from a backup
     Restore(rebuild::Restore),
-    /// Make it from the directory of a server that has outlived its quorum
+    /// Make such a directory from that of a server that has outlived its quorum
     Recover(rebuild::Recover),
 }
 
@@ -43,7 +45,7 @@ impl Command {
         match self {
             Self::Status(arguments) => arguments.execute().await,
             Self::Replica(command) => command.execute().await,
-            Self::Shards(list) => list.shards().await,
+            Self::Shards(inquiry) => status::list_shards(inquiry).await,
             Self::Retention(retention) => retention.execute().await,
             Self::Service(command) => command.execute().await,
             Self::Secrets(command) => command.execute().await,

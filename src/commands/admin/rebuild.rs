@@ -1,6 +1,5 @@
 //! `heddle admin restore` and `recover`, which make a cluster of one server. Neither calls a cluster.
 
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -122,20 +121,20 @@ impl Target {
         fill: impl FnMut(ShardId, &ShardDisk) -> Result<()>,
     ) -> Result<()> {
         let (id, shown) = (self.id, self.data_dir.display());
-        let mut entries = fs::read_dir(&self.data_dir).into_iter().flatten().flatten();
-        ensure!(
-            entries.all(|it| it.file_name() == "lost+found"),
-            "{shown} is not empty, and nothing is overwritten"
-        );
+        heddle_host::folder::ensure_empty(&self.data_dir)?;
         let directory = DataDirectory::claim(&self.data_dir, UNFINISHED)?;
         let disks = Disks::in_directory(&directory, TIMELINE_MEMORY_BYTES)?;
         let rebuilt = disks.rebuild(&RealHost::shared(), id, state, fill);
         let epoch = rebuilt.with_context(|| format!("{shown} is unfinished, so empty it"))?.epoch();
         drop(disks);
         directory.give_to(&format!("replica {id}"))?;
-        Ok(output::line(&format!(
-            "{shown} holds a cluster of one, in epoch {epoch}. Start it with\n  heddle server --id {id} \
-             --data-dir {shown} --listen HOST:PORT --peers {id}=URL\nand add the others with `heddle admin replica add`"
-        ))?)
+        let advice = [
+            format!("{shown} holds a cluster of one, in epoch {epoch}. Start it with"),
+            format!(
+                "  heddle server --id {id} --data-dir {shown} --listen HOST:PORT --peers {id}=URL"
+            ),
+            "and add the others with `heddle admin replica add`".into(),
+        ];
+        Ok(advice.iter().try_for_each(|line| output::line(line))?)
     }
 }

@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 use heddle_api::client::Client;
 use heddle_api::{AddReplica, BaseUrl, MemberState, ReplicaId, TimelineRetention};
 
-use super::status::{LOOK_INTERVAL, List};
-use crate::cli::connection::Connection;
+use super::status::{LOOK_INTERVAL, list_replicas};
+use crate::cli::connection::{Connection, Inquiry};
 use crate::cli::output;
 use crate::commands::server::timeline_retention;
 
@@ -18,17 +18,19 @@ const JOIN_PATIENCE: Duration = Duration::from_secs(30);
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the servers, with their part in each group. It works without a leader
-    List(List),
+    List(Inquiry),
     /// Take in a server that was started with --standby, and wait until it has caught up
     Add {
+        /// Where the new server listens
         url: BaseUrl,
         #[command(flatten)]
         change: Change,
     },
-    /// The same, and then remove another
+    /// Take in a server that was started with --standby, and then remove another
     Replace {
         /// The --id of the one that is to go
         old: ReplicaId,
+        /// Where the new server listens
         url: BaseUrl,
         #[command(flatten)]
         change: Change,
@@ -66,13 +68,13 @@ pub struct Retention {
     duration: Option<Duration>,
 
     #[command(flatten)]
-    connection: Connection,
+    inquiry: Inquiry,
 }
 
 impl Command {
     pub async fn execute(self) -> Result<()> {
         match self {
-            Self::List(list) => list.replicas().await,
+            Self::List(inquiry) => list_replicas(inquiry).await,
             Self::Add { url, change } => change.add(AddReplica { url, replaces: None }).await,
             Self::Replace { old, url, change } => {
                 change.add(AddReplica { url, replaces: Some(old) }).await
@@ -136,13 +138,16 @@ async fn until_removed(client: &Client, id: ReplicaId) -> Result<()> {
 
 impl Retention {
     pub(super) async fn execute(self) -> Result<()> {
-        let client = self.connection.client()?;
-        let TimelineRetention { seconds } = match self.duration {
+        let client = self.inquiry.connection.client()?;
+        let retention @ TimelineRetention { seconds } = match self.duration {
             Some(it) => {
                 client.set_timeline_retention(TimelineRetention { seconds: it.as_secs() }).await?
             }
             None => client.timeline_retention().await?,
         };
+        if self.inquiry.format.json {
+            return Ok(output::json(&retention)?);
+        }
         let mut units = [(86_400, "d"), (3600, "h"), (60, "m")].into_iter();
         let (size, unit) = units.find(|(size, _)| seconds % size == 0).unwrap_or((1, "s"));
         Ok(output::line(&format!("{}{unit}", seconds / size))?)

@@ -14,9 +14,6 @@ use crate::cli::{output, values};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Make a CA, the daemons' folders and the first admin token
-    #[command(
-        after_help = "Example:\n  heddle admin secrets init secrets --hosts a.example.org,b.example.org,c.example.org --agents n1,n2"
-    )]
     Init {
         /// A new folder. Keep it off the cluster's machines
         dir: PathBuf,
@@ -51,6 +48,7 @@ pub enum Command {
     Rotate {
         /// The folder from `init`
         dir: PathBuf,
+        /// In this order: trust the new ones, use them, and stop trusting the old
         #[arg(value_parser = PossibleValuesParser::new(["prepare", "switch", "finish"]).map(stage))]
         stage: Stage,
     },

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 use heddle_api::{ServiceId, UserName};
 
-use crate::cli::connection::Connection;
-use crate::cli::output::{self, Format};
+use crate::cli::connection::{Connection, Inquiry};
+use crate::cli::output;
 use crate::commands::service::{
-    self as ordinary, Changed, Flex, FromFile, Named, Restart, read, show,
+    self as ordinary, Changed, Delete, Flex, FromFile, Named, Restart, read, show,
 };
 
 #[derive(clap::Subcommand)]
@@ -14,7 +14,7 @@ pub enum Command {
     /// Create and start the system service that a Yarnfile describes
     Create(Owned),
     /// List system services, and the files that could not be used
-    List(List),
+    List(Inquiry),
     /// Show a system service and its instances
     Status(Named),
     /// Start one that is stopped
@@ -28,17 +28,9 @@ pub enum Command {
     /// Set how many instances components have
     Flex(Flex),
     /// Stop every instance, and then start those of a new spec
-    Update(Forced<FromFile>),
+    Upgrade(Forced<FromFile>),
     /// Stop one, and forget it. Its file does not bring it back
-    Delete(Named),
-}
-
-#[derive(clap::Args)]
-pub struct List {
-    #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    connection: Connection,
+    Delete(Delete),
 }
 
 #[derive(clap::Args)]
@@ -70,13 +62,13 @@ impl Command {
                     outcome.connection.client()?.create_system_service(read(&file)?.0, owner).await;
                 outcome.show_new(created.with_context(|| file.display().to_string())?).await
             }
-            Self::Update(Forced { force, rest: FromFile { file, outcome } }) => {
+            Self::Upgrade(Forced { force, rest: FromFile { file, outcome } }) => {
                 let (spec, name) = read(&file)?;
                 let id = find(&outcome.connection, name.as_str()).await?;
-                let updated = outcome.connection.client()?.upgrade_service(&id, spec, force).await;
-                outcome.show_new(updated.with_context(|| file.display().to_string())?).await
+                let begun = outcome.connection.client()?.upgrade_service(&id, spec, force).await;
+                outcome.show_new(begun.with_context(|| file.display().to_string())?).await
             }
-            Self::List(list) => list.execute().await,
+            Self::List(inquiry) => list(inquiry).await,
             Self::Start(Forced { force, rest }) => {
                 rest.order(async |client, id| client.start_service(id, force).await).await
             }
@@ -92,8 +84,9 @@ impl Command {
     /// The name on the command line, if there is one.
     fn subject(&mut self) -> Option<(&mut String, &Connection)> {
         match self {
-            Self::Create(_) | Self::Update(_) | Self::List(_) => None,
-            Self::Status(it) | Self::Delete(it) => Some((&mut it.service, &it.connection)),
+            Self::Create(_) | Self::Upgrade(_) | Self::List(_) => None,
+            Self::Status(it) => Some((&mut it.service, &it.connection)),
+            Self::Delete(it) => Some((&mut it.service, &it.connection)),
             Self::Start(Forced { rest: it, .. })
             | Self::Stop(it)
             | Self::Kill(it)
@@ -105,20 +98,18 @@ impl Command {
     }
 }
 
-impl List {
-    async fn execute(self) -> Result<()> {
-        let listing = self.connection.client()?.system_services().await?;
-        if self.format.json {
-            return Ok(output::json(&listing)?);
-        }
-        self.format.list(&listing.services, show::HEADER, show::row)?;
-        if !listing.bad_files.is_empty() {
-            output::line("")?;
-            let files = Vec::from_iter(listing.bad_files);
-            self.format.list(&files, ["BAD FILE", "ERROR"], |it| it.clone().into())?;
-        }
-        Ok(())
+async fn list(Inquiry { format, connection }: Inquiry) -> Result<()> {
+    let listing = connection.client()?.system_services().await?;
+    if format.json {
+        return Ok(output::json(&listing)?);
     }
+    format.list(&listing.services, show::HEADER, show::row)?;
+    if !listing.bad_files.is_empty() {
+        output::line("")?;
+        let files = Vec::from_iter(listing.bad_files);
+        format.list(&files, ["BAD FILE", "ERROR"], |it| it.clone().into())?;
+    }
+    Ok(())
 }
 
 async fn find(connection: &Connection, name: &str) -> Result<ServiceId> {

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use heddle_api::client::Error;
 use heddle_api::{Member, Shard, ShardReplica, Status, parse_duration};
 
-use crate::cli::connection::Connection;
+use crate::cli::connection::Inquiry;
 use crate::cli::output::{self, Format};
 
 pub(super) const LOOK_INTERVAL: Duration = Duration::from_millis(200);
@@ -17,26 +17,17 @@ pub(super) const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 pub struct Arguments {
     /// Wait this long for the servers to be whole and settled, and fail if they are not
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    wait: Option<Duration>,
+    wait_for: Option<Duration>,
 
     #[command(flatten)]
-    list: List,
-}
-
-#[derive(clap::Args)]
-pub struct List {
-    #[command(flatten)]
-    format: Format,
-
-    #[command(flatten)]
-    connection: Connection,
+    inquiry: Inquiry,
 }
 
 impl Arguments {
     pub async fn execute(self) -> Result<()> {
-        let (client, start) = (self.list.connection.client()?, Instant::now());
+        let (client, start) = (self.inquiry.connection.client()?, Instant::now());
         let status = loop {
-            let is_patient = self.wait.is_some_and(|wait| start.elapsed() < wait);
+            let is_patient = self.wait_for.is_some_and(|wait| start.elapsed() < wait);
             match client.status().await {
                 Ok(status) if is_patient && !status.problems.is_empty() => {}
                 Err(Error::Unreachable(_)) if is_patient => {}
@@ -46,13 +37,13 @@ impl Arguments {
         };
         self.show(&status)?;
         let problems = status.problems.join("; ");
-        ensure!(self.wait.is_none() || problems.is_empty(), "the time is up, and {problems}");
+        ensure!(self.wait_for.is_none() || problems.is_empty(), "the time is up, and {problems}");
         Ok(())
     }
 
     fn show(&self, status: &Status) -> io::Result<()> {
         let Status { cluster, epoch, format, leader, replicas, shards, nodes, problems } = status;
-        if self.list.format.json {
+        if self.inquiry.format.json {
             return output::json(status);
         }
         let nodes = joined(nodes.iter().map(|(state, count)| format!("{count} {state}")));
@@ -66,53 +57,51 @@ impl Arguments {
         let problems = problems.iter().map(|problem| ("Problem", problem.clone()));
         output::table(facts.into_iter().chain(problems).map(|(name, value)| [name.into(), value]))?;
         output::line("")?;
-        self.list.show_replicas(replicas)?;
+        show_replicas(replicas, &self.inquiry.format)?;
         output::line("")?;
-        self.list.show_shards(shards)
+        show_shards(shards, &self.inquiry.format)
     }
 }
 
-impl List {
-    pub(super) async fn replicas(self) -> Result<()> {
-        Ok(self.show_replicas(&self.connection.client()?.replicas().await?.items)?)
-    }
+pub async fn list_replicas(Inquiry { format, connection }: Inquiry) -> Result<()> {
+    Ok(show_replicas(&connection.client()?.replicas().await?.items, &format)?)
+}
 
-    pub(super) async fn shards(self) -> Result<()> {
-        Ok(self.show_shards(&self.connection.client()?.shards().await?.items)?)
-    }
+pub async fn list_shards(Inquiry { format, connection }: Inquiry) -> Result<()> {
+    Ok(show_shards(&connection.client()?.shards().await?.items, &format)?)
+}
 
-    fn show_replicas(&self, members: &[Member]) -> io::Result<()> {
-        let header =
-            ["ID", "ROLE", "STATE", "CONTROL GROUP", "LAG", "SHARDS", "VERSION", "FREE MB", "URL"];
-        self.format.list(members, header, |member| {
-            let voter = if member.voter { "voter" } else { "learner" };
-            [
-                member.id.to_string(),
-                member.role.to_string(),
-                format!("{}{}", member.state, if member.up { "" } else { ", DOWN" }),
-                if member.leader { "leader" } else { voter }.into(),
-                or_dash(member.lag),
-                joined(&member.shards),
-                or_dash(member.version.as_ref()),
-                or_dash(member.disk_free_mb),
-                member.url.to_string(),
-            ]
-        })
-    }
+fn show_replicas(members: &[Member], format: &Format) -> io::Result<()> {
+    let header =
+        ["ID", "ROLE", "STATE", "CONTROL GROUP", "LAG", "SHARDS", "VERSION", "FREE MB", "URL"];
+    format.list(members, header, |member| {
+        let voter = if member.voter { "voter" } else { "learner" };
+        [
+            member.id.to_string(),
+            member.role.to_string(),
+            format!("{}{}", member.state, if member.up { "" } else { ", DOWN" }),
+            if member.leader { "leader" } else { voter }.into(),
+            or_dash(member.lag),
+            joined(&member.shards),
+            or_dash(member.version.as_ref()),
+            or_dash(member.disk_free_mb),
+            member.url.to_string(),
+        ]
+    })
+}
 
-    fn show_shards(&self, shards: &[Shard]) -> io::Result<()> {
-        let header = ["SHARD", "LEADER", "TERM", "PLACEMENT", "OUTBOX LAG", "REPLICAS"];
-        self.format.list(shards, header, |shard| {
-            [
-                shard.id.to_string(),
-                or_dash(shard.leader),
-                shard.term.to_string(),
-                joined(&shard.placement),
-                shard.outbox_lag.to_string(),
-                joined(shard.replicas.iter().map(describe)),
-            ]
-        })
-    }
+fn show_shards(shards: &[Shard], format: &Format) -> io::Result<()> {
+    let header = ["SHARD", "LEADER", "TERM", "PLACEMENT", "OUTBOX LAG", "REPLICAS"];
+    format.list(shards, header, |shard| {
+        [
+            shard.id.to_string(),
+            or_dash(shard.leader),
+            shard.term.to_string(),
+            joined(&shard.placement),
+            shard.outbox_lag.to_string(),
+            joined(shard.replicas.iter().map(describe)),
+        ]
+    })
 }
 
 fn describe(ShardReplica { id, voter, lag }: &ShardReplica) -> String {

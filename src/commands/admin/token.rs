@@ -4,24 +4,24 @@ use anyhow::Result;
 use heddle_api::{Holder, Revocation, TokenFilter, TokenId, TokenRequest};
 
 use crate::cli::connection::Connection;
+use crate::cli::exit::Misuse;
 use crate::cli::output::{self, Format};
 use crate::cli::values::whole_seconds;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print a new token. It cannot be shown again
-    #[command(
-        after_help = "Example:\n  heddle admin token issue ana --groups research --lifetime 30d > ana.token"
-    )]
     Issue {
         /// A user's name, admin:NAME or agent:NODE
         holder: Holder,
         /// Groups that the holder has, beside those that the servers look up
         #[arg(long, value_name = "GROUP", value_delimiter = ',')]
         groups: Vec<String>,
-        /// [default: 90d]
+        /// How long it lasts [default: 90d]
         #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
         lifetime: Option<u64>,
+        #[command(flatten)]
+        format: Format,
         #[command(flatten)]
         connection: Connection,
     },
@@ -51,7 +51,7 @@ pub enum Command {
 impl Command {
     pub async fn execute(self) -> Result<()> {
         match self {
-            Self::Issue { holder, groups, lifetime, connection } => {
+            Self::Issue { holder, groups, lifetime, format, connection } => {
                 let request = TokenRequest { holder, groups, lifetime_seconds: lifetime };
                 let issued = connection.client()?.issue_token(&request).await?;
                 output::note(format!(
@@ -59,14 +59,16 @@ impl Command {
                     issued.id,
                     output::time(issued.expires_at)
                 ));
-                Ok(output::line(&issued.token)?)
+                Ok(if format.json { output::json(&issued) } else { output::line(&issued.token) }?)
             }
             Self::List { holder, format, connection } => list(holder, format, connection).await,
             Self::Revoke { id, holder, connection } => {
                 // Parsed here, since clap would repeat a token that was given by mistake.
                 let revocation = match holder {
                     Some(holder) => Revocation::Holder(holder),
-                    None => Revocation::Id(id.unwrap_or_default().parse::<TokenId>()?),
+                    None => Revocation::Id(
+                        id.unwrap_or_default().parse::<TokenId>().map_err(Misuse::new)?,
+                    ),
                 };
                 connection.client()?.revoke(&revocation).await?;
                 Ok(output::line("Revoked")?)

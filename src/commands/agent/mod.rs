@@ -15,6 +15,7 @@ use heddle_nodeagent::{Settings, keeper, work_folder};
 use heddle_storage::DataDirectory;
 
 use crate::cli::auxiliary::Auxiliary;
+use crate::cli::exit::Misuse;
 use crate::cli::listen::{self, Listen};
 use crate::cli::process::{self, Lifetime, Logging};
 use crate::daemon;
@@ -26,7 +27,7 @@ const AUTHORITIES_FILE: &str = "ca.crt";
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The node's name, which no other agent of the cluster may have
-    #[arg(long)]
+    #[arg(long, value_name = "NAME")]
     name: NodeName,
 
     #[command(flatten)]
@@ -64,12 +65,13 @@ impl Arguments {
     pub async fn execute(self) -> Result<()> {
         heddle_nodeagent::share_one_heap();
         let mut stop = self.lifetime.stop_requests()?;
-        let (offer, mut plan) = (self.offer.offer()?, self.auxiliary.plan(Role::Agent)?);
+        let (offer, mut plan) =
+            (self.offer.offer().map_err(Misuse::new)?, self.auxiliary.plan(Role::Agent)?);
         match self.no_collector {
             true => plan.remove(collector::NAME),
             false => plan.add_builtin(collector::NAME.parse()?, Role::Agent)?,
         }
-        ensure!(!self.servers.is_empty(), "--servers needs a URL");
+        ensure!(!self.servers.is_empty(), Misuse::new("--servers needs a URL"));
         self.logging.start();
 
         let mut bound = self.listen.bind(Some(&self.name), &self.servers).await?;

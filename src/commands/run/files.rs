@@ -9,6 +9,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use heddle_api::limits::SHIPPED_BYTES_MAX;
 use heddle_api::{Base64, LocalFile, quoted};
 
+use crate::cli::exit::Misuse;
+
 const ARCHIVE_ENDINGS: [&str; 4] = [".tar.gz", ".tgz", ".tar", ".zip"];
 
 #[derive(clap::Args)]
@@ -41,14 +43,14 @@ fn local_file(text: &str, archive: bool, room: &mut usize) -> Result<LocalFile> 
         _ => (None, text),
     };
     let file = match is_url(source) {
-        true => fetched(source)?,
+        true => fetched(source).map_err(Misuse::new)?,
         false => {
             shipped(source, room).with_context(|| format!("cannot ship {}", quoted(source)))?
         }
     };
     let stem = ARCHIVE_ENDINGS.iter().find_map(|ending| file.name.strip_suffix(ending));
     let name = name.or(stem.filter(|_| archive)).unwrap_or(&file.name).to_owned();
-    ensure!(!name.is_empty(), "a file has no name: give it one, as in NAME=URL");
+    ensure!(!name.is_empty(), Misuse::new("a file has no name: give it one, as in NAME=URL"));
     Ok(LocalFile { name, archive, ..file })
 }
 

@@ -19,12 +19,11 @@ use self::files::Files;
 use self::placement::Placement;
 use super::follow::{Printer, Style};
 use crate::cli::connection::Connection;
+use crate::cli::exit::{self, Misuse};
 use crate::cli::output::{self, Format};
 use crate::cli::process::StopRequests;
 use crate::cli::values::{pair, whole_seconds};
 
-/// What a shell reports for a program that Ctrl-C ended.
-const EXIT_INTERRUPTED: u8 = 130;
 /// The job goes on without a quorum, so it is worth waiting for one.
 const PATIENCE: Duration = Duration::from_secs(600);
 /// A shorter wait for room is not worth a remark.
@@ -32,14 +31,13 @@ const QUIET_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 0 if every task succeeded, 1 if not, and 130 after Ctrl-C, \
-                        which kills the job.\n\n\
-                        Example:\n  heddle run -n 4 -- sh -c 'echo task $HEDDLE_TASK_INDEX'")]
+                        which kills the job.")]
 pub struct Arguments {
     /// How many times to run the command. Each task finds its number in $HEDDLE_TASK_INDEX
-    #[arg(short = 'n', long, default_value_t = 1)]
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 1)]
     tasks: u32,
 
-    /// [default: as the cluster's placement rules say, or else `default`]
+    /// The queue to run in [default: as the cluster's placement rules say, or else `default`]
     #[arg(long)]
     queue: Option<QueueName>,
 
@@ -55,7 +53,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME=N", value_delimiter = ',', value_parser = pair::<ResourceName, u64>)]
     resources: Vec<(ResourceName, u64)>,
 
-    /// [default: the program's name]
+    /// The job's name in lists [default: the program's name]
     #[arg(long)]
     name: Option<String>,
 
@@ -68,10 +66,10 @@ pub struct Arguments {
     env: Vec<(String, String)>,
 
     /// Give each task a free port of its node, in $HEDDLE_PORT_<NAME>
-    #[arg(long, alias = "port", value_name = "NAME", value_delimiter = ',')]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     ports: Vec<PortName>,
 
-    /// A word to find the job by
+    /// A word to find the job by. Give it again for more
     #[arg(long)]
     tag: Vec<String>,
 
@@ -106,7 +104,7 @@ pub struct Arguments {
 
     /// Let a master's containers go on when it fails, for the next to take over
     #[arg(long, requires = "master")]
-    keep_containers: bool,
+    master_keeps_containers: bool,
 
     /// Kill the job this long after submitting it
     #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
@@ -153,7 +151,7 @@ fn variable(text: &str) -> Result<(String, String)> {
 impl Arguments {
     pub async fn execute(self) -> Result<ExitCode> {
         let job = self.job()?;
-        job.validate()?;
+        job.validate().map_err(Misuse::new)?;
         files::why_it_may_not_run(&job.command[0], &job.files).into_iter().for_each(output::note);
         let client = self.connection.client()?;
         if self.detach {
@@ -173,7 +171,7 @@ impl Arguments {
         let ended = Attendance { client, printer: printer.clone(), stop: StopRequests::catch()? }
             .attend(&job)
             .await?;
-        let Some(application) = ended else { return Ok(ExitCode::from(EXIT_INTERRUPTED)) };
+        let Some(application) = ended else { return Ok(ExitCode::from(exit::INTERRUPTED)) };
         if self.format.json {
             output::json(&application)?;
         }
@@ -208,7 +206,7 @@ impl Arguments {
             retries: if self.master { 0 } else { self.retries },
             master: self.master.then(|| MasterOptions {
                 max_attempts: self.retries.saturating_add(1),
-                keep_containers: self.keep_containers,
+                keep_containers: self.master_keeps_containers,
                 ..MasterOptions::default()
             }),
             resources: self.resources.iter().cloned().collect(),

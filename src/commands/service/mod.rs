@@ -15,6 +15,7 @@ use heddle_api::{
 };
 
 use crate::cli::connection::Connection;
+use crate::cli::exit::Misuse;
 use crate::cli::output::{self, Format};
 use crate::cli::values;
 
@@ -45,7 +46,7 @@ pub enum Command {
     /// Roll back the upgrade that is under way
     CancelUpgrade(Changed),
     /// Stop a service, and forget it
-    Delete(Named),
+    Delete(Delete),
 }
 
 #[derive(clap::Args)]
@@ -65,6 +66,14 @@ pub struct Named {
     pub service: String,
     #[command(flatten)]
     pub format: Format,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct Delete {
+    /// NAME, or USER/NAME for another's
+    pub service: String,
     #[command(flatten)]
     pub connection: Connection,
 }
@@ -180,7 +189,7 @@ impl Command {
                 let begun = client.upgrade_service(&id, spec, false).await;
                 outcome.show_new(begun.with_context(|| file.display().to_string())?).await
             }
-            Self::Delete(Named { service, connection, .. }) => {
+            Self::Delete(Delete { service, connection }) => {
                 let (client, id) = own(&connection, &service)?;
                 client.delete_service(&id).await?;
                 output::note(format!("deleted {id}"));
@@ -275,9 +284,10 @@ fn is_done(service: &Service) -> bool {
 /// A name with no user is one of the caller's own.
 fn own(connection: &Connection, name: &str) -> Result<(Client, ServiceId)> {
     let id = match name.contains('/') {
-        true => name.parse()?,
-        false => ServiceId { user: connection.user(), name: name.parse()? },
+        true => name.parse(),
+        false => name.parse().map(|name| ServiceId { user: connection.user(), name }),
     };
+    let id = id.map_err(Misuse::new)?;
     Ok((connection.client()?, id))
 }
 

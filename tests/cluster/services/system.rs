@@ -129,7 +129,7 @@ async fn only_the_admin_may_change_a_system_service_by_any_route() {
     admin(&["flex", "metrics", "main=1", "--wait"]).await;
     admin(&["restart", "metrics", "--wait"]).await;
     cluster.pids(2).await;
-    admin(&["update", &save(&cluster, "metrics.json", next), "--wait"]).await;
+    admin(&["upgrade", &save(&cluster, "metrics.json", next), "--wait"]).await;
     let pid = cluster.pids(3).await[2];
     assert_contains(admin(&["stop", "metrics"]).await, "STOPPED");
     admin(&["kill", "metrics", "--wait"]).await;

@@ -1,0 +1,141 @@
+//! What each type that a handler takes or returns means to a client.
+
+use axum::extract::{Request, State};
+use axum::http::HeaderMap;
+use axum::response::NoContent;
+use axum::{Extension, Json};
+use heddle_api::header;
+use schemars::JsonSchema;
+use serde_json::json;
+
+use super::operation::Operation;
+use super::signature::Part;
+use crate::access::sight::Seeing;
+use crate::bearer::OfMaster;
+use crate::extract::{Acting, Current, Ids, JsonBody, Keyed, Parameters, TextBody};
+use crate::failure::Answer;
+use crate::native::Orderer;
+use crate::once::Once;
+use crate::reply::{Accepted, Binary, Created, Located, LogPiece, Progress, Toml};
+
+impl<T> Part for State<T> {}
+impl<T> Part for Extension<T> {}
+impl<T> Part for Option<Extension<T>> {}
+impl Part for Acting {}
+impl Part for Current {}
+impl Part for HeaderMap {}
+impl Part for OfMaster {}
+impl Part for Request {}
+impl Part for Seeing {}
+
+impl<T: JsonSchema> Part for Ids<T> {
+    fn describe(operation: &mut Operation) {
+        operation.takes_path::<T>();
+    }
+}
+
+impl<T: JsonSchema> Part for Parameters<T> {
+    fn describe(operation: &mut Operation) {
+        operation.takes_query::<T>();
+    }
+}
+
+impl Part for Keyed {
+    fn describe(operation: &mut Operation) {
+        operation.takes_shared(header::IDEMPOTENCY_KEY);
+    }
+}
+
+impl Part for Once {
+    fn describe(operation: &mut Operation) {
+        Keyed::describe(operation);
+    }
+}
+
+impl Part for Orderer {
+    fn describe(operation: &mut Operation) {
+        Keyed::describe(operation);
+    }
+}
+
+impl<T: JsonSchema> Part for JsonBody<T> {
+    fn describe(operation: &mut Operation) {
+        operation.takes_json::<T>();
+    }
+}
+
+impl Part for TextBody {
+    fn describe(operation: &mut Operation) {
+        operation.takes_text(&[Toml::MEDIA_TYPE, "application/xml", "text/plain"]);
+    }
+}
+
+/// Every route can fail, if only in its layers, so failures are not told here.
+impl<T: Part> Part for Answer<T> {
+    fn describe(operation: &mut Operation) {
+        T::describe(operation);
+    }
+}
+
+impl<T: JsonSchema> Part for Json<T> {
+    fn describe(operation: &mut Operation) {
+        operation.gives_json::<T>(200, "OK");
+    }
+}
+
+impl<T: JsonSchema> Part for Created<T> {
+    fn describe(operation: &mut Operation) {
+        operation.gives_json::<T>(201, "It has been committed.");
+    }
+}
+
+impl<T: JsonSchema> Part for Located<T> {
+    fn describe(operation: &mut Operation) {
+        Created::<T>::describe(operation);
+        operation.gives_header(201, "location", "string", "Its path.");
+    }
+}
+
+impl<T: JsonSchema> Part for Accepted<T> {
+    fn describe(operation: &mut Operation) {
+        operation.gives_json::<T>(202, "The change is under way.");
+    }
+}
+
+impl<T: JsonSchema> Part for Progress<T> {
+    fn describe(operation: &mut Operation) {
+        operation.gives_json::<T>(200, "The change is done.");
+        Accepted::<T>::describe(operation);
+    }
+}
+
+impl Part for NoContent {
+    fn describe(operation: &mut Operation) {
+        operation.gives(204, "It is done.", None);
+    }
+}
+
+impl Part for Toml {
+    fn describe(operation: &mut Operation) {
+        operation.gives(200, "OK", Some(json!({ Self::MEDIA_TYPE: {} })));
+    }
+}
+
+impl Part for Binary {
+    fn describe(operation: &mut Operation) {
+        operation.gives(200, "OK", Some(json!({ Self::MEDIA_TYPE: {} })));
+    }
+}
+
+impl Part for LogPiece {
+    fn describe(operation: &mut Operation) {
+        operation.gives(200, "A piece of the log.", Some(json!({ "text/plain": {} })));
+        for (name, kind, meaning) in [
+            (header::LOG_OFFSET, "integer", "The offset to ask for next."),
+            (header::LOG_DROPPED, "integer", "How many bytes before this piece are gone."),
+            (header::LOG_COMPLETE, "boolean", "Whether nothing will follow."),
+        ] {
+            operation.gives_header(200, name, kind, meaning);
+        }
+    }
+}

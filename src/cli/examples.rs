@@ -1,0 +1,30 @@
+//! The examples at the end of each command's help, from `examples.txt`.
+
+use clap::Command;
+
+/// Under `[app list]`, the examples of that command, one on a line.
+const EXAMPLES: &str = include_str!("examples.txt");
+
+pub fn with_examples(command: Command) -> Command {
+    add(command, "")
+}
+
+fn add(command: Command, path: &str) -> Command {
+    let heading = *command.get_styles().get_header();
+    let lines = String::from_iter(of(path).map(|line| format!("\n  {line}")));
+    let before = command.get_after_help().map_or(String::new(), |text| format!("{text}\n\n"));
+    let command = match lines.is_empty() {
+        true => command,
+        false => command.after_help(format!("{before}{heading}Examples:{heading:#}{lines}")),
+    };
+    command.mut_subcommands(|inner| {
+        let path = format!("{path} {}", inner.get_name());
+        add(inner, path.trim_start())
+    })
+}
+
+fn of(path: &str) -> impl Iterator<Item = &'static str> {
+    let heading = format!("[{path}]");
+    let section = EXAMPLES.lines().skip_while(move |line| *line != heading).skip(1);
+    section.take_while(|line| !line.is_empty())
+}

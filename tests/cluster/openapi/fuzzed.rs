@@ -1,0 +1,87 @@
+//! schemathesis makes requests up from the file, and holds the replies against it.
+//!
+//! It makes up commands and addresses too. So the cluster has no agent to run them, and everything
+//! is in a network namespace that has nothing but loopback.
+
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::json;
+
+use super::*;
+
+/// Holds the namespace that the test began in.
+const OUTSIDE_VARIABLE: &str = "FUZZED_OUTSIDE";
+/// The routes that only a master may call.
+const OF_MASTERS: &str = r"^/v1/(master/|containers/\{id\}/(launch|stop))";
+
+#[tokio::test]
+async fn schemathesis_finds_no_server_error_and_no_reply_that_belies_the_file() {
+    let program = Path::new(env!("CARGO_MANIFEST_DIR")).join(".linters/bin/schemathesis");
+    if !can_have("schemathesis (ops/setup.sh --test)", program.exists()) || !is_cut_off() {
+        return;
+    }
+    let cluster = Cluster::plan(1, &[]).secured().await.started(0).await;
+    let web = cluster.web(1);
+    let job = cluster.submit(&shell("true")).await;
+    let unmanaged = web.post("/v1/jobs", json!({ "master": { "unmanaged": true } })).await.id();
+    let master = web.post(&format!("/v1/jobs/{unmanaged}/master-token"), "").await.json;
+    let master = master["token"].as_str().unwrap();
+    assert_eq!(web.showing(master).post("/v1/master/register", "").await.status, 200);
+
+    let fuzz = |token: &str, filter: [&str; 2]| {
+        let mut command = Command::new(&program);
+        let settings = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/openapi/fuzzed.toml");
+        command.args(["--config-file", settings, "run", &format!("{}{PATH}", web.url)]);
+        command.args(filter).current_dir(cluster.path("")).env("no_proxy", "*");
+        command.env("CA", cluster.path("secrets/ca.crt")).env("TOKEN", token);
+        command.env("JOB", job.to_string()).env("UNMANAGED", unmanaged.to_string());
+        command.env("ADMIN", uzers::get_effective_username().unwrap());
+        let output = command.output().unwrap();
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        assert!(output.status.success(), "{stdout}{stderr}");
+        println!("{stdout}");
+    };
+    fuzz(master, ["--include-path-regex", OF_MASTERS]);
+    // `/v1/jobs` has the handlers of `/v1/applications`.
+    let others = format!("{OF_MASTERS}|^/v1/jobs");
+    fuzz(&cluster.lines("secrets/admin.token")[0], ["--exclude-path-regex", &others]);
+
+    // A run in which all was refused would have shown nothing.
+    let metrics = web.get("/metrics").await.text;
+    let succeeded = |line: &&str| line.contains("route=\"/v1/") && line.contains("status=\"2");
+    let routes = metrics.lines().filter(succeeded).filter_map(|line| line.split('"').nth(1));
+    let routes = BTreeSet::from_iter(routes);
+    println!("{routes:#?}");
+    assert!(routes.len() >= 30, "only these routes ever succeeded: {routes:#?}");
+}
+
+/// If this process is not in a namespace of its own, it runs the test again in one.
+fn is_cut_off() -> bool {
+    let here = fs::read_link("/proc/self/ns/net").unwrap();
+    if let Some(outside) = env::var_os(OUTSIDE_VARIABLE) {
+        assert_ne!(here, outside, "the namespace is not new");
+        assert!(Command::new("ip").args(["link", "set", "lo", "up"]).status().unwrap().success());
+        return true;
+    }
+    let unshare = || {
+        let mut command = Command::new("unshare");
+        let is_root = rustix::process::geteuid().is_root();
+        command.args((!is_root).then_some("--map-root-user")).arg("--net");
+        command
+    };
+    let trial = unshare().args(["ip", "link", "set", "lo", "up"]).output();
+    if can_have("a network namespace", trial.is_ok_and(|it| it.status.success())) {
+        let test = std::thread::current().name().unwrap().to_owned();
+        let mut again = unshare();
+        again.arg(env::current_exe().unwrap()).args(["--exact", &test, "--nocapture"]);
+        let output = again.env(OUTSIDE_VARIABLE, here).output().unwrap();
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        println!("{stdout}{stderr}");
+        assert!(output.status.success() && stdout.contains("1 passed"), "it failed in there");
+    }
+    false
+}
