@@ -17,9 +17,9 @@ demo: build
 	examples/demo.sh target/release/heddle
 
 # SEEDS=N runs that many fresh ones, and SEED=N replays one.
-chaos: test-setup
-	cargo build --locked --workspace --config chaos/optimized.toml --example chaos
-	target/debug/examples/chaos $(if $(SEED),--replay $(SEED),$(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST)))
+chaos: setup
+	cargo build --locked --release -p heddle-chaos --example chaos
+	target/release/examples/chaos $(if $(SEED),--replay $(SEED),$(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST)))
 
 planted: test-setup
 	ops/planted.sh

@@ -1,6 +1,6 @@
 //! Runs random simulations on every core, and reports what they reached.
 //!
-//! As an example it is built with the tests' features, and so shares their dependencies.
+//! It is an example so that `make planted` can build it on the tests' dependencies.
 
 use std::cell::RefCell;
 use std::process::ExitCode;
