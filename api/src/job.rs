@@ -18,7 +18,7 @@ pub struct JobRequest {
     /// The program and its arguments. No shell reads them.
     #[serde(default)]
     pub command: Vec<String>,
-    #[serde(default = "one")]
+    #[serde(default = "one::<u32>")]
     #[schemars(range(min = 1, max = TASKS_MAX))]
     pub tasks: u32,
     /// For each task.
@@ -26,7 +26,7 @@ pub struct JobRequest {
     #[schemars(range(min = 1, max = CONTAINER_MEMORY_MB_MAX))]
     pub memory_mb: u64,
     /// For each task.
-    #[serde(default = "one")]
+    #[serde(default = "one::<u64>")]
     #[schemars(range(min = 1, max = CONTAINER_VCORES_MAX))]
     pub vcores: u64,
     pub name: Option<String>,

@@ -30,7 +30,8 @@ impl Format {
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
     // serde escapes only the controls of ASCII. The others can be nowhere but in a string.
-    let escape = |it| if it == '\n' { it.into() } else { format!("\\u{:04x}", u32::from(it)) };
+    let escape =
+        |it: char| if it == '\n' { it.into() } else { format!("\\u{:04x}", u32::from(it)) };
     file(&escaped(&serde_json::to_string_pretty(value)?, escape))
 }
 
