@@ -1,4 +1,4 @@
-.PHONY: build tools demo test lint setup test-setup
+.PHONY: build tools demo dist test lint setup test-setup
 .PHONY: chaos planted drill fuzz
 .PHONY: bench compat footprint recovery-bench scheduler-bench timeline-bench
 
@@ -15,6 +15,12 @@ tools: setup
 demo: build
 	@ops/setup.sh --demo
 	examples/demo.sh target/release/heddle
+
+# From /, cargo does not see .cargo/, and so links RocksDB in. FEATURES=kerberos adds that.
+dist: setup
+	cd / && cargo build --locked --release --features "$(FEATURES)" \
+		--manifest-path "$(CURDIR)/Cargo.toml" --target-dir "$(CURDIR)/target/standalone"
+	ops/package.sh target/standalone/release/heddle target/dist
 
 # SEEDS=N runs that many fresh ones, and SEED=N replays one.
 chaos: setup
@@ -67,7 +73,7 @@ test: lint
 lint: test-setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck .ci/run ops/*.sh ops/runbooks/*.sh examples/*.sh tests/cluster/runbooks/shims/*
+	shellcheck .ci/run ops/*.sh ops/debian/postinst ops/runbooks/*.sh examples/*.sh tests/cluster/runbooks/shims/*
 	$(LINTERS)/ruff check
 	$(LINTERS)/ruff format --check
 	$(LINTERS)/mypy
