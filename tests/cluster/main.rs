@@ -20,6 +20,7 @@ mod nodes;
 mod openapi;
 mod operations;
 mod queues;
+mod released;
 mod runbooks;
 mod secure;
 mod services;

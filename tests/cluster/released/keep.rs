@@ -1,0 +1,96 @@
+//! Makes this release's archive, with one of each thing that is stored.
+
+use heddle_api::{JobRequest, UpdateRequest};
+use rustix::process::Signal;
+
+use super::*;
+
+/// So that there is a snapshot with a log after it, and work that only history remembers.
+const FLAGS: [&str; 4] =
+    ["--shards=2", "--snapshot-entries=20", "--keep-applications=3", "--timeline-retention=36500d"];
+const QUEUES: &str = "scheduler = 'fair'\n[queues.default]\n[queues.etl]\nweight = 3\n";
+const TIMELINE: &str = "/ws/v2/timeline";
+
+#[tokio::test]
+#[ignore = "it is run by hand, when a release changes a stored format"]
+async fn this_release() {
+    let archive = format!("{ARCHIVES}/{}.tar.gz", env!("CARGO_PKG_VERSION"));
+    assert!(!Path::new(&archive).exists(), "{archive} is never changed");
+    let mut cluster = Cluster::start_with(1, 0, &FLAGS).await;
+    let agent = Daemon::start(cluster.agent_command(1).arg("--stop-containers"));
+    let (mut routes, waiting) = fill(&cluster).await;
+    agent.signal(Signal::TERM);
+    agent.finish().await;
+    until("history is written", async || {
+        cluster.client.shards().await.unwrap().items.iter().all(|it| it.outbox_lag == 0)
+    })
+    .await;
+
+    let lists = ["queue-config", "applications", "services", "timeline-retention"];
+    routes.extend(lists.map(|it| format!("/v1/{it}")));
+    routes
+        .extend(["flows", "days", "users/ana/flows/etl/runs"].map(|it| format!("{TIMELINE}/{it}")));
+    let mut answers = BTreeMap::new();
+    for route in routes {
+        answers.insert(route.clone(), answer(&cluster, &route).await);
+    }
+    fs::write(cluster.path(RECORD), format!("{:#}", json!(Record { answers, waiting }))).unwrap();
+    cluster.says(&["admin", "backup", cluster.path(BACKUP).to_str().unwrap()]).await;
+    cluster.kill_server(1);
+
+    // RocksDB's own log tells of the machine.
+    let mut tar = Command::new("tar");
+    tar.args(["--create", "--gzip", "--exclude=LOG*", "--numeric-owner", "--file", &archive]);
+    let status = tar.args([DATA, BACKUP, RECORD]).current_dir(cluster.path("")).status();
+    assert!(status.unwrap().success());
+}
+
+/// Returns the routes that show it all, and the job that waits.
+async fn fill(cluster: &Cluster) -> (Vec<String>, ApplicationId) {
+    let (web, client) = (cluster.web(1), cluster.client.clone().with_user("ana".parse().unwrap()));
+    cluster.client.configure_queues(QUEUES.into(), false).await.unwrap();
+    let mut routes = Vec::new();
+    for script in ["echo out; echo err >&2", "echo öut; exit 3", "true", "true"] {
+        let tags = vec!["TIMELINE_FLOW_NAME_TAG:etl".into()];
+        let job = JobRequest { tasks: 2, queue: "etl".parse().ok(), tags, ..shell(script) };
+        let id = cluster.wait(client.submit(&job).await.unwrap()).await.id;
+        let target = format!("{TIMELINE}/entities?appid={id}&user.name=ana");
+        assert_eq!(web.send("PUT", &target, entities()).await.status, 200);
+        routes.extend([
+            format!("/v1/applications/{id}/containers"),
+            format!("/ws/v1/applicationhistory/apps/{id}"),
+            format!("{TIMELINE}/apps/{id}?fields=ALL"),
+            format!("{TIMELINE}/apps/{id}/entities/SHARD?fields=ALL&metricslimit=10"),
+        ]);
+        for container in cluster.containers(id).await {
+            let log = format!("/v1/containers/{}/logs", container.id);
+            routes.extend(["stdout", "stderr"].map(|stream| format!("{log}/{stream}")));
+        }
+    }
+
+    let spec = json!({ "name": "shop", "version": "1", "components": [{
+        "name": "web", "number_of_containers": 2, "launch_command": "exec sleep 1000",
+        "resource": { "cpus": 1, "memory": "64" }, "ports": ["http"],
+    }]});
+    fs::write(cluster.path("shop.json"), spec.to_string()).unwrap();
+    let file = cluster.path("shop.json").display().to_string();
+    cluster.says(&["service", "create", &file, "--user=ana", "--wait"]).await;
+    cluster.says(&["service", "stop", "shop", "--user=ana", "--wait"]).await;
+    routes.push("/v1/services/ana/shop".into());
+
+    let job = json!({ "command": ["true"], "labels": ["late"] });
+    let waiting = web.post("/v1/jobs?user.name=ana", job).await.id();
+    let update = UpdateRequest { priority: Some(5), ..Default::default() };
+    client.update(waiting, &update).await.unwrap();
+    (routes, waiting)
+}
+
+fn entities() -> Value {
+    json!({ "entities": [{
+        "type": "SHARD", "id": "s-1", "idprefix": 7,
+        "info": { "tries": 1, "host": "bücher" }, "configs": { "codec": "lz4" },
+        "events": [{ "id": "OPENED", "timestamp": 1000, "info": { "cold": true } }],
+        "relatesto": { "TABLE": ["t1"] }, "isrelatedto": { "BATCH": ["b9"] },
+        "metrics": [{ "id": "rows", "aggregationOp": "SUM", "values": { "1000": 640, "2000": 0.5 } }],
+    }]})
+}

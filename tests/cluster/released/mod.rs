@@ -1,0 +1,99 @@
+//! What a release has stored must open in every later one.
+//!
+//! Each archive here has a server's data directory and a backup of it, as one release wrote them, and
+//! what that release answered about them. An archive is never changed.
+
+mod keep;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use heddle_api::{ApplicationId, NodeState};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const ARCHIVES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/released");
+const DATA: &str = "server-1";
+const BACKUP: &str = "backup";
+const RECORD: &str = "record.json";
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    /// By route. An answer that is not JSON is a string.
+    answers: BTreeMap<String, Value>,
+    /// It waits for a node with the label `late`.
+    waiting: ApplicationId,
+}
+
+#[tokio::test]
+async fn a_data_directory_of_every_release_opens_whole() {
+    for cluster in unpacked() {
+        has_everything(cluster).await;
+    }
+}
+
+#[tokio::test]
+async fn a_backup_of_every_release_restores_whole() {
+    for cluster in unpacked() {
+        let [backup, data] = [BACKUP, DATA].map(|it| cluster.path(it).display().to_string());
+        fs::remove_dir_all(&data).unwrap();
+        cluster.says(&["admin", "restore", &backup, "--data-dir", &data, "--id=1"]).await;
+        has_everything(cluster).await;
+    }
+}
+
+fn unpacked() -> Vec<Cluster> {
+    let files = fs::read_dir(ARCHIVES).unwrap().map(|entry| entry.unwrap().path());
+    let unpack = |archive: &Path| {
+        let cluster = Cluster::plan(1, &[]);
+        let mut tar = Command::new("tar");
+        tar.args(["--extract", "--no-same-owner", "--file"]).arg(archive);
+        assert!(tar.current_dir(cluster.path("")).status().unwrap().success());
+        cluster
+    };
+    let archives = files.filter(|file| file.extension().is_some_and(|it| it == "gz"));
+    let clusters = Vec::from_iter(archives.map(|it| unpack(&it)));
+    assert!(!clusters.is_empty());
+    clusters
+}
+
+async fn has_everything(cluster: Cluster) {
+    let record: Record = serde_json::from_slice(&fs::read(cluster.path(RECORD)).unwrap()).unwrap();
+    let mut cluster = cluster.started(0).await;
+    for (route, then) in &record.answers {
+        assert_includes(&answer(&cluster, route).await, then, route);
+    }
+
+    let agent = Daemon::start(cluster.agent_command(2).arg("--labels=late"));
+    cluster.agents.insert(2, agent);
+    cluster.until_node_is(2, NodeState::Running).await;
+    cluster.succeeds(record.waiting).await;
+    assert!(cluster.run(&shell("true")).await.id > record.waiting);
+}
+
+async fn answer(cluster: &Cluster, route: &str) -> Value {
+    let reply = cluster.web(1).get(route).await;
+    assert_eq!(reply.status, 200, "{route}: {}", reply.text);
+    if reply.json.is_null() { json!(reply.text) } else { reply.json }
+}
+
+/// A later release may add fields.
+fn assert_includes(now: &Value, then: &Value, place: &str) {
+    match (now, then) {
+        (Value::Object(_), Value::Object(fields)) => {
+            for (name, field) in fields {
+                assert_includes(&now[name], field, &format!("{place} {name}"));
+            }
+        }
+        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
+            for (index, (now, then)) in now.iter().zip(then).enumerate() {
+                assert_includes(now, then, &format!("{place} {index}"));
+            }
+        }
+        _ => assert_eq!(now, then, "{place}"),
+    }
+}
