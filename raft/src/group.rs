@@ -8,7 +8,7 @@ use heddle_storage::Record;
 use heddle_storage::consensus::Types;
 use openraft::async_runtime::WatchReceiver;
 use openraft::storage::RaftStateMachine;
-use openraft::{Raft, RaftMetrics};
+use openraft::{BasicNode, Raft, RaftMetrics};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -16,7 +16,7 @@ use crate::{Error, Fault, MESSAGE_BYTES_MAX};
 
 /// Two heartbeats of the slowest group.
 const SILENCE_MAX: Duration = Duration::from_secs(1);
-/// A message may have other entries before it.
+/// Half of a message, which may have other entries before this one.
 pub(crate) const PAYLOAD_BYTES_MAX: usize = MESSAGE_BYTES_MAX / 2;
 
 pub(crate) type Metrics = RaftMetrics<Types>;
@@ -72,6 +72,16 @@ pub(crate) fn check_payload<R: Record>(encoded: &[u8]) -> Result<(), Error> {
     };
     tracing::error!("{} could not be {why}", R::NAME);
     Err(Error::Unfit(why))
+}
+
+/// Gives a new group its first members.
+pub(crate) async fn initialize<M: RaftStateMachine<Types>>(
+    raft: &Raft<Types, M>,
+    founders: BTreeSet<ReplicaId>,
+) {
+    let members = BTreeMap::from_iter(founders.into_iter().map(|id| (id, BasicNode::default())));
+    // This is refused if a peer got in first, which does just as well.
+    let _ = raft.initialize(members).await;
 }
 
 pub(crate) fn metrics_of<M: RaftStateMachine<Types>>(raft: &Raft<Types, M>) -> Metrics {

@@ -7,6 +7,7 @@
 //! `steering`.
 
 mod applied;
+mod disks;
 mod error;
 mod feed;
 mod group;
@@ -24,12 +25,13 @@ mod survey;
 mod timeline;
 
 pub use applied::Subscription;
+pub use disks::Disks;
 pub use error::{Error, Fault};
 pub use feed::Update;
 pub use group::View;
 pub use meters::{Meters, Timings};
 pub use peers::{MESSAGE_BYTES_MAX, MESSAGE_PATH, SNAPSHOT_PATH};
-pub use replica::{Disks, Replica};
+pub use replica::Replica;
 pub use settings::{Joining, Settings};
 pub use survey::{Room, Survey};
 pub use timeline::{Promise, Timeline};

@@ -5,25 +5,14 @@
 use heddle_api::{ReplicaId, ShardId};
 use heddle_host::SharedHost;
 use heddle_statemachine::State;
+use heddle_storage::Error;
 use heddle_storage::salvage::Start;
 use heddle_storage::shard::ShardDisk;
-use heddle_storage::{DataDirectory, Error};
 
 use crate::Disks;
 use crate::peers::Roster;
 
 impl Disks {
-    pub fn in_directory(
-        directory: &DataDirectory,
-        timeline_memory_bytes: usize,
-    ) -> Result<Self, Error> {
-        Ok(Self {
-            log: directory.store("log")?,
-            snapshots: directory.store("snapshots")?,
-            shards: directory.volume("timeline", timeline_memory_bytes)?,
-        })
-    }
-
     /// `fill` gives each shard its data. Returns the state that the cluster starts from.
     ///
     /// # Panics

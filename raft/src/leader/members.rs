@@ -73,7 +73,7 @@ impl Replica {
     fn joined(&self) -> Answer {
         let state = self.read_stale();
         let cluster = state.cluster().expect("a reign begins with the founding");
-        let founders = self.0.roster.introduction().founders;
+        let founders = self.0.roster.founders();
         Answer::Joined {
             cluster,
             epoch: state.epoch(),

@@ -85,7 +85,7 @@ async fn reign(replica: &Replica, vote: Vote) -> Infallible {
     let is_new = replica.0.applied.peek(State::cluster).is_none();
     let (queues, secret, topology) = match is_new {
         true => {
-            let founders = replica.0.roster.introduction().founders.into_iter();
+            let founders = replica.0.roster.founders().into_iter();
             let founders = founders.filter_map(|id| Some((id, replica.url_of(id)?))).collect();
             let retention_seconds = timeline_retention.as_secs();
             let topology = Topology {

@@ -154,6 +154,10 @@ impl Roster {
         self.identity.borrow().standing == Standing::Founder
     }
 
+    pub fn founders(&self) -> BTreeSet<ReplicaId> {
+        self.identity.borrow().founders.clone()
+    }
+
     pub fn is_among_founders(&self) -> bool {
         let identity = self.identity.borrow();
         identity.founders.contains(&identity.id)

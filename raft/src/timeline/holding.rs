@@ -1,6 +1,6 @@
 //! A shard's life on one server: it is taken up, looked after, and given up when it has moved away.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,15 +10,15 @@ use heddle_statemachine::Topology;
 use heddle_storage::Log;
 use heddle_storage::consensus::Types;
 use heddle_storage::shard::{Checkpoint, ShardDisk};
+use openraft::Raft;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{BasicNode, Raft};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use super::Timeline;
 use super::machine::Machine;
 use crate::Fault;
-use crate::group::{Group, metrics_of, until_dead};
+use crate::group::{Group, initialize, metrics_of, until_dead};
 use crate::peers::{Answer, Message};
 use crate::steering::{Goal, Steering};
 
@@ -133,10 +133,7 @@ impl Timeline {
         if !is_preferred {
             sleep(HEAD_START_TRIES * HEAD_START_PAUSE).await;
         }
-        let founders =
-            roster.introduction().founders.into_iter().map(|id| (id, BasicNode::default()));
-        // This is refused if a peer got in first, which does just as well.
-        let _ = raft.initialize(BTreeMap::from_iter(founders)).await;
+        initialize(raft, roster.founders()).await;
         // The others may still be opening their databases.
         for _ in (0..HEAD_START_TRIES).filter(|_| is_preferred) {
             sleep(HEAD_START_PAUSE).await;

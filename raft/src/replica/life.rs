@@ -1,0 +1,147 @@
+//! A replica reads its disks, is admitted, and takes part until a fault ends it.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use heddle_host::{SharedHost, Transport};
+use heddle_statemachine::Change;
+use heddle_storage::consensus::Runtime;
+use heddle_storage::{Image, Log, Snapshots};
+use tokio::sync::{Semaphore, oneshot, watch};
+
+use super::proposals::PROPOSED_BYTES_MAX;
+use super::{Replica, Shared};
+use crate::applied::Applied;
+use crate::group::{Group, initialize, until_dead};
+use crate::leadership::Leadership;
+use crate::machine::{Machine, check_format};
+use crate::peers::{Network, Roster};
+use crate::{Disks, Fault, Meters, Raft, Settings, Timeline, leader};
+
+impl Replica {
+    /// Reads the disks. The future is the replica's life: it takes part in the cluster while that
+    /// is polled, and the process should end when that does.
+    pub async fn open(
+        host: SharedHost,
+        settings: Settings,
+        disks: Disks,
+    ) -> Result<(Self, impl Future<Output = Fault> + Send), Fault> {
+        let roster = Arc::new(Roster::open(host.clone(), disks.log.clone(), &settings).await?);
+        let log = Log::open(host.clone(), disks.log).await?;
+        let snapshots = Snapshots::open(host.clone(), disks.snapshots).await?;
+        let applied = Applied::default();
+        let (machine, machine_gone) = Machine::new(applied.clone(), snapshots, settings.format);
+        check_format(&applied.state(), settings.format)?;
+        let network = Network {
+            host: host.clone(),
+            transport: Transport::new(host.clone()).showing(settings.credential.clone()),
+            roster: roster.clone(),
+            read_fault: watch::Sender::default(),
+            failed_transfers: Arc::default(),
+            inviter: Arc::default(),
+        };
+        let config = Arc::new(settings.raft_config());
+        let build = Raft::build(
+            settings.id,
+            config,
+            network.of_group::<Image>(Group::Control),
+            log,
+            machine,
+        );
+        let raft = Runtime::scope(host.random(), build).await.map_err(Fault::raft)?;
+
+        let replica = Self(Arc::new(Shared {
+            timeline: Timeline::new(network.clone(), settings.clone()),
+            host,
+            settings,
+            raft,
+            applied,
+            roster,
+            network,
+            leadership: Leadership::default(),
+            reign: watch::Sender::default(),
+            volume: disks.shards,
+            meters: Meters::default(),
+            proposals: Semaphore::new(PROPOSED_BYTES_MAX as usize),
+        }));
+        let life = replica.clone().live(machine_gone);
+        Ok((replica.clone(), replica.seeded(life)))
+    }
+
+    async fn live(self, mut machine_gone: oneshot::Receiver<()>) -> Fault {
+        let Shared { raft, network, leadership, timeline, settings, volume, .. } = &*self.0;
+        if let Err(fault) = self.join().await {
+            return fault;
+        }
+        tokio::select! {
+            biased;
+            fault = until_dead(raft, &mut machine_gone) => fault,
+            fault = network.confirm_membership(self.leader(), settings.joining.as_ref()) => fault,
+            fault = self.remember_topology() => fault,
+            never = self.compare_flags() => match never {},
+            never = leadership.follow(raft) => match never {},
+            never = leader::serve_when_elected(&self) => match never {},
+            fault = Box::pin(timeline.live(volume.clone(), self.leader())) => fault,
+        }
+    }
+
+    async fn join(&self) -> Result<(), Fault> {
+        let Shared { raft, network, roster, settings, .. } = &*self.0;
+        network.seek_admission(settings).await?;
+        raft.run();
+        if roster.may_found() && !raft.is_initialized().await.map_err(Fault::raft)? {
+            initialize(raft, roster.founders()).await;
+        }
+        Ok(())
+    }
+
+    /// Ties the data directory to the cluster as soon as there is one, and keeps its topology.
+    async fn remember_topology(&self) -> Fault {
+        let roster = &self.0.roster;
+        loop {
+            let known = roster.topology().revision;
+            let changes = self.subscribe(Change::Topology);
+            let state = changes.until(Duration::MAX, |it| it.topology().revision > known).await;
+            let Some(cluster) = state.cluster() else { continue };
+            if let Err(error) = roster.on_topology(cluster, state.topology().clone()).await {
+                return error.into();
+            }
+            if state.topology().removed.contains(&self.id()) {
+                return Fault::Removed(self.id());
+            }
+        }
+    }
+
+    async fn compare_flags(&self) -> Infallible {
+        let topology = self.0.roster.until_topology(|it| !it.shards.is_empty()).await;
+        let (shards, retention) =
+            (topology.shard_ids().end, Duration::from_secs(topology.retention_seconds));
+        let flag = Duration::from_secs(self.0.settings.timeline_retention.as_secs());
+        if ![retention, Settings::TIMELINE_RETENTION_DEFAULT].contains(&flag) {
+            tracing::warn!(
+                "--timeline-retention is ignored: the cluster's is {retention:?}, which `heddle \
+                 admin retention` changes"
+            );
+        }
+        if ![shards, Settings::SHARDS_DEFAULT].contains(&self.0.settings.shards) {
+            tracing::warn!("--shards is ignored: the cluster was founded with {shards}");
+        }
+        self.compare_queues().await;
+        std::future::pending().await
+    }
+
+    /// An operator who edits the file and restarts must learn that nothing has changed.
+    async fn compare_queues(&self) {
+        let Some(file) = &self.0.settings.queues else { return };
+        let _ = self.0.raft.wait_for_recovery(None).await;
+        let changes = self.read_stale().queues().config.changes_to(file);
+        if let Some(first) = changes.first() {
+            tracing::warn!(
+                "the --queues file differs from the cluster's live configuration, which stands. \
+                 `heddle queue apply` would make {} changes, the first being: {first}",
+                changes.len()
+            );
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! A cluster of one, on disks in memory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use heddle_host::RealHost;
+use heddle_statemachine::Command;
+use heddle_storage::MemoryStore;
+use heddle_storage::consensus::Payload;
+use heddle_storage::shard::MemoryVolume;
+
+use crate::group::PAYLOAD_BYTES_MAX;
+use crate::{Disks, Fault, Raft, Replica, Settings};
+
+async fn cluster_of_one() -> (Replica, impl Future<Output = Fault>) {
+    let store = || Arc::new(MemoryStore::default());
+    let settings = Settings::new(1, [(1, "127.0.0.1:1".parse().unwrap())].into());
+    let disks =
+        Disks { log: store(), snapshots: store(), shards: Arc::new(MemoryVolume::default()) };
+    Replica::open(RealHost::shared(), settings, disks).await.unwrap()
+}
+
+/// Runs a cluster of one until `mishap` has ended it.
+async fn fault_after(mishap: impl AsyncFnOnce(Raft)) -> String {
+    let (replica, life) = cluster_of_one().await;
+    let cause = async {
+        drop(replica.0.reign.subscribe().wait_for(Option::is_some).await);
+        mishap(replica.0.raft.clone()).await;
+    };
+    let both = async { tokio::join!(life, cause).0.to_string() };
+    tokio::time::timeout(Duration::from_secs(60), both).await.expect("the replica lives on")
+}
+
+#[tokio::test]
+async fn what_could_not_be_replicated_or_read_back_is_not_proposed() {
+    let (replica, life) = cluster_of_one().await;
+    let refusals = async {
+        drop(replica.0.reign.subscribe().wait_for(Option::is_some).await);
+        let huge = Command::Publish { cursors: vec![u64::MAX; PAYLOAD_BYTES_MAX / 8] };
+        let garbled = replica.0.timeline.write_encoded(0, vec![0; 9]).await;
+        [replica.propose(huge).await.unwrap_err(), garbled.unwrap_err()]
+    };
+    let [huge, garbled] = tokio::select! {
+        fault = life => panic!("{fault}"),
+        refusals = refusals => refusals.map(|it| it.to_string()),
+    };
+    assert!(huge.contains("could not be replicated"), "{huge}");
+    assert!(garbled.contains("could not be read back"), "{garbled}");
+}
+
+#[tokio::test]
+async fn a_panic_in_the_raft_core_ends_the_replica() {
+    let fault = fault_after(async |raft| drop(raft.external_request(|_| panic!("forced")).await));
+    assert_eq!(fault.await, "Raft has stopped: panicked");
+}
+
+#[tokio::test]
+async fn a_panic_in_apply_ends_the_replica() {
+    let fault = fault_after(async |raft| {
+        drop(raft.external_state_machine_request(|_| panic!("forced")).await);
+    });
+    assert!(fault.await.starts_with("Raft has stopped"));
+}
+
+#[tokio::test]
+async fn a_command_that_cannot_be_read_ends_the_replica() {
+    let fault = fault_after(async |raft| drop(raft.write(Payload(vec![0; 9].into())).await));
+    let fault = fault.await;
+    assert!(fault.contains("a command is damaged: wrong checksum"), "{fault}");
+}
