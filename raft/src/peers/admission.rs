@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::Network;
-use super::roster::Standing;
+use super::identity::Standing;
 use super::wire::{Answer, Message, Refusal};
 use crate::{Fault, Joining, Settings};
 

@@ -1,8 +1,10 @@
-//! Traffic between servers, for every group: HTTP on the same port as everything else, with [`Record`]s as bodies.
+//! Traffic between servers, for every group: HTTP on the same port as everything else, with
+//! [`Record`]s as bodies.
 //!
 //! [`Record`]: heddle_storage::Record
 
 mod admission;
+mod identity;
 mod inbound;
 mod outbound;
 mod roster;

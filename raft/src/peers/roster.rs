@@ -11,16 +11,13 @@ use std::sync::Arc;
 use heddle_api::{BaseUrl, ClusterId, Incarnation, ReplicaId};
 use heddle_host::SharedHost;
 use heddle_statemachine::{State, Topology};
-use heddle_storage::{Batch, Durability, Error, Record, SharedStore};
+use heddle_storage::{Error, SharedStore};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::identity::{Acquaintance, Identity, Standing};
 use super::wire::{Introduction, Refusal};
 use crate::{Fault, Settings};
-
-/// It shares the log's store, so that neither can be lost without the other.
-const KEY: &[u8] = b"identity";
 
 pub struct Roster {
     host: SharedHost,
@@ -34,43 +31,6 @@ pub struct Roster {
     format: u16,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Identity {
-    id: ReplicaId,
-    incarnation: Incarnation,
-    founders: BTreeSet<ReplicaId>,
-    standing: Standing,
-    cluster: Option<ClusterId>,
-    epoch: u32,
-    /// A copy, so that the shards can start while the control group has no leader.
-    topology: Arc<Topology>,
-    /// They have been made, so if they are missing, votes have been lost.
-    has_shard_logs: bool,
-    acquaintances: BTreeMap<ReplicaId, Acquaintance>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Acquaintance {
-    incarnation: Incarnation,
-    /// One that was only ever seen applying may have been turned away by another peer. It still
-    /// keeps other applicants out, but gives way to the directory that really was admitted.
-    admitted: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Standing {
-    /// Has not taken part in Raft, and may not yet.
-    Applicant,
-    /// Was admitted while no peer knew of a cluster, so it may start one.
-    Founder,
-    Latecomer,
-}
-
-impl Record for Identity {
-    const NAME: &str = "the replica's identity";
-    const VERSION: u16 = 1;
-}
-
 impl Roster {
     pub async fn open(
         host: SharedHost,
@@ -80,7 +40,7 @@ impl Roster {
         let named = settings.peers.keys().copied().filter(|_| settings.joining.is_none());
         let founders = BTreeSet::from_iter(named);
         let on_disk = store.clone();
-        let stored = host.unblock(move || on_disk.read::<Identity>(KEY)).await?;
+        let stored = host.unblock(move || Identity::load(&on_disk)).await?;
         let identity = stored.unwrap_or_else(|| Identity {
             id: settings.id,
             incarnation: Incarnation(host.random()),
@@ -278,66 +238,5 @@ impl Roster {
             identity.save(&store).map(|()| drop(current.send_replace(identity)))
         };
         self.host.unblock(change).await
-    }
-}
-
-impl Identity {
-    fn save(&self, store: &SharedStore) -> Result<(), Error> {
-        let mut batch = Batch::default();
-        batch.put(KEY, self);
-        store.write(batch, Durability::Synced)
-    }
-
-    /// Whether the directory may be used with these flags, which name `founders` unless they join.
-    fn check(&self, settings: &Settings, founders: &BTreeSet<ReplicaId>) -> Result<(), Fault> {
-        let Topology { members, removed, .. } = &*self.topology;
-        // Once the members have changed, a list of peers only says where some of them are.
-        let has_changed =
-            self.epoch > 0 || !removed.is_empty() || members.len() > self.founders.len();
-        let is_bound = self.standing != Standing::Applicant && !founders.is_empty() && !has_changed;
-        if self.id != settings.id || (is_bound && self.founders != *founders) {
-            return Err(Fault::NotAMember(format!(
-                "the data directory belongs to replica {} of a cluster with the peers {:?}, not to \
-                 replica {} of {founders:?}. Give the same --peers as before, or an empty directory",
-                self.id, self.founders, settings.id
-            )));
-        }
-        match members.get(&self.id).map(|member| member.role) {
-            None if removed.contains(&self.id) => Err(Fault::Removed(self.id)),
-            Some(role) if role != settings.role() => Err(Fault::NotAMember(format!(
-                "server {} has the role {role} for life. Give --role {role}, or a new --id and an \
-                 empty directory",
-                self.id
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    fn objection(&self, peer: &Introduction, to: Option<ReplicaId>) -> Option<Refusal> {
-        if let (Some(theirs), Some(yours)) = (self.cluster, peer.cluster)
-            && theirs != yours
-        {
-            return Some(Refusal::OtherCluster { theirs, yours });
-        }
-        if peer.epoch < self.epoch {
-            return Some(Refusal::Rebuilt);
-        }
-        if peer.epoch > self.epoch && self.standing != Standing::Applicant {
-            return Some(Refusal::Unwanted("it is from before the cluster was rebuilt".into()));
-        }
-        if to.is_some_and(|to| to != self.id) {
-            return Some(Refusal::WrongReplica { actual: self.id });
-        }
-        // One that has joined may be news to a replica that lags, and may even lead by now.
-        let has_joined = peer.admitted && peer.cluster.is_some();
-        if peer.founders != self.founders || !(self.founders.contains(&peer.id) || has_joined) {
-            return Some(Refusal::OtherFounders { founders: self.founders.clone() });
-        }
-        if self.topology.removed.contains(&peer.id) {
-            return Some(Refusal::Removed);
-        }
-        let known = self.acquaintances.get(&peer.id)?;
-        let stands = known.admitted || !peer.admitted;
-        (stands && known.incarnation != peer.incarnation).then_some(Refusal::OtherIncarnation)
     }
 }

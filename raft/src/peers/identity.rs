@@ -1,0 +1,121 @@
+//! What a replica has written down of itself and of its peers, and whom it refuses for that.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use heddle_api::{ClusterId, Incarnation, ReplicaId};
+use heddle_statemachine::Topology;
+use heddle_storage::{Batch, Durability, Error, Record, SharedStore};
+use serde::{Deserialize, Serialize};
+
+use super::wire::{Introduction, Refusal};
+use crate::{Fault, Settings};
+
+/// It shares the log's store, so that neither can be lost without the other.
+const KEY: &[u8] = b"identity";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub id: ReplicaId,
+    pub incarnation: Incarnation,
+    pub founders: BTreeSet<ReplicaId>,
+    pub standing: Standing,
+    pub cluster: Option<ClusterId>,
+    pub epoch: u32,
+    /// A copy, so that the shards can start while the control group has no leader.
+    pub topology: Arc<Topology>,
+    /// Once the shards' logs have been made, one that is missing means that a vote has been lost.
+    pub has_shard_logs: bool,
+    pub acquaintances: BTreeMap<ReplicaId, Acquaintance>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Acquaintance {
+    pub incarnation: Incarnation,
+    /// One that was only ever seen applying may have been turned away by another peer. It still
+    /// keeps other applicants out, but gives way to the directory that really was admitted.
+    pub admitted: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Standing {
+    /// Has not taken part in Raft, and may not yet.
+    Applicant,
+    /// Was admitted while no peer knew of a cluster, so it may start one.
+    Founder,
+    Latecomer,
+}
+
+impl Record for Identity {
+    const NAME: &str = "the replica's identity";
+    const VERSION: u16 = 1;
+}
+
+impl Identity {
+    pub(super) fn load(store: &SharedStore) -> Result<Option<Self>, Error> {
+        store.read(KEY)
+    }
+
+    pub(super) fn save(&self, store: &SharedStore) -> Result<(), Error> {
+        let mut batch = Batch::default();
+        batch.put(KEY, self);
+        store.write(batch, Durability::Synced)
+    }
+
+    /// Whether the directory may be used with these flags, which name `founders` unless they join.
+    pub(super) fn check(
+        &self,
+        settings: &Settings,
+        founders: &BTreeSet<ReplicaId>,
+    ) -> Result<(), Fault> {
+        let Topology { members, removed, .. } = &*self.topology;
+        // Once the members have changed, a list of peers only says where some of them are.
+        let has_changed =
+            self.epoch > 0 || !removed.is_empty() || members.len() > self.founders.len();
+        let is_bound = self.standing != Standing::Applicant && !founders.is_empty() && !has_changed;
+        if self.id != settings.id || (is_bound && self.founders != *founders) {
+            return Err(Fault::NotAMember(format!(
+                "the data directory belongs to replica {} of a cluster with the peers {:?}, not to \
+                 replica {} of {founders:?}. Give the same --peers as before, or an empty directory",
+                self.id, self.founders, settings.id
+            )));
+        }
+        match members.get(&self.id).map(|member| member.role) {
+            None if removed.contains(&self.id) => Err(Fault::Removed(self.id)),
+            Some(role) if role != settings.role() => Err(Fault::NotAMember(format!(
+                "server {} has the role {role} for life. Give --role {role}, or a new --id and an \
+                 empty directory",
+                self.id
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn objection(&self, peer: &Introduction, to: Option<ReplicaId>) -> Option<Refusal> {
+        if let (Some(theirs), Some(yours)) = (self.cluster, peer.cluster)
+            && theirs != yours
+        {
+            return Some(Refusal::OtherCluster { theirs, yours });
+        }
+        if peer.epoch < self.epoch {
+            return Some(Refusal::Rebuilt);
+        }
+        if peer.epoch > self.epoch && self.standing != Standing::Applicant {
+            return Some(Refusal::Unwanted("it is from before the cluster was rebuilt".into()));
+        }
+        if to.is_some_and(|to| to != self.id) {
+            return Some(Refusal::WrongReplica { actual: self.id });
+        }
+        // One that has joined may be news to a replica that lags, and may even lead by now.
+        let has_joined = peer.admitted && peer.cluster.is_some();
+        if peer.founders != self.founders || !(self.founders.contains(&peer.id) || has_joined) {
+            return Some(Refusal::OtherFounders { founders: self.founders.clone() });
+        }
+        if self.topology.removed.contains(&peer.id) {
+            return Some(Refusal::Removed);
+        }
+        let known = self.acquaintances.get(&peer.id)?;
+        let stands = known.admitted || !peer.admitted;
+        (stands && known.incarnation != peer.incarnation).then_some(Refusal::OtherIncarnation)
+    }
+}
