@@ -59,15 +59,17 @@ impl Network {
         self.exchange_at(&self.url_of(to)?, Some(to), message, deadline).await
     }
 
-    pub(crate) async fn exchange_at(
+    /// It borrows nothing, so that it can be spawned.
+    pub(crate) fn exchange_at(
         &self,
         url: &BaseUrl,
         to: Option<ReplicaId>,
         message: Message,
         deadline: Duration,
-    ) -> Result<Answer, String> {
-        let request = post(url, MESSAGE_PATH, self.envelope(to, message).into())?;
-        read_answer(self.transport.call(request, deadline).await)
+    ) -> impl Future<Output = Result<Answer, String>> + Send + use<> {
+        let request = post(url, MESSAGE_PATH, Bytes::from(self.envelope(to, message)));
+        let transport = self.transport.clone();
+        async move { read_answer(transport.call(request?, deadline).await) }
     }
 
     fn url_of(&self, id: ReplicaId) -> Result<BaseUrl, String> {
@@ -157,13 +159,11 @@ impl<D> Peer<D> {
     /// busy machine, every try would then fail in the same way.
     async fn call(&self, rpc: Rpc, deadline: Duration) -> Result<Answer, String> {
         let Peers { ref network, group, .. } = self.peers;
-        let (url, transport) = (network.url_of(self.id)?, network.transport.clone());
-        let envelope = network.envelope(Some(self.id), Message::Raft(group, rpc));
-        let request = post(&url, MESSAGE_PATH, envelope.into())?;
-        let exchange = tokio::spawn(async move { transport.call(request, APPEND_TIMEOUT).await });
-        match tokio::time::timeout(deadline, exchange).await {
-            Ok(ended) => read_answer(ended.map_err(|error| error.to_string())?),
-            Err(_) => read_answer(Err(transport::Error::timeout(url.authority(), deadline))),
+        let (url, message) = (network.url_of(self.id)?, Message::Raft(group, rpc));
+        let exchange = network.exchange_at(&url, Some(self.id), message, APPEND_TIMEOUT);
+        match tokio::time::timeout(deadline, tokio::spawn(exchange)).await {
+            Ok(ended) => ended.map_err(|error| error.to_string())?,
+            Err(_) => Err(transport::Error::timeout(url.authority(), deadline).to_string()),
         }
     }
 
