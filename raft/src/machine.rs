@@ -19,7 +19,7 @@ type Snapshot = SnapshotOf<Types, Image>;
 pub(crate) struct Machine {
     applied: Applied,
     snapshots: Snapshots,
-    /// The latest that this server knows.
+    /// The latest format that this server knows.
     format: u16,
     /// Dropped with the task that applies.
     _alive: oneshot::Sender<()>,

@@ -31,7 +31,7 @@ pub struct Settings {
     pub disk_free_bytes_min: u64,
     /// What it shows to its peers.
     pub credential: Credential,
-    /// The latest that it knows.
+    /// The latest format that it knows.
     pub format: u16,
 }
 

@@ -225,7 +225,8 @@ pub(super) async fn keep_topology(replica: &Replica, reign: &Reign) -> Infallibl
     }
 }
 
-/// It is not known while a shard has no leader.
+/// Those that a group still counts on, or that have writes to finish. `None` while a shard has no
+/// leader to ask.
 async fn needed_servers(replica: &Replica, topology: &Topology) -> Option<BTreeSet<ReplicaId>> {
     let leaving = topology.members.iter().filter(|(_, member)| member.leaving);
     let busy = join_all(leaving.map(async |(&id, _)| {

@@ -5,12 +5,12 @@
 //! dropped at the next vote. Its proposals name its vote, so none can land in a later reign.
 
 mod agents;
+mod leases;
 mod liveness;
 mod masters;
 mod members;
 mod planning;
 mod publishing;
-mod services;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -26,6 +26,7 @@ use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use self::leases::Renewals;
 use self::liveness::Liveness;
 use crate::{Replica, Settings};
 
@@ -34,7 +35,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 pub(crate) struct Reign {
     pub vote: Vote,
     liveness: Liveness,
-    renewals: services::Renewals,
+    renewals: Renewals,
     /// The latest from each node.
     measured: Mutex<BTreeMap<NodeName, Arc<Measured>>>,
     /// The latest time that is known, and when it was that.
@@ -76,7 +77,7 @@ async fn reign(replica: &Replica, vote: Vote) -> Infallible {
     let reign = Arc::new(Reign {
         vote,
         liveness: Liveness::default(),
-        renewals: services::Renewals::new(),
+        renewals: Renewals::new(),
         measured: Mutex::default(),
         clock: Mutex::new((0, Instant::now())),
     });
@@ -107,6 +108,24 @@ async fn reign(replica: &Replica, vote: Vote) -> Infallible {
         never = publishing::publish(replica, &reign) => never,
         never = members::steer(replica) => never,
         never = members::keep_topology(replica, &reign) => never,
+    }
+}
+
+impl Replica {
+    /// Does `duty` at the start of each reign of this replica, and drops it at the reign's end.
+    pub async fn in_each_reign(&self, duty: impl AsyncFn()) -> Infallible {
+        let mut reigns = self.0.reign.subscribe();
+        loop {
+            let is_leading = reigns.borrow_and_update().is_some();
+            let done = async {
+                duty().await;
+                std::future::pending().await
+            };
+            tokio::select! {
+                _ = reigns.changed() => {}
+                never = done, if is_leading => return never,
+            }
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Introduction {
     pub cluster: Option<ClusterId>,
     pub epoch: u32,
     pub founders: BTreeSet<ReplicaId>,
-    /// The latest that it knows.
+    /// The latest format that its release knows.
     pub format: u16,
 }
 
@@ -52,7 +52,7 @@ pub enum Message {
         vote: StoredVote,
     },
     Errand(ShardId, Errand),
-    /// Asks the control group's leader for the topology's.
+    /// Asks the control group's leader for the revision of its topology.
     Revision,
     /// The receiver is leaving, and is to take no more asynchronous writes.
     Dismiss,

@@ -16,7 +16,7 @@ const ELECTION_WAIT: Duration = Duration::from_secs(2);
 const OUTAGE_MEMORY: Duration = Duration::from_secs(30);
 
 impl Timeline {
-    /// Like a [`read`](Self::read) that is not stale, unless it says `true`.
+    /// A current [`read`](Self::read), or a stale one if the shard has no leader. Says if it is stale.
     pub async fn read_or_fall_back(
         &self,
         shard: ShardId,

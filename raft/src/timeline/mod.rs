@@ -48,7 +48,7 @@ struct Shared {
     reads: Arc<Semaphore>,
     /// When each shard was last found to have no leader.
     leaderless_at: Mutex<BTreeMap<ShardId, Instant>>,
-    /// All that are out are copies of this one. And whether no more are given.
+    /// The promise of which all that are out are copies, and whether this server has been dismissed.
     promises: Mutex<(Promise, bool)>,
 }
 

@@ -1,14 +1,14 @@
-//! What the leader does for services, apart from planning: it grants leases, and lends its reign.
+//! Grants leases to the containers of services' exclusive instances.
 //!
 //! A renewal is noted before the state is read, and the planner reads the notes after the state. So
 //! by the time that the planner sees a container given up, every lease for it has been noted. Those
 //! of earlier leaders were confirmed by a quorum, and so were asked for before this reign began.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 
 use heddle_api::agent::Renewal;
 use heddle_api::{ContainerId, Incarnation};
+use heddle_statemachine::State;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -35,7 +35,7 @@ impl Replica {
         let (reign, Renewal { name, incarnation, cluster, mut containers }) =
             (self.reign()?, renewal);
         self.check_cluster(Some(cluster))?;
-        let keep_running = |state: &heddle_statemachine::State, containers: &mut Vec<_>| {
+        let keep_running = |state: &State, containers: &mut Vec<_>| {
             containers
                 .retain(|&id| state.container(id).is_some_and(|it| it.is_on(&name, incarnation)));
         };
@@ -47,21 +47,5 @@ impl Replica {
         }
         // In a later reign of this replica, the note would be lost.
         (self.reign()?.vote == reign.vote).then_some(containers).ok_or(Error::NotLeader)
-    }
-
-    /// Does `duty` at the start of each reign of this replica, and drops it at the reign's end.
-    pub async fn in_each_reign(&self, duty: impl AsyncFn()) -> Infallible {
-        let mut reigns = self.0.reign.subscribe();
-        loop {
-            let is_leading = reigns.borrow_and_update().is_some();
-            let done = async {
-                duty().await;
-                std::future::pending().await
-            };
-            tokio::select! {
-                _ = reigns.changed() => {}
-                never = done, if is_leading => return never,
-            }
-        }
     }
 }
