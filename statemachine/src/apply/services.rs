@@ -1,83 +1,17 @@
 //! What users want of services. Each order is carried out whole or not at all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use heddle_api::limits::{INSTANCES_MAX, SERVICES_MAX, USER_SERVICES_MAX};
 use heddle_api::{
-    ApplicationId, ComponentName, FinalStatus, InstanceName, Invalid, QueueName, Resources,
-    RestartPolicy, ServiceId, ServiceState, UserName, within,
+    ApplicationId, ComponentName, FinalStatus, Invalid, Resources, ServiceId, ServiceState,
 };
 
 use super::Step;
+use super::service_admission::Admission;
 use crate::*;
 
-/// A leaf, in a tree that is not the state's yet if the leaf is new.
-type Admission = (Arc<QueueTree>, QueueId);
-
-impl State {
-    /// The service, if `caller` may change it.
-    pub fn changeable_service(
-        &self,
-        id: &ServiceId,
-        caller: &Caller,
-    ) -> Result<&Service, Rejection> {
-        let service =
-            self.service(id).ok_or_else(|| Rejection::UnknownService { service: id.clone() })?;
-        service.check_system(caller)?;
-        match caller.admin || id.user == caller.user || id.user == UserName::anonymous() {
-            true => Ok(service),
-            false => {
-                Err(Rejection::ServiceForbidden { user: caller.user.clone(), service: id.clone() })
-            }
-        }
-    }
-
-    /// Where its application would go, if it were started now.
-    pub(crate) fn admit_service(&self, service: &Service) -> Result<Admission, Rejection> {
-        let (spec, mut owner) = (&service.spec, service.owner.clone());
-        let (tree, leaf) = match service.is_system {
-            true => {
-                let tree = self.queues.clone();
-                let leaf = tree.get(QueueName::system().as_str()).filter(|&id| tree[id].is_leaf());
-                let leaf = leaf.ok_or(Rejection::NoSystemQueue)?;
-                // Until SYSTEM's list names someone, the admin's naming of an owner stands for it.
-                owner.admin =
-                    tree[leaf].settings.submit.as_ref().is_none_or(|it| *it == Acl::default());
-                (tree, leaf)
-            }
-            false => self.route(&owner, spec.name.as_str(), spec.queue.clone())?,
-        };
-        self.admit(&tree, leaf, &owner, None)?;
-        self.check_outbox_has_room(&tree[leaf].name)?;
-        tree.check_components(leaf, spec).map(|()| (tree, leaf))
-    }
-}
-
-impl QueueTree {
-    pub(super) fn check_components(
-        &self,
-        leaf: QueueId,
-        spec: &ServiceSpec,
-    ) -> Result<(), Rejection> {
-        spec.components.iter().map(State::plain_shape).try_for_each(|mut shape| {
-            self.adjust(leaf, &mut shape);
-            self.check_ask(leaf, &shape)
-        })
-    }
-}
-
 impl Service {
-    pub(super) fn check_system(&self, caller: &Caller) -> Result<(), Rejection> {
-        match self.is_system && !caller.admin {
-            true => Err(Rejection::SystemService {
-                user: caller.user.clone(),
-                service: self.id.clone(),
-            }),
-            false => Ok(()),
-        }
-    }
-
     pub(super) fn refuse(&self, why: impl Into<String>) -> Rejection {
         Rejection::ServiceState { service: self.id.clone(), why: why.into() }
     }
@@ -86,36 +20,6 @@ impl Service {
         let unknown =
             || Rejection::Invalid(Invalid(format!("{} has no component {name}", self.id)));
         self.spec.component(name).ok_or_else(unknown)
-    }
-
-    /// With those that an upgrade is going to set.
-    pub(super) fn check_counts(
-        &self,
-        counts: &BTreeMap<ComponentName, u32>,
-    ) -> Result<(), Rejection> {
-        let pending = |name| self.advancing().and_then(|upgrade| upgrade.counts.get(name).copied());
-        let each = self
-            .components
-            .iter()
-            .filter_map(|(name, it)| counts.get(name).copied().or(it.count.max(pending(name))));
-        within("a service's instances", each.map(u64::from).sum(), 0..=INSTANCES_MAX.into())
-            .map_err(Rejection::Invalid)
-    }
-
-    pub(super) fn set_counts(&mut self, counts: BTreeMap<ComponentName, u32>) {
-        for (name, count) in counts {
-            self.is_flexing = self.halt.is_none();
-            self.components.entry(name).and_modify(|it| it.count = Some(count));
-        }
-    }
-
-    fn check_flexible(&self, name: &ComponentName) -> Result<(), Rejection> {
-        let why = match self.known(name)? {
-            ComponentSpec { count: None, .. } => "it has an instance on every node".into(),
-            ComponentSpec { restart: RestartPolicy::Always, .. } => return Ok(()),
-            ComponentSpec { restart, .. } => format!("its restart_policy is {restart}"),
-        };
-        Err(Rejection::Invalid(Invalid(format!("component {name} cannot be flexed: {why}"))))
     }
 }
 
@@ -224,39 +128,10 @@ impl Step<'_> {
             }
         };
         let earlier = self.state.services.get(id);
-        match earlier {
-            Some(earlier) if is_file && earlier.is_system => return Ok(()),
-            Some(earlier) => {
-                earlier.check_system(&caller)?;
-                if !earlier.is_deleted {
-                    return Err(Rejection::ServiceNameTaken { service: id.clone() });
-                }
-            }
-            None if is_system => {}
-            None if self.state.services.len() >= SERVICES_MAX => {
-                return Err(Rejection::TooManyServices {
-                    whose: "the cluster".into(),
-                    limit: SERVICES_MAX,
-                });
-            }
-            None if self.state.services(..).filter(|it| it.id.user == id.user).count()
-                >= USER_SERVICES_MAX =>
-            {
-                return Err(Rejection::TooManyServices {
-                    whose: id.user.to_string(),
-                    limit: USER_SERVICES_MAX,
-                });
-            }
-            None => {}
+        if is_file && earlier.is_some_and(|it| it.is_system) {
+            return Ok(());
         }
-        // The admin calls a system service by its name alone.
-        let is_namesake = |it: &&Service| {
-            it.id.name == id.name && (it.is_system || (is_system && it.id.user == caller.user))
-        };
-        if let Some(other) = self.state.services(..).take_while(|_| caller.admin).find(is_namesake)
-        {
-            return Err(Rejection::ServiceNameTaken { service: other.id.clone() });
-        }
+        self.state.check_new_service(id, &caller, is_system)?;
         let saved = Halt {
             state: ServiceState::Stopped,
             reason: "It has been saved, and not started.".into(),
@@ -377,50 +252,6 @@ impl Step<'_> {
                 service.instances.clone().into_iter().filter(|(_, it)| it.container.is_some());
             service.instances = placed.collect();
         });
-    }
-
-    fn flex(
-        &mut self,
-        service: &Service,
-        counts: BTreeMap<ComponentName, u32>,
-    ) -> Result<(), Rejection> {
-        counts.keys().try_for_each(|name| service.check_flexible(name))?;
-        service.check_counts(&counts)?;
-        self.change_service(&service.id, |service| {
-            for upgrade in service.upgrade.iter_mut() {
-                upgrade.counts.retain(|name, _| !counts.contains_key(name));
-            }
-            service.set_counts(counts);
-        });
-        Ok(())
-    }
-
-    fn decommission(
-        &mut self,
-        service: &Service,
-        names: BTreeSet<InstanceName>,
-    ) -> Result<(), Rejection> {
-        let mut components = service.components.clone();
-        for InstanceName { component: name, number } in &names {
-            service.check_flexible(name)?;
-            let component = components.get_mut(name).expect("it is known");
-            if component.wants(*number) {
-                component.count = component.count.map(|count| count - 1);
-                component.decommissioned.insert(*number);
-            } else if !component.decommissioned.contains(number) {
-                return Err(Rejection::Invalid(Invalid(format!(
-                    "{} has no instance {name}-{number}",
-                    service.id
-                ))));
-            }
-            let gone = component.decommissioned.len() as u32;
-            within("the number of decommissioned instances", gone, 0..=INSTANCES_MAX)
-                .map_err(Rejection::Invalid)?;
-        }
-        self.change_service(&service.id, |service| {
-            (service.components, service.is_flexing) = (components, service.halt.is_none());
-        });
-        Ok(())
     }
 
     /// The only way in which a service changes.
