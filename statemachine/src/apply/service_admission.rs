@@ -42,8 +42,9 @@ impl State {
                 return Err(Rejection::ServiceNameTaken { service: id.clone() });
             }
         }
-        if !is_system && earlier.is_none() {
-            if self.services.len() >= SERVICES_MAX {
+        if !is_system {
+            // The cluster's limit is on records, and a deleted service's is used again.
+            if earlier.is_none() && self.services.len() >= SERVICES_MAX {
                 let whose = "the cluster".into();
                 return Err(Rejection::TooManyServices { whose, limit: SERVICES_MAX });
             }

@@ -5,6 +5,7 @@ mod guarantees;
 mod master_commands;
 mod properties;
 mod service_commands;
+mod service_limits;
 mod service_properties;
 mod service_simulation;
 mod simulation;
