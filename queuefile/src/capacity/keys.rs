@@ -45,9 +45,7 @@ fn set(config: &mut Config, name: &str, value: &str) -> Result<bool, Invalid> {
     let mut splits = key.rmatch_indices('.').map(|(at, _)| (&key[..at], &key[at + 1..]));
     let (queue, key) =
         splits.find(|(queue, _)| config.queues.contains_key(*queue)).unwrap_or(("root", key));
-    let below = format!("{queue}.");
-    let is_parent = queue == "root"
-        || config.queues.range(below.clone()..).next().is_some_and(|it| it.0.starts_with(&below));
+    let is_parent = queue == "root" || config.has_children(queue);
     match key {
         // On a parent YARN ignores these, where here they would be inherited.
         _ if is_parent && USER_LIMITS.contains(&key) => Ok(false),

@@ -41,7 +41,7 @@ impl Step<'_> {
             _ if !self.state.applications[&id].is_active() => return,
             Ok(master) if status == ExitStatus::SUCCESS && master.attempt().contact.is_none() => {
                 let (state, status) = (ApplicationState::Finished, FinalStatus::Succeeded);
-                return self.end_early(id, Ending { state, status, reason: String::new() });
+                return self.begin_ending(id, Ending { state, status, reason: String::new() });
             }
             Ok(_) => {
                 self.fail_attempt(id, describe(ended));
@@ -71,8 +71,7 @@ impl Step<'_> {
         };
         let last = &master.attempt().end.as_ref().expect("it has failed").diagnostics;
         let ending = Ending::failed(format!("{last} {verdict}."));
-        self.end_early(id, ending);
-        self.finish_if_done(id);
+        self.end_application(id, ending);
     }
 
     /// A master hears of the containers that it has, or that it will take over.
@@ -107,8 +106,7 @@ impl Step<'_> {
                 let why = format!(
                     "Its master left {NEWS_UNREAD_MAX} allocations and completions unread."
                 );
-                self.end_early(id, Ending::failed(why));
-                self.finish_if_done(id);
+                self.end_application(id, Ending::failed(why));
             }
         }
     }

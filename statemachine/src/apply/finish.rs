@@ -20,8 +20,7 @@ impl Step<'_> {
     ) -> Result<(), Rejection> {
         if self.state.changeable(id, caller)?.is_active() {
             let reason = reason.map_or(".".into(), |reason| format!(": {reason}"));
-            self.end_early(id, Ending::killed(format!("Killed by {}{reason}", caller.user)));
-            self.finish_if_done(id);
+            self.end_application(id, Ending::killed(format!("Killed by {}{reason}", caller.user)));
         }
         Ok(())
     }
@@ -31,13 +30,18 @@ impl Step<'_> {
         if let Some(deadline) = application.deadline().filter(|&due| due <= self.now) {
             let timeout = Wait(Duration::from_millis(deadline - application.submitted_at));
             let reason = format!("Killed at its timeout, {timeout} after submission.");
-            self.end_early(id, Ending::killed(reason));
-            self.finish_if_done(id);
+            self.end_application(id, Ending::killed(reason));
         }
     }
 
-    /// Has an application end as soon as its containers have stopped.
-    pub(super) fn end_early(&mut self, id: ApplicationId, ending: Ending) {
+    /// Has an application end as soon as its containers have stopped, which may be at once.
+    pub(super) fn end_application(&mut self, id: ApplicationId, ending: Ending) {
+        self.begin_ending(id, ending);
+        self.finish_if_done(id);
+    }
+
+    /// The first half of that, for a caller that goes on to [`Self::finish_if_done`] anyway.
+    pub(super) fn begin_ending(&mut self, id: ApplicationId, ending: Ending) {
         let state = ending.state;
         self.on_service_ending(id, &ending);
         self.end_attempt(id, attempt_state(state), ending.reason.clone());
@@ -107,7 +111,7 @@ impl Step<'_> {
             status => {
                 let reason =
                     format!("It was to run after {prerequisite}, which ended as {status}.");
-                self.end_early(id, Ending::failed(reason));
+                self.begin_ending(id, Ending::failed(reason));
             }
         }
     }

@@ -91,8 +91,10 @@ impl Step<'_> {
                 self.stop_container(container, StopCause::ByMaster);
             }
             Says::Finish { status, diagnostics: reason } => {
-                self.end_early(id, Ending { state: ApplicationState::Finished, status, reason });
-                self.finish_if_done(id);
+                self.end_application(
+                    id,
+                    Ending { state: ApplicationState::Finished, status, reason },
+                );
             }
         }
         Ok(())

@@ -44,14 +44,7 @@ impl State {
         {
             return Ok(Reply::Done);
         }
-        let mut step = Step {
-            index,
-            now: self.ledger.now,
-            state: self,
-            changes,
-            planned: false,
-            overwhelmed: Vec::new(),
-        };
+        let mut step = Step::new(self, changes);
         let mut reply = Reply::Done;
         match command {
             Command::Open { retention, queues, secret, topology } => {
@@ -113,8 +106,7 @@ impl State {
             Command::Revoke(revocation) => step.state.tokens.revoke(revocation, step.now)?,
         }
         once.into_iter().for_each(|asked| step.state.receipts.remember(asked, None, step.now));
-        step.fail_overwhelmed();
-        step.pause_or_resume();
+        step.conclude();
         Ok(reply)
     }
 }
@@ -131,7 +123,18 @@ struct Step<'a> {
     overwhelmed: Vec<ApplicationId>,
 }
 
-impl Step<'_> {
+impl<'a> Step<'a> {
+    /// At the index and the time that the ledger has.
+    fn new(state: &'a mut State, changes: &'a mut Changes) -> Self {
+        let (index, now) = (state.ledger.index, state.ledger.now);
+        Self { state, changes, index, now, planned: false, overwhelmed: Vec::new() }
+    }
+
+    fn conclude(mut self) {
+        self.fail_overwhelmed();
+        self.pause_or_resume();
+    }
+
     fn on_open(
         &mut self,
         retention: Retention,
@@ -239,6 +242,7 @@ impl Step<'_> {
         result
     }
 
+    /// Notes that an ask has changed, for the scheduler too unless that planned it.
     fn tell(&mut self, id: AskId) {
         self.changes.insert(Change::Application(id.application));
         self.changes.extend((!self.planned).then_some(Change::Ask(id)));

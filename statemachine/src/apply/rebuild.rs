@@ -28,15 +28,13 @@ impl State {
         // The old cluster may have given them to applications.
         self.reserved_ids.clear();
 
-        let (index, now, changes) = (self.ledger.index, self.ledger.now, &mut Changes::new());
-        let mut step =
-            Step { state: self, changes, index, now, planned: false, overwhelmed: vec![] };
+        let changes = &mut Changes::new();
+        let mut step = Step::new(self, changes);
         step.keep_only_server(id);
         step.doubt_nodes();
         step.replace_masters();
-        step.fail_overwhelmed();
-        step.pause_or_resume();
-        index
+        step.conclude();
+        self.ledger.index
     }
 }
 

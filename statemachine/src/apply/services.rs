@@ -228,8 +228,7 @@ impl Step<'_> {
     pub(super) fn halt(&mut self, id: &ServiceId, reason: String) {
         match self.state.services[id].running_as() {
             Some(application) => {
-                self.end_early(application, Ending::killed(reason));
-                self.finish_if_done(application);
+                self.end_application(application, Ending::killed(reason));
             }
             None => self.change_service(id, |service| {
                 service.halt.get_or_insert(Halt { state: ServiceState::Stopped, reason });

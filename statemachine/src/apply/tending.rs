@@ -85,8 +85,7 @@ impl Step<'_> {
             (Action::RollBack { reason }, _) => self.roll_back(id, reason),
             (Action::ConcludeUpgrade, _) => self.conclude_upgrade(id),
             (Action::End(ending), Some(application)) => {
-                self.end_early(application, ending);
-                self.finish_if_done(application);
+                self.end_application(application, ending);
             }
         }
     }

@@ -63,7 +63,10 @@ impl Config {
 
     pub fn has_children(&self, queue: &str) -> bool {
         let prefix = format!("{queue}.");
-        self.queues.keys().any(|name| name.starts_with(&prefix))
+        self.queues
+            .range(prefix.clone()..)
+            .next()
+            .is_some_and(|(name, _)| name.starts_with(&prefix))
     }
 }
 

@@ -176,12 +176,10 @@ impl FromStr for Share {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let fraction = |percent| number(percent, 0.0..=100.0).map(|percent| percent / 100.0);
+        let fraction = |percent: &str| number(percent, 0.0..=100.0).map(|percent| percent / 100.0);
         if text.contains('=') {
             let portion = |text: &str| match text.strip_suffix('%') {
-                Some(percent) => {
-                    number(percent, 0.0..=100.0).map(|it| Portion::Fraction(it / 100.0))
-                }
+                Some(percent) => fraction(percent).map(Portion::Fraction),
                 None => number(text, 0..=AMOUNT_MAX).map(|amount| Portion::Amount(amount as f64)),
             };
             return by_resource(text, portion).map(Self::Each);
