@@ -1,5 +1,6 @@
 //! A container: one run of one task, and the room that it holds on a node.
 
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use heddle_api::agent::StopOrder;
@@ -9,7 +10,7 @@ use heddle_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{AskId, Digest, Role, Task, Time};
+use crate::{AskId, Digest, Role, State, Task, Time};
 
 /// How long a master that has finished may take to exit by itself.
 const FINISHING_GRACE_MS: u64 = 10_000;
@@ -144,5 +145,32 @@ impl StopCause {
             }
         };
         Some((status, why.into()))
+    }
+}
+
+impl State {
+    /// Both running and ended, by application and then in order of placement.
+    pub fn containers(
+        &self,
+        ids: impl RangeBounds<ContainerId>,
+    ) -> impl Iterator<Item = &Container> {
+        self.containers.range(ids).map(|(_, container)| &**container)
+    }
+
+    pub fn running_containers(
+        &self,
+        ids: impl RangeBounds<ContainerId>,
+    ) -> impl Iterator<Item = &Container> {
+        self.indexes.running.range(ids).map(|id| &*self.containers[id])
+    }
+
+    pub fn container(&self, id: ContainerId) -> Option<&Container> {
+        self.containers.get(&id).map(|container| &**container)
+    }
+
+    /// Those that run there, the one with the latest order last.
+    pub fn containers_on(&self, node: &NodeName) -> impl DoubleEndedIterator<Item = &Container> {
+        let tenants = self.indexes.tenants.get(node).into_iter();
+        tenants.flat_map(|tenants| &tenants.containers).map(|(_, id)| &*self.containers[id])
     }
 }

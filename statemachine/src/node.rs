@@ -1,6 +1,7 @@
 //! A node: one agent's data directory, under a name.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
 
 use heddle_api::agent::Poll;
 use heddle_api::{
@@ -8,7 +9,7 @@ use heddle_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Time;
+use crate::{NodeTotals, State, Time};
 
 /// What an agent says about itself.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -135,5 +136,44 @@ impl Node {
 
     pub fn labels(&self) -> &BTreeSet<LabelName> {
         self.assigned_labels.as_ref().unwrap_or(&self.agent.labels)
+    }
+}
+
+impl State {
+    pub fn nodes(&self, names: impl RangeBounds<NodeName>) -> impl Iterator<Item = &Node> {
+        self.nodes.range(names).map(|(_, node)| &**node)
+    }
+
+    pub fn node(&self, name: &NodeName) -> Option<&Node> {
+        self.nodes.get(name).map(|node| &**node)
+    }
+
+    pub fn node_totals(&self) -> &NodeTotals {
+        &self.indexes.nodes
+    }
+
+    pub fn used_on(&self, node: &NodeName) -> Resources {
+        self.indexes.tenants.get(node).map(|tenants| tenants.used.clone()).unwrap_or_default()
+    }
+
+    pub fn container_count_on(&self, node: &NodeName) -> usize {
+        self.indexes.tenants.get(node).map_or(0, |tenants| tenants.containers.len())
+    }
+
+    /// What new containers may take on `node`. The scheduler and `apply` both go by this.
+    pub fn room_on(&self, node: &Node) -> Resources {
+        if node.is_running() {
+            node.agent.capacity.saturating_sub(&self.used_on(&node.agent.name))
+        } else {
+            Resources::default()
+        }
+    }
+
+    pub fn declared_labels(&self) -> impl Iterator<Item = &LabelName> {
+        self.labels.keys()
+    }
+
+    pub fn is_exclusive(&self, label: &LabelName) -> bool {
+        self.labels.get(label) == Some(&true)
     }
 }

@@ -3,6 +3,8 @@
 //! The outbox is replicated, so a new leader carries on where the old one left off. An event only
 //! names its subject, whose record is kept until the event has been published.
 
+use std::ops::Range;
+
 use heddle_api::{ApplicationId, ContainerId, QueueName, ShardId};
 use imbl::Vector;
 use serde::{Deserialize, Serialize};
@@ -65,6 +67,15 @@ impl Outbox {
 }
 
 impl State {
+    /// The sequence numbers of the events in the outbox.
+    pub fn unpublished(&self) -> Range<u64> {
+        self.outbox.published..self.outbox.end()
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.outbox.events.iter()
+    }
+
     /// For each shard, the sequence number of the first event that it may not have.
     pub fn cursors(&self) -> &[u64] {
         &self.ledger.cursors

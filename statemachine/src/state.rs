@@ -1,13 +1,15 @@
-//! The replicated state, and the questions that it answers.
+//! The replicated state, and what it says of the cluster, its queues and its applications.
+//!
+//! The questions about nodes, containers, services and the outbox are beside those types.
 
 use std::collections::BTreeMap;
-use std::ops::{Range, RangeBounds};
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use heddle_api::agent::Stamp;
 use heddle_api::{
     ApplicationId, ClusterId, ContainerId, LabelName, NodeName, QueueName, Resources, Secret,
-    ServiceId, ServiceName, Token, UserName,
+    ServiceId, Token, UserName,
 };
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
@@ -15,11 +17,10 @@ use serde::{Deserialize, Serialize};
 use crate::idempotency::Receipts;
 use crate::indexes::Indexes;
 use crate::outbox::Outbox;
-use crate::service::Stray;
 use crate::tokens::Tokens;
 use crate::{
-    Application, Ask, AskId, Container, Due, Event, Load, News, Node, NodeTotals, QueueId,
-    QueueTree, Service, Time, Topology,
+    Application, Ask, AskId, Container, Due, Load, News, Node, QueueId, QueueTree, Service, Time,
+    Topology,
 };
 
 /// Its maps share structure, so a clone costs the same at any size, and later commands leave the
@@ -172,43 +173,6 @@ impl State {
         })
     }
 
-    pub fn declared_labels(&self) -> impl Iterator<Item = &LabelName> {
-        self.labels.keys()
-    }
-
-    pub fn is_exclusive(&self, label: &LabelName) -> bool {
-        self.labels.get(label) == Some(&true)
-    }
-
-    pub fn nodes(&self, names: impl RangeBounds<NodeName>) -> impl Iterator<Item = &Node> {
-        self.nodes.range(names).map(|(_, node)| &**node)
-    }
-
-    pub fn node(&self, name: &NodeName) -> Option<&Node> {
-        self.nodes.get(name).map(|node| &**node)
-    }
-
-    pub fn node_totals(&self) -> &NodeTotals {
-        &self.indexes.nodes
-    }
-
-    pub fn used_on(&self, node: &NodeName) -> Resources {
-        self.indexes.tenants.get(node).map(|tenants| tenants.used.clone()).unwrap_or_default()
-    }
-
-    pub fn container_count_on(&self, node: &NodeName) -> usize {
-        self.indexes.tenants.get(node).map_or(0, |tenants| tenants.containers.len())
-    }
-
-    /// What new containers may take on `node`. The scheduler and `apply` both go by this.
-    pub fn room_on(&self, node: &Node) -> Resources {
-        if node.is_running() {
-            node.agent.capacity.saturating_sub(&self.used_on(&node.agent.name))
-        } else {
-            Resources::default()
-        }
-    }
-
     /// In order of submission.
     pub fn applications(
         &self,
@@ -271,61 +235,6 @@ impl State {
         self.ledger.secret.has_sealed(token)
     }
 
-    /// Both running and ended, by application and then in order of placement.
-    pub fn containers(
-        &self,
-        ids: impl RangeBounds<ContainerId>,
-    ) -> impl Iterator<Item = &Container> {
-        self.containers.range(ids).map(|(_, container)| &**container)
-    }
-
-    pub fn running_containers(
-        &self,
-        ids: impl RangeBounds<ContainerId>,
-    ) -> impl Iterator<Item = &Container> {
-        self.indexes.running.range(ids).map(|id| &*self.containers[id])
-    }
-
-    pub fn container(&self, id: ContainerId) -> Option<&Container> {
-        self.containers.get(&id).map(|container| &**container)
-    }
-
-    /// Those that run there, the one with the latest order last.
-    pub fn containers_on(&self, node: &NodeName) -> impl DoubleEndedIterator<Item = &Container> {
-        let tenants = self.indexes.tenants.get(node).into_iter();
-        tenants.flat_map(|tenants| &tenants.containers).map(|(_, id)| &*self.containers[id])
-    }
-
-    /// By user and name, without those that have been deleted.
-    pub fn services(&self, ids: impl RangeBounds<ServiceId>) -> impl Iterator<Item = &Service> {
-        self.services.range(ids).map(|(_, service)| &**service).filter(|it| !it.is_deleted)
-    }
-
-    pub fn service(&self, id: &ServiceId) -> Option<&Service> {
-        self.services.get(id).map(|service| &**service).filter(|it| !it.is_deleted)
-    }
-
-    /// One that a service of `user` may be composed of, or wait for. A system service must not
-    /// depend on what its owner can change.
-    pub fn fellow(&self, user: &UserName, is_system: bool, name: &ServiceName) -> Option<&Service> {
-        let service = self.service(&ServiceId { user: user.clone(), name: name.clone() });
-        service.filter(|service| service.is_system || !is_system)
-    }
-
-    pub(crate) fn strays_on(
-        &self,
-        node: &NodeName,
-    ) -> impl Iterator<Item = (&ServiceId, ContainerId, &Stray)> {
-        let (first, last) =
-            (*ApplicationId::MIN.containers().start(), *ApplicationId::MAX.containers().end());
-        let there = self.indexes.strays.range((node.clone(), first)..=(node.clone(), last));
-        there.map(|(&(_, container), id)| (id, container, &self.services[id].strays[&container]))
-    }
-
-    pub fn bad_files(&self) -> &BTreeMap<String, String> {
-        &self.bad_files
-    }
-
     /// The asks for which room is being kept.
     pub fn holders(&self) -> impl Iterator<Item = &Ask> {
         self.indexes.holders.iter().map(|&id| self.ask(id).expect("it is indexed"))
@@ -361,14 +270,5 @@ impl State {
     /// The earliest first.
     pub fn deadlines(&self) -> impl Iterator<Item = &(Time, Due)> {
         self.indexes.deadlines.iter()
-    }
-
-    /// The sequence numbers of the events in the outbox.
-    pub fn unpublished(&self) -> Range<u64> {
-        self.outbox.published..self.outbox.end()
-    }
-
-    pub fn events(&self) -> impl Iterator<Item = &Event> {
-        self.outbox.events.iter()
     }
 }

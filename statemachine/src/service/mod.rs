@@ -8,6 +8,7 @@
 mod census;
 mod command;
 mod instance;
+mod lookup;
 mod planner;
 mod program;
 mod spec;

@@ -1,0 +1,41 @@
+//! Finds services in the state.
+
+use std::collections::BTreeMap;
+use std::ops::RangeBounds;
+
+use heddle_api::{ApplicationId, ContainerId, NodeName, ServiceId, ServiceName, UserName};
+
+use super::{Service, Stray};
+use crate::State;
+
+impl State {
+    /// By user and name, without those that have been deleted.
+    pub fn services(&self, ids: impl RangeBounds<ServiceId>) -> impl Iterator<Item = &Service> {
+        self.services.range(ids).map(|(_, service)| &**service).filter(|it| !it.is_deleted)
+    }
+
+    pub fn service(&self, id: &ServiceId) -> Option<&Service> {
+        self.services.get(id).map(|service| &**service).filter(|it| !it.is_deleted)
+    }
+
+    /// One that a service of `user` may be composed of, or wait for. A system service must not
+    /// depend on what its owner can change.
+    pub fn fellow(&self, user: &UserName, is_system: bool, name: &ServiceName) -> Option<&Service> {
+        let service = self.service(&ServiceId { user: user.clone(), name: name.clone() });
+        service.filter(|service| service.is_system || !is_system)
+    }
+
+    pub(crate) fn strays_on(
+        &self,
+        node: &NodeName,
+    ) -> impl Iterator<Item = (&ServiceId, ContainerId, &Stray)> {
+        let (first, last) =
+            (*ApplicationId::MIN.containers().start(), *ApplicationId::MAX.containers().end());
+        let there = self.indexes.strays.range((node.clone(), first)..=(node.clone(), last));
+        there.map(|(&(_, container), id)| (id, container, &self.services[id].strays[&container]))
+    }
+
+    pub fn bad_files(&self) -> &BTreeMap<String, String> {
+        &self.bad_files
+    }
+}
