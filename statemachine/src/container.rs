@@ -33,7 +33,7 @@ pub struct Container {
     pub launched_index: Option<u64>,
     /// What it runs, while it does, if its ask did not say.
     pub(crate) launch: Option<Arc<LaunchSpec>>,
-    /// The latest.
+    /// The latest that it has been sent, oldest first.
     pub(crate) signals: Vec<Signalled>,
     /// It holds its room until it has stopped.
     pub stop: Option<Stop>,
@@ -57,7 +57,7 @@ pub struct Stop {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum StopCause {
-    /// Its application has been.
+    /// Its application has been killed.
     Killed,
     AttemptEnded,
     /// It is a master that has said that it is done.

@@ -30,7 +30,8 @@ pub struct Registration {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub agent: Registration,
-    /// It follows from the three fields after the next, and from whether containers are left.
+    /// It follows from `absence`, `drain`, `rest` and the agent's trouble, and from whether
+    /// containers are left.
     pub state: NodeState,
     /// When it entered its state.
     pub since: Time,

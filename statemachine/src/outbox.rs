@@ -88,8 +88,9 @@ impl State {
         (rest.published..).zip(rest.events)
     }
 
-    /// Events for all that a shard does not have as it is now, if it has none from `sequence` on.
-    pub fn news_since(&self, sequence: u64) -> impl Iterator<Item = Event> {
+    /// Made-up events that bring up to date a shard which has none from `sequence` on: one for each
+    /// application and container that had not ended by then.
+    pub fn events_to_catch_up(&self, sequence: u64) -> impl Iterator<Item = Event> {
         let is_news = move |end: Option<u64>| end.is_none_or(|end| end >= sequence);
         let applications =
             self.applications(..).filter(move |it| is_news(it.outcome.as_ref().map(|it| it.event)));

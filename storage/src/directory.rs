@@ -102,7 +102,7 @@ impl DataDirectory {
     }
 
     /// Replaces the file `name`, wholly or not at all.
-    pub fn write_file(&self, name: &str, text: &str) -> Result<(), Error> {
+    fn write_file(&self, name: &str, text: &str) -> Result<(), Error> {
         let draft = self.path.join(format!(".{name}.draft"));
         let write = || {
             let mut file = File::create(&draft)?;
@@ -114,7 +114,7 @@ impl DataDirectory {
         write().map_err(|error| unusable(&self.path, error))
     }
 
-    /// The same, for every user to read, whatever the umask.
+    /// Replaces the file `name` with one that every user may read, whatever the umask.
     pub fn publish(&self, name: &str, text: &str) -> Result<(), Error> {
         self.write_file(name, text)?;
         let for_all = fs::set_permissions(self.path.join(name), fs::Permissions::from_mode(0o644));

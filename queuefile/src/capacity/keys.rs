@@ -153,12 +153,9 @@ fn set_global(config: &mut Config, key: &str, value: &str) -> Result<bool, Inval
         "user.max-parallel-apps" => {
             put(&mut config.policy, "user_max_running_applications", value.into())
         }
-        _ if user.is_some() => set_pair(
-            &mut config.policy,
-            "max_running_applications_of",
-            user.unwrap_or_default(),
-            value,
-        ),
+        _ if let Some(user) = user => {
+            set_pair(&mut config.policy, "max_running_applications_of", user, value)
+        }
         // Vcores always count here, as they do for this calculator alone.
         "resource-calculator" => return Ok(value.ends_with("DominantResourceCalculator")),
         "queue-mappings" => mappings::set_legacy(config, value, false)?,

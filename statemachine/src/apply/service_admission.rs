@@ -92,7 +92,7 @@ impl QueueTree {
         leaf: QueueId,
         spec: &ServiceSpec,
     ) -> Result<(), Rejection> {
-        spec.components.iter().map(State::plain_shape).try_for_each(|mut shape| {
+        spec.components.iter().map(ComponentSpec::shape).try_for_each(|mut shape| {
             self.adjust(leaf, &mut shape);
             self.check_ask(leaf, &shape)
         })

@@ -30,7 +30,7 @@ pub struct QueueTree {
     by_name: BTreeMap<QueueName, QueueId>,
     /// `None` where several leaves have the same last part.
     by_short_name: BTreeMap<String, Option<QueueId>>,
-    /// Whether any rule or list depends on a caller's groups.
+    /// Whether any rule, or any list of who may submit or administer, depends on a caller's groups.
     pub uses_groups: bool,
 }
 

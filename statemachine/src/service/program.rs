@@ -9,21 +9,23 @@ use crate::{AskSpec, ComponentSpec, Container, Edition, Instance, Role, Service,
 
 type Variables = BTreeMap<String, String>;
 
-impl State {
-    /// The ask for one of a component's instances, before any queue has had its say.
-    pub(crate) fn plain_shape(spec: &ComponentSpec) -> AskSpec {
+impl ComponentSpec {
+    /// The ask for one of its instances, before any queue has had its say.
+    pub(crate) fn shape(&self) -> AskSpec {
         AskSpec {
-            name: Some(spec.name.as_str().into()),
-            resources: spec.recipe.resources.clone(),
-            selector: spec.recipe.selector.clone(),
-            affinities: spec.recipe.affinities.clone(),
+            name: Some(self.name.as_str().into()),
+            resources: self.recipe.resources.clone(),
+            selector: self.recipe.selector.clone(),
+            affinities: self.recipe.affinities.clone(),
             ..AskSpec::new(Role::Instance, Default::default())
         }
     }
+}
 
-    /// The same in the queue that the service runs in.
+impl State {
+    /// A component's shape in the queue that the service runs in.
     pub(crate) fn shape_of(&self, service: &Service, spec: &ComponentSpec) -> AskSpec {
-        let mut shape = Self::plain_shape(spec);
+        let mut shape = spec.shape();
         if let Some(id) = service.running_as() {
             self.queues.adjust(self.leaf_of(&self.applications[&id]), &mut shape);
         }

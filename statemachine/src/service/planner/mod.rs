@@ -72,7 +72,7 @@ impl Planner {
             && let Some(id) = self.changed.pop_first()
         {
             let service = state.services.get(&id).map(|service| &**service);
-            self.sort(&id, service, state);
+            self.classify(&id, service, state);
             let Some(service) = service else { continue };
             let mut round = Round { state, service, now, leases, actions: Vec::new(), alarm: None };
             round.tend();
@@ -114,7 +114,7 @@ impl Planner {
         self.changed.extend(self.everywhere.iter().take_while(|_| any_node).cloned());
     }
 
-    fn sort(&mut self, id: &ServiceId, service: Option<&Service>, state: &State) {
+    fn classify(&mut self, id: &ServiceId, service: Option<&Service>, state: &State) {
         let live = service.filter(|service| service.halt.is_none());
         let is_waiting = live.is_some_and(|service| !state.has_begun(service));
         let is_everywhere =

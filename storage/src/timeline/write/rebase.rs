@@ -22,8 +22,9 @@ const LOST: &str = "It was lost when the cluster was rebuilt.";
 pub(crate) fn rebase(store: &dyn Store, shard: ShardId, state: &State) -> Result<(), Error> {
     let mut applier = Applier::new(store)?;
     let is_ours = |id| state.topology().shard_of(id) == shard;
-    let missed =
-        state.news_since(applier.ledger.published).filter(|it| is_ours(it.kind.application()));
+    let missed = state
+        .events_to_catch_up(applier.ledger.published)
+        .filter(|it| is_ours(it.kind.application()));
     let missed = missed.filter_map(|event| Publication::new(state, &event));
     for publication in missed.chain(ends_of_the_lost(store, state)?) {
         applier
