@@ -89,3 +89,9 @@ impl Folder {
 pub fn work_folder(data_directory: &Path, id: ContainerId) -> PathBuf {
     Folder::of(data_directory, id).work()
 }
+
+/// Those that have a folder, in no order.
+pub fn containers_in(data_directory: &Path) -> Vec<ContainerId> {
+    let entries = fs::read_dir(Folder::parent(data_directory)).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
+}

@@ -11,9 +11,10 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::holdings::Holdings;
-use super::janitor::{self, Chore, Janitor};
+use super::janitor::{Chore, Janitor};
 use super::load::Load;
 use super::preparation::{Prepared, Site};
+use crate::folders::containers_in;
 use crate::keeper::protocol::{Notice, Order};
 use crate::keeper::{self, Deadline, Keeper};
 use crate::{Event, Instruction, Inventory, Launch};
@@ -92,7 +93,7 @@ impl Containers {
     /// Nothing starts meanwhile. So no port is given twice, and no new folder is taken for an old.
     async fn resume(&mut self, Inventory { containers, applications }: Inventory) {
         let data_directory = self.site.settings.data_directory.clone();
-        let mut ended = self.site.host.unblock(move || janitor::folders_in(&data_directory)).await;
+        let mut ended = self.site.host.unblock(move || containers_in(&data_directory)).await;
         for id in containers {
             let holdings = Holdings::retake(&self.site, &self.site.folder(id)).await;
             self.tell(Event::Started(id, holdings.claim.ports.clone()));

@@ -5,11 +5,13 @@
 //! only record, so a new agent takes stock and carries on. When the disk runs out, logs and then
 //! work go early.
 
+mod retained;
 #[cfg(test)]
 mod tests;
 mod waiting;
+mod work;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,10 +20,12 @@ use std::time::{Duration, SystemTime};
 
 use heddle_api::{ApplicationId, ContainerId};
 
+use self::retained::Retained;
 use self::waiting::Waiting;
+use self::work::Work;
 use super::aggregation::Unsent;
 use super::{Retention, Settings, holdings, removal, room};
-use crate::folders::Folder;
+use crate::folders::{Folder, containers_in};
 use crate::logs::{self, LogFolder};
 
 /// How soon logs go once they are too old.
@@ -44,17 +48,10 @@ pub enum Chore {
 struct Rounds {
     data_directory: PathBuf,
     retention: Retention,
-    /// A log folder that takes more goes before any other.
-    folder_bytes_max: u64,
     /// `None` if logs are not aggregated.
     waiting: Option<Waiting>,
-    /// Those that are not waiting, the oldest first.
-    logs: VecDeque<Logs>,
-    log_bytes: u64,
-    /// The applications of which a work folder is left.
-    with_work: BTreeSet<ApplicationId>,
-    /// Those of them that have ended since the last round.
-    ended: BTreeSet<ApplicationId>,
+    retained: Retained,
+    work: Work,
     /// Spares a disk that stays full from being searched in every round.
     has_work_to_evict: bool,
 }
@@ -81,25 +78,16 @@ impl Janitor {
     }
 }
 
-pub fn folders_in(data_directory: &Path) -> Vec<ContainerId> {
-    let entries = fs::read_dir(Folder::parent(data_directory)).into_iter().flatten();
-    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
-}
-
 impl Rounds {
     fn new(data_directory: PathBuf, retention: Retention, log_bytes_max: u64) -> Self {
         let folder_bytes_max = logs::folder_bytes_max(log_bytes_max).min(retention.bytes);
-        let (logs, log_bytes, with_work, ended, has_work_to_evict) = Default::default();
         Self {
             data_directory,
             retention,
-            folder_bytes_max,
             waiting: None,
-            logs,
-            log_bytes,
-            with_work,
-            ended,
-            has_work_to_evict,
+            retained: Retained::new(folder_bytes_max),
+            work: Work::default(),
+            has_work_to_evict: false,
         }
     }
 
@@ -110,8 +98,8 @@ impl Rounds {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
-            let waiting: Vec<_> = first.into_iter().chain(chores.try_iter()).collect();
-            waiting.into_iter().for_each(|chore| self.take_on(chore));
+            let round: Vec<_> = first.into_iter().chain(chores.try_iter()).collect();
+            round.into_iter().for_each(|chore| self.take_on(chore));
             self.remove_ended_work();
             self.remove_old_logs();
             self.make_room(|| room::shortage(&disk, free_mb_min).is_some());
@@ -122,15 +110,15 @@ impl Rounds {
         match chore {
             Chore::TakeStock { ended, live } => {
                 ended.into_iter().for_each(|id| self.tidy(id));
-                self.logs.make_contiguous().sort_by_key(|logs| logs.ended_at);
-                self.ended.extend(self.with_work.extract_if(.., |id| !live.contains(id)));
+                self.retained.sort();
+                self.work.end_all_but(&live);
             }
             // An exit can be reported, and so released, more than once.
-            Chore::Container(id) if self.logs.iter().any(|logs| logs.id == id) => {}
+            Chore::Container(id) if self.retained.contains(id) => {}
             Chore::Container(id) if self.waiting.as_ref().is_some_and(|it| it.contains(id)) => {}
             Chore::Container(id) => self.tidy(id),
             Chore::Aggregated(ids) => ids.into_iter().for_each(|id| self.on_aggregated(id)),
-            Chore::Application(id) => self.ended.extend(self.with_work.take(&id)),
+            Chore::Application(id) => self.work.end(id),
         }
     }
 
@@ -142,7 +130,7 @@ impl Rounds {
         }
         let _ = fs::remove_file(folder.holdings());
         if fs::remove_dir(folder.work()).is_err_and(|it| it.kind() != io::ErrorKind::NotFound) {
-            self.with_work.insert(id.application());
+            self.work.add(id);
             self.has_work_to_evict = true;
         }
         // What cannot be measured could be of any size.
@@ -154,7 +142,7 @@ impl Rounds {
             Some(waiting) if !folder.receipt().exists() => {
                 waiting.add(Logs { id, ended_at, bytes })
             }
-            _ => self.retain(Logs { id, ended_at, bytes }),
+            _ => self.retained.add(Logs { id, ended_at, bytes }),
         }
     }
 
@@ -162,48 +150,40 @@ impl Rounds {
         if let Some(logs) = self.waiting.as_mut().and_then(|waiting| waiting.take(id)) {
             // Without it the next agent sends them again, which does no harm.
             let _ = fs::File::create(self.folder(id).receipt());
-            self.retain(logs);
+            self.retained.add(logs);
         }
     }
 
-    fn retain(&mut self, logs: Logs) {
-        self.log_bytes += logs.bytes;
-        self.logs.push_back(logs);
-    }
-
-    /// It lists the folders, so that an application's million containers take no memory meanwhile.
     fn remove_ended_work(&mut self) {
-        let ended = std::mem::take(&mut self.ended);
-        if !ended.is_empty() {
-            let all = folders_in(&self.data_directory).into_iter();
-            let theirs = all.filter(|id| ended.contains(&id.application()));
-            theirs.map(|id| self.folder(id)).for_each(|folder| remove(&folder, [folder.work()]));
+        for id in self.work.take_ended(|| containers_in(&self.data_directory)) {
+            let folder = self.folder(id);
+            remove(&folder, [folder.work()]);
         }
     }
 
     fn remove_old_logs(&mut self) {
-        let Retention { time, bytes, containers } = self.retention;
         self.give_up_while("too many are waiting", |rounds, it| it.excess(&rounds.retention));
-        self.evict_logs_while(|rounds| rounds.log_bytes > bytes);
-        while let Some(oldest) = self.logs.front()
-            && (self.logs.len() > containers
-                || oldest.ended_at.elapsed().is_ok_and(|age| age > time))
-        {
-            self.evict_logs(0);
+        while let Some(id) = self.retained.take_excess(&self.retention) {
+            self.evict_logs(id);
         }
     }
 
     /// A full node gets no containers, so the applications whose work fills it might never end.
     fn make_room(&mut self, is_short: impl Fn() -> bool) {
-        self.evict_logs_while(|_| is_short());
+        while !self.retained.is_empty()
+            && is_short()
+            && let Some(id) = self.retained.take_for_room()
+        {
+            self.evict_logs(id);
+        }
         self.give_up_while("the disk is short of room", |_, it| {
             is_short().then(|| it.past_grace())?
         });
-        if !self.logs.is_empty() || !self.has_work_to_evict || !is_short() {
+        if !self.retained.is_empty() || !self.has_work_to_evict || !is_short() {
             return;
         }
         tracing::warn!("the disk is short of room, so ended containers' work is removed early");
-        let mut all = folders_in(&self.data_directory);
+        let mut all = containers_in(&self.data_directory);
         all.sort_unstable();
         for folder in all.into_iter().map(|id| self.folder(id)).filter(Folder::has_only_work) {
             remove(&folder, [folder.work()]);
@@ -212,17 +192,6 @@ impl Rounds {
             }
         }
         self.has_work_to_evict = false;
-    }
-
-    /// Those that are over their own cap go first, so that no container pushes out all the others.
-    fn evict_logs_while(&mut self, is_needed: impl Fn(&Self) -> bool) {
-        let mut any_is_over = true;
-        while !self.logs.is_empty() && is_needed(self) {
-            let is_over = |logs: &Logs| logs.bytes > self.folder_bytes_max;
-            let over = any_is_over.then(|| self.logs.iter().position(is_over)).flatten();
-            any_is_over = over.is_some();
-            self.evict_logs(over.unwrap_or(0));
-        }
     }
 
     /// Removes logs that are nowhere else, for as long as `next` names any.
@@ -235,11 +204,9 @@ impl Rounds {
         }
     }
 
-    fn evict_logs(&mut self, place: usize) {
-        let Logs { id, bytes, .. } = self.logs.remove(place).expect("it was just seen");
-        self.log_bytes -= bytes;
+    fn evict_logs(&mut self, id: ContainerId) {
         // Its work may have been passed over while its logs were waiting.
-        self.has_work_to_evict |= self.with_work.contains(&id.application());
+        self.has_work_to_evict |= self.work.has_any_of(id.application());
         self.remove_logs(id);
     }
 

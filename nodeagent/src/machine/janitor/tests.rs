@@ -49,6 +49,20 @@ fn a_container_that_is_released_twice_counts_once() {
 }
 
 #[test]
+fn work_goes_with_its_application_however_many_containers_left_some() {
+    for count in [2, work::REMEMBERED_MAX as u32 + 2] {
+        let (_directory, mut rounds) = rounds();
+        let folders: Vec<_> = (1..=count).map(|number| run(&mut rounds, number, 0)).collect();
+        rounds.remove_ended_work();
+        assert!(folders.iter().all(|folder| folder.work().exists()));
+
+        rounds.take_on(Chore::Application(id(1).application()));
+        rounds.remove_ended_work();
+        assert!(!folders.iter().any(|folder| folder.work().exists()));
+    }
+}
+
+#[test]
 fn a_full_disk_takes_logs_and_then_work_and_only_as_much_as_it_needs() {
     let (_directory, mut rounds) = rounds();
     let live = start(&rounds, 1, KB);

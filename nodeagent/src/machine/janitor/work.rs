@@ -1,0 +1,59 @@
+//! The work folders that ended containers have left, which stay until their applications end.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_api::{ApplicationId, ContainerId};
+
+/// An application that leaves more has them looked for on the disk, so that a million containers
+/// take no memory. That search goes through every folder on the node, and is too slow to make for
+/// each small job.
+pub const REMEMBERED_MAX: usize = 256;
+
+#[derive(Default)]
+pub struct Work {
+    live: BTreeMap<ApplicationId, Left>,
+    /// Those that have ended since the last round.
+    ended: Vec<(ApplicationId, Left)>,
+}
+
+enum Left {
+    Few(Vec<ContainerId>),
+    Many,
+}
+
+impl Work {
+    pub fn add(&mut self, id: ContainerId) {
+        let left = self.live.entry(id.application()).or_insert(Left::Few(Vec::new()));
+        match left {
+            Left::Few(ids) if ids.len() < REMEMBERED_MAX => ids.push(id),
+            _ => *left = Left::Many,
+        }
+    }
+
+    pub fn has_any_of(&self, application: ApplicationId) -> bool {
+        self.live.contains_key(&application)
+    }
+
+    pub fn end(&mut self, application: ApplicationId) {
+        self.ended.extend(self.live.remove_entry(&application));
+    }
+
+    pub fn end_all_but(&mut self, live: &BTreeSet<ApplicationId>) {
+        self.ended.extend(self.live.extract_if(.., |id, _| !live.contains(id)));
+    }
+
+    /// The containers whose work can go now. `search` lists all that have a folder.
+    pub fn take_ended(&mut self, search: impl FnOnce() -> Vec<ContainerId>) -> Vec<ContainerId> {
+        let (mut due, mut large) = (Vec::new(), BTreeSet::new());
+        for (application, left) in self.ended.drain(..) {
+            match left {
+                Left::Few(ids) => due.extend(ids),
+                Left::Many => _ = large.insert(application),
+            }
+        }
+        if !large.is_empty() {
+            due.extend(search().into_iter().filter(|id| large.contains(&id.application())));
+        }
+        due
+    }
+}
