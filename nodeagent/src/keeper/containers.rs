@@ -101,8 +101,13 @@ impl Containers {
     }
 
     pub fn reap(&mut self) {
+        let ended: Vec<_> = std::iter::from_fn(processes::reap).collect();
+        // A signal often comes for a child that is reaped already, and strays are slow to find.
+        if ended.is_empty() {
+            return;
+        }
         let mut touched = BTreeSet::new();
-        while let Some(process) = processes::reap() {
+        for process in ended {
             self.unkillable.remove(&process.pid);
             let Some(id) = self.children.remove(&process.pid) else { continue };
             self.running.get_mut(&id).expect("it has a child").on_reaped(&process);

@@ -3,6 +3,7 @@
 //! Were the process given the file itself, `echo done >/dev/stdout` would open that file anew, and
 //! empty it.
 
+use std::cell::RefCell;
 use std::io::{self, PipeWriter};
 use std::sync::Arc;
 
@@ -16,6 +17,12 @@ const READ_BYTES: usize = 64 << 10;
 /// A process can enlarge its pipe to a megabyte. More than that comes from some process outside
 /// the container that it has handed the pipe to.
 const LAST_READS_MAX: usize = 64;
+
+thread_local! {
+    /// Not on the stack, where even a read of nothing would touch every page of it. After each
+    /// fork, that is a fault for each page.
+    static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
+}
 
 pub struct Output {
     ends: Arc<Ends>,
@@ -51,10 +58,11 @@ impl Ends {
     }
 
     fn copy_some(&self) -> io::Result<usize> {
-        let mut buffer = [0; READ_BYTES];
-        let length = rustix::io::read(&self.pipe, &mut buffer)?;
-        self.log.lock().write(&buffer[..length]);
-        Ok(length)
+        BUFFER.with_borrow_mut(|buffer| {
+            let length = rustix::io::read(&self.pipe, &mut buffer[..])?;
+            self.log.lock().write(&buffer[..length]);
+            Ok(length)
+        })
     }
 }
 
