@@ -1,11 +1,14 @@
 //! Acting with a user's rights to files.
 
 use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::fchown;
 
 use libc::{gid_t, uid_t};
+use serde::{Deserialize, Serialize};
 
 /// The system account that a container runs as.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
     pub uid: u32,
     pub gid: u32,
@@ -13,6 +16,11 @@ pub struct Account {
 }
 
 impl Account {
+    /// Makes it the owner of `file`.
+    pub fn receive(&self, file: impl AsFd) -> io::Result<()> {
+        fchown(file, Some(self.uid), Some(self.gid))
+    }
+
     /// Whether permissions can keep it from changing the agent's files.
     pub(crate) fn is_apart(&self) -> bool {
         ![0, rustix::process::geteuid().as_raw()].contains(&self.uid)
@@ -29,10 +37,10 @@ impl Account {
 
     /// Changes only the ids that files are checked against. With a real id of the user's, the
     /// thread would let that user signal the agent.
-    #[allow(unsafe_code)]
+    #[expect(unsafe_code, reason = "the C library alone has these calls")]
     fn assume(&self) -> io::Result<()> {
         let (uid, gid, groups): (uid_t, gid_t, &[gid_t]) = (self.uid, self.gid, &self.groups);
-        // SAFETY: The one pointer is to a live slice of the length given. All three calls affect
+        // SAFETY: the one pointer is to a live slice of the length given. All three calls affect
         // this thread alone, which libc's own `setgroups` would not.
         let assumed = unsafe {
             libc::setfsgid(gid);

@@ -9,8 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use heddle_api::ContainerId;
-
-use crate::owner::Owner;
+use heddle_localizer::Account;
 
 /// Others may pass through, and see nothing.
 const PASSAGE: u32 = 0o711;
@@ -76,7 +75,7 @@ impl Folder {
         self.work().exists() && is_gone(self.logs()) && is_gone(self.status())
     }
 
-    pub fn hand_to(&self, owner: &Owner) -> io::Result<()> {
+    pub fn hand_to(&self, owner: &Account) -> io::Result<()> {
         // The umask may have closed the way.
         for passage in self.0.ancestors().take(2) {
             fs::set_permissions(passage, Permissions::from_mode(PASSAGE))?;

@@ -12,6 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
 
+use heddle_localizer::Account;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit};
 
@@ -20,7 +21,6 @@ use super::outset::{Outset, Stage};
 use super::processes::Pid;
 use super::protocol::Spawn;
 use crate::folders::Folder;
-use crate::owner::Owner;
 
 /// Whether the operator has shielded the daemons from the kernel's OOM killer. A container that
 /// inherited that would hang at its memory limit.
@@ -35,7 +35,7 @@ pub struct Setup {
     streams: [OwnedFd; 3],
     work: CString,
     open_files: Rlimit,
-    owner: Option<Owner>,
+    owner: Option<Account>,
     unshield: bool,
 }
 
@@ -135,7 +135,7 @@ fn detach() -> io::Result<()> {
 }
 
 /// The user goes last, since it takes root to change the groups.
-fn assume(owner: &Owner) -> io::Result<()> {
+fn assume(owner: &Account) -> io::Result<()> {
     // SAFETY: the pointer and the length are those of one live slice.
     let failed = unsafe {
         libc::setgroups(owner.groups.len(), owner.groups.as_ptr()) != 0

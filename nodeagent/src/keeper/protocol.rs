@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 
 use heddle_api::agent::{Exit, StopOrder};
 use heddle_api::{ContainerId, Signal, Usage};
+use heddle_localizer::Account;
 use serde::{Deserialize, Serialize};
 
 use super::Deadline;
 use crate::cgroup::{Cgroup, Limits};
-use crate::owner::Owner;
 
 /// The keeper's first line. An agent that has read it knows that the keeper is not about to leave.
 pub const GREETING: &str = "heddle keeper 2";
@@ -61,7 +61,7 @@ pub struct Spawn {
     pub env: BTreeMap<String, String>,
     pub kill_grace_ms: u64,
     /// Without one, it runs as the keeper's user.
-    pub owner: Option<Owner>,
+    pub owner: Option<Account>,
     pub confinement: Confinement,
     pub limits: Limits,
     /// Its soft limit on descriptors, if it has one.

@@ -6,16 +6,16 @@ use std::ops::Range;
 
 use cap_std::fs::OpenOptions;
 use heddle_api::LogStream;
+use heddle_localizer::Account;
 
 use super::trim::drop_head;
 use super::{LogFolder, rotated_name};
 use crate::folders::Folder;
-use crate::owner::Owner;
 
 pub struct Writer {
     folder: Folder,
     stream: LogStream,
-    owner: Option<Owner>,
+    owner: Option<Account>,
     half_bytes: u64,
     file: File,
     /// The offsets of what has been written to `file`.
@@ -30,7 +30,7 @@ impl Writer {
     pub fn create(
         folder: &Folder,
         stream: LogStream,
-        owner: Option<&Owner>,
+        owner: Option<&Account>,
         bytes_max: u64,
     ) -> io::Result<Self> {
         let file =

@@ -39,9 +39,8 @@ use self::janitor::Janitor;
 use self::preparation::Site;
 use crate::cgroup::{self, Limits};
 use crate::keeper::{self, protocol::Confinement};
-use crate::owner::Owner;
 use crate::resident::shed_start_up_code;
-use crate::{Backend, Launcher};
+use crate::{Backend, Launcher, owner};
 
 pub struct Machine {
     settings: Settings,
@@ -54,7 +53,7 @@ impl Machine {
     pub fn survey(settings: Settings) -> Result<Self> {
         keep_descriptors_from_children();
         if settings.owners_uid_min.is_some() {
-            Owner::check_agent(&settings.data_directory).context("cannot use --run-as-owner")?;
+            owner::check_agent(&settings.data_directory).context("cannot use --run-as-owner")?;
         }
         let confinement = choose_confinement(&settings)?;
         if settings.cpu_cap && !matches!(confinement, Confinement::Subtree(_)) {

@@ -13,11 +13,10 @@ use super::Settings;
 use super::claims::{Claim, Claims};
 use super::holdings::Holdings;
 use super::templates::Templates;
-use crate::Launch;
 use crate::cgroup::Limits;
 use crate::folders::Folder;
 use crate::keeper::protocol::{Confinement, Spawn};
-use crate::owner::Owner;
+use crate::{Launch, owner};
 
 /// The named resource whose units are given out by index.
 pub const GPU: &str = "gpu";
@@ -86,10 +85,10 @@ impl Site {
         Ok((Box::new(spawn), holdings))
     }
 
-    async fn owner_of(&self, program: &Program) -> Result<Option<Owner>, String> {
+    async fn owner_of(&self, program: &Program) -> Result<Option<Account>, String> {
         let Some(uid_min) = self.settings.owners_uid_min else { return Ok(None) };
         let user = program.user.clone();
-        self.host.unblock(move || Owner::look_up(&user, uid_min)).await.map(Some)
+        self.host.unblock(move || owner::look_up(&user, uid_min)).await.map(Some)
     }
 
     /// Here, rather than on the one thread with which the keeper starts every process.
@@ -104,7 +103,7 @@ impl Site {
         &self,
         launch: &Launch,
         env: &BTreeMap<String, String>,
-        owner: Option<&Owner>,
+        owner: Option<&Account>,
     ) -> Result<Vec<String>, Exit> {
         let (id, command) = (launch.id, &launch.program.launch.command);
         let Some(templating) = launch.program.templating.clone() else {
@@ -121,13 +120,13 @@ impl Site {
         &self,
         launch: &Launch,
         files: &[LocalFile],
-        owner: Option<&Owner>,
+        owner: Option<&Account>,
     ) -> Result<Lease, Exit> {
         let (id, work) = (launch.id, self.folder(launch.id).work());
         let owner = heddle_localizer::Owner {
             user: launch.program.user.clone(),
             application: id.application(),
-            account: owner.cloned().map(|Owner { uid, gid, groups }| Account { uid, gid, groups }),
+            account: owner.cloned(),
         };
         self.localizer.localize(&owner, files, &work).await.map_err(|error| {
             let status = match error.fault {
