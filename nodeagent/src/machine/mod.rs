@@ -18,7 +18,6 @@ mod room;
 mod settings;
 mod templates;
 
-use std::fs;
 use std::io;
 use std::sync::Arc;
 
@@ -51,7 +50,8 @@ impl Machine {
     /// Finds out whether it can do as `settings` say. Call it before starting any process, since it
     /// may move this one to another cgroup.
     pub fn survey(settings: Settings) -> Result<Self> {
-        keep_descriptors_from_children();
+        // Whoever started the agent may have left it descriptors, which would reach every container.
+        close_fds::set_fds_cloexec_threadsafe(3, &[]);
         if settings.owners_uid_min.is_some() {
             owner::check_agent(&settings.data_directory).context("cannot use --run-as-owner")?;
         }
@@ -129,16 +129,5 @@ fn choose_confinement(settings: &Settings) -> Result<Confinement> {
                 Ok(Confinement::Watch)
             })
         }),
-    }
-}
-
-/// Whoever started the agent may have left it some, which would otherwise reach every container.
-#[expect(unsafe_code, reason = "these descriptors have no owner in Rust")]
-fn keep_descriptors_from_children() {
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten();
-    let descriptors = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    for descriptor in descriptors.filter(|&descriptor: &i32| descriptor > 2) {
-        // SAFETY: it only sets a flag, and fails harmlessly on a descriptor that is not open.
-        unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
 }
