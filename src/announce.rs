@@ -12,7 +12,7 @@ use tokio::sync::watch;
 /// Call it before the replica's life is first polled, and poll the two side by side.
 pub fn changes(replica: &Replica, services: &Services) -> impl Future<Output = Infallible> {
     let topics = [Topic::Leadership, Topic::Nodes, Topic::Applications];
-    let feeding = topics.into_iter().any(|topic| services.listen_to(topic)).then(|| {
+    let feeding = topics.into_iter().any(|topic| services.any_listens_to(topic)).then(|| {
         let services = services.clone();
         replica.feed(move |state, update| on_update(&services, state, update))
     });

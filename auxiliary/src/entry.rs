@@ -14,6 +14,10 @@ use toml::{Table, Value};
 use crate::executable::{Executable, Source};
 use crate::{Blueprint, Role, Topic, builtin};
 
+const SETUP_TIMEOUT_DEFAULT: Duration = Duration::from_secs(60);
+const CALL_TIMEOUT_DEFAULT: Duration = Duration::from_secs(5);
+const HEALTH_INTERVAL_DEFAULT: Duration = Duration::from_secs(5);
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of a service's keys")]
 pub(crate) struct Entry {
@@ -53,9 +57,12 @@ impl Entry {
             kind,
             blueprint,
             required: self.required,
-            setup_timeout: duration(&self.setup_timeout, 60).context("setup_timeout")?,
-            call_timeout: duration(&self.call_timeout, 5).context("call_timeout")?,
-            health_interval: duration(&self.health_interval, 5).context("health_interval")?,
+            setup_timeout: duration_or(&self.setup_timeout, SETUP_TIMEOUT_DEFAULT)
+                .context("setup_timeout")?,
+            call_timeout: duration_or(&self.call_timeout, CALL_TIMEOUT_DEFAULT)
+                .context("call_timeout")?,
+            health_interval: duration_or(&self.health_interval, HEALTH_INTERVAL_DEFAULT)
+                .context("health_interval")?,
         })
     }
 
@@ -133,11 +140,14 @@ impl Entry {
     }
 }
 
-pub(crate) fn duration(value: &Option<Value>, default_seconds: u64) -> Result<Duration> {
+fn duration_or(value: &Option<Value>, default: Duration) -> Result<Duration> {
+    value.as_ref().map_or(Ok(default), duration)
+}
+
+pub(crate) fn duration(value: &Value) -> Result<Duration> {
     let duration = match value {
-        None => Duration::from_secs(default_seconds),
-        Some(Value::String(text)) => parse_duration(text)?,
-        Some(other) => parse_duration(&other.to_string())?,
+        Value::String(text) => parse_duration(text)?,
+        other => parse_duration(&other.to_string())?,
     };
     ensure!((10..=86_400_000).contains(&duration.as_millis()), "it must be from 10ms to 24h");
     Ok(duration)

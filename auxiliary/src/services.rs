@@ -100,7 +100,7 @@ impl Services {
         })
     }
 
-    pub fn listen_to(&self, topic: Topic) -> bool {
+    pub fn any_listens_to(&self, topic: Topic) -> bool {
         self.0.as_ref().is_some_and(|shared| shared.board.is_read_for(topic))
     }
 

@@ -67,7 +67,7 @@ impl Launch {
 
 #[derive(Debug)]
 pub enum Event {
-    /// With its ports. It is not told of a new task that had no files to wait for.
+    /// With its ports. A new task that had no files to wait for counts as started without this.
     Started(ContainerId, BTreeMap<PortName, u16>),
     Exited(Exit),
     Measured(Measured),

@@ -135,7 +135,7 @@ impl Agent {
         let Err(fault) = tokio::select! {
             ended = self.take_orders() => ended,
             ended = self.collect_events(events) => ended,
-            ended = self.report_exits() => ended,
+            ended = self.send_reports() => ended,
             ended = self.check_readiness() => ended,
             ended = self.renew_leases() => ended,
         };

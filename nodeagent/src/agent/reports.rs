@@ -1,4 +1,5 @@
-//! Collects what the launcher tells, and reports exits and conditions until the leader has committed them.
+//! Collects what the launcher tells, and reports exits and conditions until the leader has
+//! committed them.
 
 use std::time::Duration;
 
@@ -45,7 +46,7 @@ impl Agent {
         self.0.ledger.send_modify(|ledger| ledger.on_exit(exit));
     }
 
-    pub(super) async fn report_exits(&self) -> Forever {
+    pub(super) async fn send_reports(&self) -> Forever {
         let mut changes = self.0.ledger.subscribe();
         let mut pause = PAUSE_MIN;
         loop {
@@ -62,7 +63,7 @@ impl Agent {
             pause = PAUSE_MIN;
             let ended: Vec<_> = report.exits.iter().map(|exit| exit.id).collect();
             self.0.ledger.send_modify(|ledger| {
-                ledger.on_reported(&report.exits);
+                ledger.on_exits_reported(&report.exits);
                 ledger.on_conditions_reported(&report.conditions);
             });
             self.instruct(ended.iter().copied().map(Instruction::Release))?;
@@ -73,7 +74,7 @@ impl Agent {
     fn next_report(&self) -> Option<Report> {
         let ledger = self.0.ledger.borrow();
         Some(Report {
-            exits: ledger.next_report(),
+            exits: ledger.next_exits(),
             conditions: ledger.next_conditions(),
             cluster: ledger.stamp?.cluster,
             name: self.0.settings.name.clone(),

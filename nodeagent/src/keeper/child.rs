@@ -29,7 +29,7 @@ static IS_SHIELDED: LazyLock<bool> = LazyLock::new(|| {
 });
 
 pub struct Setup {
-    /// Of its cgroup.
+    /// The files by which it enters its cgroup.
     entrances: Vec<File>,
     /// Its stdin, stdout and stderr.
     streams: [OwnedFd; 3],

@@ -12,8 +12,9 @@ pub struct Deadline(Duration);
 
 #[derive(Clone, Copy)]
 pub struct Lease {
-    /// For SIGTERM, and for SIGKILL.
+    /// When it gets SIGTERM.
     pub warn_at: Instant,
+    /// When it gets SIGKILL.
     pub until: Instant,
 }
 

@@ -179,7 +179,7 @@ pub fn send(pid: Pid, signal: Signal) {
     }
 }
 
-/// Likewise.
+/// As with [`send`], the caller must know whose id it is.
 pub fn kill_group(pid: Pid) {
     if let Some(pid) = rustix::process::Pid::from_raw(pid) {
         let _ = rustix::process::kill_process_group(pid, Signal::KILL);

@@ -149,11 +149,11 @@ impl Ledger {
             && self.unreported.range(id.containers()).next().is_none()
     }
 
-    pub fn next_report(&self) -> Vec<Exit> {
+    pub fn next_exits(&self) -> Vec<Exit> {
         self.unreported.values().take(REPORT_ITEMS_MAX).cloned().collect()
     }
 
-    pub fn on_reported(&mut self, exits: &[Exit]) {
+    pub fn on_exits_reported(&mut self, exits: &[Exit]) {
         for exit in exits {
             self.unreported.remove(&exit.id);
         }

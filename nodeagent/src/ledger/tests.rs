@@ -87,9 +87,9 @@ fn a_container_that_is_listed_after_it_was_forgotten_is_not_started_again() {
     let mut ledger = Ledger::default();
     obey(&mut ledger, whole_list(5, &[5]));
     ledger.on_exit(Exit::new(id(5), ExitStatus::SUCCESS, ""));
-    ledger.on_reported(&ledger.next_report());
+    ledger.on_exits_reported(&ledger.next_exits());
     assert_eq!(obey(&mut ledger, whole_list(6, &[5])).unwrap(), "");
-    assert_eq!(ledger.next_report()[0].status, ExitStatus::LOST);
+    assert_eq!(ledger.next_exits()[0].status, ExitStatus::LOST);
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_container_that_is_killed_before_it_is_seen_never_starts() {
     let (mut ledger, mut orders) = (Ledger::default(), whole_list(6, &[5]));
     orders.containers[0].stop = Some(Default::default());
     assert_eq!(obey(&mut ledger, orders).unwrap(), "");
-    assert_eq!(ledger.next_report()[0].status, ExitStatus::KILLED);
+    assert_eq!(ledger.next_exits()[0].status, ExitStatus::KILLED);
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn an_application_lingers_from_its_last_committed_exit_until_its_end() {
     obey(&mut ledger, whole_list(5, &[5]));
     ledger.on_exit(Exit::new(id(5), ExitStatus::SUCCESS, ""));
     assert_eq!((lingering(&ledger), obey(&mut ledger, end(6)).unwrap()), (vec![], "".into()));
-    ledger.on_reported(&ledger.next_report());
+    ledger.on_exits_reported(&ledger.next_exits());
     assert_eq!(lingering(&ledger), [APPLICATION]);
     assert_eq!(obey(&mut ledger, end(7)).unwrap(), "end 1");
     assert_eq!(lingering(&ledger), []);

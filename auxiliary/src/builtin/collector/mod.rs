@@ -41,7 +41,7 @@ pub(crate) struct Settings {
 }
 
 fn usage_interval<'a, D: Deserializer<'a>>(text: D) -> Result<Option<Duration>, D::Error> {
-    let interval = crate::entry::duration(&Some(Deserialize::deserialize(text)?), 0);
+    let interval = crate::entry::duration(&Deserialize::deserialize(text)?);
     interval.map(Some).map_err(serde::de::Error::custom)
 }
 
