@@ -241,6 +241,7 @@ async fn yarn_shows_each_scheduler_and_changes_the_capacity_one() {
         })
     };
     assert_eq!(yarn.send("PUT", "scheduler-conf", change(20)).await.0, 400);
+    assert_eq!(yarn.send("PUT", "scheduler-conf", json!({ "remove-queue": "root" })).await.0, 400);
     assert_eq!(yarn.send("PUT", "scheduler-conf?user.name=bob", change(30)).await.0, 403);
     assert_eq!(yarn.send("POST", "scheduler-conf/validate", change(30)).await.0, 200);
     assert_eq!(info().await["queues"]["queue"].as_array().unwrap().len(), 2);

@@ -71,6 +71,9 @@ fn mutated(config: Config, body: &Value) -> Answer<Parsed> {
     let was_whole = check_percentages(&parsed.config).is_ok();
     for path in list(&body["remove-queue"]) {
         let name = name_of(parse("remove-queue", &text(path))?);
+        if name == QueueName::root().as_str() {
+            return Err(Failure::invalid("the root queue cannot be removed"));
+        }
         parsed
             .config
             .queues
