@@ -5,10 +5,10 @@ use std::io::{Seek, SeekFrom};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
+use axum::http::HeaderMap;
 use axum::http::header::*;
-use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use heddle_api::{Code, ContainerId, Page, Problem};
+use heddle_api::{Code, ContainerId, Page};
 use heddle_auxiliary::shuffle::{self, Output, Refusal};
 use heddle_auxiliary::{Services, Shuffle, Status};
 use serde::Deserialize;
@@ -62,10 +62,12 @@ async fn output(
 ) -> Answer<Response> {
     let Some(shuffle) = services.find::<Shuffle>() else {
         let remedy = "Ask an agent that was started with --auxiliary shuffle.";
-        return Ok(problem(Code::UnknownRoute, "this daemon has no shuffle service", remedy));
+        let off = Failure::new(Code::UnknownRoute, "this daemon has no shuffle service");
+        return Ok(off.with_remedy(remedy));
     };
     let Some(token) = bearer::shown_in(&headers)? else {
-        return Ok(problem(Code::InvalidToken, "the request has no token", TOKEN_REMEDY));
+        let missing = Failure::new(Code::InvalidToken, "the request has no token");
+        return Ok(missing.with_remedy(TOKEN_REMEDY));
     };
     let (mut file, size) = match shuffle.open(&token, container, path, cursor).await {
         Ok(Output::File { file, size }) => (file, size),
@@ -83,6 +85,7 @@ async fn output(
     Ok((kind, [(CONTENT_LENGTH, length)], body).into_response())
 }
 
+/// The codes' own remedies are for people, and these callers are containers.
 fn refuse(refusal: Refusal) -> Response {
     let ask_its_node = "Ask the node on which the container ran, before its application ends.";
     let (code, remedy) = match refusal {
@@ -94,15 +97,5 @@ fn refuse(refusal: Refusal) -> Response {
         Refusal::BadPath(_) => return Failure::invalid(refusal).into_response(),
         Refusal::Unreadable(..) => return Failure::new(Code::Internal, refusal).into_response(),
     };
-    problem(code, refusal, remedy)
-}
-
-/// The codes' own remedies are for people, and these callers are containers.
-fn problem(code: Code, detail: impl ToString, remedy: &str) -> Response {
-    let (status, _) = code.status_and_remedy();
-    let line = StatusCode::from_u16(status).expect("every code has a real status");
-    let title = line.canonical_reason().unwrap_or_default().into();
-    let problem =
-        Problem { status, title, code, detail: detail.to_string(), remedy: remedy.into() };
-    (line, [(CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
+    Failure::new(code, refusal).with_remedy(remedy)
 }

@@ -27,11 +27,10 @@ impl Failure {
     pub fn no_leader() -> Self {
         Self::new(Code::NoLeader, "no leader is in touch with a majority of the replicas")
     }
-}
 
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let (status, remedy) = self.code.status_and_remedy();
+    /// The reply, with `remedy` in place of the code's own.
+    pub fn with_remedy(self, remedy: &str) -> Response {
+        let (status, _) = self.code.status_and_remedy();
         let status = StatusCode::from_u16(status).expect("every code has a real status");
         let problem = Problem {
             status: status.as_u16(),
@@ -49,6 +48,13 @@ impl IntoResponse for Failure {
         // For a dialect that words it differently.
         response.extensions_mut().insert(self);
         response
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let (_, remedy) = self.code.status_and_remedy();
+        self.with_remedy(remedy)
     }
 }
 

@@ -89,7 +89,8 @@ async fn only_a_token_of_the_same_application_will_do() {
     let container: ContainerId = ours.token.split('.').next().unwrap().parse().unwrap();
     let forged = format!("{container}.{}", theirs.token.split('.').nth(1).unwrap());
 
-    assert_eq!(agent.get(&ours.output).await.status, 401);
+    let bare = agent.get(&ours.output).await;
+    assert_eq!((bare.status, bare.header("heddle-code")), (401, "invalid_token"));
     for (token, status) in [(&*ours.token, 200), (&theirs.token, 403), (&forged, 401), ("x", 401)] {
         let reply = agent.with("authorization", format!("Bearer {token}")).get(&ours.output).await;
         assert_eq!(reply.status, status, "{token}: {reply:?}");
