@@ -119,7 +119,7 @@ impl Folder {
                 let file = &file.path;
                 tracing::warn!(
                     ?file,
-                    "{service} keeps the spec that it has. `heddle admin service update` gives it the file's"
+                    "{service} keeps the spec that it has. `heddle admin service upgrade` gives it the file's"
                 );
             }
             return Ok(Ok(service));

@@ -128,7 +128,7 @@ impl Page {
         each("queue_memory_guarantee_bytes", "Memory that it is sure of", &|it| {
             bytes(it.guarantee.memory_mb)
         });
-        each("queue_memory_demand_bytes", "Memory that it has or waits for", &|it| {
+        each("queue_memory_demand_bytes", "Memory that it waits for", &|it| {
             bytes(it.demand.memory_mb)
         });
         each("queue_vcores_used", "Vcores that it has", &|it| it.used.vcores);

@@ -35,7 +35,8 @@ async fn a_system_service_outlives_the_replicas_its_process_and_its_node() {
     // The next leader finds a changed file, and the one after that none.
     save(&cluster, "system/metrics.json", spec(&cluster, "metrics", "exit 1"));
     cluster.kill_server(cluster.leader().await);
-    cluster.servers[&cluster.leader().await].until_it_says("keeps the spec that it has").await;
+    let advice = "keeps the spec that it has. `heddle admin service upgrade`";
+    cluster.servers[&cluster.leader().await].until_it_says(advice).await;
     fs::remove_file(cluster.path("system/metrics.json")).unwrap();
     cluster.servers.clear();
     (1..=3).for_each(|id| cluster.start_server(id));
