@@ -124,6 +124,36 @@ async fn an_application_says_why_it_waits_and_its_log_is_followed() {
 }
 
 #[tokio::test]
+async fn choosing_another_log_keeps_the_page_of_containers() {
+    let Some(browser) = Browser::start().await else { return };
+    let cluster = Cluster::start(1, 1).await;
+    let id = cluster.run(&cluster.job(2, "echo oops >&2")).await.id;
+    let first = id.attempt(1).container(1);
+    browser.open(&cluster.url(1), &format!("/#/applications/{id}?cursor={first}")).await;
+    browser.click("stderr").await;
+    browser.shows(".log", &["oops"]).await;
+    browser.has(1, ".gantt tbody tr").await;
+    browser.finish().await;
+}
+
+#[tokio::test]
+async fn a_container_whose_ask_has_no_name_is_called_a_task() {
+    let Some(browser) = Browser::start().await else { return };
+    let cluster = Cluster::start(1, 1).await;
+    let id = submit_as_ana(&cluster, json!({ "master": { "unmanaged": true } })).await;
+    let web = cluster.web(1);
+    let token = web.post(&format!("/v1/applications/{id}/master-token?user.name=ana"), "").await;
+    let master = web.showing(token.json["token"].as_str().expect(&token.text));
+    assert_eq!(master.post("/v1/master/register", "").await.status, 200);
+    let asks = json!({ "sequence": 1, "asks": [{}] });
+    assert_eq!(master.post("/v1/master/allocate", asks).await.status, 200);
+
+    browser.open(&cluster.url(1), &format!("/#/applications/{id}")).await;
+    browser.shows("main", &["Task 0 Running n1"]).await;
+    browser.finish().await;
+}
+
+#[tokio::test]
 async fn a_flow_has_its_runs_and_a_chart_of_each_metric() {
     let Some(browser) = Browser::start().await else { return };
     let cluster = Cluster::start(1, 1).await;

@@ -7,7 +7,7 @@ import { taskMeter } from "../parts/bars.js";
 import { dialog } from "../parts/dialog.js";
 import { containerName, gantt } from "../parts/gantt.js";
 import { containerLink, link, outsideLink, queueLink, userLink } from "../parts/links.js";
-import { log, STREAMS } from "../parts/log.js";
+import { log, streamTabs } from "../parts/log.js";
 import { applicationState, badge, containerState } from "../parts/state.js";
 import { pager, table } from "../parts/table.js";
 import { tabs } from "../parts/tabs.js";
@@ -59,7 +59,7 @@ export function applicationPage(id) {
         [gantt(containers.items), pager(containers)],
         tabs("containers", { All: "", Running: "RUNNING", Ended: "COMPLETE" }),
       ),
-      logged && card(`Log of ${containerName(logged)}`, log(logged.id), tabs("log", STREAMS)),
+      logged && card(`Log of ${containerName(logged)}`, log(logged.id), streamTabs()),
     ];
   });
   return page;

@@ -3,10 +3,9 @@ import { count, memory, moment, resources, runTime } from "../core/format.js";
 import { live } from "../core/live.js";
 import { containerName } from "../parts/gantt.js";
 import { applicationLink, link, nodeLink } from "../parts/links.js";
-import { log, STREAMS } from "../parts/log.js";
+import { log, streamTabs } from "../parts/log.js";
 import { POINTS_MAX, seriesCharts } from "../parts/metrics.js";
 import { badge, containerState } from "../parts/state.js";
-import { tabs } from "../parts/tabs.js";
 import { card, facts, heading, notice, pairs } from "../parts/text.js";
 
 /**
@@ -22,7 +21,7 @@ export function containerPage(application, id) {
     }),
     it.diagnostics && notice("warn", it.diagnostics),
     card("", summary(it)),
-    card("Log", log(id), tabs("log", STREAMS)),
+    card("Log", log(id), streamTabs()),
   ];
   return [
     live(() => get(path`/v1/containers/${id}`), draw),

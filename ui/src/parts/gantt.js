@@ -50,5 +50,5 @@ export function gantt(containers) {
 
 /** @param {Api.Container} container */
 export function containerName({ ask, task_index, task_attempt }) {
-  return `${ask ?? "Task"} ${task_index}${task_attempt > 1 ? `, try ${task_attempt}` : ""}`;
+  return `${ask || "Task"} ${task_index}${task_attempt > 1 ? `, try ${task_attempt}` : ""}`;
 }

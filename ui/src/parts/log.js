@@ -4,6 +4,7 @@ import { path, Problem, request } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
 import { ActivePart } from "../core/live.js";
 import { parameter } from "../core/view.js";
+import { tabs } from "./tabs.js";
 
 /** Older text is dropped, so that a flood does not slow the page. */
 const CHARACTERS_MAX = 256 * 1024;
@@ -61,4 +62,5 @@ export function log(container) {
   return new ActivePart(follow, target);
 }
 
-export const STREAMS = { stdout: "", stderr: "stderr" };
+export const streamTabs = () =>
+  tabs("log", { stdout: "", stderr: "stderr" }, { filtersList: false });

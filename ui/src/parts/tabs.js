@@ -7,10 +7,11 @@ import { hrefWith, parameter } from "../core/view.js";
  * It belongs in a live part that reads the parameter each time.
  * @param {string} name
  * @param {Record<string, string>} choices The value for each label. That of the default is empty.
+ * @param {{filtersList?: boolean}} [options] A choice that does starts the list from its first page.
  */
-export function tabs(name, choices) {
+export function tabs(name, choices, { filtersList = true } = {}) {
   const links = Object.entries(choices).map(([label, value]) => {
-    const href = hrefWith({ [name]: value, cursor: null });
+    const href = hrefWith({ [name]: value, ...(filtersList && { cursor: null }) });
     const isChosen = value === (parameter(name) ?? "");
     return h("a", { href, onclick, "data-key": label, "aria-current": isChosen && "true" }, label);
   });
