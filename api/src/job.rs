@@ -1,8 +1,6 @@
 //! Submitting a job.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
-use std::ops::RangeInclusive;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -230,14 +228,4 @@ impl JobRequest {
             Invalid::unless(!tag.contains(','), || format!("tag {} has a comma", quoted(tag)))
         })
     }
-}
-
-/// Checks a number against its bounds, naming it as `what` if it is outside them.
-pub fn within<T>(what: &str, value: T, bounds: RangeInclusive<T>) -> Result<(), Invalid>
-where
-    T: PartialOrd + Display,
-{
-    Invalid::unless(bounds.contains(&value), || {
-        format!("{what} must be from {} to {}, not {value}", bounds.start(), bounds.end())
-    })
 }

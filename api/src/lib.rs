@@ -54,7 +54,7 @@ pub use queue::*;
 pub use registry::*;
 pub use resources::*;
 pub use service::*;
-pub use text::{Invalid, quoted};
+pub use text::{Invalid, quoted, within};
 pub use token::*;
 pub use url::*;
 pub use usage::*;

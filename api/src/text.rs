@@ -1,4 +1,7 @@
-//! What the types that are parsed from users' text have in common.
+//! Refusing users' input, and what the types that are parsed from their text have in common.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
 
 /// Input that cannot be used, with the reason in words that its author can act on.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -9,6 +12,16 @@ impl Invalid {
     pub fn unless(holds: bool, reason: impl FnOnce() -> String) -> Result<(), Self> {
         if holds { Ok(()) } else { Err(Self(reason())) }
     }
+}
+
+/// Checks a number against its bounds, naming it as `what` if it is outside them.
+pub fn within<T>(what: &str, value: T, bounds: RangeInclusive<T>) -> Result<(), Invalid>
+where
+    T: PartialOrd + Display,
+{
+    Invalid::unless(bounds.contains(&value), || {
+        format!("{what} must be from {} to {}, not {value}", bounds.start(), bounds.end())
+    })
 }
 
 /// Users' text as it goes into a message: escaped, and cut short if it is long.

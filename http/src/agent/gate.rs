@@ -120,7 +120,7 @@ impl Gate {
 
     /// By their digests, so that the time that it takes tells nothing of the token.
     fn is_servers(&self, token: &HeaderValue) -> bool {
-        let digest = |token: &HeaderValue| crate::native::digest(token.as_bytes());
+        let digest = |token: &HeaderValue| crate::once::digest(token.as_bytes());
         let known = self.server_token.lock().clone();
         known.is_some_and(|(known, at)| {
             digest(&known) == digest(token) && at.elapsed() < SERVER_TOKEN_MEMORY

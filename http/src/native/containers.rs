@@ -11,10 +11,10 @@ use heddle_api::{
 use heddle_statemachine::{Caller, Command, Container, State};
 use heddle_storage::timeline::{ContainerRecord, ContainersOf, Found, Subject, Window};
 
-use super::jobs::idempotency;
 use super::page::{checked_limit, page};
 use crate::extract::{Acting, Current, Ids, JsonBody, Keyed, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
+use crate::once::idempotency;
 use crate::server::Server;
 use crate::timeline::recall;
 

@@ -1,26 +1,19 @@
 //! `POST /v1/jobs`
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::HeaderMap;
-use heddle_api::limits::IDEMPOTENCY_KEY_BYTES_MAX;
-use heddle_api::{ApplicationId, JobRequest, MasterOptions, Submitted, header, within};
+use heddle_api::{ApplicationId, JobRequest, MasterOptions, Submitted};
 use heddle_statemachine::{
-    Acls, AskSpec, Caller, Command, Digest, Idempotency, MasterSpec, Reply, Role, Submission,
+    Acls, AskSpec, Caller, Command, Idempotency, MasterSpec, Reply, Role, Submission,
 };
-use serde::Serialize;
-use sha2::{Digest as _, Sha256};
 
 use crate::extract::{Acting, JsonBody, Keyed, Nothing, Parameters};
 use crate::failure::Answer;
+use crate::once::idempotency;
 use crate::reply::Located;
 use crate::server::Server;
 
-const KEY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
-/// A request's id only has to outlast the retries of that one request.
-const REQUEST_ID_LIFETIME: Duration = Duration::from_secs(300);
 const DEFAULT_NAME_CHARACTERS_MAX: usize = 64;
 
 pub async fn submit(
@@ -51,32 +44,6 @@ pub async fn submit_job(
         unreachable!("a submission is answered with an id");
     };
     Ok(id)
-}
-
-pub fn idempotency(
-    caller: &Caller,
-    headers: &HeaderMap,
-    request: &impl Serialize,
-) -> Answer<Idempotency> {
-    let (key, lifetime) = match headers.get(header::IDEMPOTENCY_KEY) {
-        Some(key) => (key, KEY_LIFETIME),
-        None => (&headers[header::REQUEST_ID], REQUEST_ID_LIFETIME),
-    };
-    within("the length of Idempotency-Key", key.len(), 1..=IDEMPOTENCY_KEY_BYTES_MAX)?;
-    Ok(Idempotency {
-        key: digest(&[caller.user.as_str().as_bytes(), b"\0", key.as_bytes()].concat()),
-        // Of the parsed request, so that spacing and the order of fields do not count.
-        request: digest_of_json(request),
-        lifetime_ms: lifetime.as_millis() as u64,
-    })
-}
-
-pub fn digest_of_json(value: &impl Serialize) -> Digest {
-    digest(&serde_json::to_vec(value).expect("it came from JSON"))
-}
-
-pub fn digest(bytes: &[u8]) -> Digest {
-    *Sha256::digest(bytes).first_chunk().expect("it has 32 bytes")
 }
 
 fn submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -> Submission {

@@ -13,10 +13,10 @@ use heddle_statemachine::{AskSpec, Call, Contact, Explainer, News, Role, Says, W
 use super::applications::show_by_id;
 use super::containers::{show, show_by_id as show_container};
 use super::find_application;
-use super::jobs::digest_of_json;
 use crate::bearer::{self, OfMaster, UNMANAGED};
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
+use crate::once::digest_of_json;
 use crate::server::Server;
 
 pub async fn register(

@@ -17,7 +17,7 @@ mod tokens;
 
 pub(crate) use applications::{find_application, kill_application, update_application};
 pub(crate) use containers::{find_container, signal_container};
-pub(crate) use jobs::{digest, idempotency, submit_job};
+pub(crate) use jobs::submit_job;
 pub(crate) use queues::{QueueView, configure, find_queue};
 pub(crate) use services::{Orderer, find_service, read_spec};
 

@@ -18,11 +18,11 @@ use heddle_statemachine::{
 use heddle_yarnfile::{Document, Yarnfile};
 use serde_json::Value;
 
-use super::jobs::idempotency;
 use super::page::page;
 use crate::access::sight::{Seeing, unseen};
 use crate::extract::{Acting, Current, Ids, JsonBody, Nothing, Parameters};
 use crate::failure::{Answer, Failure};
+use crate::once::idempotency;
 use crate::openapi::{self, get, post};
 use crate::reply::Created;
 use crate::route::{Need, Route, under};

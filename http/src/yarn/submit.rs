@@ -18,7 +18,8 @@ use super::input::{field, list, map, optional, parse, text};
 use super::shapes::{base_url, resource};
 use crate::extract::{Acting, JsonBody};
 use crate::failure::{Answer, Failure};
-use crate::native::{digest, submit_job};
+use crate::native::submit_job;
+use crate::once::digest;
 use crate::server::Server;
 
 /// For this long a repeated submission succeeds even if its application has been forgotten.
