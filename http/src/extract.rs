@@ -1,10 +1,11 @@
 //! What handlers take from a request. Each refusal names the part at fault.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream};
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
-use axum::http::header::{CONTENT_LENGTH, EXPECT};
+use axum::http::header::{AsHeaderName, CONTENT_LENGTH, EXPECT};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri};
 use bytes::{Bytes, BytesMut};
@@ -52,6 +53,11 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Ids<T> 
 
 pub(crate) fn parameters(uri: &Uri) -> form_urlencoded::Parse<'_> {
     form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+}
+
+/// One that does not parse counts as absent.
+pub(crate) fn parsed_header<T: FromStr>(headers: &HeaderMap, name: impl AsHeaderName) -> Option<T> {
+    headers.get(name)?.to_str().ok()?.parse().ok()
 }
 
 /// The query parameters, less those that every route takes.
@@ -184,7 +190,7 @@ pub(crate) async fn read_body(headers: &HeaderMap, body: Body, bytes_max: usize)
         ))
     };
     let (mut chunks, mut bytes) = (body.into_data_stream(), BytesMut::new());
-    let declared = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    let declared = parsed_header(headers, CONTENT_LENGTH);
     if declared.is_some_and(|length: usize| length > bytes_max) {
         return too_large(chunks, !headers.contains_key(EXPECT)).await;
     }

@@ -78,11 +78,8 @@ impl Session {
         let call = self.post(&target, &request);
         self.unanswered = Some(request).filter(AllocateRequest::needs_sequence);
         let outcome = self.client.call(call).await;
-        if outcome
-            .as_ref()
-            .err()
-            .is_none_or(|error| error.code().is_some_and(|it| it != Code::NoLeader))
-        {
+        let is_refusal = |error: &Error| error.code().is_some_and(|it| it != Code::NoLeader);
+        if outcome.as_ref().err().is_none_or(is_refusal) {
             self.unanswered = None;
         }
         outcome
@@ -94,11 +91,8 @@ impl Session {
     }
 
     pub async fn signal(&self, id: ContainerId, signal: Signal) -> Result<Container, Error> {
-        let mut request =
-            self.post(&format!("/v1/containers/{id}/signal"), &SignalRequest { signal });
-        let key = HeaderValue::try_from(self.client.host.unique_name()).expect("it is hexadecimal");
-        request.headers_mut().insert(header::IDEMPOTENCY_KEY, key);
-        self.client.call(request).await
+        let request = self.post(&format!("/v1/containers/{id}/signal"), &SignalRequest { signal });
+        self.client.call(self.client.keyed(request)).await
     }
 
     pub async fn stop(&self, id: ContainerId) -> Result<Container, Error> {

@@ -15,11 +15,11 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use crate::bearer::shown_in;
-use crate::extract::{Parameters, USER_PARAMETER, parse_json, read_body};
+use crate::extract::{Parameters, USER_PARAMETER, parse_json, parsed_header, read_body};
 use crate::failure::{Answer, Failure};
 use crate::route::{Need, Route, put, with_last_slash};
 use crate::yarn::filter::Query;
-use crate::yarn::input::parse;
+use crate::yarn::input::flag;
 
 /// A body that is being read keeps others waiting.
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -51,7 +51,7 @@ async fn entities(
     let caller = Query(&parts.uri).one::<UserName>(USER_PARAMETER)?.unwrap_or(owner);
     let filed_under = flag("subappwrite", options.subappwrite)?.then_some(caller);
 
-    let declared = parts.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    let declared = parsed_header(&parts.headers, CONTENT_LENGTH);
     let bytes_max = declared.unwrap_or(BODY_BYTES_MAX).min(BODY_BYTES_MAX);
     let room = collector.room(application, bytes_max as u32).await;
     let slow =
@@ -72,11 +72,6 @@ async fn entities(
         committed.await?;
     }
     Ok(())
-}
-
-fn flag(name: &str, text: Option<String>) -> Answer<bool> {
-    let text = text.map(|text| text.trim().to_lowercase()).filter(|text| !text.is_empty());
-    text.map_or(Ok(false), |text| parse(name, &text))
 }
 
 impl From<Refusal> for Failure {

@@ -1,21 +1,19 @@
 //! A container's stdout and stderr, by offset.
 
 use std::io;
-use std::str::FromStr;
 
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
-use axum::http::header::CONTENT_LENGTH;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::{Stream, stream};
 use heddle_api::agent::{INCARNATION_HEADER, PLACED_INDEX_HEADER};
-use heddle_api::{Code, ContainerId, LogQuery, LogStream, header};
+use heddle_api::{Code, ContainerId, LogQuery, LogStream};
 use heddle_nodeagent::{Agent, LogPiece, LogReply, LogRequest};
 
-use crate::extract::{Ids, Parameters};
+use crate::extract::{Ids, Parameters, parsed_header};
 use crate::failure::{Answer, Failure};
-use crate::logs::framing::PLAIN_TEXT;
+use crate::logs::Piece;
 
 pub async fn read(
     State(agent): State<Agent>,
@@ -23,20 +21,17 @@ pub async fn read(
     Parameters(query): Parameters<LogQuery>,
     headers: HeaderMap,
 ) -> Answer<Response> {
-    if number(&headers, INCARNATION_HEADER).is_some_and(|it: u64| it != agent.incarnation().0) {
+    if parsed_header(&headers, INCARNATION_HEADER)
+        .is_some_and(|it: u64| it != agent.incarnation().0)
+    {
         return Err(logs_gone(id));
     }
-    let placed_index = number(&headers, PLACED_INDEX_HEADER).unwrap_or(0);
+    let placed_index = parsed_header(&headers, PLACED_INDEX_HEADER).unwrap_or(0);
     let reply = agent.read_log(LogRequest { id, stream, placed_index, query }).await;
     let reply = reply.map_err(|error| unreadable(id, &error))?;
     let LogReply { piece, complete } = reply.ok_or_else(|| logs_gone(id))?;
-    let position = [
-        (CONTENT_LENGTH.as_str(), piece.length.to_string()),
-        (header::LOG_OFFSET, piece.next_offset.to_string()),
-        (header::LOG_COMPLETE, complete.to_string()),
-        (header::LOG_DROPPED, piece.dropped.to_string()),
-    ];
-    Ok((PLAIN_TEXT, position, Body::from_stream(chunks(piece))).into_response())
+    let LogPiece { dropped, length, next_offset, .. } = piece;
+    Ok(Piece { dropped, length, next_offset, complete }.reply(Body::from_stream(chunks(piece))))
 }
 
 pub fn chunks(piece: LogPiece) -> impl Stream<Item = io::Result<Vec<u8>>> {
@@ -52,8 +47,4 @@ fn logs_gone(id: ContainerId) -> Failure {
 
 pub fn unreadable(id: ContainerId, error: &io::Error) -> Failure {
     Failure::new(Code::Internal, format!("cannot read the logs of {id}: {error}"))
-}
-
-fn number<T: FromStr>(headers: &HeaderMap, name: &str) -> Option<T> {
-    headers.get(name)?.to_str().ok()?.parse().ok()
 }

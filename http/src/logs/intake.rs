@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::LogStore;
 use crate::access::Reporter;
-use crate::extract::{Ids, parse_list, read_body};
+use crate::extract::{Ids, parse_list, parsed_header, read_body};
 use crate::failure::{Answer, Failure};
 use crate::route::{Need, Route, here, post, put};
 use crate::server::Server;
@@ -61,8 +61,7 @@ async fn object(
     let none =
         || Failure::new(Code::Conflict, "this server has no --log-store, though another has");
     let bucket = server.logs.bucket().ok_or_else(none)?.clone();
-    let length =
-        request.headers().get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    let length = parsed_header(request.headers(), CONTENT_LENGTH);
     let length = length.ok_or_else(|| Failure::invalid("the request has no Content-Length"))?;
     let next = |mut body: BodyDataStream| async move {
         let chunk =

@@ -7,6 +7,7 @@ pub(crate) mod framing;
 pub(crate) mod history;
 mod intake;
 mod node;
+mod piece;
 
 use heddle_bucket::Bucket;
 
@@ -14,6 +15,7 @@ pub(crate) use self::aggregated::{Excerpt, from_node_or_aggregate};
 pub(crate) use self::expiry::remove_expired_objects;
 pub(crate) use self::intake::routes;
 pub(crate) use self::node::{Holder, logs_gone};
+pub(crate) use self::piece::Piece;
 
 /// Where a server has new logs put. It reads those that are in a shard in any case.
 #[derive(Clone)]

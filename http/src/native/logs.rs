@@ -4,17 +4,15 @@
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::CONTENT_LENGTH;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use heddle_api::upload::Bundle;
-use heddle_api::{ContainerId, LogQuery, LogStream, header};
+use heddle_api::{ContainerId, LogQuery, LogStream};
 use heddle_statemachine::{Change, Container};
 
 use crate::extract::{Ids, Parameters};
 use crate::failure::Answer;
 use crate::layers::forward::MustBeCurrent;
-use crate::logs::framing::PLAIN_TEXT;
-use crate::logs::{Excerpt, Holder, from_node_or_aggregate, logs_gone};
+use crate::logs::{Excerpt, Holder, Piece, from_node_or_aggregate, logs_gone};
 use crate::reply::LogPiece;
 use crate::server::Server;
 use crate::timeline::recall;
@@ -37,12 +35,9 @@ pub async fn fetch(
     }
     let container = recall::container(&server, &state, id).await?;
     if !container.launched {
-        let position = [
-            (header::LOG_OFFSET, query.offset.to_string()),
-            (header::LOG_COMPLETE, container.finished_at.is_some().to_string()),
-            (header::LOG_DROPPED, "0".into()),
-        ];
-        return Ok(LogPiece((PLAIN_TEXT, position, "").into_response()));
+        let complete = container.finished_at.is_some();
+        let nothing = Piece { dropped: 0, length: 0, next_offset: query.offset, complete };
+        return Ok(LogPiece(nothing.reply(Body::empty())));
     }
     let holder = Holder::of(&state, container);
     drop(state);
@@ -66,13 +61,8 @@ async fn from_bundle(
     let end = log.kept.end;
     let Excerpt { dropped, length, next_offset, chunks } =
         Excerpt::of(server, container, log, query.offset, query.limit).await?;
-    let position = [
-        (CONTENT_LENGTH.as_str(), length.to_string()),
-        (header::LOG_OFFSET, next_offset.to_string()),
-        (header::LOG_COMPLETE, (next_offset >= end).to_string()),
-        (header::LOG_DROPPED, dropped.to_string()),
-    ];
-    Ok((PLAIN_TEXT, position, Body::from_stream(chunks)).into_response())
+    let piece = Piece { dropped, length, next_offset, complete: next_offset >= end };
+    Ok(piece.reply(Body::from_stream(chunks)))
 }
 
 /// Its agent has not heard of it.

@@ -8,7 +8,7 @@ use heddle_storage::timeline::ExpiryIsDue;
 use serde_json::{Value, json};
 
 use super::asked::Asked;
-use crate::yarn::cluster::HADOOP_VERSION;
+use crate::yarn::cluster::{BUILD_VERSION, HADOOP_VERSION};
 
 pub async fn timeline() -> Json<Value> {
     about("Timeline Reader API")
@@ -19,14 +19,13 @@ pub async fn history() -> Json<Value> {
 }
 
 fn about(what: &str) -> Json<Value> {
-    let build = format!("Heddle {}", env!("CARGO_PKG_VERSION"));
     Json(json!({
         "About": what,
         "timeline-service-version": HADOOP_VERSION,
-        "timeline-service-build-version": build,
+        "timeline-service-build-version": BUILD_VERSION,
         "timeline-service-version-built-on": "",
         "hadoop-version": HADOOP_VERSION,
-        "hadoop-build-version": build,
+        "hadoop-build-version": BUILD_VERSION,
         "hadoop-version-built-on": "",
     }))
 }

@@ -13,15 +13,15 @@ use heddle_api::{ApplicationId, ClusterId, Code, Invalid, quoted};
 use heddle_storage::timeline::{Filters, View, Window};
 
 use super::shards::Shards;
-use crate::extract::{Ids, USER_PARAMETER, accepts_stale, parameters};
+use crate::extract::{Ids, STALE_PARAMETER, USER_PARAMETER, accepts_stale, parameters};
 use crate::failure::{Answer, Failure};
 use crate::server::Server;
-use crate::yarn::input::parse;
+use crate::yarn::input::{comma_list, flag, parse, period};
 
 /// The cluster's name in a Hadoop that has not been given one, which clients fall back on.
 const DEFAULT_CLUSTER: &str = "yarn_cluster";
 /// Every route takes these. The last is how browsers' libraries get past a cache.
-const COMMON_PARAMETERS: [&str; 3] = [USER_PARAMETER, "stale", "_"];
+const COMMON_PARAMETERS: [&str; 3] = [USER_PARAMETER, STALE_PARAMETER, "_"];
 
 /// The parts of each kind of UID, after the cluster.
 const UIDS: [(&str, &[&str]); 7] = [
@@ -138,20 +138,16 @@ impl Asked {
         }
     }
 
-    /// One that may be repeated, and may hold a comma list each time.
+    pub fn take_flag(&mut self, name: &str) -> Answer<bool> {
+        flag(name, self.take(name)?)
+    }
+
     pub fn take_list<T: FromStr<Err: Display>>(&mut self, name: &str) -> Answer<Vec<T>> {
-        let joined = self.texts(name).join(",");
-        let items = joined.split(',').map(str::trim).filter(|item| !item.is_empty());
-        items.map(|item| parse(name, item)).collect()
+        comma_list(name, &self.texts(name))
     }
 
     pub fn take_period(&mut self, start: &str, end: &str) -> Answer<Option<RangeInclusive<u64>>> {
-        let (first, last) = (self.take(start)?, self.take(end)?);
-        let period = first.unwrap_or(0)..=last.unwrap_or(u64::MAX);
-        if period.is_empty() {
-            return Err(Failure::invalid(format!("{end} is before {start}")));
-        }
-        Ok(first.or(last).map(|_| period))
+        period((start, self.take(start)?), (end, self.take(end)?))
     }
 
     /// `place` is given the parts of `fromid`, and has `None` if they are not of this list.

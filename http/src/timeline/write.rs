@@ -48,8 +48,7 @@ struct Accepted {
 }
 
 pub async fn entities(mut asked: Asked, request: Request) -> Answer<()> {
-    let (is_async, is_filed) =
-        (take_flag(&mut asked, "async")?, take_flag(&mut asked, "subappwrite")?);
+    let (is_async, is_filed) = (asked.take_flag("async")?, asked.take_flag("subappwrite")?);
     let Accepted { application, caller, body, .. } = admit(&mut asked, request).await?;
     let parse = move || -> Answer<Put> {
         let Entities { entities } = parse_json(&body)?;
@@ -75,11 +74,6 @@ pub async fn domain(mut asked: Asked, request: Request) -> Answer<()> {
     let info = info.into_iter().filter_map(|(key, it)| Some((key.into(), it?.into()))).collect();
     let domain = Entity { info, created_at: createdtime, ..Entity::new(kind::DOMAIN, id) };
     commit(&asked.server, Put::of_domain(application, domain)?).await
-}
-
-fn take_flag(asked: &mut Asked, name: &str) -> Answer<bool> {
-    let text = asked.take::<String>(name)?.map(|text| text.trim().to_lowercase());
-    text.map_or(Ok(false), |text| crate::yarn::input::parse(name, &text))
 }
 
 async fn commit(server: &Server, put: Put) -> Answer<()> {

@@ -11,22 +11,23 @@ use crate::server::Server;
 
 /// The release whose API this follows. Clients choose features by it.
 pub(crate) const HADOOP_VERSION: &str = "3.4.2";
+pub(crate) const BUILD_VERSION: &str = concat!("Heddle ", env!("CARGO_PKG_VERSION"));
 
 /// Every replica that can reach a leader serves every request, so each calls itself active.
 pub async fn info(State(server): State<Server>) -> Json<Value> {
     let cluster = server.replica.read_stale().cluster();
     let active = cluster.is_some() && server.replica.leader().borrow().is_some();
-    let (id, version) = (cluster.map_or(0, |id| id.0), env!("CARGO_PKG_VERSION"));
+    let id = cluster.map_or(0, |id| id.0);
     Json(json!({ "clusterInfo": {
         "id": id,
         "startedOn": id,
         "state": "STARTED",
         "haState": if active { "ACTIVE" } else { "STANDBY" },
         "resourceManagerVersion": HADOOP_VERSION,
-        "resourceManagerBuildVersion": format!("Heddle {version}"),
+        "resourceManagerBuildVersion": BUILD_VERSION,
         "resourceManagerVersionBuiltOn": "",
         "hadoopVersion": HADOOP_VERSION,
-        "hadoopBuildVersion": format!("Heddle {version}"),
+        "hadoopBuildVersion": BUILD_VERSION,
         "hadoopVersionBuiltOn": "",
     }}))
 }

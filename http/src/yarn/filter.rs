@@ -9,7 +9,7 @@ use heddle_api::quoted;
 use heddle_statemachine::{State, Viewer};
 use heddle_storage::timeline::Criteria;
 
-use super::input::parse;
+use super::input::{comma_list, parse, period};
 use crate::extract::parameters;
 use crate::failure::{Answer, Failure};
 use crate::native::find_queue;
@@ -29,11 +29,8 @@ impl Query<'_> {
         self.values(name).next().map(|value| parse(name, &value)).transpose()
     }
 
-    /// A parameter that may be repeated, and may hold a comma list each time.
     pub fn list<T: FromStr<Err: Display>>(&self, name: &str) -> Answer<Vec<T>> {
-        let joined = self.values(name).collect::<Vec<_>>().join(",");
-        let items = joined.split(',').map(str::trim).filter(|item| !item.is_empty());
-        items.map(|item| parse(name, item)).collect()
+        comma_list(name, &Vec::from_iter(self.values(name)))
     }
 
     fn values(&self, name: &str) -> impl Iterator<Item = String> {
@@ -42,12 +39,8 @@ impl Query<'_> {
     }
 
     fn period(&self, name: &str) -> Answer<Option<RangeInclusive<u64>>> {
-        let (begin, end) = (self.one(&format!("{name}Begin"))?, self.one(&format!("{name}End"))?);
-        let period = begin.unwrap_or(0)..=end.unwrap_or(u64::MAX);
-        if period.is_empty() {
-            return Err(Failure::invalid(format!("{name}End is before {name}Begin")));
-        }
-        Ok(begin.or(end).map(|_| period))
+        let (begin, end) = (format!("{name}Begin"), format!("{name}End"));
+        period((&begin, self.one(&begin)?), (&end, self.one(&end)?))
     }
 }
 

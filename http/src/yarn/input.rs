@@ -1,7 +1,8 @@
-//! Reads bodies as leniently as Hadoop does: a bare value may stand for a list of one, and numbers
-//! and booleans may be quoted.
+//! Reads bodies and parameters as leniently as Hadoop does: a bare value may stand for a list of one,
+//! and numbers and booleans may be quoted.
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use heddle_api::quoted;
@@ -28,6 +29,30 @@ pub fn text(value: &Value) -> String {
 
 pub fn parse<T: FromStr<Err: Display>>(name: &str, value: &str) -> Answer<T> {
     value.parse().map_err(|error| Failure::invalid(format!("{name}={}: {error}", quoted(value))))
+}
+
+/// In any case. One that is absent or empty is off.
+pub fn flag(name: &str, text: Option<String>) -> Answer<bool> {
+    let text = text.map(|text| text.trim().to_lowercase()).filter(|text| !text.is_empty());
+    text.map_or(Ok(false), |text| parse(name, &text))
+}
+
+/// The items of a parameter that may be repeated, and may hold a comma list each time.
+pub fn comma_list<T: FromStr<Err: Display>>(name: &str, values: &[String]) -> Answer<Vec<T>> {
+    let items = values.iter().flat_map(|value| value.split(',')).map(str::trim);
+    items.filter(|item| !item.is_empty()).map(|item| parse(name, item)).collect()
+}
+
+/// Each end comes with its parameter's name. `None` if neither is given.
+pub fn period(
+    (start, first): (&str, Option<u64>),
+    (end, last): (&str, Option<u64>),
+) -> Answer<Option<RangeInclusive<u64>>> {
+    let period = first.unwrap_or(0)..=last.unwrap_or(u64::MAX);
+    if period.is_empty() {
+        return Err(Failure::invalid(format!("{end} is before {start}")));
+    }
+    Ok(first.or(last).map(|_| period))
 }
 
 pub fn field<T: FromStr<Err: Display>>(object: &Value, name: &str) -> Answer<T> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::route::Need::{Sight, User};
 use crate::route::{Route, get, under, with_last_slash};
-use crate::yarn::cluster::HADOOP_VERSION;
+use crate::yarn::cluster::{BUILD_VERSION, HADOOP_VERSION};
 
 pub fn routes() -> Vec<Route<Agent>> {
     let routes = [
@@ -34,7 +34,6 @@ pub fn routes() -> Vec<Route<Agent>> {
 async fn info(State(agent): State<Agent>) -> Json<Value> {
     let Settings { url, offer, .. } = agent.settings();
     let Health { trouble, checked_at_ms } = agent.health();
-    let build = concat!("Heddle ", env!("CARGO_PKG_VERSION"));
     Json(json!({ "nodeInfo": {
         "id": url.authority(),
         "nodeHostName": url.host(),
@@ -48,10 +47,10 @@ async fn info(State(agent): State<Agent>) -> Json<Value> {
         "lastNodeUpdateTime": checked_at_ms,
         "nmStartupTime": agent.started_at_ms(),
         "nodeManagerVersion": HADOOP_VERSION,
-        "nodeManagerBuildVersion": build,
+        "nodeManagerBuildVersion": BUILD_VERSION,
         "nodeManagerVersionBuiltOn": "",
         "hadoopVersion": HADOOP_VERSION,
-        "hadoopBuildVersion": build,
+        "hadoopBuildVersion": BUILD_VERSION,
         "hadoopVersionBuiltOn": "",
     }}))
 }
