@@ -1,6 +1,5 @@
 //! HTTP/1.1, with or without TLS, over a [`Host`](crate::Host)'s sockets, with kept-alive connections.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -14,7 +13,6 @@ use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -176,9 +174,9 @@ struct Connector {
 }
 
 impl tower::Service<Uri> for Connector {
-    type Response = Link;
+    type Response = TokioIo<Box<dyn Socket>>;
     type Error = io::Error;
-    type Future = BoxFuture<'static, io::Result<Link>>;
+    type Future = BoxFuture<'static, io::Result<Self::Response>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
@@ -192,44 +190,14 @@ impl tower::Service<Uri> for Connector {
                 let (trust, name) = (host.trust()?, uri.host().unwrap_or_default());
                 socket = timeout(HANDSHAKE_TIMEOUT, tls::connect(&trust, name, socket)).await??;
             }
-            Ok(Link(TokioIo::new(socket)))
+            Ok(TokioIo::new(socket))
         })
     }
 }
 
-/// A socket in the shape that hyper's pool asks for.
-struct Link(TokioIo<Box<dyn Socket>>);
-
-impl Connection for Link {
+/// hyper's pool asks this of a socket.
+impl Connection for Box<dyn Socket> {
     fn connected(&self) -> Connected {
         Connected::new()
-    }
-}
-
-impl Read for Link {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: ReadBufCursor<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
-    }
-}
-
-impl Write for Link {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
     }
 }
