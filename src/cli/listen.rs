@@ -128,13 +128,14 @@ impl Bound {
         self.rules.secrets.as_ref().map(|it| it.credential(self.host.clone())).unwrap_or_default()
     }
 
+    /// Call [`process::allow_many_connections`] first.
     pub fn into_port(self, data_directory: &Path) -> Result<Port> {
         let Self { listener, mut rules, .. } = self;
         let folder = data_directory.join("audit");
         rules.audit =
             AuditLog::open(&folder).with_context(|| format!("cannot use {}", folder.display()))?;
         // A connection may need a second to be forwarded on, and databases and peers need the rest.
-        let affordable = process::allow_many_connections() / 4;
+        let affordable = process::open_files_max() / 4;
         if rules.connections_max > affordable {
             tracing::info!("the limit on open files leaves room for {affordable} connections");
             rules.connections_max = affordable;

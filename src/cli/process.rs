@@ -40,12 +40,15 @@ impl Logging {
 }
 
 /// Every agent, waiting client and container's pipe takes a descriptor, and the usual limit is
-/// 1,024. Returns the new one.
-pub fn allow_many_connections() -> usize {
+/// 1,024.
+pub fn allow_many_connections() {
     const WANTED: u64 = 1 << 17;
     let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
     let current = current.map(|current| current.max(WANTED.min(maximum.unwrap_or(WANTED))));
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
+}
+
+pub fn open_files_max() -> usize {
     rustix::process::getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it as usize)
 }
 
