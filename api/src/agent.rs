@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::*;
 use crate::*;
-use crate::{Seal, Token};
 
 pub const POLL_PATH: &str = "/internal/agents/poll";
 pub const REPORT_PATH: &str = "/internal/agents/report";

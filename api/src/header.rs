@@ -1,6 +1,6 @@
 //! Heddle's HTTP headers.
 
-/// Makes a submission safe to repeat.
+/// Makes a write safe to repeat.
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
 /// Set by the first replica or proxy that a request meets, kept through its retries, and given back.

@@ -145,7 +145,12 @@ impl LaunchSpec {
         within("the number of ports", self.ports.len(), 0..=PORTS_MAX)?;
         let mut variables = BTreeSet::new();
         self.ports.iter().try_for_each(|port| {
-Invalid::unless(port.as_str().parse::<u64>().is_err(), || format!("ports: {port} is a number: give a name, such as web, and the node chooses the number"))?;
+            Invalid::unless(port.as_str().parse::<u64>().is_err(), || {
+                format!(
+                    "ports: {port} is a number: give a name, such as web, and the node chooses \
+                     the number"
+                )
+            })?;
             Invalid::unless(variables.insert(port.variable()), || {
                 format!("ports: two would be passed as {}", port.variable())
             })
@@ -166,8 +171,8 @@ Invalid::unless(port.as_str().parse::<u64>().is_err(), || format!("ports: {port}
         }
         // The outer one may be a link into a cache that others share.
         names.iter().try_for_each(|name| {
-            let outer = name.match_indices('/').map(|(end, _)| &name[..end]);
-            Invalid::unless(!outer.into_iter().any(|it| names.contains(it)), || {
+            let mut outer = name.match_indices('/').map(|(end, _)| &name[..end]);
+            Invalid::unless(!outer.any(|it| names.contains(it)), || {
                 format!("file {}: it would be inside another file", quoted(name))
             })
         })

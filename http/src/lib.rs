@@ -2,7 +2,8 @@
 //!
 //! A replica serves one model in two dialects: `native` is `/v1`, and `yarn` is `/ws/v1/cluster`.
 //! Their handlers are written as if they ran on the leader, and the `forward` layer sees to it that
-//! they do. Each `Route` says who may call it, and `access` sees to that. Handlers fail with a `Failure`, which each dialect words in its own way.
+//! they do. Each `Route` says who may call it, and `access` sees to that. Handlers fail with a
+//! `Failure`, which each dialect words in its own way.
 
 // YARN's application has more fields than `json!` can take by default.
 #![recursion_limit = "256"]

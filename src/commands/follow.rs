@@ -124,11 +124,8 @@ impl Printer {
                 until_one_fails(&mut printing).await?;
                 if task_index.is_none() && seen < application.containers {
                     let missed = application.containers - seen;
-                    self.note_gap(
-                        format!("{missed} containers ended too long ago to be shown"),
-                        true,
-                    )
-                    .await?;
+                    let gap = format!("{missed} containers ended too long ago to be shown");
+                    self.note_gap(gap, true).await?;
                 }
                 return Ok(application);
             }
@@ -149,7 +146,11 @@ impl Printer {
             if piece.dropped > 0 {
                 self.write(container, stream, &mut unwritten, true).await?;
                 let (count, id) = (piece.dropped, container.id);
-                self.note_gap(format!("{count} bytes of the {stream} of {id} are gone: only its end was kept, by --log-mb or --log-tail-kb"), true).await?;
+                let gap = format!(
+                    "{count} bytes of the {stream} of {id} are gone: only its end was kept, by \
+                     --log-mb or --log-tail-kb"
+                );
+                self.note_gap(gap, true).await?;
             }
             unwritten.extend_from_slice(&piece.bytes);
             self.write(container, stream, &mut unwritten, false).await?;
@@ -196,15 +197,14 @@ impl Printer {
                 }
                 LogsGone if !counts => return Ok(None),
                 _ => {
-                    return self
-                        .note_gap(format!("the {stream} of {id} is cut short: {error}"), counts)
-                        .await
-                        .map(|()| None);
+                    let gap = format!("the {stream} of {id} is cut short: {error}");
+                    return self.note_gap(gap, counts).await.map(|()| None);
                 }
             }
         }
     }
 
+    /// One that `counts` makes the command fail.
     async fn note_gap(&self, text: String, counts: bool) -> Result<()> {
         self.gaps.fetch_or(counts, Ordering::Relaxed);
         let bar = self.bar.clone();

@@ -4,15 +4,9 @@ use http::Method;
 use serde::de::IgnoredAny;
 
 use super::{Client, Error, json_request};
-use crate::{
-    Identity, IssuedToken, Page, ReplicaRef, Revocation, TokenFilter, TokenRecord, TokenRequest,
-};
+use crate::{IssuedToken, Page, ReplicaRef, Revocation, TokenFilter, TokenRecord, TokenRequest};
 
 impl Client {
-    pub async fn whoami(&self) -> Result<Identity, Error> {
-        self.get("/v1/whoami", &()).await
-    }
-
     /// If it has to be repeated, a token that nobody holds may be left on the list.
     pub async fn issue_token(&self, request: &TokenRequest) -> Result<IssuedToken, Error> {
         self.post("/v1/tokens", request).await

@@ -59,7 +59,7 @@ impl FromStr for Prefixes {
         let is_sound =
             |it: &&str| !it.is_empty() && !it.starts_with('!') && !it.contains(['(', ')']);
         Invalid::unless(
-            prefixes.iter().all(is_sound) && bracketed.is_some() >= negated.is_some(),
+            prefixes.iter().all(is_sound) && (bracketed.is_some() || negated.is_none()),
             || "write prefixes as a,b or (a,b), or as !(a,b) to leave them out".into(),
         )?;
         let prefixes = prefixes.into_iter().map(String::from).collect();

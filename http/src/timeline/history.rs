@@ -20,7 +20,7 @@ use super::groups::below_root;
 use super::list::continued;
 use crate::access::sight::Seeing;
 use crate::failure::{Answer, Failure};
-use crate::yarn::applications::{label_expressions, percent_done};
+use crate::yarn::applications::{as_percent, label_expressions};
 use crate::yarn::attempts::{check_within, find_attempt, show_attempt, show_container};
 use crate::yarn::shapes::{bare_list, base_url, long, queue_path};
 
@@ -144,7 +144,7 @@ fn show(record: &ApplicationRecord, base_url: &str, now: Time) -> Value {
         "rpcPort": attempt["rpcPort"],
         "appState": record.state,
         "finalAppStatus": record.final_status,
-        "progress": percent_done(record),
+        "progress": as_percent(record.progress),
         "diagnosticsInfo": record.diagnostics,
         "trackingUrl": attempt["trackingUrl"],
         "originalTrackingUrl": attempt["trackingUrl"],

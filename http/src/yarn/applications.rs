@@ -141,8 +141,8 @@ impl View {
             "state": application.state,
             "finalStatus": application.final_status,
             "progress": match (application.state, &application.master) {
-                (ApplicationState::Failed, Some((_, told))) => (1e6 * f64::from(*told)).round() / 1e4,
-                _ => percent_done(application),
+                (ApplicationState::Failed, Some((_, told))) => as_percent(f64::from(*told)),
+                _ => as_percent(application.progress),
             },
             "trackingUI": match (started, ended) {
                 (_, true) => "History",
@@ -194,8 +194,8 @@ impl View {
     }
 }
 
-pub fn percent_done(application: &ApplicationRecord) -> f64 {
-    (1e6 * application.progress).round() / 1e4
+pub fn as_percent(fraction: f64) -> f64 {
+    (1e6 * fraction).round() / 1e4
 }
 
 /// The master's, and that of the other containers.

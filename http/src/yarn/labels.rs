@@ -28,7 +28,10 @@ pub async fn of_node(Ids(id): Ids<String>, Current(state): Current) -> Answer<Js
 }
 
 pub async fn by_node(Current(state): Current) -> Json<Value> {
-    let entry = |node: &Node| json!({ "key": node.agent.url.authority(), "value": show(&state, node.labels()) });
+    let entry = |node: &Node| {
+        let labels = show(&state, node.labels());
+        json!({ "key": node.agent.url.authority(), "value": labels })
+    };
     Json(json!({ "nodeToLabels": { "entry": labelled(&state).map(entry).collect::<Vec<_>>() } }))
 }
 
@@ -70,13 +73,8 @@ pub async fn remove(
     Once(once): Once,
     uri: Uri,
 ) -> Answer<()> {
-    change(
-        &server,
-        caller,
-        once,
-        Labelling::Remove(Query(&uri).list("labels")?.into_iter().collect()),
-    )
-    .await
+    let labels = Query(&uri).list("labels")?.into_iter().collect();
+    change(&server, caller, once, Labelling::Remove(labels)).await
 }
 
 pub async fn replace_on_node(
@@ -88,13 +86,8 @@ pub async fn replace_on_node(
     Current(state): Current,
 ) -> Answer<()> {
     let labels = Query(&uri).list("labels")?.into_iter().collect();
-    change(
-        &server,
-        caller,
-        once,
-        Labelling::Assign(vec![(find(&state, &id)?.agent.name.clone(), labels)]),
-    )
-    .await
+    let node = find(&state, &id)?.agent.name.clone();
+    change(&server, caller, once, Labelling::Assign(vec![(node, labels)])).await
 }
 
 pub async fn replace_on_nodes(
@@ -134,7 +127,8 @@ fn labelled(state: &State) -> impl Iterator<Item = &Node> {
 }
 
 fn show<'a>(state: &State, labels: impl IntoIterator<Item = &'a LabelName>) -> Value {
-    json!({ "nodeLabelInfo": labels.into_iter().map(|label| info(state, label)).collect::<Vec<_>>() })
+    let shown = Vec::from_iter(labels.into_iter().map(|label| info(state, label)));
+    json!({ "nodeLabelInfo": shown })
 }
 
 fn info(state: &State, label: &LabelName) -> Value {

@@ -34,9 +34,8 @@ pub async fn set_queue(
     JsonBody(body): JsonBody<Value>,
 ) -> Shown {
     let update = Update { queue: Some(field(&body, "queue")?), ..Update::default() };
-    Ok(Json(
-        json!({ "queue": queue_path(&change(&server, caller, id, update, once).await?.queue) }),
-    ))
+    let application = change(&server, caller, id, update, once).await?;
+    Ok(Json(json!({ "queue": queue_path(&application.queue) })))
 }
 
 pub async fn priority(
@@ -69,9 +68,8 @@ pub async fn timeouts(
     Ids(id): Ids<ApplicationId>,
     Current(state): Current,
 ) -> Shown {
-    Ok(Json(
-        json!({ "timeouts": { "timeout": [show_timeout(&find(&server, &state, id).await?, server.replica.now())] } }),
-    ))
+    let timeout = show_timeout(&find(&server, &state, id).await?, server.replica.now());
+    Ok(Json(json!({ "timeouts": { "timeout": [timeout] } })))
 }
 
 pub async fn timeout(
@@ -80,9 +78,8 @@ pub async fn timeout(
     Current(state): Current,
 ) -> Shown {
     require_lifetime(&kind)?;
-    Ok(Json(
-        json!({ "timeout": show_timeout(&find(&server, &state, id).await?, server.replica.now()) }),
-    ))
+    let timeout = show_timeout(&find(&server, &state, id).await?, server.replica.now());
+    Ok(Json(json!({ "timeout": timeout })))
 }
 
 pub async fn set_timeout(
@@ -98,15 +95,16 @@ pub async fn set_timeout(
     let expiry = text(&timeout["expiryTime"]);
     let at = parse_time(&expiry).filter(|at| (now..now + TIMEOUT_SECONDS_MAX * 1000).contains(at));
     let at = at.ok_or_else(|| {
-        Failure::invalid(format!("expiryTime {} is not a time in the next ten years, written like 2027-03-04T05:06:07.000+0000", quoted(&expiry)))
+        Failure::invalid(format!(
+            "expiryTime {} is not a time in the next ten years, written like \
+             2027-03-04T05:06:07.000+0000",
+            quoted(&expiry)
+        ))
     })?;
-    let update = Update {
-        timeout_ms: Some(Some(at.saturating_sub(find(&server, &state, id).await?.submitted_at))),
-        ..Update::default()
-    };
-    Ok(Json(
-        json!({ "timeout": show_timeout(&change(&server, caller, id, update, once).await?, now) }),
-    ))
+    let lifetime_ms = at.saturating_sub(find(&server, &state, id).await?.submitted_at);
+    let update = Update { timeout_ms: Some(Some(lifetime_ms)), ..Update::default() };
+    let application = change(&server, caller, id, update, once).await?;
+    Ok(Json(json!({ "timeout": show_timeout(&application, now) })))
 }
 
 async fn change(
@@ -143,11 +141,8 @@ fn parse_time(text: &str) -> Option<Time> {
     let offset =
         if zone == "Z" { 0 } else { digits.parse::<u16>().ok().filter(|_| digits.len() == 4)? };
     let offset_ms = i64::from(offset / 100 * 60 + offset % 100) * 60_000;
-    (local.as_millis() as u64).checked_add_signed(if zone.starts_with('-') {
-        offset_ms
-    } else {
-        -offset_ms
-    })
+    let to_utc_ms = if zone.starts_with('-') { offset_ms } else { -offset_ms };
+    (local.as_millis() as u64).checked_add_signed(to_utc_ms)
 }
 
 pub fn show_timeout(application: &ApplicationRecord, now: Time) -> Value {

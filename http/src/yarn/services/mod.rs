@@ -86,7 +86,8 @@ async fn create(
     };
     let application = state.service(&id).and_then(|service| service.application);
     let diagnostics = application.map_or(saved, |id| format!("Application ID: {id}"));
-    let status = json!({ "diagnostics": diagnostics, "state": "ACCEPTED", "uri": format!("/v1/services/{}", id.name) });
+    let uri = format!("/v1/services/{}", id.name);
+    let status = json!({ "diagnostics": diagnostics, "state": "ACCEPTED", "uri": uri });
     Ok((StatusCode::ACCEPTED, Json(status)))
 }
 
