@@ -1,4 +1,5 @@
 mod cluster;
+mod passage;
 mod process;
 mod web;
 
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 use heddle_api::JobRequest;
+pub use passage::Passage;
 pub use process::{Daemon, Finished, heddle, is_alive, signal};
 pub use web::Web;
 
