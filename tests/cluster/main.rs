@@ -14,6 +14,7 @@ mod identity;
 mod jobs;
 mod kerberos;
 mod limits;
+mod manual;
 mod masters;
 mod members;
 mod nodes;

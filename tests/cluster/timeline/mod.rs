@@ -2,7 +2,6 @@
 
 mod collector;
 mod history;
-mod page;
 mod reading;
 mod writing;
 

@@ -1,0 +1,71 @@
+//! The samples that are whole files or requests, and that no command on their page uses.
+
+use std::fs;
+use std::net::TcpListener;
+
+use heddle_api::{JobRequest, MasterOptions};
+use serde_json::Value;
+
+use crate::support::*;
+
+/// Saves a page's first sample in `language`, with the test's address for each of `hosts`.
+fn save(cluster: &Cluster, page: &str, language: &str, hosts: &[&str]) -> String {
+    let sample = Passage::page(page).blocks(language)[0].to_owned();
+    let sample = hosts.iter().fold(sample, |text, host| text.replace(host, &cluster.ip));
+    let sample = sample.replace("/var/lib/heddle", cluster.path("data").to_str().unwrap());
+    let file = cluster.path(&format!("sample.{language}"));
+    fs::write(&file, sample).unwrap();
+    file.display().to_string()
+}
+
+#[tokio::test]
+async fn a_server_starts_from_the_configuration_file() {
+    let scratch = Cluster::plan(1, &[]);
+    let file = save(&scratch, "docs/configuration.md", "toml", &["127.0.0.1"]);
+    let _server = Daemon::start(&mut heddle(["server", "--stop-with-parent", "--config", &file]));
+    let web = Web::new(format!("{}:8088", scratch.ip).parse().unwrap());
+    until("it is ready", async || web.get("/readyz").await.status == 200).await;
+}
+
+/// A server checks all of the file before it takes its port, and sets nothing up until it has that.
+#[tokio::test]
+async fn a_server_accepts_the_file_of_auxiliary_services() {
+    let scratch = Cluster::plan(1, &[]);
+    let hosts = ["tools.example.com", "alerts.example.com"];
+    let file = save(&scratch, "docs/auxiliary-services.md", "toml", &hosts);
+    let _taken = TcpListener::bind(scratch.url(1).authority()).unwrap();
+    let server = Daemon::start(scratch.server_command(1).args(["--auxiliary-file", &file]));
+    assert_contains(server.finish().await.stderr, "cannot listen on");
+}
+
+/// With no agent, its artifact is never fetched.
+#[tokio::test]
+async fn the_yarnfile_makes_a_service_with_no_warning() {
+    let cluster = Cluster::start(1, 0).await;
+    let file = save(&cluster, "docs/service-specs.md", "json", &["files.example"]);
+    let shown = cluster.says(&["service", "create", &file]).await;
+    assert_contains(&shown, "web 0/3");
+    assert!(!shown.contains("Warning"), "{shown}");
+}
+
+#[tokio::test]
+async fn the_call_to_allocate_asks_for_four_containers() {
+    let (cluster, page) = (Cluster::start(1, 1).await, Passage::page("docs/masters.md"));
+    let master = Some(MasterOptions { unmanaged: true, ..MasterOptions::default() });
+    let id = cluster.submit(&JobRequest { master, ..JobRequest::new([""; 0]) }).await;
+    let token = cluster.client.master_token(id).await.unwrap();
+    let web = cluster.web(1).showing(&token.to_string());
+    for (call, body) in [("register", "{}"), ("allocate", page.blocks("json")[0])] {
+        let reply = web.post(&format!("/v1/master/{call}"), body).await;
+        assert_eq!(reply.status, 200, "{reply:?}");
+    }
+    until("it has four", async || cluster.containers(id).await.len() == 4).await;
+}
+
+#[tokio::test]
+async fn the_error_is_the_one_that_a_server_gives() {
+    let (cluster, page) = (Cluster::start(1, 0).await, Passage::page("docs/api.md"));
+    let reply =
+        cluster.web(1).post("/v1/jobs", r#"{"command": ["true"], "queue": "nightly"}"#).await;
+    assert_eq!(reply.json, page.section("Errors").blocks("json")[0].parse::<Value>().unwrap());
+}

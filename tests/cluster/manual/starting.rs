@@ -1,0 +1,58 @@
+//! The pages that start a cluster of their own.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use heddle_nodeagent::keeper;
+
+use super::reader::Reader;
+use crate::support::*;
+
+#[tokio::test]
+async fn the_readme_runs_jobs_on_a_local_cluster() {
+    let (scratch, page) = (Cluster::plan(1, &[]), Passage::page("README.md"));
+    let output = Reader::of(&scratch).follow_beside_dev(&page.script(&[]), &[]).await;
+    for part in
+        ["task 0 on agent-", "task 3 on agent-", r#"{"id":"application_"#, r#""name":"sleep""#]
+    {
+        assert_contains(&output, part);
+    }
+}
+
+#[tokio::test]
+async fn the_quick_start_runs_a_task_on_each_of_three_machines() {
+    let (scratch, hosts) = (Cluster::plan(1, &[]), [(); 3].map(|()| Cluster::fresh_ip()));
+    let on = |host: &str, path: &str| scratch.path(&format!("hosts/{host}/{path}"));
+    for host in &hosts {
+        let data = on(host, "var/lib");
+        [&on(host, "etc"), &data].into_iter().for_each(|it| fs::create_dir_all(it).unwrap());
+        // Containers' owners must be able to pass, whatever the umask.
+        for folder in data.ancestors().take_while(|it| it.starts_with(scratch.path(""))) {
+            fs::set_permissions(folder, Permissions::from_mode(0o755)).unwrap();
+        }
+    }
+
+    let values = [("A", &*hosts[0]), ("B", &hosts[1]), ("C", &hosts[2]), ("NAME", "nobody")];
+    let mut script = Passage::page("docs/quick-start.md").script(&values);
+    if !can_have("root", rustix::process::geteuid().is_root()) {
+        script = script.replace("--run-as-owner", "");
+    }
+    Reader::of(&scratch).with_ssh().follow(&script).await;
+    for host in &hosts {
+        assert!(keeper::until_gone(&on(host, "var/lib/heddle-agent"), PATIENCE).await);
+    }
+}
+
+#[tokio::test]
+async fn the_page_on_security_starts_a_secure_cluster_on_one_machine() {
+    let (scratch, page) = (Cluster::plan(1, &[]), Passage::page("docs/security.md"));
+    let script = page.section("# Security").script(&[]).replace("127.0.0.1", &scratch.ip);
+    Reader::of(&scratch).follow(&script).await;
+}
+
+#[tokio::test]
+async fn the_page_on_auxiliary_services_uses_the_scratch_folder_and_the_shuffle() {
+    let (scratch, page) = (Cluster::plan(1, &[]), Passage::page("docs/auxiliary-services.md"));
+    let smallest = [("HEDDLE_REPLICAS", "1"), ("HEDDLE_AGENTS", "1")];
+    Reader::of(&scratch).follow_beside_dev(&page.script(&[]), &smallest).await;
+}
