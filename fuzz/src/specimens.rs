@@ -1,6 +1,5 @@
 //! A small cluster's log, state and timeline, for seeds and for something to query.
 
-use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
@@ -15,8 +14,8 @@ use heddle_statemachine::{
 use heddle_storage::consensus::{Entry, LogId, Membership, Payload};
 use heddle_storage::timeline::*;
 use heddle_storage::{Batch, Durability, MemoryStore, Record, Store};
+use openraft::EntryPayload;
 use openraft::impls::leader_id_adv::LeaderId;
-use openraft::{BasicNode, EntryPayload};
 
 pub const NOW: u64 = 1_790_000_000_000;
 pub const SERVICE: &str = include_str!("../../examples/service/shop.json");
@@ -222,8 +221,7 @@ pub fn write(shard: &MemoryStore, at: u64, write: Write) -> Result<Outcome, hedd
 
 /// One of each kind.
 pub fn entries() -> [Entry; 3] {
-    let nodes = BTreeMap::from([1, 2].map(|id| (id, BasicNode::new("a:1"))));
-    let joint = Membership::new(vec![[1].into(), [1, 2].into()], nodes).unwrap();
+    let joint = Membership::new_with_defaults(vec![[1].into(), [1, 2].into()], [3]);
     let command = Payload(SPECIMENS.log[1].encode().into());
     let log_id = LogId::new(LeaderId { term: 2, node_id: 1 }, 300);
     [EntryPayload::Blank, EntryPayload::Normal(command), EntryPayload::Membership(joint)]

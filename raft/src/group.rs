@@ -8,7 +8,7 @@ use heddle_storage::Record;
 use heddle_storage::consensus::Types;
 use openraft::async_runtime::WatchReceiver;
 use openraft::storage::RaftStateMachine;
-use openraft::{BasicNode, Raft, RaftMetrics};
+use openraft::{Raft, RaftMetrics};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -79,9 +79,8 @@ pub(crate) async fn initialize<M: RaftStateMachine<Types>>(
     raft: &Raft<Types, M>,
     founders: BTreeSet<ReplicaId>,
 ) {
-    let members = BTreeMap::from_iter(founders.into_iter().map(|id| (id, BasicNode::default())));
     // This is refused if a peer got in first, which does just as well.
-    let _ = raft.initialize(members).await;
+    let _ = raft.initialize(founders).await;
 }
 
 pub(crate) fn metrics_of<M: RaftStateMachine<Types>>(raft: &Raft<Types, M>) -> Metrics {

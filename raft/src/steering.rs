@@ -10,7 +10,7 @@ use std::time::Duration;
 use heddle_api::ReplicaId;
 use heddle_storage::consensus::{Types, Vote};
 use openraft::storage::RaftStateMachine;
-use openraft::{BasicNode, ChangeMembers, Raft};
+use openraft::{ChangeMembers, Raft};
 use tokio::time::{Instant, timeout};
 
 use crate::group::{Metrics, heir, in_touch, is_majority, metrics_of};
@@ -39,7 +39,7 @@ pub(crate) struct Steering {
 
 #[derive(Debug, PartialEq)]
 enum Step {
-    Change(ChangeMembers<ReplicaId, BasicNode>),
+    Change(ChangeMembers<ReplicaId, ()>),
     Yield(ReplicaId),
     Wait,
     Rest,
@@ -97,7 +97,7 @@ impl Steering {
         let nodes = BTreeSet::from_iter(members.nodes().map(|(&id, _)| id));
         let wanted = &goal.voters | &goal.learners;
         if !wanted.is_subset(&nodes) {
-            let missing = wanted.difference(&nodes).map(|&id| (id, BasicNode::default()));
+            let missing = wanted.difference(&nodes).map(|&id| (id, ()));
             return Step::Change(ChangeMembers::AddNodes(missing.collect()));
         }
         let unwanted = &(&nodes - &wanted) - &voters;
@@ -126,8 +126,6 @@ impl Steering {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-    use std::sync::Arc;
 
     use heddle_storage::consensus::{AppliedMembership, Membership};
     use openraft::metrics::SerdeInstant;
@@ -137,9 +135,7 @@ mod tests {
     /// What server 1 does as the leader of `sets`, if it hears from `up`.
     fn step(sets: &[&[ReplicaId]], up: &[ReplicaId], goal: &[ReplicaId]) -> Step {
         let set = |ids: &[ReplicaId]| BTreeSet::from_iter(ids.iter().copied());
-        let nodes =
-            BTreeMap::from_iter(sets.concat().into_iter().map(|id| (id, BasicNode::default())));
-        let members = Membership::new(sets.iter().map(|ids| set(ids)).collect(), nodes).unwrap();
+        let members = Membership::new_with_defaults(sets.iter().map(|ids| set(ids)).collect(), []);
         let mut metrics = Metrics::new_initial(1);
         metrics.membership_config = Arc::new(AppliedMembership::new(None, members));
         metrics.committed_membership_config = metrics.membership_config.clone();
@@ -158,7 +154,7 @@ mod tests {
         assert_eq!(step(&[old, new], &[3], new), Step::Wait);
         assert_eq!(step(&[old], &[2], old), Step::Rest);
         assert_eq!(step(&[old], &[], new), Step::Wait);
-        let add = ChangeMembers::AddNodes([(4, BasicNode::default())].into());
+        let add = ChangeMembers::AddNodes([(4, ())].into());
         assert_eq!(step(&[old], &[2], new), Step::Change(add));
         assert_eq!(step(&[old], &[2], &[1, 3]), Step::Wait);
     }

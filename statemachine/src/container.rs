@@ -36,8 +36,9 @@ pub struct Container {
     /// The latest that it has been sent, oldest first.
     pub(crate) signals: Vec<Signalled>,
     /// It holds its room until it has stopped.
-    pub stop: Option<Stop>,
-    pub end: Option<End>,
+    pub stop: Option<Box<Stop>>,
+    /// Both are boxed, since most containers in memory have neither.
+    pub end: Option<Box<End>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

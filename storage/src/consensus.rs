@@ -3,15 +3,15 @@
 //! openraft's own serialization may change with its version, so none of it reaches a disk or a
 //! peer. The twins here do.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use bytes::Bytes;
 use heddle_api::ReplicaId;
 use heddle_statemachine::{Rejection, Reply};
+use openraft::EntryPayload;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias;
-use openraft::{BasicNode, EntryPayload};
 use serde::{Deserialize, Serialize};
 
 use crate::Record;
@@ -24,13 +24,15 @@ openraft::declare_raft_types!(
     pub Types:
         D = Payload,
         R = Response,
+        Node = (),
         AsyncRuntime = Runtime,
 );
 
 pub type Entry = alias::EntryOf<Types>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
-pub type Membership = openraft::Membership<ReplicaId, BasicNode>;
+/// It has only ids. Addresses are in the topology.
+pub type Membership = openraft::Membership<ReplicaId, ()>;
 pub type AppliedMembership = alias::StoredMembershipOf<Types>;
 
 /// What applying an entry gives, in the control group or in a shard.
@@ -75,7 +77,8 @@ pub struct StoredVote {
 pub struct StoredMembership {
     /// Two sets while a change is under way.
     voters: Vec<BTreeSet<ReplicaId>>,
-    urls: BTreeMap<ReplicaId, String>,
+    /// Learners too.
+    members: BTreeSet<ReplicaId>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -134,17 +137,15 @@ impl From<&Membership> for StoredMembership {
     fn from(membership: &Membership) -> Self {
         Self {
             voters: membership.get_joint_config().clone(),
-            urls: membership.nodes().map(|(&id, node)| (id, node.addr.clone())).collect(),
+            members: membership.nodes().map(|(&id, ())| id).collect(),
         }
     }
 }
 
 impl From<StoredMembership> for Membership {
-    fn from(StoredMembership { voters, urls }: StoredMembership) -> Self {
-        let nodes: BTreeMap<_, _> =
-            urls.into_iter().map(|(id, addr)| (id, BasicNode { addr })).collect();
+    fn from(StoredMembership { voters, members }: StoredMembership) -> Self {
         // Only the membership of a replica that has seen nothing yet is not valid.
-        Self::new(voters, nodes).unwrap_or_default()
+        Self::new(voters, members).unwrap_or_default()
     }
 }
 

@@ -2,8 +2,8 @@
 
 use heddle_api::{ReplicaId, ShardId};
 use heddle_statemachine::{Changes, Proposal, State};
+use openraft::EntryPayload;
 use openraft::impls::leader_id_adv::LeaderId;
-use openraft::{BasicNode, EntryPayload};
 
 use crate::consensus::{AppliedMembership, LogId, Membership};
 use crate::log::offline;
@@ -80,7 +80,6 @@ impl Start {
     }
 
     fn members(self) -> Membership {
-        let nodes = std::collections::BTreeMap::from([(self.id, BasicNode::default())]);
-        Membership::new(vec![[self.id].into()], nodes).expect("its voter is its node")
+        Membership::new_with_defaults(vec![[self.id].into()], [])
     }
 }

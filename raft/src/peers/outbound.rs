@@ -21,7 +21,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
-use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
+use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -136,7 +136,7 @@ pub(crate) struct Peers<D> {
 impl<D: Transferable> RaftNetworkFactory<Types> for Peers<D> {
     type Network = Peer<D>;
 
-    async fn new_client(&mut self, id: ReplicaId, _: &BasicNode) -> Peer<D> {
+    async fn new_client(&mut self, id: ReplicaId, (): &()) -> Peer<D> {
         Peer { peers: self.network.of_group(self.group), id }
     }
 }

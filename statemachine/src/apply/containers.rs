@@ -59,7 +59,7 @@ impl Step<'_> {
             Some(earlier) if cause == StopCause::Hurried && *earlier != cause => {}
             Some(_) => return,
         }
-        let stop = Some(Stop { index: self.index, cause });
+        let stop = Some(Box::new(Stop { index: self.index, cause }));
         self.order(id, |container| container.stop = stop);
         self.on_instance_stopping(id);
         if !is_launched {
@@ -98,7 +98,8 @@ impl Step<'_> {
         }
         let event = self.emit(EventKind::ContainerEnded(id));
         let Ended { status, usage, .. } = ended;
-        let end = End { at: now, status, diagnostics: ended.diagnostics.clone(), usage, event };
+        let diagnostics = ended.diagnostics.clone();
+        let end = Box::new(End { at: now, status, diagnostics, usage, event });
         let container = self.change_container(id, |it| (it.end, it.launch) = (Some(end), None));
         self.on_container_gone(&container.node);
         let is_instance = container.role == Role::Instance;

@@ -451,7 +451,7 @@ impl Runner {
                 }
                 EventKind::ContainerEnded(id) => {
                     let End { status, diagnostics, .. } =
-                        state.container(id).unwrap().end.as_ref().unwrap();
+                        state.container(id).unwrap().end.as_deref().unwrap();
                     let line = format!("{} ended with {status} {diagnostics}", short_container(id));
                     writeln!(self.output, "{}", line.trim_end())?;
                 }
