@@ -126,6 +126,7 @@ impl Steering {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
 
     use heddle_storage::consensus::{AppliedMembership, Membership};
     use openraft::metrics::SerdeInstant;
