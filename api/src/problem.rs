@@ -62,7 +62,7 @@ pub enum Code {
     DiskFull,
     Superseded,
     Internal,
-    /// A code from a later version.
+    // A code from a later version. A doc comment would keep the schema from being a plain list.
     #[serde(other)]
     #[schemars(skip)]
     Other,

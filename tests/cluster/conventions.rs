@@ -46,7 +46,8 @@ async fn users_text_cannot_steer_the_terminal() {
     let id = web.post("/v1/jobs", job).await.id().to_string();
     let entities =
         json!({ "entities": [{ "type": "T", "id": text }, { "type": text, "id": "e" }] });
-    let written = web.send("PUT", &format!("/ws/v2/timeline/entities?appid={id}"), entities).await;
+    let target = format!("/ws/v2/timeline/entities?appid={id}&user.name=dr.who");
+    let written = web.send("PUT", &target, entities).await;
     assert_eq!(written.status, 200, "{written:?}");
     cluster.says(&["app", "kill", &id, "--reason", &text]).await;
     let service = json!({ "name": "shop", "version": text, "quicklinks": { &text: text },
@@ -82,7 +83,7 @@ async fn bash_completes_commands_and_flags() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("script"), script).unwrap();
     let offers = |typed: &str| {
-        let press_tab = r#"source script; COMP_WORDS=(heddle "$@"); COMP_CWORD=$#
+        let press_tab = r#"source ./script; COMP_WORDS=(heddle "$@"); COMP_CWORD=$#
             _heddle heddle "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
         let mut bash = Command::new("bash");
         bash.args(["-c", press_tab, "bash"]).args(typed.split(' ')).current_dir(&folder);

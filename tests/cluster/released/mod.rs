@@ -78,7 +78,8 @@ async fn has_everything(cluster: Cluster) {
 async fn answer(cluster: &Cluster, route: &str) -> Value {
     let reply = cluster.web(1).get(route).await;
     assert_eq!(reply.status, 200, "{route}: {}", reply.text);
-    if reply.json.is_null() { json!(reply.text) } else { reply.json }
+    let text = reply.text.replace(&cluster.url(1).authority(), "SERVER");
+    text.parse().unwrap_or(json!(text))
 }
 
 /// A later release may add fields.
