@@ -1,4 +1,4 @@
-.PHONY: build tools demo dist test lint setup test-setup
+.PHONY: build demo dist test lint setup test-setup
 .PHONY: chaos planted drill fuzz
 .PHONY: bench compat footprint recovery-bench scheduler-bench timeline-bench
 
@@ -8,9 +8,9 @@ LINTERS = .linters/bin
 build: setup
 	cargo build --locked --release
 
-# In one command, so that what they share with the binary is compiled once.
-tools: setup
-	cargo build --locked --release -p heddle -p heddle-chaos --bins
+# The binary and one tool, in one command so that what they share is compiled once.
+tool-%: setup
+	cargo build --locked --release -p heddle -p heddle-chaos --bin heddle --bin $*
 
 demo: build
 	@ops/setup.sh --demo
@@ -30,14 +30,14 @@ chaos: setup
 planted: test-setup
 	ops/planted.sh
 
-footprint: tools
+footprint: tool-footprint
 	target/release/footprint target/release/heddle
 
-recovery-bench: tools
+recovery-bench: tool-recovery
 	target/release/recovery target/release/heddle
 
 # make bench BENCH="--system Heddle --work start"
-bench: tools
+bench: tool-load
 	python3 ops/bench/bench.py target/release $(BENCH)
 
 # A debug build gives the same answers, far sooner.
@@ -48,12 +48,12 @@ compat: setup
 scheduler-bench:
 	cargo bench --locked -p heddle-statemachine --bench scheduler
 
-timeline-bench: tools
+timeline-bench: tool-timeline
 	target/release/timeline target/release/heddle
 
 # make drill DRILLS="leader-kill node-loss" ROUNDS=10
 ROUNDS = 1
-drill: tools
+drill: tool-drill
 	target/release/drill target/release/heddle $(DRILLS) --rounds=$(ROUNDS)
 
 # make fuzz FUZZ_TARGETS=ids FUZZ_SECONDS=60. The copied lock file gives it the shipped versions.
