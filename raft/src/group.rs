@@ -74,15 +74,6 @@ pub(crate) fn check_payload<R: Record>(encoded: &[u8]) -> Result<(), Error> {
     Err(Error::Unfit(why))
 }
 
-/// Gives a new group its first members.
-pub(crate) async fn initialize<M: RaftStateMachine<Types>>(
-    raft: &Raft<Types, M>,
-    founders: BTreeSet<ReplicaId>,
-) {
-    // This is refused if a peer got in first, which does just as well.
-    let _ = raft.initialize(founders).await;
-}
-
 pub(crate) fn metrics_of<M: RaftStateMachine<Types>>(raft: &Raft<Types, M>) -> Metrics {
     raft.metrics().borrow_watched().clone()
 }

@@ -2,6 +2,7 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use heddle_api::ShardId;
 use heddle_storage::consensus::{Types, Vote};
@@ -57,7 +58,8 @@ impl Replica {
                 refusal => Answer::Refused(refusal),
             });
         }
-        if !self.0.roster.is_admitted() && !matches!(envelope.message, Message::Hello) {
+        if !self.0.has_joined.load(Ordering::Acquire) && !matches!(envelope.message, Message::Hello)
+        {
             return Err(unable("it is still waiting for its peers to admit it"));
         }
         Ok(envelope)

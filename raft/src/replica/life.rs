@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use heddle_host::{SharedHost, Transport};
@@ -13,7 +14,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use super::proposals::PROPOSED_BYTES_MAX;
 use super::{Replica, Shared};
 use crate::applied::Applied;
-use crate::group::{Group, initialize, until_dead};
+use crate::group::{Group, until_dead};
 use crate::leadership::Leadership;
 use crate::machine::{Machine, check_format};
 use crate::peers::{Network, Roster};
@@ -60,6 +61,7 @@ impl Replica {
             roster,
             network,
             leadership: Leadership::default(),
+            has_joined: false.into(),
             reign: watch::Sender::default(),
             volume: disks.shards,
             meters: Meters::default(),
@@ -87,12 +89,13 @@ impl Replica {
     }
 
     async fn join(&self) -> Result<(), Fault> {
-        let Shared { raft, network, roster, settings, .. } = &*self.0;
+        let Shared { raft, network, roster, settings, has_joined, .. } = &*self.0;
         network.seek_admission(settings).await?;
         raft.run();
         if roster.may_found() && !raft.is_initialized().await.map_err(Fault::raft)? {
-            initialize(raft, roster.founders()).await;
+            raft.initialize(roster.founders()).await.map_err(Fault::raft)?;
         }
+        has_joined.store(true, Ordering::Release);
         Ok(())
     }
 

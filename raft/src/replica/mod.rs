@@ -7,6 +7,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use heddle_api::{BaseUrl, RaftStatus, ReplicaId, ServerRole};
 use heddle_host::SharedHost;
@@ -35,6 +36,9 @@ pub(crate) struct Shared {
     pub roster: Arc<Roster>,
     pub network: Network,
     pub leadership: Leadership,
+    /// Until then it answers only greetings, since Raft takes first members only from a founder that
+    /// has not voted.
+    pub has_joined: AtomicBool,
     pub timeline: Timeline,
     /// Present from when this replica has committed its first command as leader.
     pub reign: watch::Sender<Option<Arc<Reign>>>,

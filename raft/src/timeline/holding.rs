@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::Timeline;
 use super::machine::Machine;
 use crate::Fault;
-use crate::group::{Group, initialize, metrics_of, until_dead};
+use crate::group::{Group, metrics_of, until_dead};
 use crate::peers::{Answer, Message};
 use crate::steering::{Goal, Steering};
 
@@ -87,8 +87,12 @@ impl Timeline {
         control_leader: &watch::Receiver<Option<ReplicaId>>,
     ) -> Result<(), Fault> {
         let super::Shared { network, settings, holdings, .. } = &*self.0;
-        let held = disk.clone();
-        network.host.unblock(move || held.hold()).await?;
+        let is_new = !disk.was_ever_held() && network.roster.is_among_founders();
+        let (held, founders) = (disk.clone(), network.roster.founders());
+        network
+            .host
+            .unblock(move || if is_new { held.found(founders) } else { held.hold() })
+            .await?;
         let log = Log::open(network.host.clone(), disk.log_store()).await?;
         let (machine, mut machine_gone) =
             Machine::new(network.host.clone(), disk.clone(), settings.snapshot_entries);
@@ -96,14 +100,16 @@ impl Timeline {
         let peers = network.of_group::<Checkpoint>(Group::Shard(shard));
         let raft = Raft::build(settings.id, config, peers, log.clone(), machine).await;
         let raft = raft.map_err(Fault::raft)?;
-        raft.runtime_config().elect(disk.floor().is_none());
+        raft.runtime_config().elect(disk.floor().is_none() && !is_new);
         raft.run();
         let room = Semaphore::new(PROPOSED_BYTES_MAX);
         let holding = Arc::new(Holding { shard, raft, disk, room });
         holdings.lock().insert(shard, holding.clone());
 
         let duties = async {
-            self.found(&holding).await;
+            if is_new {
+                self.give_head_start(&holding).await;
+            }
             tokio::select! {
                 never = self.steer(&holding, control_leader) => match never {},
                 never = self.expire(&holding, control_leader) => match never {},
@@ -122,25 +128,19 @@ impl Timeline {
         Ok(log.close().await?)
     }
 
-    /// Every founder starts the group with the same members, so it does not matter who is first.
-    async fn found(&self, Holding { shard, raft, disk, .. }: &Holding) {
+    /// Spreads the first leaders over the servers, which steering would take longer to do.
+    async fn give_head_start(&self, Holding { shard, raft, .. }: &Holding) {
         let roster = &self.0.network.roster;
-        let is_new = disk.floor().is_none() && raft.is_initialized().await.is_ok_and(|it| !it);
-        if !is_new || !roster.is_among_founders() {
-            return;
-        }
         let is_preferred = roster.topology().preferred_leader(*shard) == Some(roster.id());
-        if !is_preferred {
-            sleep(HEAD_START_TRIES * HEAD_START_PAUSE).await;
-        }
-        initialize(raft, roster.founders()).await;
         // The others may still be opening their databases.
-        for _ in (0..HEAD_START_TRIES).filter(|_| is_preferred) {
-            sleep(HEAD_START_PAUSE).await;
+        for _ in 0..HEAD_START_TRIES {
             if metrics_of(raft).current_leader.is_some() {
                 return;
             }
-            let _ = raft.trigger().elect(true).await;
+            if is_preferred {
+                let _ = raft.trigger().elect(true).await;
+            }
+            sleep(HEAD_START_PAUSE).await;
         }
     }
 

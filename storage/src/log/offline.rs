@@ -1,16 +1,27 @@
 //! A log that no Raft group has open.
 
+use std::collections::BTreeSet;
+
 use heddle_api::ReplicaId;
+use openraft::EntryPayload;
+use openraft::impls::leader_id_adv::LeaderId;
 
 use super::reader::read_disk;
 use super::{Memory, index_after, key};
-use crate::consensus::{Entry, LogId, StoredLogId, StoredVote, Vote};
+use crate::consensus::{Entry, LogId, Membership, StoredEntry, StoredLogId, StoredVote, Vote};
 use crate::{Batch, Durability, Error, SharedStore};
 
 const RUN_BYTES: usize = 1 << 20;
 
 pub(crate) fn end(store: &SharedStore) -> Result<Option<LogId>, Error> {
     Ok(Memory::load(store)?.last)
+}
+
+/// Has `batch` give an empty log its first entry, which is the same on every founder.
+pub(crate) fn found(founders: BTreeSet<ReplicaId>, batch: &mut Batch) {
+    let log_id = LogId::new(LeaderId { term: 0, node_id: 0 }, 0);
+    let payload = EntryPayload::Membership(Membership::new_with_defaults(vec![founders], []));
+    batch.put(key::entry(0), &StoredEntry::from(&Entry { log_id, payload }));
 }
 
 /// Has `batch` remove all of the log in `store` but its vote. Returns where the log ends.

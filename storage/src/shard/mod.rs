@@ -10,10 +10,11 @@ mod progress;
 mod tests;
 mod volume;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use checkpoint::{Checkpoint, CheckpointCheck, CheckpointReader};
-use heddle_api::ShardId;
+use heddle_api::{ReplicaId, ShardId};
 use parking_lot::Mutex;
 pub use progress::{Progress, Stamped};
 use serde::{Deserialize, Serialize};
@@ -141,6 +142,15 @@ impl ShardDisk {
     /// commit that much, so it must never help to elect a leader that has less.
     pub fn floor(&self) -> Option<LogId> {
         self.contents.lock().shelf?.floor.map(Into::into)
+    }
+
+    /// Starts the first copy, with the group's first members in its log. Raft would not take them
+    /// from a replica that has voted, and the candidate may be dead by then.
+    pub fn found(&self, founders: BTreeSet<ReplicaId>) -> Result<(), Error> {
+        assert!(!self.was_ever_held());
+        let mut batch = Batch::default();
+        log::offline::found(founders, &mut batch);
+        self.switch(Some(self.open_next_generation()?), None, batch)
     }
 
     /// Starts an empty copy, unless there is one.
