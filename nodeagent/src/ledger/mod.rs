@@ -66,7 +66,10 @@ impl Ledger {
             instructions
                 .extend(unlisted.map(|(&id, running)| running.stop(id, StopOrder::GIVEN_UP)));
         }
-        for assignment @ &Assignment { id, stop, .. } in &orders.containers {
+        // One that is to start may have been given the room of one that is to stop.
+        let (stopping, others): (Vec<_>, _) =
+            orders.containers.iter().partition(|it| it.stop.is_some());
+        for assignment @ &Assignment { id, stop, .. } in stopping.into_iter().chain(others) {
             let program = assignment.program.and_then(|place| orders.programs.get(place));
             match program.filter(|_| assignment.placed_index > seen) {
                 _ if self.unreported.contains_key(&id) || self.running.contains_key(&id) => {}
