@@ -37,10 +37,14 @@ for patch in "$@"; do
 
     name=$(basename "$patch" .patch)
     reason=$(sed -n 's/^Caught as: //p' "$patch")
-    report=$("$copy/planted" --first 1 --seeds "$seeds" --failures 3 ${JOBS:+--jobs "$JOBS"}) || true
-    if ! caught=$(grep -E --max-count 1 "^seed .* fails .*(${reason:?})" <<<"$report"); then
+    # It is stopped at the first failure that counts, and gives up after three that do not.
+    exec {report}< <(exec "$copy/planted" --first 1 --seeds "$seeds" --failures 3 ${JOBS:+--jobs "$JOBS"})
+    caught=$(sed -En "/^seed .* fails .*(${reason:?})/{p;q}; /^seed .* fails/w $copy/others" <&"$report")
+    kill $! 2>/dev/null || true
+    exec {report}<&-
+    if [ -z "$caught" ]; then
         echo "$name: MISSED"
-        grep '^seed .* fails' <<<"$report" || true
+        cat "$copy/others"
         missed=1
     elif ! "$copy/sound" --replay "$(cut -d' ' -f2 <<<"$caught")" >/dev/null; then
         echo "$name: NOT SHOWN, since without the patch too, ${caught:0:240}"

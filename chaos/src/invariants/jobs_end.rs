@@ -1,6 +1,7 @@
 //! Every client has had its answers, and every job and every master's application has ended.
 
 use anyhow::{Result, ensure};
+use heddle_statemachine::Explainer;
 
 use crate::World;
 
@@ -10,10 +11,12 @@ pub const PARKED: &str = "parked";
 pub fn check(world: &World) -> Result<()> {
     let programs = world.records().borrow().programs;
     ensure!(programs == 0, "{programs} clients still wait");
+    let explainer = Explainer::new(world.latest(), world.latest().now());
     for job in
         world.latest().applications(..).filter(|it| it.service.is_none() && it.name != PARKED)
     {
-        ensure!(job.outcome.is_some(), "{} has {:?}", job.id, job.counts());
+        let (id, counts) = (job.id, job.counts());
+        ensure!(job.outcome.is_some(), "{id} has {counts:?}: {}", explainer.diagnostics(job));
     }
     Ok(())
 }

@@ -50,12 +50,13 @@ pub fn run(seed: u64) -> Outcome {
 }
 
 fn shape(rng: &mut Rng) -> Shape {
-    let plenty = Retention::default();
+    let (plenty, agents) = (Retention::default(), rng.u64(2..=4));
     Shape {
         replicas: pick(rng, &[3, 3, 5]),
         shards: pick(rng, &[1, 1, 2, 2, 4]),
-        agents: rng.u64(2..=4),
-        vcores: rng.u64(6..=8),
+        agents,
+        // Services take up to 10, and some node must be left with the 3 of the largest task.
+        vcores: if agents == 2 { 8 } else { rng.u64(6..=8) },
         snapshot_entries: pick(rng, &[4, 10, 25, 100]),
         retention: Retention {
             applications: pick(rng, &[2, 8, plenty.applications]),

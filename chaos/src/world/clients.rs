@@ -56,7 +56,7 @@ impl World {
         });
     }
 
-    pub(crate) fn clients_host(&self) -> SharedHost {
+    pub fn clients_host(&self) -> SharedHost {
         self.machines[Self::CLIENTS].host()
     }
 

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use heddle_api::{JobRequest, ServerRole, UpdateRequest};
-use heddle_chaos::{Cut, World, task_lasting};
+use heddle_api::client::Client;
+use heddle_api::{JobRequest, ServerRole, ServiceId, UpdateRequest};
+use heddle_chaos::invariants::GROUPS_SETTLE;
+use heddle_chaos::{Cut, Shape, World, task_lasting};
+use serde_json::json;
 
 use crate::seeds;
 
@@ -57,5 +60,63 @@ fn a_server_that_is_removed_before_it_hears_that_it_has_joined_is_told_so() {
             last_words.contains("has taken part") && last_words.contains("removed"),
             "{last_words}"
         );
+    }
+}
+
+/// The others may have voted for it, and Raft gives first members only to one that never has.
+#[test]
+fn a_shard_is_founded_though_its_first_candidate_dies() {
+    for (seed, ms) in seeds(1).flat_map(|seed| (0..30).step_by(5).map(move |ms| (seed, ms))) {
+        let latency_max = Duration::from_millis(2);
+        let shape = Shape { agents: 0, shards: 1, latency_max, ..Shape::default() };
+        let mut world = World::of_shape(seed, shape);
+        world.run_until("server-1 holds the shard", |world| world.views(0).contains_key(&1));
+        world.run_for(Duration::from_millis(ms));
+        world.crash("server-1");
+        world.look_until("the shard has a leader", |world| world.leader_of(0).is_some());
+    }
+}
+
+#[test]
+fn a_node_that_returns_stops_a_system_service_before_it_gives_the_room_to_others() {
+    for seed in seeds(1) {
+        let mut world = founded(seed);
+        let spec = json!({ "name": "metrics", "version": 1, "components": [{
+            "name": "main", "number_of_containers": 1, "launch_command": "serve",
+            "resource": { "memory": 128 },
+        }]});
+        let created =
+            world.call(async move |it| it.create_system_service(spec.to_string(), None).await);
+        let id = created.map(|it| ServiceId { user: it.user, name: it.name }).unwrap();
+        world.run_until("it runs", |world| world.running().count() == 1);
+        world.partition(&["agent-1"]);
+        world.run_until("the node is lost", |world| world.latest().node_totals().running() == 0);
+        world.call(async move |client| client.stop_service(&id).await).unwrap();
+        let job = JobRequest { vcores: 8, ..task_lasting(Duration::from_secs(1)) };
+        let job = world.call(async move |client| client.submit(&job).await).unwrap();
+
+        // So the order to stop the one and the order to start the other come in one reply.
+        world.heal();
+        world.cut(&world.server_hosts(), &["agent-1"], Cut::OneWay);
+        world.run_until("the job is placed", |world| world.containers().len() == 2);
+        world.heal();
+        world.run_until("it starts", |world| world.runs().keys().any(|it| it.application() == job));
+    }
+}
+
+/// The leader used to refuse the name by which the client had reached that server.
+#[test]
+fn a_server_that_has_yet_to_hear_of_its_removal_passes_requests_on() {
+    for seed in seeds(1) {
+        let mut world = founded(seed);
+        world.join(4, 1, ServerRole::Timeline, None);
+        world.reach(&[GROUPS_SETTLE], Duration::from_secs(30), |_| {});
+        world.set_paused("server-4", true);
+        world.call(async |client| client.remove_replica(4).await).unwrap();
+        world.run_until("it is removed", |world| world.latest().topology().removed.contains(&4));
+
+        world.set_paused("server-4", false);
+        let through_it = Client::new(world.clients_host(), vec!["server-4:8088".parse().unwrap()]);
+        world.call(async move |_| through_it.queues().await).unwrap();
     }
 }
