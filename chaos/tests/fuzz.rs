@@ -29,3 +29,15 @@ macro_rules! targets {
 }
 
 targets!(filters, ids, messages, queue_files, records, service_specs);
+
+/// A decoder that believed one would ask for terabytes, and the process would abort.
+#[test]
+fn no_length_in_a_snapshot_is_believed() {
+    let huge = [&[253][..], &(1_u64 << 42).to_le_bytes()].concat();
+    let seeds = targets::records::seeds().into_iter();
+    for seed in seeds.filter(|it| it[0] == targets::records::SNAPSHOT) {
+        for place in (2..seed.len()).filter(|&place| seed[place] <= 3) {
+            targets::records::check(&[&seed[..place], &huge, &seed[place + 1..]].concat());
+        }
+    }
+}

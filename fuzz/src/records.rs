@@ -12,7 +12,7 @@ const COMMAND: u8 = 0;
 const ENTRY: u8 = 1;
 const WRITE: u8 = 2;
 /// For these two, the second byte says which record is replaced.
-const SNAPSHOT: u8 = 3;
+pub const SNAPSHOT: u8 = 3;
 const ROW: u8 = 4;
 
 pub fn check(bytes: &[u8]) {

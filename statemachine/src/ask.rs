@@ -85,6 +85,7 @@ pub struct Ask {
     pub leaving: u32,
     /// The tasks from here on have never started.
     next_index: u32,
+    #[serde(with = "crate::items")]
     again: OrdSet<Task>,
     running: u32,
     cancelled: bool,

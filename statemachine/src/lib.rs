@@ -21,6 +21,7 @@ mod container;
 mod explain;
 mod idempotency;
 mod indexes;
+mod items;
 mod load;
 mod master;
 mod node;

@@ -27,6 +27,7 @@ pub struct MasterSpec {
 pub struct Master {
     pub spec: MasterSpec,
     /// The last is the current one.
+    #[serde(with = "crate::items")]
     pub attempts: Vector<Attempt>,
     /// When those failed that still count.
     pub(crate) failures: Vec<Time>,

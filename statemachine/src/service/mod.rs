@@ -48,7 +48,9 @@ pub struct Service {
     pub is_deleted: bool,
     pub components: BTreeMap<ComponentName, Component>,
     /// Those of an application that is ending stay until their containers have ended.
+    #[serde(with = "crate::items")]
     pub instances: OrdMap<InstanceName, Instance>,
+    #[serde(with = "crate::items")]
     pub(crate) strays: OrdMap<ContainerId, Stray>,
     /// The admin has said not to wait for the strays of earlier versions.
     pub(crate) is_forced: bool,
