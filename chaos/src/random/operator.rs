@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use heddle_api::{DrainRequest, ReplicaId};
+use heddle_api::{Code, DrainRequest, ReplicaId};
 
 use super::caller::Caller;
 use super::pick;
@@ -35,6 +35,9 @@ async fn configure(caller: &mut Caller, last: &mut i64) -> bool {
     let file = any_configuration(&mut caller.rng, RESERVE_MS + *last);
     let place = begin_write(caller, REGISTER, *last);
     let outcome = caller.attempt(caller.client.configure_queues(file, false)).await;
+    // An earlier one that timed out may have come between.
+    let outcome =
+        outcome.filter(|it| !it.as_ref().is_err_and(|it| it.code() == Some(Code::Conflict)));
     let is_known = outcome.map(|it| it.expect("it is valid")).is_some();
     end_write(caller, REGISTER, place, is_known);
     is_known
