@@ -44,11 +44,13 @@ pub struct Poll {
     pub stamp: Option<Stamp>,
     /// Asks for the whole list, at once.
     pub in_doubt: bool,
+    /// Asks for an answer at once, as the last poll got none.
+    pub hurried: bool,
     /// Why the node should be given no new containers, if it should not.
     pub trouble: Option<String>,
     /// Applications of which the node still keeps something, and runs nothing.
     pub lingering: Vec<ApplicationId>,
-    /// Absent if nothing has been measured since the last poll that was answered.
+    /// Present about once in [`Orders::usage_ms`].
     pub measured: Option<Measured>,
 }
 
@@ -110,6 +112,8 @@ pub struct Orders {
     pub ended: Vec<ApplicationId>,
     /// The longest that the leader will hold the next poll.
     pub hold_ms: u64,
+    /// How often the leader wants to hear what the node and its containers use.
+    pub usage_ms: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

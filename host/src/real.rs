@@ -12,6 +12,10 @@ use tokio_rustls::TlsConnector;
 use crate::tls::Trust;
 use crate::{Host, Listener, SharedHost, Socket};
 
+/// After a failover every agent connects at once, and one that finds the queue full tries again only
+/// a second later. So does a peer. The kernel cuts this to `net.core.somaxconn`.
+const UNACCEPTED_MAX: i32 = 65_535;
+
 pub struct RealHost(Trust);
 
 impl RealHost {
@@ -36,6 +40,7 @@ impl Host for RealHost {
     fn listen(&self, address: String) -> BoxFuture<'static, io::Result<Box<dyn Listener>>> {
         Box::pin(async move {
             let listener = TcpListener::bind(address).await?;
+            rustix::net::listen(&listener, UNACCEPTED_MAX)?;
             let port = listener.local_addr()?.port();
             Ok(Box::new(RealListener { listener, port }) as Box<dyn Listener>)
         })

@@ -15,7 +15,7 @@ from speed.contender import NODE, Replicated
 from speed.heddle import Heddle
 from speed.load import Load
 from speed.rows import Results, Row
-from speed.table import table
+from speed.table import cell, table
 from speed.work import Samples
 from speed.yarn import Yarn
 
@@ -75,8 +75,13 @@ def measure(columns: list[str], run: Callable[[str], Samples]) -> Results:
     results: Results = {}
     for name in columns:
         print(name, flush=True)
-        for row, sample in run(name):
-            results.setdefault(name, {}).setdefault(row, []).append(sample)
+        column = results[name] = {}
+        try:
+            for row, sample in run(name):
+                column.setdefault(row, []).append(sample)
+        finally:
+            for row, samples in column.items():
+                print(f"    {row.value}: {cell(row, samples)}", flush=True)
     return results
 
 

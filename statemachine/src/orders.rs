@@ -7,6 +7,10 @@ use heddle_api::{ApplicationId, ComponentName, ContainerId, Resources};
 
 use crate::{AskId, Container, Edition, Node, Role, State};
 
+const USAGE_MS_MIN: u64 = 900;
+/// Of how many containers' usage the leader hears, however many there are.
+const USAGES_PER_MS_MAX: u64 = 10;
+
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Sharers<'a> {
     Ask(AskId, Option<ContainerId>),
@@ -18,7 +22,8 @@ impl State {
     pub fn has_orders(&self, poll: &Poll) -> bool {
         self.polling_node(poll).is_none_or(|node| {
             let newest = self.containers_on(&poll.name).next_back();
-            self.needs_whole_list(poll, node)
+            poll.hurried
+                || self.needs_whole_list(poll, node)
                 || newest.is_some_and(|container| container.order_index() > self.seen_by(poll))
         })
     }
@@ -69,7 +74,9 @@ impl State {
         containers.extend(self.orders_for_strays(poll).take_while(|_| complete));
         let has_ended = |&id: &_| self.application(id).is_none_or(|it| it.outcome.is_some());
         let ended = poll.lingering.iter().copied().filter(has_ended).collect();
-        Some(Orders { stamp: self.stamp()?, complete, containers, programs, ended, hold_ms })
+        let usage_ms = USAGE_MS_MIN.max(self.indexes.running.len() as u64 / USAGES_PER_MS_MAX);
+        let stamp = self.stamp()?;
+        Some(Orders { stamp, complete, containers, programs, ended, hold_ms, usage_ms })
     }
 
     /// Listed with an order to stop, so that the agent reports on each even if it never started it.

@@ -3,6 +3,7 @@
 
 mod leases;
 mod logs;
+mod news;
 mod orders;
 mod readiness;
 mod reports;

@@ -4,33 +4,26 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use heddle_api::agent::{Orders, POLL_PATH, Poll};
-use heddle_api::limits::{POLL_APPLICATIONS_MAX, POLL_CONTAINERS_MAX};
-use heddle_api::{ApplicationId, Code, client};
+use heddle_api::{Code, client};
 use heddle_host::describe;
-use tokio::time::Instant;
 
+use super::news::News;
 use super::{Agent, Fault, Forever, LATENESS_MAX, PAUSE_MIN, Settings};
 use crate::{Launch, environment};
 
-/// A busy node polls hundreds of times a second, and tells of its state only this often.
-const NEWS_INTERVAL: Duration = Duration::from_millis(900);
-
-/// What the polls have told of the node's usage and its lingering applications.
-struct News {
-    due_at: Instant,
-    /// The last application that was asked after, since they may not all fit in one poll.
-    cursor: ApplicationId,
-}
-
 impl Agent {
     pub(super) async fn take_orders(&self) -> Forever {
-        let mut news = News { due_at: Instant::now(), cursor: ApplicationId::MIN };
-        let (mut hold, mut noted) = (None, BTreeSet::new());
-        let mut pause = PAUSE_MIN;
+        let (mut news, mut noted) = (News::new(), BTreeSet::new());
+        // It is not known until the leader has answered, and only that first answer is a whole list.
+        let mut hold = None::<Duration>;
+        let (mut hurried, mut pause) = (true, PAUSE_MIN);
         loop {
-            let poll = self.poll(hold.is_none(), &mut news);
-            let deadline =
-                hold.map_or(LATENESS_MAX, |hold: Duration| hold + hold.min(LATENESS_MAX));
+            let poll = self.poll(hold.is_none(), hurried, &mut news);
+            // The larger the cluster, the longer a new leader takes to answer all its agents.
+            let deadline = hold.map_or(LATENESS_MAX, |hold| match hurried {
+                true => hold.max(LATENESS_MAX),
+                false => hold + hold.min(LATENESS_MAX),
+            });
             let answer = tokio::select! {
                 answer = self.0.link.call::<Orders>(POLL_PATH, &poll, deadline) => answer,
                 // Orders that are lost this way come again, as the stamp has not moved.
@@ -38,7 +31,9 @@ impl Agent {
             };
             let silence = match answer {
                 Ok(orders) if self.obey(&orders).await? => {
-                    (hold, pause) = (Some(Duration::from_millis(orders.hold_ms)), PAUSE_MIN);
+                    hold = Some(Duration::from_millis(orders.hold_ms));
+                    news.usage_interval = Duration::from_millis(orders.usage_ms);
+                    (hurried, pause) = (false, PAUSE_MIN);
                     self.set_silence(None);
                     let servers = BTreeSet::from_iter(self.0.link.servers());
                     if servers != noted {
@@ -55,16 +50,18 @@ impl Agent {
                 }
                 Err(error) => describe(&error),
             };
-            hold = None;
+            hurried = true;
+            news.on_unanswered();
             self.set_silence(Some(silence));
             self.back_off(&mut pause).await;
         }
     }
 
-    fn poll(&self, in_doubt: bool, news: &mut News) -> Poll {
+    fn poll(&self, in_doubt: bool, hurried: bool, news: &mut News) -> Poll {
         let Settings { name, url, offer, .. } = self.0.settings.clone();
         let ledger = self.0.ledger.borrow();
-        let mut poll = Poll {
+        let (lingering, measured) = news.next(&ledger, self.0.measured.borrow().as_ref());
+        Poll {
             name,
             incarnation: self.incarnation(),
             url,
@@ -72,22 +69,11 @@ impl Agent {
             version: env!("CARGO_PKG_VERSION").into(),
             stamp: ledger.stamp,
             in_doubt,
+            hurried,
             trouble: self.health().trouble,
-            lingering: Vec::new(),
-            measured: None,
-        };
-        if news.due_at <= Instant::now() {
-            poll.lingering = ledger.lingering(news.cursor).take(POLL_APPLICATIONS_MAX).collect();
-            poll.measured = self.0.measured.borrow().clone();
-            news.cursor = poll.lingering.last().copied().unwrap_or(news.cursor);
-            news.due_at = Instant::now() + NEWS_INTERVAL;
+            lingering,
+            measured,
         }
-        if let Some(measured) = &mut poll.measured {
-            let containers = std::mem::take(&mut measured.containers).into_iter();
-            let running = containers.filter(|(id, _)| ledger.running.contains_key(id));
-            measured.containers = running.take(POLL_CONTAINERS_MAX).collect();
-        }
-        poll
     }
 
     async fn until_trouble_is_not(&self, told: &Option<String>) {

@@ -36,6 +36,7 @@ fn whole_list(index: u64, containers: &[u64]) -> Orders {
         programs: vec![program],
         ended: vec![],
         hold_ms: 0,
+        usage_ms: 0,
     }
 }
 

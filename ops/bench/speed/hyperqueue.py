@@ -39,7 +39,7 @@ class HyperQueue:
 
     def start(self) -> None:
         worker = importlib.import_module("hyperqueue.cluster").WorkerConfig(cores=SLOTS)
-        self.cluster = self.package.LocalCluster(self.folder, worker)
+        self.cluster = self.package.LocalCluster(str(self.folder), worker)
         self.client = self.cluster.client()
 
     def run(self, script: str, tasks: int) -> None:

@@ -347,6 +347,7 @@ impl Runner {
             version,
             stamp,
             in_doubt,
+            hurried: false,
             trouble: None,
             lingering: vec![],
             measured: None,

@@ -59,7 +59,8 @@ async fn furnish(cluster: &Cluster) -> String {
     let web = cluster.web(1);
     let poll = json!({
         "name": "n1", "incarnation": 1, "url": "https://127.0.0.1:9", "version": "0",
-        "offer": Offer::new(Resources::new(1024, 8)), "in_doubt": true, "lingering": [],
+        "offer": Offer::new(Resources::new(1024, 8)), "in_doubt": true, "hurried": true,
+        "lingering": [],
     });
     let agent = web.showing(&cluster.lines("secrets/agents/n1/token")[0]);
     assert_eq!(agent.post(POLL_PATH, poll).await.status, 200);
