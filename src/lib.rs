@@ -8,3 +8,7 @@ pub mod daemon;
 mod system_services;
 
 pub use cli::main;
+
+/// glibc's took a sixth of a busy server's time. It is set here so that the load generator has it too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

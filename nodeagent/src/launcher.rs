@@ -1,12 +1,15 @@
 //! The seam between the agent and whatever runs its processes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use heddle_api::agent::{Exit, Measured, Program, StopOrder, Watch};
 use heddle_api::{ApplicationId, ContainerId, PortName, Signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 use tokio::time::Instant;
+
+use crate::environment::Surroundings;
 
 /// Every container that is started or resumed is answered, in the end, by an [`Exit`]. So the
 /// channels never hold more than a few messages for each container on the node.
@@ -52,8 +55,9 @@ pub struct Inventory {
 pub struct Launch {
     pub id: ContainerId,
     pub program: Program,
-    /// All of its environment but what the machine adds: ports, GPUs and services.
-    pub env: BTreeMap<String, String>,
+    pub task_index: u32,
+    pub task_attempt: u32,
+    pub(crate) surroundings: Arc<Surroundings>,
     /// Present for an instance of a service.
     pub watch: Option<Watch>,
 }

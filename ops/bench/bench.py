@@ -92,6 +92,7 @@ def main() -> None:
     parser.add_argument("--work", choices=[*COMPARED, *SCALED], action="append")
     parser.add_argument("--size", choices=SIZES, action="append")
     parser.add_argument("--out", type=Path, default=sandbox.REPOSITORY / "target/bench")
+    parser.add_argument("--keep", action="store_true", help="keep the logs and data")
     arguments = parser.parse_args()
     systems, wanted = (
         arguments.system or [OURS, *INSTALLERS],
@@ -130,8 +131,11 @@ def main() -> None:
     (arguments.out / "tables.md").write_text(tables)
     (arguments.out / "performance.svg").write_text(chart(compared, OURS))
     print(f"{tables}\nMedians, ranges, and how many times better Heddle is. See {arguments.out}")
-    # Nomad leaves mounts, which go with the sandbox.
-    shutil.rmtree(scratch, ignore_errors=True)
+    if arguments.keep:
+        print(f"Logs and data are in {scratch}")
+    else:
+        # Nomad leaves mounts, which go with the sandbox.
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -40,11 +40,8 @@ impl Run {
     /// The status of one that a fault has killed.
     pub const SHOT: ExitStatus = ExitStatus(137);
 
-    pub(crate) fn new(
-        Launch { program, env, .. }: &Launch,
-        is_exclusive: bool,
-        now: Duration,
-    ) -> Self {
+    pub(crate) fn new(launch: &Launch, is_exclusive: bool, now: Duration) -> Self {
+        let (program, env) = (&launch.program, launch.environment());
         let (life_ms, status) = match &program.launch.command[..] {
             _ if program.templating.is_some() => (env.get(LIFE_VARIABLE), ExitStatus(1)),
             [name, ms] if name == "sleep" => (Some(ms), ExitStatus::SUCCESS),

@@ -22,11 +22,12 @@ pub struct Master(oneshot::Receiver<ExitStatus>);
 
 impl Master {
     /// If the command is `master WORKERS`.
-    pub fn start(machine: &Machine, Launch { program, env, .. }: &Launch) -> Option<Self> {
-        let workers = match &program.launch.command[..] {
+    pub fn start(machine: &Machine, launch: &Launch) -> Option<Self> {
+        let workers = match &launch.program.launch.command[..] {
             [name, workers] if name == "master" => workers.parse().ok()?,
             _ => return None,
         };
+        let env = launch.environment();
         let servers = env["HEDDLE_SERVERS"].split(',').map(|url| url.parse().expect("it is a URL"));
         let client = Client::new(machine.host(), servers.collect());
         let token = env["HEDDLE_TOKEN"].parse().expect("it is a token");

@@ -65,8 +65,12 @@ async fn pass(server: &Server, terms: Terms, mut request: Request, next: Next) -
     let connection = connection_of(&request);
     let _counted = match need {
         Need::Anyone => None,
-        Need::Agent | Need::Replica => {
-            connection.on_daemon();
+        Need::Agent => {
+            connection.on_agent();
+            None
+        }
+        Need::Replica => {
+            connection.on_replica();
             None
         }
         _ => {

@@ -44,7 +44,8 @@ enum Standing {
     Newcomer,
     Unseated,
     Client,
-    Daemon,
+    Agent,
+    Replica,
 }
 
 pub(super) fn start(door: &Door, socket: Box<dyn Socket>, from: SocketAddr, router: Router) {
@@ -66,8 +67,12 @@ pub(super) fn start(door: &Door, socket: Box<dyn Socket>, from: SocketAddr, rout
 }
 
 impl Connection {
-    pub fn on_daemon(&self) {
-        *self.standing.lock() = (Standing::Daemon, None);
+    pub fn on_agent(&self) {
+        *self.standing.lock() = (Standing::Agent, None);
+    }
+
+    pub fn on_replica(&self) {
+        *self.standing.lock() = (Standing::Replica, None);
     }
 
     /// A follower passes on its clients' requests over the same connections as its agents'.
@@ -82,7 +87,7 @@ impl Connection {
                 )
             })?);
         }
-        if *standing != Standing::Daemon {
+        if !matches!(standing, Standing::Agent | Standing::Replica) {
             *standing = Standing::Client;
         }
         Ok(())
@@ -100,7 +105,8 @@ impl Connection {
         match self.standing.lock().0 {
             Standing::Newcomer | Standing::Unseated => Some(&self.door.0.newcomers),
             Standing::Client => Some(&self.door.0.clients),
-            Standing::Daemon => None,
+            Standing::Agent => Some(&self.door.0.agents),
+            Standing::Replica => None,
         }
     }
 

@@ -59,6 +59,7 @@ pub(crate) struct Shared {
     /// Those that have yet to speak are apart, since any of them may be a peer asking for a vote.
     newcomers: Turns,
     clients: Turns,
+    agents: Turns,
     open_requests: Mutex<BTreeMap<String, usize>>,
     /// Each connection has a receiver.
     is_closing: watch::Sender<bool>,
@@ -121,6 +122,7 @@ impl Door {
             standing_room: Arc::new(Semaphore::new((rules.connections_max / 2).max(256))),
             newcomers: Turns::new(rules.workers),
             clients: Turns::new(rules.workers),
+            agents: Turns::new(rules.workers),
             open_requests: Mutex::default(),
             is_closing: watch::Sender::new(false),
             rules,

@@ -58,7 +58,8 @@ impl News {
     }
 
     fn usage(&mut self, ledger: &Ledger, measured: &Measured) -> Option<Measured> {
-        let holders = measured.containers.iter().filter(|(_, it)| it.ports.len() + it.gpus.len() > 0);
+        let holders =
+            measured.containers.iter().filter(|(_, it)| it.ports.len() + it.gpus.len() > 0);
         let holders = BTreeSet::from_iter(holders.map(|(&id, _)| id));
         let is_fresh = self.usage_told_at.is_some_and(|at| at.elapsed() < self.usage_interval);
         if is_fresh && holders.is_subset(&self.holders) {

@@ -1,6 +1,7 @@
 //! Keeps one poll outstanding, and acts on the orders that answer it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use heddle_api::agent::{Orders, POLL_PATH, Poll};
@@ -9,7 +10,8 @@ use heddle_host::describe;
 
 use super::news::News;
 use super::{Agent, Fault, Forever, LATENESS_MAX, PAUSE_MIN, Settings};
-use crate::{Launch, environment};
+use crate::Launch;
+use crate::environment::Surroundings;
 
 impl Agent {
     pub(super) async fn take_orders(&self) -> Forever {
@@ -22,7 +24,7 @@ impl Agent {
             // The larger the cluster, the longer a new leader takes to answer all its agents.
             let deadline = hold.map_or(LATENESS_MAX, |hold| match hurried {
                 true => hold.max(LATENESS_MAX),
-                false => hold + hold.min(LATENESS_MAX),
+                false => hold + hold.min(LATENESS_MAX).max(hold / 2),
             });
             let answer = tokio::select! {
                 answer = self.0.link.call::<Orders>(POLL_PATH, &poll, deadline) => answer,
@@ -85,14 +87,16 @@ impl Agent {
 
     /// Says whether the orders were fresh enough to act on.
     async fn obey(&self, orders: &Orders) -> Result<bool, Fault> {
-        let servers = self.0.link.servers();
+        let surroundings = Arc::new(Surroundings::new(&self.0.settings, &self.0.link.servers()));
         let mut instructions = None;
         self.0.ledger.send_modify(|ledger| {
             instructions = ledger.on_orders(orders, |assignment, program| Launch {
                 id: assignment.id,
                 program: program.clone(),
                 watch: assignment.watch.clone(),
-                env: environment::of(assignment, program, &self.0.settings, &servers),
+                task_index: assignment.task_index,
+                task_attempt: assignment.task_attempt,
+                surroundings: surroundings.clone(),
             });
         });
         let Some(instructions) = instructions else { return Ok(false) };

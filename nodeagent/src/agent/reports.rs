@@ -6,11 +6,15 @@ use std::time::Duration;
 use heddle_api::ExitStatus;
 use heddle_api::agent::{Exit, REPORT_PATH, Report};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Agent, Fault, Forever, LATENESS_MAX, PAUSE_MIN};
 use crate::{Event, Instruction};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A report costs the servers two commits, however many exits it has. So while containers end in
+/// quick succession, it waits this long after the last one, or until most of the node is idle.
+const REPORT_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Agent {
     /// Tells the leader not to wait for this node. Call it once the agent's life is over and its
@@ -48,8 +52,10 @@ impl Agent {
 
     pub(super) async fn send_reports(&self) -> Forever {
         let mut changes = self.0.ledger.subscribe();
-        let mut pause = PAUSE_MIN;
+        let (mut pause, mut due_at) = (PAUSE_MIN, Instant::now());
         loop {
+            let mostly_idle = changes.wait_for(|it| it.unreported.len() > it.running.len());
+            drop(timeout_at(due_at, mostly_idle).await);
             let Some(report) =
                 self.next_report().filter(|it| it.exits.len() + it.conditions.len() > 0)
             else {
@@ -60,7 +66,7 @@ impl Agent {
                 self.back_off(&mut pause).await;
                 continue;
             }
-            pause = PAUSE_MIN;
+            (pause, due_at) = (PAUSE_MIN, Instant::now() + REPORT_INTERVAL);
             let ended: Vec<_> = report.exits.iter().map(|exit| exit.id).collect();
             self.0.ledger.send_modify(|ledger| {
                 ledger.on_exits_reported(&report.exits);

@@ -188,17 +188,29 @@ pub fn kill_group(pid: Pid) {
 
 /// This process's children, among the ids that `consider` lets through.
 ///
-/// It runs at every exit, so it asks the kernel about each id rather than reading its file. Not
-/// every kernel has `/proc/self/task/*/children`.
+/// It runs at every exit. Not every kernel lists them, and then it is asked about each process.
 pub fn own_children(consider: impl Fn(Pid) -> bool) -> Vec<Pid> {
     let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     if rustix::process::waitid(WaitId::All, look).is_err() {
         return Vec::new();
     }
+    // Orphans go to the main thread. Only reaping takes one off the list, so none can be skipped.
+    if let Ok(list) = fs::read_to_string(format!("/proc/self/task/{}/children", std::process::id()))
+    {
+        let listed = list.split_whitespace().filter_map(|pid| pid.parse().ok());
+        return listed.filter(|&pid| consider(pid)).collect();
+    }
     let is_child = |pid| rustix::process::waitid(WaitId::Pid(pid), look).is_ok();
     let ours =
         |&pid: &Pid| consider(pid) && rustix::process::Pid::from_raw(pid).is_some_and(is_child);
     all_pids().filter(ours).collect()
+}
+
+/// The time, as [`Process::start_ticks`] has it.
+pub fn ticks_now() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    let per_second = rustix::param::clock_ticks_per_second();
+    now.tv_sec as u64 * per_second + now.tv_nsec as u64 * per_second / 1_000_000_000
 }
 
 pub fn boot_id() -> &'static str {

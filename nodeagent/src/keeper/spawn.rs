@@ -12,6 +12,7 @@ use super::image::Image;
 use super::meter::Meter;
 use super::output::Output;
 use super::outset::{Outset, Stage};
+use super::processes::ticks_now;
 use super::protocol::{Confinement, Spawn};
 use super::status;
 use crate::cgroup::Cgroup;
@@ -40,10 +41,11 @@ pub fn start(order: &Spawn, folder: &Folder, cgroups: &mut Cgroups) -> Result<Co
         let outset = Outset::new(order).map_err(nodes_fault)?;
         let image = Image::new(&order.command, &order.env)
             .map_err(|error| outset.blame(Stage::Exec, &error))?;
+        let since_ticks = ticks_now();
         let first = Setup::new(order, folder, entrances, [stdout, stderr])
             .and_then(|setup| setup.fork(&image, &outset))
             .map_err(|error| outset.blame(Stage::Fork, &error))?;
-        status::note_start(folder, first);
+        status::note_start(folder, first, since_ticks);
         Ok(Container::new(order, folder.clone(), first, outset, [output, errors], meter))
     });
     started.inspect_err(|_| cgroup.into_iter().for_each(|cgroup| cgroups.remove(cgroup)))

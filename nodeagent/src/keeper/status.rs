@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cgroups::Cgroups;
 use super::orphans;
-use super::processes::{Pid, Process, boot_id};
+use super::processes::{Pid, Process, boot_id, ticks_now};
 use super::protocol::line_of;
 use crate::cgroup::Cgroup;
 use crate::folders::Folder;
@@ -39,8 +39,14 @@ pub fn note_intent(folder: &Folder, cgroup: Option<&Cgroup>) -> io::Result<()> {
     append(folder, &Note::Starting { boot: boot_id().to_owned(), cgroup: cgroup.cloned() })
 }
 
-pub fn note_start(folder: &Folder, pid: Pid) {
-    if let Some(Process { start_ticks, .. }) = Process::read(pid) {
+/// It was forked no earlier than at `since_ticks`.
+pub fn note_start(folder: &Folder, pid: Pid, since_ticks: u64) {
+    // `/proc` is slow to show a new process, and is needed only if the clock has moved on.
+    let start_ticks = match ticks_now() == since_ticks {
+        true => Some(since_ticks),
+        false => Process::read(pid).map(|it| it.start_ticks),
+    };
+    if let Some(start_ticks) = start_ticks {
         append_or_warn(folder, &Note::Started { pid, start_ticks });
     }
 }

@@ -45,7 +45,9 @@ fn obey(ledger: &mut Ledger, orders: Orders) -> Option<String> {
         watch: None,
         id: assignment.id,
         program: program.clone(),
-        env: [].into(),
+        task_index: 0,
+        task_attempt: 0,
+        surroundings: Default::default(),
     };
     let words = ledger.on_orders(&orders, launch)?.into_iter().map(|each| match each {
         Instruction::Start(launch) => format!("start {}", launch.id.number),

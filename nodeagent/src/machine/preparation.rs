@@ -63,7 +63,7 @@ impl Site {
         let Settings { cpu_cap, processes_max: processes, open_files, log_bytes_max, .. } =
             self.settings;
         let added = addresses.into_iter().chain(self.variables(&holdings.claim));
-        let env = launch.env.clone().into_iter().chain(added).collect();
+        let env = launch.environment().into_iter().chain(added).collect();
         let command = self.configure(&launch, &env, owner.as_ref()).await?;
         let spawn = Spawn {
             id,

@@ -26,7 +26,8 @@ def install() -> None:
 
 
 class HyperQueue:
-    starts, tasks = 200, 4000
+    # It notices the end of a job only once a second.
+    starts, tasks = 30, 4000
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True)

@@ -13,7 +13,8 @@ class Row(Enum):
     NODE_MEMORY = "Idle node agent, MB"
     SERVER_CPU = "Idle leader, % of a core"
     NODE_CPU = "Idle node agent, % of a core"
-    PLACEMENTS = "Containers placed and started a second"
+    PLACEMENTS = "Committed placements a second"
+    STARTED = "The same, until the agents have started all"
     RECORDED = "The same, until all are in the history"
     LEADER_BYTES = "Growth of the leader, bytes a container"
     FOLLOWER_BYTES = "Growth of a follower, bytes a container"
@@ -26,7 +27,7 @@ class Row(Enum):
     GENERATOR_CPU = "Load generator in submissions, % of a core"
 
 
-MORE_IS_BETTER = {Row.TASKS, Row.SUBMISSIONS, Row.PLACEMENTS, Row.RECORDED}
+MORE_IS_BETTER = {Row.TASKS, Row.SUBMISSIONS, Row.PLACEMENTS, Row.STARTED, Row.RECORDED}
 # Their samples are added up.
 COUNTS = {Row.DISTURBED, Row.EXPIRED, Row.ELECTIONS}
 HEADLINES = [

@@ -45,12 +45,14 @@ def fill(heddle: Heddle, load: Load, nodes: Fleet, containers: int) -> Samples:
     job = {"command": ["sleep", "infinity"], "tasks": TASKS_PER_JOB, "memory_mb": 128}
     began = time.monotonic()
     load.requests(f"{heddle.urls[leader]}/v1/jobs", job, count=containers // TASKS_PER_JOB)
-    heddle.daemons.until(
-        "all containers run", lambda: nodes.status()["containers"]["started"] >= containers
-    )
-    yield Row.PLACEMENTS, containers / (time.monotonic() - began)
-    heddle.daemons.until("history is written", lambda: not heddle.metrics(leader)["outbox_events"])
-    yield Row.RECORDED, containers / (time.monotonic() - began)
+    stages = {
+        Row.PLACEMENTS: lambda: heddle.metrics(leader)["containers_started_total"] >= containers,
+        Row.STARTED: lambda: nodes.status()["containers"]["started"] >= containers,
+        Row.RECORDED: lambda: not heddle.metrics(leader)["outbox_events"],
+    }
+    for row, is_done in stages.items():
+        heddle.daemons.until(f"all are {row.name.lower()}", is_done)
+        yield row, containers / (time.monotonic() - began)
     for row, number in (Row.LEADER_BYTES, leader), (Row.FOLLOWER_BYTES, leader - 1):
         yield row, (processes.resident_mb(pids[number]) - empty[number]) * 2**20 / containers
 

@@ -7,6 +7,7 @@ mod admission;
 mod identity;
 mod inbound;
 mod outbound;
+mod piggyback;
 mod roster;
 mod transferable;
 pub mod wire;

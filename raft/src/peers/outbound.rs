@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt, stream};
 use heddle_api::{BaseUrl, ReplicaId};
 use heddle_host::{SharedHost, Transport, transport};
 use heddle_storage::consensus::{Types, Vote};
@@ -15,16 +17,17 @@ use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::RPCOption;
+use openraft::network::{RPCOption, stream_append_sequential};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult,
+    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::piggyback::without_bare_commits;
 use super::wire::{Answer, Envelope, Message, Rpc};
 use super::{MESSAGE_PATH, Roster, SNAPSHOT_PATH, SNAPSHOT_STALL_MAX, Transferable};
 use crate::group::Group;
@@ -192,6 +195,17 @@ impl<D: Transferable> RaftNetworkV2<Types> for Peer<D> {
             Ok(Answer::Vote(vote)) => AppendEntriesResponse::HigherVote(vote.into()),
             other => return Err(failed(other).into()),
         })
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, Called<BoxStream<'s, Called<StreamAppendResult<Types>>>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        stream_append_sequential(self, Box::pin(without_bare_commits(requests)), option)
     }
 
     async fn pre_vote(

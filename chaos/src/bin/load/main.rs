@@ -4,6 +4,8 @@ mod fleet;
 mod requests;
 
 use clap::Parser;
+// For its allocator.
+use heddle as _;
 
 #[derive(Parser)]
 enum Arguments {

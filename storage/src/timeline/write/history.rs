@@ -22,16 +22,32 @@ const UPDATES_KEPT_MAX: usize = 1000;
 
 impl Applier<'_> {
     pub(super) fn on_history(&mut self, all: Vec<(u64, Publication)>) -> Result<(), Error> {
+        let mut fresh = Vec::new();
         for (sequence, Publication(news)) in all {
-            if sequence < self.ledger.published {
-                continue;
+            if sequence >= self.ledger.published {
+                self.ledger.published = sequence.saturating_add(1);
+                fresh.push(news);
             }
-            self.ledger.published = sequence.saturating_add(1);
+        }
+        let mut fresh = fresh.into_iter().peekable();
+        while let Some(news) = fresh.next() {
             match news {
                 News::Application(record, secret, update) => {
                     self.on_application(*record, secret, update)?
                 }
-                News::Container(record, attempts) => self.on_container(*record, attempts)?,
+                // A job's containers come in runs, for which its head is read and written once.
+                News::Container(record, attempts) => {
+                    let id = record.id.application();
+                    let mut run = vec![(record, attempts)];
+                    while let Some(News::Container(record, attempts)) = fresh.next_if(
+                        |it| matches!(it, News::Container(next, _) if next.id.application() == id),
+                    ) {
+                        run.push((record, attempts));
+                    }
+                    self.change_head(id, |this, head| {
+                        run.into_iter().try_for_each(|it| this.on_container(head, *it.0, it.1))
+                    })?;
+                }
             }
         }
         Ok(())
@@ -72,24 +88,21 @@ impl Applier<'_> {
 
     fn on_container(
         &mut self,
+        head: &mut Head,
         record: ContainerRecord,
         attempts: Vec<AttemptRecord>,
     ) -> Result<(), Error> {
-        let changed = self.change_head(record.id.application(), |this, head| {
-            head.last_container = head.last_container.max(Some(record.id));
-            this.publish(head, record.id.into(), Published::Container(record))?;
-            for attempt in attempts {
-                let latest = &mut head.record.attempt;
-                if attempt.id > latest.id
-                    || (attempt.id == latest.id && latest.finished_at.is_none())
-                {
-                    *latest = attempt.clone();
-                }
-                this.publish(head, attempt.id.into(), Published::Attempt(attempt))?;
+        let id = record.id;
+        self.publish(head, id.into(), Published::Container(record))?;
+        head.last_container = head.last_container.max(Some(id));
+        for attempt in attempts {
+            let latest = &mut head.record.attempt;
+            if attempt.id > latest.id || (attempt.id == latest.id && latest.finished_at.is_none()) {
+                *latest = attempt.clone();
             }
-            Ok(())
-        });
-        changed.map(drop)
+            self.publish(head, attempt.id.into(), Published::Attempt(attempt))?;
+        }
+        Ok(())
     }
 
     fn publish(
@@ -102,7 +115,9 @@ impl Applier<'_> {
         let row = self.open_row(head, &subject, &key)?;
         self.draft.put(key, &row);
         let key = Published::key(head.record.id, &subject);
-        if !self.draft.read(&key)?.is_some_and(|it: Published| it.has_ended()) {
+        let is_new =
+            matches!(&published, Published::Container(it) if Some(it.id) > head.last_container);
+        if is_new || !self.draft.read(&key)?.is_some_and(|it: Published| it.has_ended()) {
             self.draft.put(key, &published);
         }
         Ok(())

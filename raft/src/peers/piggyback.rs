@@ -1,0 +1,60 @@
+//! Lets the news of a commit ride with the next entries.
+//!
+//! openraft tells each follower of each commit at once, in a message of its own. On a busy leader
+//! that is half of all messages, and the next entries, which someone is waiting for, queue behind it.
+
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt, stream};
+use heddle_storage::consensus::Types;
+use openraft::raft::AppendEntriesRequest;
+use tokio::time::timeout;
+
+/// How much later a follower may apply the last entry of a burst.
+const WAIT_MAX: Duration = Duration::from_millis(5);
+
+type Request = AppendEntriesRequest<Types>;
+
+/// The answer to a request stands for all before it. A heartbeat is not held, since it is a stream
+/// of one.
+pub fn without_bare_commits(
+    requests: impl Stream<Item = Request> + Send + Unpin,
+) -> impl Stream<Item = Request> + Send {
+    stream::unfold(requests.fuse(), async |mut requests| {
+        let mut request = requests.next().await?;
+        if request.entries.is_empty()
+            && let Ok(Some(later)) = timeout(WAIT_MAX, requests.next()).await
+        {
+            request = later;
+        }
+        Some((request, requests))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use heddle_storage::consensus::{Entry, LogId, Vote};
+    use openraft::EntryPayload;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    fn request(entries: usize) -> Request {
+        let vote = Vote::new_committed(1, 1);
+        let entry =
+            || Entry { log_id: LogId::new(vote.leader_id, 1), payload: EntryPayload::Blank };
+        let entries = std::iter::repeat_with(entry).take(entries).collect();
+        Request { vote, prev_log_id: None, leader_commit: None, entries }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_empty_request_gives_way_to_the_next_and_goes_alone_if_there_is_none() {
+        let requests = stream::iter([2, 0, 3, 0].map(request)).chain(stream::pending());
+        let sent = without_bare_commits(requests).map(|it| it.entries.len());
+        assert_eq!(sent.take(3).collect::<Vec<_>>().await, [2, 3, 0]);
+
+        let began = Instant::now();
+        assert_eq!(without_bare_commits(stream::iter([request(0)])).count().await, 1);
+        assert_eq!(began.elapsed(), Duration::ZERO);
+    }
+}
