@@ -48,22 +48,25 @@ pub trait Host: Send + Sync + 'static {
 
     /// Starts `work` where it may block. Most callers want [`unblock`](#method.unblock).
     fn offload(&self, work: Box<dyn FnOnce() + Send>);
+
+    /// The same, on a thread that gives way to the others when the processors are busy.
+    fn offload_gently(&self, work: Box<dyn FnOnce() + Send>) {
+        self.offload(work);
+    }
 }
 
 impl dyn Host {
     /// Runs blocking `work` without holding up other tasks.
     pub async fn unblock<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let (done, result) = oneshot::channel();
-        self.offload(Box::new(move || {
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-            drop(done.send(outcome));
-        }));
-        match result.await {
-            Ok(Ok(value)) => value,
-            Ok(Err(panic)) => std::panic::resume_unwind(panic),
-            // The runtime drops queued work only as it shuts down, and this task goes with it.
-            Err(_) => std::future::pending().await,
-        }
+        outcome_of(work, |work| self.offload(work)).await
+    }
+
+    /// For heavy work that no container waits for.
+    pub async fn unblock_gently<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        outcome_of(work, |work| self.offload_gently(work)).await
     }
 
     /// Takes each item, which may block, only when it is wanted.
@@ -80,6 +83,23 @@ impl dyn Host {
     /// A name that no other call, here or on another machine, will come up with.
     pub fn unique_name(&self) -> String {
         format!("{:016x}{:016x}", self.random(), self.random())
+    }
+}
+
+async fn outcome_of<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+    offload: impl FnOnce(Box<dyn FnOnce() + Send>),
+) -> T {
+    let (done, result) = oneshot::channel();
+    offload(Box::new(move || {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        drop(done.send(outcome));
+    }));
+    match result.await {
+        Ok(Ok(value)) => value,
+        Ok(Err(panic)) => std::panic::resume_unwind(panic),
+        // The runtime drops queued work only as it shuts down, and this task goes with it.
+        Err(_) => std::future::pending().await,
     }
 }
 

@@ -15,6 +15,8 @@ use crate::{Host, Listener, SharedHost, Socket};
 /// After a failover every agent connects at once, and one that finds the queue full tries again only
 /// a second later. So does a peer. The kernel cuts this to `net.core.somaxconn`.
 const UNACCEPTED_MAX: i32 = 65_535;
+/// It gets about a sixth of what an ordinary thread does.
+const GENTLENESS: i32 = 8;
 
 pub struct RealHost(Trust);
 
@@ -64,6 +66,17 @@ impl Host for RealHost {
 
     fn offload(&self, work: Box<dyn FnOnce() + Send>) {
         tokio::task::spawn_blocking(work);
+    }
+
+    /// A thread cannot take its priority back, so one of the pool's starts another. That way the
+    /// runtime still waits for the work when it shuts down.
+    fn offload_gently(&self, work: Box<dyn FnOnce() + Send>) {
+        let gently = move || {
+            // Linux keeps this for each thread.
+            let _ = rustix::process::nice(GENTLENESS);
+            work();
+        };
+        tokio::task::spawn_blocking(move || std::thread::spawn(gently).join());
     }
 }
 

@@ -37,6 +37,7 @@ async fn poll(
     if server.door.secrets().is_some() && !poll.url.is_secure() {
         return Err(Failure::invalid(format!("the agent's URL, {}, must be https", poll.url)));
     }
+    server.replica.on_agents_delayed(server.door.take_agents_delay());
     Ok(Json(server.replica.on_poll(poll).await?))
 }
 

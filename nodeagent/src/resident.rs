@@ -1,7 +1,7 @@
 //! Keeps a daemon's resident set to what it still uses.
 //!
 //! Starting touches much code that never runs again: the loader's tables, the flag parser, RocksDB's
-//! initializers. That would be most of what the agent and the keeper have resident.
+//! initializers. That would be most of what an idle daemon has resident.
 
 use std::fs;
 use std::ops::Range;

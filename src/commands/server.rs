@@ -216,6 +216,7 @@ impl Arguments {
             never = announce::changes(&replica, &services) => match never {},
             never = system_services::install(folder, &host, &replica) => match never {},
             never = listen::keep_fresh(secrets.as_ref(), &host, || ()) => match never {},
+            never = settle_down() => match never {},
             () = stopped => Ok(()),
         };
         door.close().await;
@@ -320,4 +321,11 @@ impl Arguments {
             format: FORMAT,
         })
     }
+}
+
+async fn settle_down() -> std::convert::Infallible {
+    const START_UP: Duration = Duration::from_secs(3);
+    tokio::time::sleep(START_UP).await;
+    heddle_nodeagent::shed_start_up_code();
+    std::future::pending().await
 }

@@ -145,6 +145,11 @@ impl Door {
         self.0.rules.connections_max - self.0.seats.available_permits()
     }
 
+    /// The longest that an agent may have been kept waiting since the last call.
+    pub(crate) fn take_agents_delay(&self) -> Duration {
+        self.0.agents.take_longest_wait().max(self.0.newcomers.take_longest_wait())
+    }
+
     /// Counts a request of `who` until the guard is dropped.
     pub(crate) fn open_request(&self, who: String) -> Answer<OpenRequest<'_>> {
         let (all, most) = (&mut *self.0.open_requests.lock(), self.0.rules.requests_per_user_max);

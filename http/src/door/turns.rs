@@ -5,15 +5,26 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Poll;
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
-pub struct Turns(Semaphore);
+pub struct Turns {
+    permits: Semaphore,
+    wait_ms_max: AtomicU64,
+}
 
 impl Turns {
     pub fn new(at_once: usize) -> Self {
-        Self(Semaphore::new(at_once))
+        Self { permits: Semaphore::new(at_once), wait_ms_max: AtomicU64::new(0) }
+    }
+
+    /// The longest that a task has waited for its turn since the last call.
+    pub fn take_longest_wait(&self) -> Duration {
+        Duration::from_millis(self.wait_ms_max.swap(0, Relaxed))
     }
 }
 
@@ -23,8 +34,10 @@ pub async fn taking_turns<'a, T>(
     turns: impl Fn() -> Option<&'a Turns>,
 ) -> T {
     let mut work = pin!(work);
-    while let Some(Turns(permits)) = turns() {
+    while let Some(Turns { permits, wait_ms_max }) = turns() {
+        let ready_at = Instant::now();
         let turn = permits.acquire().await;
+        wait_ms_max.fetch_max(ready_at.elapsed().as_millis() as u64, Relaxed);
         tokio::task::yield_now().await;
         if let Poll::Ready(done) = poll_fn(|context| Poll::Ready(work.as_mut().poll(context))).await
         {

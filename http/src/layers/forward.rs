@@ -30,7 +30,9 @@ pub const FORWARDED: &str = "heddle-forwarded";
 pub const FORWARDED_HOST: &str = "heddle-forwarded-host";
 /// Several elections' worth.
 const HOLD: Duration = Duration::from_secs(3);
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// A new leader is ready a moment after it is known.
+const PAUSE_MIN: Duration = Duration::from_millis(1);
+const PAUSE_MAX: Duration = Duration::from_millis(20);
 /// A request or its reply can be lost while the leader stays in touch, and then only this ends the wait.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 /// The longest that the leader holds an agent's poll, in the largest cluster.
@@ -52,7 +54,7 @@ pub async fn to_leader(
     let hold = if impatient { Duration::ZERO } else { HOLD };
 
     let mut leader = server.replica.leader();
-    let mut deadline = Instant::now() + hold;
+    let (mut deadline, mut pause) = (Instant::now() + hold, PAUSE_MIN);
     loop {
         let current = *leader.borrow_and_update();
         if let Some(id) = current.filter(|&id| !forwarded || id == server.replica.id()) {
@@ -77,7 +79,10 @@ pub async fn to_leader(
         if Instant::now() >= deadline {
             return Err(Failure::no_leader());
         }
-        let _ = timeout(RETRY_PAUSE, leader.changed()).await;
+        pause = match timeout(pause, leader.changed()).await {
+            Ok(_) => PAUSE_MIN,
+            Err(_) => PAUSE_MAX.min(2 * pause),
+        };
     }
 }
 

@@ -29,7 +29,7 @@ use crate::ledger::Ledger;
 use crate::link::Link;
 use crate::{Event, Health, Instruction, Launcher};
 
-/// How late a reply may be, past the time that the leader said it might hold a poll.
+/// How long a reply that the leader does not hold may take, in all but large clusters.
 const LATENESS_MAX: Duration = Duration::from_secs(1);
 const PAUSE_MIN: Duration = Duration::from_millis(5);
 const PAUSE_MAX: Duration = Duration::from_millis(250);

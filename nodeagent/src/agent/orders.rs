@@ -24,7 +24,7 @@ impl Agent {
             // The larger the cluster, the longer a new leader takes to answer all its agents.
             let deadline = hold.map_or(LATENESS_MAX, |hold| match hurried {
                 true => hold.max(LATENESS_MAX),
-                false => hold + hold.min(LATENESS_MAX).max(hold / 2),
+                false => 2 * hold,
             });
             let answer = tokio::select! {
                 answer = self.0.link.call::<Orders>(POLL_PATH, &poll, deadline) => answer,

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{CPU_PERIOD_MICROS, Limits, Shortage, number, sum, write, write_if_there};
 use crate::eventfd::EventFd;
 
+/// What a new cgroup has.
 const SHARES_PER_VCORE: u64 = 1024;
 const SHARES_MAX: u64 = 1 << 18;
 /// The charge that is refused may be of several pages, so the peak can stay short of the limit.
@@ -44,7 +45,9 @@ impl Folders {
         if !write_if_there(&self.memory, "memory.memsw.limit_in_bytes", bytes)? {
             write(&self.memory, "memory.swappiness", 0)?;
         }
-        write(&self.cpu, "cpu.shares", SHARES_MAX.min(vcores * SHARES_PER_VCORE))?;
+        if vcores > 1 {
+            write(&self.cpu, "cpu.shares", SHARES_MAX.min(vcores * SHARES_PER_VCORE))?;
+        }
         if !limits.cpu_cap {
             return Ok(());
         }

@@ -86,6 +86,9 @@ impl Setup {
 
     fn apply(&self, kept: RawFd) -> io::Result<()> {
         detach()?;
+        // The keeper's allocator has turned huge pages off, and that is inherited.
+        // SAFETY: it takes no pointer.
+        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 0_usize, 0_usize, 0_usize, 0_usize) };
         for (target, stream) in (0..).zip(&self.streams) {
             // SAFETY: it takes no pointer, and the child has no use for what it replaces.
             checked(unsafe { libc::dup2(stream.as_raw_fd(), target) })?;

@@ -1,5 +1,6 @@
 """What a process costs, from /proc."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -19,3 +20,10 @@ def resident_mb(pid: int) -> float:
 def cpu_seconds(pid: int) -> float:
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def give_way(pid: int) -> None:
+    """Lowers the priority of its threads, and so of those that they start."""
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, int(thread.name), 7)

@@ -20,6 +20,9 @@ TIMED_REQUESTS = 2000
 
 def fleet(heddle: Heddle, load: Load, tenths: int) -> Samples:
     agents = AGENTS_PER_TENTH * tenths
+    # Real agents have processors of their own. These must not go silent for want of a turn.
+    for process in heddle.daemons.running.values():
+        processes.give_way(process.pid)
     nodes = Fleet(load, heddle.urls, agents, CONTAINERS_PER_AGENT)
     try:
         until_in_touch(heddle, nodes)
@@ -63,6 +66,7 @@ def fail_over(heddle: Heddle, nodes: Fleet) -> Samples:
     yield Row.FLEET_FAILOVER, longest_silence(heddle, others_first(heddle, leader), kill)
     until_in_touch(heddle, nodes)
     heddle.start_server(leader)
+    processes.give_way(heddle.daemons.running[server(leader)].pid)
 
 
 def until_in_touch(heddle: Heddle, nodes: Fleet) -> None:

@@ -40,6 +40,14 @@ impl Replica {
         state.orders(&poll, hold.as_millis() as u64).ok_or(Error::NotLeader)
     }
 
+    /// Agents that are kept waiting hang up unheard. Were they lost for it, the work of replacing
+    /// their containers would keep still more waiting.
+    pub fn on_agents_delayed(&self, delay: Duration) {
+        if let Some(reign) = self.reign().ok().filter(|_| delay > HOLD_MIN) {
+            reign.liveness.lose_nobody_for(self.0.settings.node_timeout);
+        }
+    }
+
     /// Returns once all of it is committed, after which the agent may forget it.
     pub async fn on_report(&self, report: Report) -> Result<(), Error> {
         let reign = self.reign()?;

@@ -2,7 +2,7 @@
 //!
 //! Signs of life are kept here, in the leader's memory; only a loss goes into the log. Silence
 //! counts only while the leader could have heard: not before the reign, not while it is cut off
-//! from its quorum, and not while it is itself frozen.
+//! from its quorum, and not while it is itself frozen or swamped.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -35,6 +35,7 @@ struct Clocks {
     /// When each will have been silent for too long, and how long that is.
     by_subject: BTreeMap<Watched, (Instant, Duration)>,
     by_time: BTreeSet<(Instant, Watched)>,
+    spared_until: Option<Instant>,
 }
 
 impl Liveness {
@@ -44,11 +45,16 @@ impl Liveness {
         self.0.lock().start(subject, timeout);
     }
 
+    pub fn lose_nobody_for(&self, time: Duration) {
+        self.0.lock().spared_until = Some(Instant::now() + time);
+    }
+
     /// Stops watching those that have been silent for too long, and returns them.
     fn take_silent(&self) -> Vec<(Watched, Duration)> {
         let (clocks, now) = (&mut *self.0.lock(), Instant::now());
         let mut silent = Vec::new();
         while silent.len() < LOSSES_PER_COMMAND_MAX
+            && clocks.spared_until.is_none_or(|until| until <= now)
             && clocks.by_time.first().is_some_and(|&(due, _)| due <= now)
             && let Some((_, subject)) = clocks.by_time.pop_first()
             && let Some((_, timeout)) = clocks.by_subject.remove(&subject)
@@ -147,4 +153,21 @@ async fn lose(replica: &Replica, reign: &Reign, silent: &[(Watched, Duration)]) 
         reign.commit(replica, Command::LoseMasters(masters)).await?;
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_swamped_leader_loses_a_node_only_a_whole_timeout_later() {
+        let (liveness, timeout) = (Liveness::default(), Duration::from_secs(30));
+        liveness.on_heard_from(Watched::Node("n1".parse().unwrap()), timeout);
+        sleep(timeout / 2).await;
+        liveness.lose_nobody_for(timeout);
+        sleep(timeout / 2).await;
+        assert_eq!(liveness.take_silent().len(), 0);
+        sleep(timeout / 2).await;
+        assert_eq!(liveness.take_silent().len(), 1);
+    }
 }

@@ -19,6 +19,8 @@ use crate::peers::Transferable;
 
 /// One atomic write applies this much of the log, plus at most one entry.
 const RUN_BYTES: usize = 1 << 20;
+/// A run of this size takes milliseconds, and a flood of them must not slow the control group.
+const HEAVY_BYTES: usize = 32 << 10;
 
 type Snapshot = SnapshotOf<Types, Checkpoint>;
 
@@ -74,8 +76,12 @@ impl RaftStateMachine<Types> for Machine {
                 run.push(entry);
                 responders.push(responder);
             }
-            let segment_entries = self.segment_entries;
-            let outcomes = self.on_disk(move |disk| disk.apply(run, segment_entries)).await?;
+            let (disk, segment_entries) = (self.disk.clone(), self.segment_entries);
+            let apply = move || disk.apply(run, segment_entries);
+            let outcomes = match bytes < HEAVY_BYTES {
+                true => self.host.unblock(apply).await?,
+                false => self.host.unblock_gently(apply).await?,
+            };
             for (responder, outcome) in responders.into_iter().zip(outcomes) {
                 responder.into_iter().for_each(|it| it.send(Response::Shard(outcome.clone())));
             }

@@ -129,6 +129,14 @@ async fn a_task_too_short_to_be_measured_has_a_peak_of_its_own() {
     assert!((1..=3).contains(&tiny.usage.unwrap().memory_mb_peak), "{tiny:?}");
 }
 
+#[tokio::test]
+async fn a_task_may_have_huge_pages_though_its_keeper_may_not() {
+    let Some(cluster) = with_cgroups(&[]).await else { return };
+    let script = "import ctypes; assert ctypes.CDLL(None).prctl(42, 0, 0, 0, 0) == 0";
+    let task = run(&cluster, &python(&cluster, 128, script)).await;
+    assert_eq!(task.exit_status, Some(ExitStatus::SUCCESS), "PR_GET_THP_DISABLE: {task:?}");
+}
+
 /// The folders of a process's cgroups that are the container's.
 pub fn cgroups_of(pid: u32) -> Vec<PathBuf> {
     let memberships = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
