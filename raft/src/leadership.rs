@@ -45,20 +45,19 @@ impl Leadership {
         let mut changes = raft.server_metrics();
         let mut vote = None;
         loop {
-            let (named, acknowledged) = {
-                let metrics = raft.metrics();
-                let metrics = metrics.borrow_watched();
+            // These announce a change before the full metrics have it.
+            let named = {
+                let metrics = changes.borrow_watched();
                 // Winning an election is contact with a quorum, and so is being one.
                 let just_elected = vote.replace(metrics.vote) != Some(metrics.vote);
                 let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
                 if metrics.state.is_leader() && (just_elected || alone) {
                     self.on_heard_from(metrics.id);
                 }
-                (
-                    metrics.current_leader,
-                    metrics.last_quorum_acked.map(|at| at.into_inner().elapsed()),
-                )
+                metrics.current_leader
             };
+            let acknowledged = raft.metrics().borrow_watched().last_quorum_acked;
+            let acknowledged = acknowledged.map(|at| at.into_inner().elapsed());
             let leader = named.filter(|leader| {
                 let heard = self.heard.lock().get(leader).map(Instant::elapsed);
                 heard.into_iter().chain(acknowledged).any(|silence| silence < SILENCE_MAX)

@@ -99,7 +99,12 @@ async fn reign(replica: &Replica, vote: Vote) -> Infallible {
         false => Default::default(),
     };
     let open = Command::Open { retention: *retention, queues, secret, topology };
-    while reign.commit(replica, open.clone()).await.is_none() {}
+    // Raft takes no write until a quorum has answered the new leader, which takes a round trip.
+    let mut pause = Duration::from_millis(1);
+    while replica.propose_under(&reign, open.clone()).await.is_err() {
+        tokio::time::sleep(pause).await;
+        pause = RETRY_PAUSE.min(2 * pause);
+    }
     replica.0.reign.send_replace(Some(reign.clone()));
     tokio::select! {
         never = planning::place_work(replica, &reign) => never,

@@ -117,7 +117,7 @@ impl Replica {
         let View { voters, learners, .. } = View::of(&metrics);
         RaftStatus {
             id: self.id(),
-            // It follows the metrics a moment later, and must not be paired with its successor's term.
+            // It does not change in step with the metrics, and must not be paired with another's term.
             leader: self.0.leadership.current().filter(|&id| metrics.current_leader == Some(id)),
             term: metrics.current_term,
             voters: voters.into_iter().collect(),
