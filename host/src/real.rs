@@ -71,12 +71,17 @@ impl Host for RealHost {
     /// A thread cannot take its priority back, so one of the pool's starts another. That way the
     /// runtime still waits for the work when it shuts down.
     fn offload_gently(&self, work: Box<dyn FnOnce() + Send>) {
-        let gently = move || {
-            // Linux keeps this for each thread.
-            let _ = rustix::process::nice(GENTLENESS);
-            work();
-        };
-        tokio::task::spawn_blocking(move || std::thread::spawn(gently).join());
+        tokio::task::spawn_blocking(move || {
+            let mut work = Some(work);
+            let mut take_on = || work.take().into_iter().for_each(|work| work());
+            std::thread::scope(|scope| {
+                // Linux keeps a priority for each thread.
+                let gently = || (rustix::process::nice(GENTLENESS), take_on());
+                drop(std::thread::Builder::new().spawn_scoped(scope, gently));
+            });
+            // If there was no thread to be had.
+            take_on();
+        });
     }
 }
 

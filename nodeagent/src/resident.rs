@@ -21,7 +21,7 @@ pub fn shed_start_up_code() {
     }
 }
 
-/// glibc gives threads heaps of their own, and a burst of starts leaves each half full. The agent's
+/// glibc, from which RocksDB allocates, gives threads heaps of their own. The agent's
 /// threads mostly wait for the disk, so they can share one. Call it before there are any.
 pub fn share_one_heap() {
     #[cfg(target_env = "gnu")]

@@ -54,7 +54,7 @@ class Daemons:
                 stderr=log,
             )
 
-    def until(self, what: str, holds: Callable[[], object]) -> None:
+    def until(self, what: str, holds: Callable[[], object], pause: float = 0.25) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not holds():
             for name, process in self.running.items():
@@ -62,7 +62,7 @@ class Daemons:
                     raise RuntimeError(f"{name} has exited: see {self.folder / name}.log")
             if time.monotonic() > deadline:
                 raise TimeoutError(f"gave up waiting until {what}: see {self.folder}")
-            time.sleep(0.25)
+            time.sleep(pause)
 
     def kill(self, name: str) -> None:
         process = self.running.pop(name)

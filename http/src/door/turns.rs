@@ -85,4 +85,13 @@ mod tests {
         });
         assert!((1..=12).contains(&longest_wait.await.unwrap()));
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_longest_wait_is_told_once() {
+        let (turns, wait) = (Turns::new(1), Duration::from_secs(2));
+        let turn = turns.permits.acquire().await;
+        let release = async { (tokio::time::sleep(wait).await, drop(turn)) };
+        tokio::join!(release, taking_turns(async {}, || Some(&turns)));
+        assert_eq!([turns.take_longest_wait(), turns.take_longest_wait()], [wait, Duration::ZERO]);
+    }
 }

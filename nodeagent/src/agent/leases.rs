@@ -21,6 +21,8 @@ impl Agent {
         loop {
             let (leases, stamp) =
                 self.peek(|ledger| (leases_in(ledger).collect::<BTreeMap<_, _>>(), ledger.stamp));
+            let interval =
+                leases.values().min().map_or(Duration::MAX, |it| *it / RENEWALS_PER_LEASE);
             if let Some(stamp) = stamp.filter(|_| !leases.is_empty()) {
                 let renewal = Renewal {
                     name: self.0.settings.name.clone(),
@@ -29,8 +31,9 @@ impl Agent {
                     containers: leases.keys().copied().collect(),
                 };
                 let asked_at = Instant::now();
+                let deadline = LATENESS_MAX.max(2 * interval);
                 let Ok(granted) =
-                    self.0.link.call::<Vec<ContainerId>>(RENEW_PATH, &renewal, LATENESS_MAX).await
+                    self.0.link.call::<Vec<ContainerId>>(RENEW_PATH, &renewal, deadline).await
                 else {
                     self.back_off(&mut pause).await;
                     continue;
@@ -39,8 +42,6 @@ impl Agent {
                 let renew = |id| Some(Instruction::Renew(id, asked_at + *leases.get(&id)?));
                 self.instruct(granted.into_iter().filter_map(renew))?;
             }
-            let interval =
-                leases.values().min().map_or(Duration::MAX, |it| *it / RENEWALS_PER_LEASE);
             let is_any_new =
                 |ledger: &Ledger| leases_in(ledger).any(|(id, _)| !leases.contains_key(&id));
             drop(timeout(interval, changes.wait_for(is_any_new)).await);

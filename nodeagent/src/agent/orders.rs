@@ -21,11 +21,7 @@ impl Agent {
         let (mut hurried, mut pause) = (true, PAUSE_MIN);
         loop {
             let poll = self.poll(hold.is_none(), hurried, &mut news);
-            // The larger the cluster, the longer a new leader takes to answer all its agents.
-            let deadline = hold.map_or(LATENESS_MAX, |hold| match hurried {
-                true => hold.max(LATENESS_MAX),
-                false => 2 * hold,
-            });
+            let deadline = hold.map_or(LATENESS_MAX, |hold| deadline_for(hold, hurried));
             let answer = tokio::select! {
                 answer = self.0.link.call::<Orders>(POLL_PATH, &poll, deadline) => answer,
                 // Orders that are lost this way come again, as the stamp has not moved.
@@ -120,5 +116,25 @@ impl Agent {
                 None => tracing::info!("in touch with the leader"),
             }
         }
+    }
+}
+
+/// The larger the cluster, the longer its polls are held, and the later a busy leader may be.
+fn deadline_for(hold: Duration, hurried: bool) -> Duration {
+    match hurried {
+        true => hold.max(LATENESS_MAX),
+        false => hold + hold.min(LATENESS_MAX).max(hold / 2),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_lost_poll_does_not_lose_a_node_even_at_the_longest_hold() {
+        let node_timeout = Duration::from_secs(30);
+        let hold = node_timeout / 3;
+        assert!(hold + deadline_for(hold, false) + LATENESS_MAX < node_timeout);
     }
 }

@@ -12,9 +12,10 @@ def family(pid: int) -> list[int]:
     return [pid, *(it for child in children for it in family(child))]
 
 
-def resident_mb(pid: int) -> float:
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGESIZE") / 2**20
+def megabytes(pid: int, kind: str) -> float:
+    """`VmRSS` is all that is resident, and `RssAnon` leaves out the program's files."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{kind}:")) / 1024
 
 
 def cpu_seconds(pid: int) -> float:

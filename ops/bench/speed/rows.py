@@ -9,12 +9,14 @@ class Row(Enum):
     SUBMISSIONS = "Durable submissions a second"
     FAILOVER = "Without service after `kill -9` of the leader, ms"
     HANDOVER = "Without service in a planned handover, ms"
-    SERVER_MEMORY = "Idle leader, MB"
-    NODE_MEMORY = "Idle node agent, MB"
+    SERVER_MEMORY = "Idle leader, MB resident"
+    SERVER_PRIVATE = "Idle leader, MB without its program's files"
+    NODE_MEMORY = "Idle node agent, MB resident"
+    NODE_PRIVATE = "Idle node agent, MB without its program's files"
     SERVER_CPU = "Idle leader, % of a core"
     NODE_CPU = "Idle node agent, % of a core"
     PLACEMENTS = "Committed placements a second"
-    STARTED = "The same, until the agents have started all"
+    DELIVERED = "The same, until the agents have all their orders"
     RECORDED = "The same, until all are in the history"
     LEADER_BYTES = "Growth of the leader, bytes a container"
     FOLLOWER_BYTES = "Growth of a follower, bytes a container"
@@ -27,7 +29,7 @@ class Row(Enum):
     GENERATOR_CPU = "Load generator in submissions, % of a core"
 
 
-MORE_IS_BETTER = {Row.TASKS, Row.SUBMISSIONS, Row.PLACEMENTS, Row.STARTED, Row.RECORDED}
+MORE_IS_BETTER = {Row.TASKS, Row.SUBMISSIONS, Row.PLACEMENTS, Row.DELIVERED, Row.RECORDED}
 # Their samples are added up.
 COUNTS = {Row.DISTURBED, Row.EXPIRED, Row.ELECTIONS}
 HEADLINES = [
@@ -38,6 +40,7 @@ HEADLINES = [
     Row.SERVER_MEMORY,
     Row.NODE_MEMORY,
 ]
+COMPARED = {*HEADLINES, Row.HANDOVER, Row.SERVER_PRIVATE, Row.NODE_PRIVATE}
 
 # The samples in each column.
 Results = dict[str, dict[Row, list[float]]]

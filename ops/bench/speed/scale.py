@@ -13,6 +13,7 @@ from .work import ROUNDS, Samples, others_first
 
 AGENTS_PER_TENTH = 500
 CONTAINERS_PER_AGENT = 200
+NODE_TIMEOUT_SECONDS = 30
 TASKS_PER_JOB = 1000
 WAITING_PER_TENTH = 10_000
 TIMED_REQUESTS = 2000
@@ -31,6 +32,7 @@ def fleet(heddle: Heddle, load: Load, tenths: int) -> Samples:
         yield Row.ELECTIONS, heddle.terms() - terms
         for _ in range(ROUNDS):
             yield from fail_over(heddle, nodes)
+        time.sleep(NODE_TIMEOUT_SECONDS + 5)
         # A lost node's containers would have been placed again.
         placed = heddle.metrics(heddle.settled_leader())["containers_started_total"]
         again = placed - agents * CONTAINERS_PER_AGENT
@@ -44,20 +46,21 @@ def fleet(heddle: Heddle, load: Load, tenths: int) -> Samples:
 def fill(heddle: Heddle, load: Load, nodes: Fleet, containers: int) -> Samples:
     leader = heddle.settled_leader()
     pids = [heddle.daemons.running[server(it)].pid for it in range(len(heddle.urls))]
-    empty = [processes.resident_mb(pid) for pid in pids]
+    empty = [processes.megabytes(pid, "RssAnon") for pid in pids]
     job = {"command": ["sleep", "infinity"], "tasks": TASKS_PER_JOB, "memory_mb": 128}
     began = time.monotonic()
     load.requests(f"{heddle.urls[leader]}/v1/jobs", job, count=containers // TASKS_PER_JOB)
     stages = {
         Row.PLACEMENTS: lambda: heddle.metrics(leader)["containers_started_total"] >= containers,
-        Row.STARTED: lambda: nodes.status()["containers"]["started"] >= containers,
+        Row.DELIVERED: lambda: nodes.status()["containers"]["started"] >= containers,
         Row.RECORDED: lambda: not heddle.metrics(leader)["outbox_events"],
     }
     for row, is_done in stages.items():
-        heddle.daemons.until(f"all are {row.name.lower()}", is_done)
+        heddle.daemons.until(f"all are {row.name.lower()}", is_done, pause=containers / 1e7)
         yield row, containers / (time.monotonic() - began)
     for row, number in (Row.LEADER_BYTES, leader), (Row.FOLLOWER_BYTES, leader - 1):
-        yield row, (processes.resident_mb(pids[number]) - empty[number]) * 2**20 / containers
+        grown = processes.megabytes(pids[number], "RssAnon") - empty[number]
+        yield row, grown * 2**20 / containers
 
 
 def fail_over(heddle: Heddle, nodes: Fleet) -> Samples:

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from .rows import COUNTS, HEADLINES, MORE_IS_BETTER, Results, Row
+from .rows import COMPARED, COUNTS, MORE_IS_BETTER, Results, Row
 
 
 def figure(value: float) -> str:
@@ -16,7 +16,7 @@ def table(results: Results, ours: str | None = None) -> str:
         cells = []
         for name, column in results.items():
             cells.append(cell(row, column.get(row, [])))
-            is_compared = row in [*HEADLINES, Row.HANDOVER] and name != ours and row in column
+            is_compared = row in COMPARED and name != ours and row in column
             if is_compared and (own := results.get(ours or "", {}).get(row)):
                 ratio = median(column[row]) / median(own)
                 cells[-1] += f", **{figure(1 / ratio if row in MORE_IS_BETTER else ratio)}\u00d7**"

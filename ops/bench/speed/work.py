@@ -36,11 +36,12 @@ def idle(system: Replicated) -> Samples:
     node = processes.family(daemons[NODE].pid)
     before = {pid: processes.cpu_seconds(pid) for pid in leader + node}
     time.sleep(IDLE_SECONDS)
-    for pids, memory, cpu in (
-        (leader, Row.SERVER_MEMORY, Row.SERVER_CPU),
-        (node, Row.NODE_MEMORY, Row.NODE_CPU),
+    for pids, memory, private, cpu in (
+        (leader, Row.SERVER_MEMORY, Row.SERVER_PRIVATE, Row.SERVER_CPU),
+        (node, Row.NODE_MEMORY, Row.NODE_PRIVATE, Row.NODE_CPU),
     ):
-        yield memory, sum(map(processes.resident_mb, pids))
+        yield memory, sum(processes.megabytes(it, "VmRSS") for it in pids)
+        yield private, sum(processes.megabytes(it, "RssAnon") for it in pids)
         yield cpu, 100 * sum(processes.cpu_seconds(it) - before[it] for it in pids) / IDLE_SECONDS
 
 

@@ -117,7 +117,7 @@ class Yarn(Replicated):
         def all_are() -> bool:
             return not any(it["count"] for it in call("GET", url)["appStatInfo"]["statItem"])
 
-        self.daemons.until("all jobs are stored", all_are)
+        self.daemons.until("all jobs are stored", all_are, pause=0.05)
 
     def metrics(self) -> Any:
         return call("GET", f"{self.active}/ws/v1/cluster/metrics")["clusterMetrics"]

@@ -15,6 +15,8 @@ use crate::{Error, Replica};
 /// They grow with the cluster, which keeps idle nodes below a thousand polls a second in all.
 const HOLD_MIN: Duration = Duration::from_secs(1);
 const HOLD_PER_NODE: Duration = Duration::from_millis(1);
+/// A poll waits for its turn several times.
+const DELAY_MAX: Duration = Duration::from_millis(500);
 
 impl Replica {
     /// Answers as soon as there is news for the node, or else when the poll has been held long
@@ -43,8 +45,8 @@ impl Replica {
     /// Agents that are kept waiting hang up unheard. Were they lost for it, the work of replacing
     /// their containers would keep still more waiting.
     pub fn on_agents_delayed(&self, delay: Duration) {
-        if let Some(reign) = self.reign().ok().filter(|_| delay > HOLD_MIN) {
-            reign.liveness.lose_nobody_for(self.0.settings.node_timeout);
+        if let Some(reign) = self.reign().ok().filter(|_| delay > DELAY_MAX) {
+            reign.liveness.on_swamped();
         }
     }
 

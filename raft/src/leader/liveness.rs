@@ -19,6 +19,8 @@ use crate::Replica;
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// A shorter gap in the leader's attention is a hiccup. A longer one starts a clock afresh.
 const GAPS_PER_TIMEOUT: u32 = 4;
+/// How many more timeouts a swamped leader waits. What is dead must be replaced in the end.
+const REPRIEVES_MAX: u32 = 3;
 const LOSSES_PER_COMMAND_MAX: usize = 64;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,21 +34,30 @@ pub(super) struct Liveness(Mutex<Clocks>);
 
 #[derive(Default)]
 struct Clocks {
-    /// When each will have been silent for too long, and how long that is.
-    by_subject: BTreeMap<Watched, (Instant, Duration)>,
+    by_subject: BTreeMap<Watched, Clock>,
     by_time: BTreeSet<(Instant, Watched)>,
-    spared_until: Option<Instant>,
+    swamped_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy)]
+struct Clock {
+    due: Instant,
+    timeout: Duration,
+    reprieves: u32,
 }
 
 impl Liveness {
     /// Call it before proposing what makes `subject` worth watching. The caller may not be there
     /// afterwards, and a clock for something that never came to be does no harm.
     pub fn on_heard_from(&self, subject: Watched, timeout: Duration) {
-        self.0.lock().start(subject, timeout);
+        self.0.lock().start(subject, timeout, 0);
     }
 
-    pub fn lose_nobody_for(&self, time: Duration) {
-        self.0.lock().spared_until = Some(Instant::now() + time);
+    pub fn on_swamped(&self) {
+        let before = self.0.lock().swamped_at.replace(Instant::now());
+        if before.is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
+            tracing::warn!("agents are kept waiting, so silent nodes and masters get more time");
+        }
     }
 
     /// Stops watching those that have been silent for too long, and returns them.
@@ -54,12 +65,15 @@ impl Liveness {
         let (clocks, now) = (&mut *self.0.lock(), Instant::now());
         let mut silent = Vec::new();
         while silent.len() < LOSSES_PER_COMMAND_MAX
-            && clocks.spared_until.is_none_or(|until| until <= now)
             && clocks.by_time.first().is_some_and(|&(due, _)| due <= now)
             && let Some((_, subject)) = clocks.by_time.pop_first()
-            && let Some((_, timeout)) = clocks.by_subject.remove(&subject)
+            && let Some(Clock { timeout, reprieves, .. }) = clocks.by_subject.remove(&subject)
         {
-            silent.push((subject, timeout));
+            let may_be_unheard = clocks.swamped_at.is_some_and(|at| now - at < timeout);
+            match may_be_unheard && reprieves < REPRIEVES_MAX {
+                true => clocks.start(subject, timeout, reprieves + 1),
+                false => silent.push((subject, timeout)),
+            }
         }
         silent
     }
@@ -67,11 +81,11 @@ impl Liveness {
     /// For when the leader has been unable to hear for `gap`.
     fn forgive(&self, gap: Duration) {
         let clocks = &mut *self.0.lock();
-        let affected = clocks.by_subject.iter().filter(|(_, it)| gap > it.1 / GAPS_PER_TIMEOUT);
-        for (subject, timeout) in
-            Vec::from_iter(affected.map(|(subject, it)| (subject.clone(), it.1)))
+        let affected =
+            clocks.by_subject.iter().filter(|(_, it)| gap > it.timeout / GAPS_PER_TIMEOUT);
+        for (subject, clock) in Vec::from_iter(affected.map(|(subject, &it)| (subject.clone(), it)))
         {
-            clocks.start(subject, timeout);
+            clocks.start(subject, clock.timeout, clock.reprieves);
         }
     }
 
@@ -88,10 +102,11 @@ impl Liveness {
 }
 
 impl Clocks {
-    fn start(&mut self, subject: Watched, timeout: Duration) {
+    fn start(&mut self, subject: Watched, timeout: Duration, reprieves: u32) {
         let due = Instant::now() + timeout;
-        if let Some((before, _)) = self.by_subject.insert(subject.clone(), (due, timeout)) {
-            self.by_time.remove(&(before, subject.clone()));
+        let clock = Clock { due, timeout, reprieves };
+        if let Some(before) = self.by_subject.insert(subject.clone(), clock) {
+            self.by_time.remove(&(before.due, subject.clone()));
         }
         self.by_time.insert((due, subject));
     }
@@ -159,15 +174,23 @@ async fn lose(replica: &Replica, reign: &Reign, silent: &[(Watched, Duration)]) 
 mod tests {
     use super::*;
 
-    #[tokio::test(start_paused = true)]
-    async fn a_swamped_leader_loses_a_node_only_a_whole_timeout_later() {
+    async fn timeouts_until_lost(swamped_in: u32) -> u32 {
         let (liveness, timeout) = (Liveness::default(), Duration::from_secs(30));
         liveness.on_heard_from(Watched::Node("n1".parse().unwrap()), timeout);
-        sleep(timeout / 2).await;
-        liveness.lose_nobody_for(timeout);
-        sleep(timeout / 2).await;
-        assert_eq!(liveness.take_silent().len(), 0);
-        sleep(timeout / 2).await;
-        assert_eq!(liveness.take_silent().len(), 1);
+        let mut timeouts = 0;
+        while liveness.take_silent().is_empty() {
+            sleep(timeout / 2).await;
+            (timeouts < swamped_in).then(|| liveness.on_swamped());
+            sleep(timeout / 2).await;
+            timeouts += 1;
+        }
+        timeouts
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_swamped_leader_gives_a_silent_node_more_time_but_not_for_ever() {
+        for (swamped_in, lost_after) in [(0, 1), (1, 2), (100, 4)] {
+            assert_eq!(timeouts_until_lost(swamped_in).await, lost_after);
+        }
     }
 }

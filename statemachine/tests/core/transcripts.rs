@@ -347,7 +347,7 @@ impl Runner {
             version,
             stamp,
             in_doubt,
-            hurried: false,
+            hurried: arguments.or("hurried", false)?,
             trouble: None,
             lingering: vec![],
             measured: None,
