@@ -48,10 +48,12 @@ impl Services {
         }
         let shared = Arc::new(Shared::spawn(plan, daemon));
         let set_up = join_all(shared.slots.iter().map(async |slot| {
-            let done = slot.until(|state| state != State::SettingUp);
-            match slot.spec.required {
-                true => done.await,
-                false => drop(timeout(OPTIONAL_SETUP_WAIT, done).await),
+            if slot.spec.required {
+                // One that fails just after `until_fault` has looked must not pass for done.
+                slot.until(|state| !matches!(state, State::SettingUp | State::Failed)).await;
+            } else {
+                let done = slot.until(|state| state != State::SettingUp);
+                drop(timeout(OPTIONAL_SETUP_WAIT, done).await);
             }
         }));
         let services = Self(Some(shared.clone()));
