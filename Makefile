@@ -20,7 +20,7 @@ demo: build
 dist: setup
 	cd / && cargo build --locked --release --features "$(FEATURES)" \
 		--manifest-path "$(CURDIR)/Cargo.toml" --target-dir "$(CURDIR)/target/standalone"
-	ops/package.sh target/standalone/release/heddle target/dist
+	ops/package.sh target/standalone/release/heddle target/dist "$(FEATURES)"
 
 # SEEDS=N runs that many fresh ones, and SEED=N replays one.
 chaos: setup

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes a tarball and a Debian package of a binary, with the manual, completions and systemd's units.
 #
-#   ops/package.sh BINARY FOLDER
+#   ops/package.sh BINARY FOLDER [FEATURES]
 set -euo pipefail
 binary=$(realpath "${1:?give the path of the heddle binary}")
 mkdir -p "${2:?give the folder for the packages}"
@@ -12,12 +12,14 @@ umask 022
 version=$("$binary" --version | cut -d' ' -f2)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+python3 ops/notices.py "${3:-}" >"$scratch/NOTICES"
 
 # The runbooks and the links between pages expect these paths.
 put_manual() {
     mkdir -p "$1"
     tar --create --exclude=__pycache__ README.md LICENSE docs examples \
         ops/{README.md,grafana,haproxy.cfg,prometheus,runbooks,systemd} | tar --extract --directory "$1"
+    cp "$scratch/NOTICES" "$1"
 }
 
 # put_completions SHELL PATH
@@ -37,6 +39,7 @@ tarball() {
 debian_package() {
     local root=$scratch/debian/heddle architecture libraries file
     put_manual "$root/usr/share/doc/heddle"
+    install --mode 644 ops/debian/copyright "$root/usr/share/doc/heddle"
     install -D --strip "$binary" "$root/usr/bin/heddle"
     put_completions bash "$root/usr/share/bash-completion/completions/heddle"
     put_completions fish "$root/usr/share/fish/vendor_completions.d/heddle.fish"
