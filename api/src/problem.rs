@@ -23,6 +23,7 @@ pub enum Code {
     BodyTooLarge,
     UnknownRoute,
     MethodNotAllowed,
+    InvalidQueue,
     UnknownQueue,
     UnknownApplication,
     UnknownAttempt,
@@ -77,9 +78,8 @@ impl Code {
             Self::BodyTooLarge => (413, "Keep large inputs in files that the tasks can read."),
             Self::UnknownRoute => (404, "See docs/api.md for the routes."),
             Self::MethodNotAllowed => (405, "Use a method from the Allow header."),
-            Self::UnknownQueue => {
-                (400, "`heddle queue list` and /v1/queues show those that there are.")
-            }
+            Self::InvalidQueue => (400, "Choose a leaf from `heddle queue list` or /v1/queues."),
+            Self::UnknownQueue => (404, "`heddle queue list` shows those that there are."),
             Self::UnknownApplication
             | Self::UnknownAttempt
             | Self::UnknownContainer

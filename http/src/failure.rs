@@ -75,7 +75,7 @@ impl From<Rejection> for Failure {
         let code = match rejection {
             NotFounded => Code::NoLeader,
             UnknownQueue { .. } | NotALeaf { .. } | AmbiguousQueue { .. } | NoSystemQueue => {
-                Code::UnknownQueue
+                Code::InvalidQueue
             }
             UnknownApplication { .. } => Code::UnknownApplication,
             UnknownContainer { .. } => Code::UnknownContainer,

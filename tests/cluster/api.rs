@@ -46,6 +46,20 @@ async fn an_idempotency_key_is_per_user_and_tied_to_its_request() {
 }
 
 #[tokio::test]
+async fn a_missing_queue_is_not_found_in_a_path_and_invalid_in_a_job() {
+    let cluster = Cluster::start(1, 0).await;
+    let web = cluster.web(1);
+    let job = json!({ "command": ["true"], "queue": "nightly" });
+    for (answer, status, code) in [
+        (web.get("/v1/queues/nightly").await, 404, "unknown_queue"),
+        (web.post("/v1/queues/nightly/stop?user.name=ana", "").await, 404, "unknown_queue"),
+        (web.post("/v1/jobs?user.name=ana", job).await, 400, "invalid_queue"),
+    ] {
+        assert_eq!((answer.status, &answer.json["code"]), (status, &json!(code)));
+    }
+}
+
+#[tokio::test]
 async fn only_the_owner_and_the_admin_may_kill_and_only_the_admin_may_use_system() {
     let cluster = Cluster::start(1, 0).await;
     let web = cluster.web(1);

@@ -21,7 +21,7 @@ pub async fn one(
     _: Parameters<Nothing>,
     Current(state): Current,
 ) -> Answer<Json<api::Queue>> {
-    Ok(Json(QueueView::new(&state).show(find_queue(&state, &name)?)))
+    show(&state, &name)
 }
 
 pub async fn set_stopped<const STOPPED: bool>(
@@ -31,12 +31,21 @@ pub async fn set_stopped<const STOPPED: bool>(
     Ids(queue): Ids<QueueName>,
     _: Parameters<Nothing>,
 ) -> Answer<Json<api::Queue>> {
-    server
-        .replica
-        .propose_once(Command::SetStopped { caller, queue: queue.clone(), stopped: STOPPED }, once)
-        .await?;
-    let state = server.replica.read_stale();
-    Ok(Json(QueueView::new(&state).show(find_queue(&state, &queue)?)))
+    let command = Command::SetStopped { caller, queue: queue.clone(), stopped: STOPPED };
+    server.replica.propose_once(command, once).await.map_err(named_by_path)?;
+    show(&server.replica.read_stale(), &queue)
+}
+
+fn show(state: &State, name: &QueueName) -> Answer<Json<api::Queue>> {
+    Ok(Json(QueueView::new(state).show(find_queue(state, name).map_err(named_by_path)?)))
+}
+
+/// A missing queue is a bad value in a job or a filter, but here it is a missing resource.
+fn named_by_path(cause: impl Into<Failure>) -> Failure {
+    match cause.into() {
+        Failure { code: Code::InvalidQueue, detail } => Failure::new(Code::UnknownQueue, detail),
+        other => other,
+    }
 }
 
 pub async fn config(_: Parameters<Nothing>, Current(state): Current) -> Toml {
