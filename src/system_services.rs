@@ -132,15 +132,7 @@ impl Folder {
         };
         let origin = Origin::File { groups: file.groups.clone() };
         let order = Box::new(ServiceOrder::Create { spec, origin, start: !is_stopped });
-        match replica
-            .propose(Command::Service {
-                service: service.clone(),
-                caller,
-                idempotency: None,
-                order,
-            })
-            .await
-        {
+        match replica.propose(Command::Service { service: service.clone(), caller, order }).await {
             Ok(_) => Ok(Ok(service)),
             Err(Error::Rejected(rejection)) => Ok(Err(rejection.into())),
             Err(other) => Err(other),

@@ -175,7 +175,7 @@ impl Specimens {
         let spec = heddle_yarnfile::parse(document, &|_| None).unwrap().spec;
         let service = ServiceId { user: ana(), name: spec.name.clone() };
         let order = Box::new(ServiceOrder::Create { spec, origin: Origin::User, start: true });
-        self.commit(Command::Service { service, caller, idempotency: None, order });
+        self.commit(Command::Service { service, caller, order });
         let leases = Leases { default_ms: 5000, silence_ms: &|_| 0 };
         self.commit(Command::Tend(Planner::new(&self.state).plan(
             &self.state,

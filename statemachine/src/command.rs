@@ -113,7 +113,6 @@ pub enum Command {
     Service {
         service: ServiceId,
         caller: Caller,
-        idempotency: Option<Idempotency>,
         order: Box<ServiceOrder>,
     },
     /// What the services' planner decided in one round.

@@ -286,7 +286,6 @@ fn history_of_a_service() -> Vec<Proposal> {
             admin: true,
             master_of: None,
         },
-        idempotency: None,
         order: Box::new(order),
     };
     let mut apply = |state: &mut State, command| {
@@ -455,6 +454,6 @@ fn the_stored_format_is_as_it_was() {
     let fingerprint = |bytes: &[u8]| (bytes.len(), crc32c::crc32c(bytes));
     assert_eq!(
         [fingerprint(&commands), fingerprint(&snapshot)],
-        [(3692, 1949792734), (4399, 3916108783)]
+        [(3690, 1131338722), (4399, 3916108783)]
     );
 }

@@ -88,14 +88,10 @@ impl Orderer {
         id: &ServiceId,
         order: ServiceOrder,
     ) -> Answer<Result<State, Rejection>> {
-        let idempotency = Some(idempotency(&self.caller, &self.headers, &(&id.name, &order))?);
+        let once = idempotency(&self.caller, &self.headers, &(&id.name, &order))?;
         let (service, caller, order) = (id.clone(), self.caller.clone(), Box::new(order));
-        match self
-            .server
-            .replica
-            .propose(Command::Service { service, caller, idempotency, order })
-            .await
-        {
+        let command = Command::Service { service, caller, order };
+        match self.server.replica.propose_once(command, once).await {
             Ok(_) => Ok(Ok(self.server.replica.read_stale())),
             Err(heddle_raft::Error::Rejected(rejection)) => Ok(Err(rejection)),
             Err(other) => Err(other.into()),

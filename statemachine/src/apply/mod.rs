@@ -94,8 +94,8 @@ impl State {
                 step.on_drain(node, &caller, Some(Drain { deadline, decommission }))?
             }
             Command::Undrain { node, caller } => step.on_drain(node, &caller, None)?,
-            Command::Service { service, caller, idempotency, order } => {
-                step.on_service_order(&service, caller, idempotency, *order)?
+            Command::Service { service, caller, order } => {
+                step.on_service_order(&service, caller, *order)?
             }
             Command::Tend(plan) => plan.into_iter().for_each(|tending| step.on_tending(tending)),
             Command::Probed { node, incarnation, conditions } => {

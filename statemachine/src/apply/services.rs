@@ -28,23 +28,14 @@ impl Step<'_> {
         &mut self,
         id: &ServiceId,
         caller: Caller,
-        idempotency: Option<Idempotency>,
         order: ServiceOrder,
     ) -> Result<(), Rejection> {
-        if let Some(asked) = &idempotency
-            && self.state.receipts.find(asked, self.now)?.is_some()
-        {
-            return Ok(());
-        }
         let before = self.state.services.get(id).map(|service| service.revision);
         self.obey(id, caller, order)?;
         if self.state.services.get(id).map(|service| service.revision) != before {
             let index = self.index;
             self.change_service(id, |service| service.generation = index);
         }
-        idempotency
-            .into_iter()
-            .for_each(|asked| self.state.receipts.remember(asked, None, self.now));
         Ok(())
     }
 

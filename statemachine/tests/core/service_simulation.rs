@@ -29,7 +29,7 @@ pub fn spec(document: Value) -> Result<Arc<ServiceSpec>, heddle_api::Invalid> {
 }
 
 pub fn order(id: &ServiceId, caller: Caller, order: ServiceOrder) -> Command {
-    Command::Service { service: id.clone(), caller, idempotency: None, order: Box::new(order) }
+    Command::Service { service: id.clone(), caller, order: Box::new(order) }
 }
 
 impl Simulation {
