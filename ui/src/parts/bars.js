@@ -28,10 +28,12 @@ export function resourceMeter(resource, used, capacity) {
 }
 
 /** @param {Api.TaskCounts} tasks */
-export function taskMeter({ total, succeeded, failed, running }) {
-  const drawing = bar(total, ["good", succeeded], ["bad", failed], ["busy", running]);
+export function taskMeter({ total, succeeded, failed, running, cancelled }) {
+  // A service's instances that were replaced are not missing.
+  const whole = running > 0 ? total - cancelled : total;
+  const drawing = bar(whole, ["good", succeeded], ["bad", failed], ["busy", running]);
   const [part, word] = running > 0 && succeeded === 0 ? [running, "running"] : [succeeded, "done"];
-  return meter(drawing, `${count(part)} of ${count(total)} ${word}`);
+  return meter(drawing, `${count(part)} of ${count(whole)} ${word}`);
 }
 
 /** @type {(ready: number, wanted: number) => HTMLElement} */
