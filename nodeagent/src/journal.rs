@@ -35,7 +35,7 @@ struct Intent(ContainerId, Resources);
 #[derive(Serialize, Deserialize)]
 struct Guest(ApplicationId, UserName);
 
-/// Those that `--servers` names may all have been replaced by the next start.
+/// Those that `--server` names may all have been replaced by the next start.
 #[derive(Serialize, Deserialize)]
 struct Servers(Vec<BaseUrl>);
 

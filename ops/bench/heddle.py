@@ -16,7 +16,7 @@ class Heddle(Daemons):
         super().__init__(folder)
         self.binary = binary
         self.server_flags = ["--id=1", f"--peers=1={self.manager}", f"--queues={queues}"]
-        self.agent_flags = ["--name=n1", f"--servers={self.manager}", "--isolation=watch"]
+        self.agent_flags = ["--name=n1", f"--server={self.manager}", "--isolation=watch"]
         self.agent_flags += [f"--memory-mb={memory_mb}", f"--vcores={vcores}"]
 
     def start_daemon(self, kind: str, url: str, flags: list[str]) -> None:

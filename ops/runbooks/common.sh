@@ -80,7 +80,7 @@ start_agent() {
 name = "$1"
 listen = "0.0.0.0:8042"
 advertise = "https://$1:8042"
-servers = "$(server_urls)"
+server = "$(server_urls)"
 data-dir = "/var/lib/heddle-agent"
 secrets = "/etc/heddle/agent-secrets"
 run-as-owner = true

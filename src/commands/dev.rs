@@ -174,7 +174,7 @@ impl Arguments {
             let flags = [
                 format!("--name=agent-{number}"),
                 "--listen=127.0.0.1:0".into(),
-                format!("--servers={}", servers.join(",")),
+                format!("--server={}", servers.join(",")),
                 format!("--memory-mb={}", self.memory_mb),
                 format!("--vcores={}", self.vcores),
                 "--stop-containers".into(),

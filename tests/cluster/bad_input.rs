@@ -95,7 +95,7 @@ async fn a_bad_flag_is_refused_before_anything_is_created() {
         format!("server --data-dir=data --id=1 --listen={listen} {rest}")
     };
     let agent =
-        |rest: &str| format!("agent --data-dir=data --listen={free} --servers={free} {rest}");
+        |rest: &str| format!("agent --data-dir=data --listen={free} --server={free} {rest}");
     let alone = format!("--peers=1={free}");
     for (arguments, cause) in [
         (server(&taken.to_string(), &alone), "Address already in use"),

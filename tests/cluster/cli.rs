@@ -120,7 +120,7 @@ async fn a_flag_beats_a_variable_which_beats_the_file() {
         "\u{feff}id = 1\r\nlisten = '{ip}:7001'\r\ndata_dir = 's'\r\n[peers]\r\n1 = '{url}'\r\n"
     );
     let agent = format!(
-        "name = 'file'\nlisten = '{ip}:0'\nservers = ['{url}']\ndata-dir = 'a'\nvcores = 3\nmemory-mb = 5"
+        "name = 'file'\nlisten = '{ip}:0'\nserver = ['{url}']\ndata-dir = 'a'\nvcores = 3\nmemory-mb = 5"
     );
     fs::write(cluster.path("server.toml"), server).unwrap();
     fs::write(cluster.path("agent.toml"), agent).unwrap();

@@ -63,7 +63,7 @@ impl Node {
         };
         let server = format!("--id=1 --listen={address} --peers=1={address}");
         let agent = format!(
-            "--name=n --listen=127.0.0.1:0 --servers={address} --stop-containers \
+            "--name=n --listen=127.0.0.1:0 --server={address} --stop-containers \
              --vcores={CONTAINERS} --memory-mb=65536"
         );
         let server = daemon("server", server).spawn()?;

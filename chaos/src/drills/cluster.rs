@@ -103,7 +103,7 @@ impl Cluster {
             "agent".to_owned(),
             format!("--name={node}"),
             format!("--listen={}:{}", self.network.agents_ip(), 7400 + number),
-            format!("--servers={servers}"),
+            format!("--server={servers}"),
             format!("--vcores={NODE_VCORES}"),
             "--memory-mb=262144".to_owned(),
         ]);

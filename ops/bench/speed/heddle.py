@@ -18,7 +18,7 @@ class Heddle(Replicated):
 
     def start(self) -> None:
         self.start_servers()
-        flags = ["--name=n1", "--listen=127.0.0.1:8042", f"--servers={','.join(self.urls)}"]
+        flags = ["--name=n1", "--listen=127.0.0.1:8042", f"--server={','.join(self.urls)}"]
         size = [f"--vcores={SLOTS}", "--memory-mb=8192", "--stop-containers"]
         self.daemons.start(NODE, [self.binary, "agent", "--data-dir=node", *flags, *size])
         self.daemons.until("the node is up", lambda: self.metrics(0)['nodes{state="running"}'])

@@ -20,7 +20,7 @@ class Load:
 
 class Fleet:
     def __init__(self, load: Load, servers: list[str], agents: int, vcores: int) -> None:
-        flags = [f"--servers={','.join(servers)}", f"--agents={agents}", f"--vcores={vcores}"]
+        flags = [f"--server={','.join(servers)}", f"--agents={agents}", f"--vcores={vcores}"]
         self.process = subprocess.Popen(
             [load.binary, "fleet", *flags], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )

@@ -35,7 +35,7 @@ pub struct Arguments {
 
     /// Replicas, joined by commas. One that is up is enough to learn the others
     #[arg(long, required = true, value_name = "URL", value_delimiter = ',')]
-    servers: Vec<BaseUrl>,
+    server: Vec<BaseUrl>,
 
     /// Where to keep the containers' folders and logs
     #[arg(long, value_name = "DIR")]
@@ -71,10 +71,10 @@ impl Arguments {
             true => plan.remove(collector::NAME),
             false => plan.add_builtin(collector::NAME.parse()?, Role::Agent)?,
         }
-        ensure!(!self.servers.is_empty(), Misuse::new("--servers needs a URL"));
+        ensure!(!self.server.is_empty(), Misuse::new("--server needs a URL"));
         self.logging.start();
 
-        let mut bound = self.listen.bind(Some(&self.name), &self.servers).await?;
+        let mut bound = self.listen.bind(Some(&self.name), &self.server).await?;
         let (host, url, secrets) =
             (bound.host.clone(), bound.url.clone(), bound.rules.secrets.clone());
         bound.go_by(&url)?;
@@ -117,7 +117,7 @@ impl Arguments {
         let settings = Settings {
             name,
             url,
-            servers: self.servers,
+            servers: self.server,
             offer,
             data_directory,
             credential,

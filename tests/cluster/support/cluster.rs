@@ -186,7 +186,7 @@ impl Cluster {
     pub fn agent_command_in(&self, number: u16, port: u16, directory: PathBuf) -> Command {
         let mut command = heddle(["agent", "--stop-with-parent", "--name", &format!("n{number}")]);
         command.args(["--listen", &format!("{}:{}", self.ip, 7100 + port)]);
-        command.args(["--servers", &self.url(1).to_string(), "--memory-mb=8192", "--vcores=8"]);
+        command.args(["--server", &self.url(1).to_string(), "--memory-mb=8192", "--vcores=8"]);
         if self.secrets.is_some() {
             command.arg("--secrets").arg(self.path(&format!("secrets/agents/n{number}")));
         }

@@ -28,7 +28,7 @@ const USAGE: Usage =
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(long, value_delimiter = ',', required = true)]
-    servers: Vec<BaseUrl>,
+    server: Vec<BaseUrl>,
     #[arg(long)]
     agents: u32,
     /// Of each. It has 128 MB for each of them
@@ -74,7 +74,7 @@ impl Arguments {
         Ok(Settings {
             name: format!("node-{number}").parse()?,
             url: "http://127.0.0.1:1".parse()?,
-            servers: self.servers.clone(),
+            servers: self.server.clone(),
             offer: Offer::new(Resources::new(128 * self.vcores, self.vcores)),
             data_directory: "/nonexistent".into(),
             credential: Default::default(),
