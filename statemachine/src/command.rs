@@ -279,7 +279,7 @@ pub enum Reply {
 pub enum Change {
     /// The queue tree, or what labels mean.
     Policy,
-    /// Never of one that had ended before the command.
+    /// It, or one of its containers. Never of one that had ended before the command.
     Application(ApplicationId),
 
     /// It, or its application, has changed other than as a plan said.

@@ -214,7 +214,6 @@ impl Step<'_> {
         }
         let index = self.index;
         self.order(container, |it| (it.launch, it.launched_index) = (Some(spec), Some(index)));
-        self.changes.insert(Change::Application(id));
         Ok(())
     }
 

@@ -259,6 +259,7 @@ impl<'a> Step<'a> {
         indexes.container(Sign::Withdraw, container);
         change(Arc::make_mut(container));
         indexes.container(Sign::Enter, container);
+        self.changes.insert(Change::Application(id.application()));
         container.clone()
     }
 }

@@ -10,3 +10,4 @@ mod service_properties;
 mod service_simulation;
 mod simulation;
 mod transcripts;
+mod wakeups;

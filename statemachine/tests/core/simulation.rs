@@ -46,12 +46,13 @@ impl Simulation {
         if matches!(command, Command::Lose(_)) {
             self.lost_at = self.now;
         }
-        let mut changes = Changes::new();
+        let (before, mut changes) = (self.state.clone(), Changes::new());
         let reply = self.state.apply(
             self.index,
             Proposal { at: self.now, command, once: None },
             &mut changes,
         );
+        crate::wakeups::check(&before, &self.state, &changes);
         self.untended.extend(changes.iter().filter(|it| it.concerns_planner()).cloned());
         self.unplanned.extend(changes);
         reply
