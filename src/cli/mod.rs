@@ -24,6 +24,10 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use self::exit::Misuse;
 use crate::commands::*;
 
+/// Containers that start together get a blocking thread each, and each thread keeps a heap. Later work
+/// goes round them all, so with tokio's 10 seconds they would stay and grow.
+const AGENT_THREAD_KEEP_ALIVE: Duration = Duration::from_millis(20);
+
 /// Runs batch jobs and services on shared machines
 #[derive(Parser)]
 #[command(name = "heddle", version, max_term_width = 100)]
@@ -94,6 +98,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Server(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
+    if matches!(command, Command::Agent(_)) {
+        builder.thread_keep_alive(AGENT_THREAD_KEEP_ALIVE);
+    }
     // A client has nothing to close, and its output may be stuck in a pipe that nobody reads.
     let has_databases = matches!(command, Command::Server(_) | Command::Agent(_));
     let patience = Duration::from_secs(if has_databases { 5 } else { 0 });
