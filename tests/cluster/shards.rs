@@ -315,6 +315,38 @@ async fn without_a_shards_quorum_jobs_still_run_and_their_history_appears_when_i
 }
 
 #[tokio::test]
+async fn a_recovery_gathers_the_shards_from_several_directories() {
+    let mut cluster = Cluster::start_with(1, 1, &["--shards=2"]).await;
+    (2..=3).for_each(|id| cluster.join(id, 1, &["--role=timeline"]));
+    cluster.until_members_are(&[1, 2, 3]).await;
+    until("each has a shard, and no more", async || {
+        [1, 2, 3].map(|id| copies_on(&cluster, id)) == [0, 1, 1]
+    })
+    .await;
+    let stream = Stream::default();
+    stream.during(cluster.client.clone(), stream.until_more(4)).await;
+    stream.until_published(&cluster).await;
+    (1..=3).for_each(|id| cluster.kill_server(id));
+    fs::rename(cluster.path("server-1"), cluster.path("old")).unwrap();
+
+    let flag = |flag, name| format!("--{flag}={}", cluster.path(name).display());
+    let [one, two, three] = ["old", "server-2", "server-3"].map(|name| flag("from", name));
+    let [whole, partial] = ["server-1", "partial"].map(|name| flag("data-dir", name));
+    let recover = ["admin", "recover", "--id=1", &two, &one];
+    let refusal = cluster.complains(&[&recover[..], &[&whole]].concat()).await;
+    assert_contains(refusal, "no directory holds shard");
+    let abandon = [&recover[..], &[&partial, "--abandon-missing-shards"]].concat();
+    assert_eq!(cluster.cli(&abandon).await.stderr.matches("starts empty").count(), 1);
+
+    cluster.says(&[&recover[..], &[&three, &whole]].concat()).await;
+    cluster.start_server(1);
+    cluster.until_members_are(&[1]).await;
+    stream.add_job(&cluster.client).await;
+    stream.until_published(&cluster).await;
+    stream.check(&cluster, 1, false).await;
+}
+
+#[tokio::test]
 async fn every_replica_forgets_what_is_older_than_the_retention() {
     let cluster = Cluster::start(3, 1).await;
     let change = r#"{"seconds": 1}"#;
