@@ -3,9 +3,9 @@
 use std::convert::Infallible;
 use std::future::pending;
 
-use heddle_api::{RaftStatus, ReplicaId};
+use heddle_api::ReplicaId;
 use heddle_auxiliary::{Event, Services, Topic};
-use heddle_raft::{Replica, Update};
+use heddle_raft::{Lead, Replica, Update};
 use heddle_statemachine::{Application, Change, Node, State};
 use tokio::sync::watch;
 
@@ -16,23 +16,23 @@ pub fn changes(replica: &Replica, services: &Services) -> impl Future<Output = I
         let services = services.clone();
         replica.feed(move |state, update| on_update(&services, state, update))
     });
-    let leader = replica.leader();
+    let lead = replica.lead();
     async move {
         let Some(feeding) = feeding else { return pending().await };
         tokio::select! {
             never = feeding => never,
-            never = leadership(leader, replica, services) => never,
+            never = leadership(lead, replica.id(), services) => never,
         }
     }
 }
 
 async fn leadership(
-    mut changes: watch::Receiver<Option<ReplicaId>>,
-    replica: &Replica,
+    mut changes: watch::Receiver<Lead>,
+    id: ReplicaId,
     services: &Services,
 ) -> Infallible {
     while changes.changed().await.is_ok() {
-        let RaftStatus { id, leader, term, .. } = replica.status();
+        let Lead { leader, term } = *changes.borrow_and_update();
         services.announce(Event::LeaderChanged { leader, term }, leader == Some(id));
     }
     pending().await

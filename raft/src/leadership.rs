@@ -21,9 +21,18 @@ use crate::Raft;
 const SILENCE_MAX: Duration = Duration::from_millis(750);
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
+/// From one look at Raft, whose several accounts of itself do not change in step.
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
+pub struct Lead {
+    pub leader: Option<ReplicaId>,
+    pub term: u64,
+}
+
 #[derive(Default)]
 pub(crate) struct Leadership {
     leader: watch::Sender<Option<ReplicaId>>,
+    /// Unlike `leader`, it also changes when the same replica is elected again.
+    lead: watch::Sender<Lead>,
     /// When each replica last sent entries or a heartbeat.
     heard: Mutex<BTreeMap<ReplicaId, Instant>>,
 }
@@ -37,6 +46,10 @@ impl Leadership {
         self.leader.subscribe()
     }
 
+    pub fn watch_lead(&self) -> watch::Receiver<Lead> {
+        self.lead.subscribe()
+    }
+
     pub fn on_heard_from(&self, leader: ReplicaId) {
         self.heard.lock().insert(leader, Instant::now());
     }
@@ -46,7 +59,7 @@ impl Leadership {
         let mut vote = None;
         loop {
             // These announce a change before the full metrics have it.
-            let named = {
+            let (named, term) = {
                 let metrics = changes.borrow_watched();
                 // Winning an election is contact with a quorum, and so is being one.
                 let just_elected = vote.replace(metrics.vote) != Some(metrics.vote);
@@ -54,7 +67,7 @@ impl Leadership {
                 if metrics.state.is_leader() && (just_elected || alone) {
                     self.on_heard_from(metrics.id);
                 }
-                metrics.current_leader
+                (metrics.current_leader, metrics.vote.leader_id.term)
             };
             let acknowledged = raft.metrics().borrow_watched().last_quorum_acked;
             let acknowledged = acknowledged.map(|at| at.into_inner().elapsed());
@@ -62,6 +75,10 @@ impl Leadership {
                 let heard = self.heard.lock().get(leader).map(Instant::elapsed);
                 heard.into_iter().chain(acknowledged).any(|silence| silence < SILENCE_MAX)
             });
+            let before = *self.lead.borrow();
+            if leader != before.leader || (leader.is_some() && term != before.term) {
+                self.lead.send_replace(Lead { leader, term });
+            }
             if leader != self.current() {
                 match leader {
                     Some(leader) => tracing::info!("replica {leader} leads"),

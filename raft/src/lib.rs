@@ -29,6 +29,7 @@ pub use disks::Disks;
 pub use error::{Error, Fault};
 pub use feed::Update;
 pub use group::View;
+pub use leadership::Lead;
 pub use meters::{Meters, Timings};
 pub use peers::{MESSAGE_BYTES_MAX, MESSAGE_PATH, SNAPSHOT_PATH};
 pub use replica::Replica;

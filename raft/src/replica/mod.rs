@@ -21,7 +21,7 @@ use tokio::sync::{Semaphore, watch};
 use crate::applied::{Applied, Subscription};
 use crate::group::{View, metrics_of};
 use crate::leader::Reign;
-use crate::leadership::Leadership;
+use crate::leadership::{Lead, Leadership};
 use crate::peers::{Network, Roster};
 use crate::{Error, Meters, Raft, Settings, Timeline};
 
@@ -110,6 +110,11 @@ impl Replica {
     /// The leader, for as long as it is in touch.
     pub fn leader(&self) -> watch::Receiver<Option<ReplicaId>> {
         self.0.leadership.watch()
+    }
+
+    /// The same, with its term. [`Self::status`] may not have a change yet when this announces it.
+    pub fn lead(&self) -> watch::Receiver<Lead> {
+        self.0.leadership.watch_lead()
     }
 
     pub fn status(&self) -> RaftStatus {

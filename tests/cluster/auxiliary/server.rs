@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use heddle_api::{JobRequest, NodeState};
+use heddle_api::{JobRequest, NodeState, RaftStatus};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -104,6 +104,27 @@ async fn the_webhook_alerts_once_for_the_cluster_and_not_again_after_restarts() 
     assert_eq!(details("node_lost", "node").iter().filter(|it| *it == "n2").count(), 1);
     let terms = details("new_leader", "term");
     assert_eq!(BTreeSet::from_iter(terms.iter().map(Value::as_u64)).len(), terms.len());
+}
+
+/// Many, since Raft's accounts of who leads disagree only for a moment.
+#[tokio::test]
+async fn the_webhook_tells_of_every_new_leader() {
+    let receiver = Receiver::start(|_| (200, String::new()));
+    let (mut cluster, services) = (Cluster::plan(3, &[]), webhook(&receiver, ""));
+    (1..=3).for_each(|id| start_server(&mut cluster, id, &services));
+    cluster.until_ready(1).await;
+    cluster.until_members_are(&[1, 2, 3]).await;
+    for heir in (1..=3).cycle().take(100) {
+        cluster.client.transfer_leadership(heir).await.unwrap();
+        until("the heir is named, with its term", async || {
+            let RaftStatus { leader, term, .. } = cluster.raft(heir).await.unwrap();
+            let is_named = |it: &Value| {
+                it["details"]["leader"] == json!(leader) && it["details"]["term"] == term
+            };
+            alerts(&receiver, "new_leader").iter().any(is_named)
+        })
+        .await;
+    }
 }
 
 #[tokio::test]
