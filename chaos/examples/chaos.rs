@@ -43,7 +43,7 @@ struct Totals {
 }
 
 thread_local! {
-    /// A task's panic reaches the run only as the end of its runtime.
+    /// The run learns that a task has panicked, but not why.
     static FIRST_PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 

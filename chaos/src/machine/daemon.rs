@@ -1,14 +1,20 @@
 //! A daemon's process: a runtime of its own, which runs only when it is given a tick.
 
+use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Once;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::runtime::{Builder, RngSeed, Runtime, UnhandledPanic};
+use tokio::runtime::{Builder, RngSeed, Runtime};
 use tokio::task::{JoinHandle, LocalSet};
 use tokio::time::{Instant, advance, sleep_until};
 
 use super::logs::Speaker;
+
+thread_local! {
+    static HAS_PANICKED: Cell<bool> = const { Cell::new(false) };
+}
 
 pub struct Daemon {
     life: JoinHandle<anyhow::Error>,
@@ -28,15 +34,14 @@ impl Daemon {
         speaker: Rc<Speaker>,
         life: impl Future<Output = anyhow::Error> + 'static,
     ) -> Self {
+        notice_panics();
         let runtime = Builder::new_current_thread()
             .enable_time()
             .start_paused(true)
             .rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()))
-            .unhandled_panic(UnhandledPanic::ShutdownRuntime)
             .build()
             .expect("it needs nothing of the system");
-        let mut local = LocalSet::new();
-        local.unhandled_panic(UnhandledPanic::ShutdownRuntime);
+        let local = LocalSet::new();
         let origin = (runtime.block_on(async { Instant::now() }), now);
         Self { life: local.spawn_local(life), local, runtime, speaker, origin, is_paused: false }
     }
@@ -47,6 +52,7 @@ impl Daemon {
             return None;
         }
         let start = self.origin.0 + (now - self.origin.1);
+        HAS_PANICKED.set(false);
         self.speaker.during(|| {
             self.local.block_on(&self.runtime, async {
                 // After a pause it finds that time has passed, and that all its timers are late.
@@ -56,11 +62,51 @@ impl Daemon {
                 sleep_until(start + tick).await;
             })
         });
+        assert!(!HAS_PANICKED.get(), "a task of the daemon has panicked");
         let exit = self.life.is_finished().then(|| (&mut self.life).now_or_never())??;
-        Some(exit.expect("a panic ends the runtime"))
+        Some(exit.expect("it has not panicked"))
     }
 
     pub fn time_of(&self, instant: Instant) -> Duration {
         self.origin.1 + (instant - self.origin.0)
+    }
+}
+
+/// tokio can end a runtime at a task's panic, but it aborts the process if the tasks that it then
+/// drops wake others, and no seed would be reported.
+fn notice_panics() {
+    static HOOKED: Once = Once::new();
+    HOOKED.call_once(|| {
+        let earlier = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            HAS_PANICKED.set(true);
+            earlier(panic);
+        }));
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use tokio::sync::oneshot;
+
+    use super::*;
+    use crate::Trace;
+
+    #[test]
+    #[should_panic = "a task of the daemon has panicked"]
+    fn a_panic_fails_the_run_even_if_the_other_tasks_wake_each_other_as_they_are_dropped() {
+        let life = async {
+            let (senders, receivers): (Vec<_>, Vec<_>) =
+                (0..8).map(|_| oneshot::channel::<()>()).unzip();
+            tokio::spawn(async move { (senders, pending::<()>().await) });
+            receivers.into_iter().for_each(|receiver| drop(tokio::spawn(receiver)));
+            tokio::spawn(async { panic!("on purpose") });
+            pending().await
+        };
+        let speaker = Speaker::new("server-1", Trace::default());
+        Daemon::start(1, Duration::ZERO, speaker, life)
+            .run(Duration::ZERO, Duration::from_millis(5));
     }
 }
