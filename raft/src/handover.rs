@@ -37,8 +37,8 @@ impl Replica {
 
     async fn yield_to(&self, heir: ReplicaId) -> Option<ReplicaId> {
         self.0.raft.trigger().transfer_leader(heir).await.ok()?;
-        let mut leader = self.leader();
-        let succeeded = leader.wait_for(|leader| leader.is_some_and(|id| id != self.id()));
-        *timeout(HANDOVER_TIMEOUT, succeeded).await.ok()?.ok()?
+        let mut lead = self.lead();
+        let succeeded = lead.wait_for(|lead| lead.leader.is_some_and(|id| id != self.id()));
+        timeout(HANDOVER_TIMEOUT, succeeded).await.ok()?.ok()?.leader
     }
 }

@@ -30,8 +30,6 @@ pub struct Lead {
 
 #[derive(Default)]
 pub(crate) struct Leadership {
-    leader: watch::Sender<Option<ReplicaId>>,
-    /// Unlike `leader`, it also changes when the same replica is elected again.
     lead: watch::Sender<Lead>,
     /// When each replica last sent entries or a heartbeat.
     heard: Mutex<BTreeMap<ReplicaId, Instant>>,
@@ -39,14 +37,10 @@ pub(crate) struct Leadership {
 
 impl Leadership {
     pub fn current(&self) -> Option<ReplicaId> {
-        *self.leader.borrow()
+        self.lead.borrow().leader
     }
 
-    pub fn watch(&self) -> watch::Receiver<Option<ReplicaId>> {
-        self.leader.subscribe()
-    }
-
-    pub fn watch_lead(&self) -> watch::Receiver<Lead> {
+    pub fn watch(&self) -> watch::Receiver<Lead> {
         self.lead.subscribe()
     }
 
@@ -77,14 +71,11 @@ impl Leadership {
             });
             let before = *self.lead.borrow();
             if leader != before.leader || (leader.is_some() && term != before.term) {
-                self.lead.send_replace(Lead { leader, term });
-            }
-            if leader != self.current() {
                 match leader {
                     Some(leader) => tracing::info!("replica {leader} leads"),
                     None => tracing::warn!("no leader is in touch"),
                 }
-                self.leader.send_replace(leader);
+                self.lead.send_replace(Lead { leader, term });
             }
             tokio::select! {
                 Ok(()) = changes.changed() => {}

@@ -15,9 +15,9 @@ use crate::machine::{Run, Runs};
 impl World {
     /// The terms and ids of the replicas that take themselves for the leader.
     pub(super) fn claims(&self) -> Vec<(u64, ReplicaId)> {
-        let replicas = self.replicas().into_iter();
-        let leading = replicas.filter(|(id, replica)| *replica.leader().borrow() == Some(*id));
-        leading.map(|(id, replica)| (replica.status().term, id)).collect()
+        let leads = self.replicas().into_iter().map(|(id, it)| (id, *it.lead().borrow()));
+        let leading = leads.filter(|(id, lead)| lead.leader == Some(*id));
+        leading.map(|(id, lead)| (lead.term, id)).collect()
     }
 
     /// Of the replicas that take themselves for the leader, the one with the latest term.

@@ -132,7 +132,7 @@ pub(super) async fn look<T>(
     if let Some(found) = find(&replica.read_stale()) {
         return Ok(Some(found));
     }
-    let leads = *replica.leader().borrow() == Some(replica.id());
+    let leads = replica.leader() == Some(replica.id());
     if leads {
         return Ok(find(&replica.read().await?));
     }

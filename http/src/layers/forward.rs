@@ -53,10 +53,10 @@ pub async fn to_leader(
     let impatient = forwarded || path == "/readyz" || path.starts_with("/internal/");
     let hold = if impatient { Duration::ZERO } else { HOLD };
 
-    let mut leader = server.replica.leader();
+    let mut lead = server.replica.lead();
     let (mut deadline, mut pause) = (Instant::now() + hold, PAUSE_MIN);
     loop {
-        let current = *leader.borrow_and_update();
+        let current = lead.borrow_and_update().leader;
         if let Some(id) = current.filter(|&id| !forwarded || id == server.replica.id()) {
             let started = Instant::now();
             let reached = tokio::select! {
@@ -66,8 +66,8 @@ pub async fn to_leader(
                     Attempt::Failed => true,
                     Attempt::Unconnected => false,
                 },
-                _ = leader.changed() => {
-                    leader.mark_changed();
+                _ = lead.changed() => {
+                    lead.mark_changed();
                     true
                 }
             };
@@ -79,7 +79,7 @@ pub async fn to_leader(
         if Instant::now() >= deadline {
             return Err(Failure::no_leader());
         }
-        pause = match timeout(pause, leader.changed()).await {
+        pause = match timeout(pause, lead.changed()).await {
             Ok(_) => PAUSE_MIN,
             Err(_) => PAUSE_MAX.min(2 * pause),
         };

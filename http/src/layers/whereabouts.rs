@@ -8,7 +8,7 @@ pub fn name_replicas(replica: &Replica, reply: &mut HeaderMap) {
     let value = |text: String| HeaderValue::try_from(text).expect("a URL is printable ASCII");
     let all: Vec<_> = replica.urls().iter().map(BaseUrl::to_string).collect();
     reply.insert(header::SERVERS, value(all.join(",")));
-    if let Some(leader) = replica.leader().borrow().and_then(|id| replica.url_of(id)) {
+    if let Some(leader) = replica.leader().and_then(|id| replica.url_of(id)) {
         reply.insert(header::LEADER, value(leader.to_string()));
     }
 }

@@ -16,7 +16,7 @@ pub(crate) const BUILD_VERSION: &str = concat!("Heddle ", env!("CARGO_PKG_VERSIO
 /// Every replica that can reach a leader serves every request, so each calls itself active.
 pub async fn info(State(server): State<Server>) -> Json<Value> {
     let cluster = server.replica.read_stale().cluster();
-    let active = cluster.is_some() && server.replica.leader().borrow().is_some();
+    let active = cluster.is_some() && server.replica.leader().is_some();
     let id = cluster.map_or(0, |id| id.0);
     Json(json!({ "clusterInfo": {
         "id": id,

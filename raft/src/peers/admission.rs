@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 use super::Network;
 use super::identity::Standing;
 use super::wire::{Answer, Message, Refusal};
-use crate::{Fault, Joining, Settings};
+use crate::{Fault, Joining, Lead, Settings};
 
 const HELLO_TIMEOUT: Duration = Duration::from_millis(500);
 /// The leader looks at every member before it lets one be replaced.
@@ -123,12 +123,12 @@ impl Network {
     /// Ends only if it has been removed, or most of them say that its data is not their cluster's.
     pub async fn confirm_membership(
         &self,
-        leader: watch::Receiver<Option<ReplicaId>>,
+        lead: watch::Receiver<Lead>,
         joining: Option<&Joining>,
     ) -> Fault {
         let (mut welcomes, mut refusals) = (BTreeSet::new(), BTreeMap::new());
         loop {
-            let is_lost = leader.borrow().is_none();
+            let is_lost = lead.borrow().leader.is_none();
             if is_lost || !self.roster.others().is_subset(&welcomes) {
                 let mut replies = self.greet(self.roster.others()).await;
                 // Every other server may have moved, and this is how they learn where this one is.

@@ -79,12 +79,12 @@ impl Replica {
         tokio::select! {
             biased;
             fault = until_dead(raft, &mut machine_gone) => fault,
-            fault = network.confirm_membership(self.leader(), settings.joining.as_ref()) => fault,
+            fault = network.confirm_membership(self.lead(), settings.joining.as_ref()) => fault,
             fault = self.remember_topology() => fault,
             never = self.compare_flags() => match never {},
             never = leadership.follow(raft) => match never {},
             never = leader::serve_when_elected(&self) => match never {},
-            fault = Box::pin(timeline.live(volume.clone(), self.leader())) => fault,
+            fault = Box::pin(timeline.live(volume.clone(), self.lead())) => fault,
         }
     }
 

@@ -108,13 +108,13 @@ impl Replica {
     }
 
     /// The leader, for as long as it is in touch.
-    pub fn leader(&self) -> watch::Receiver<Option<ReplicaId>> {
-        self.0.leadership.watch()
+    pub fn leader(&self) -> Option<ReplicaId> {
+        self.0.leadership.current()
     }
 
     /// The same, with its term. [`Self::status`] may not have a change yet when this announces it.
     pub fn lead(&self) -> watch::Receiver<Lead> {
-        self.0.leadership.watch_lead()
+        self.0.leadership.watch()
     }
 
     pub fn status(&self) -> RaftStatus {
@@ -123,7 +123,7 @@ impl Replica {
         RaftStatus {
             id: self.id(),
             // It does not change in step with the metrics, and must not be paired with another's term.
-            leader: self.0.leadership.current().filter(|&id| metrics.current_leader == Some(id)),
+            leader: self.leader().filter(|&id| metrics.current_leader == Some(id)),
             term: metrics.current_term,
             voters: voters.into_iter().collect(),
             learners: learners.into_iter().collect(),

@@ -17,10 +17,10 @@ use tokio::time::{sleep, timeout};
 
 use super::Timeline;
 use super::machine::Machine;
-use crate::Fault;
 use crate::group::{Group, metrics_of, until_dead};
 use crate::peers::{Answer, Message};
 use crate::steering::{Goal, Steering};
+use crate::{Fault, Lead};
 
 /// Of writes that are in Raft's hands at once. More wait for their turn.
 pub(super) const PROPOSED_BYTES_MAX: usize = 8 << 20;
@@ -56,7 +56,7 @@ impl Timeline {
         &self,
         shard: ShardId,
         disk: Arc<ShardDisk>,
-        control_leader: &watch::Receiver<Option<ReplicaId>>,
+        control_lead: &watch::Receiver<Lead>,
     ) -> Result<(), Fault> {
         let (host, roster) = (&self.0.network.host, &self.0.network.roster);
         loop {
@@ -64,7 +64,7 @@ impl Timeline {
             if !disk.is_held() && (disk.was_ever_held() || !roster.is_among_founders()) {
                 roster.until_topology(|it| it.shards[shard as usize].contains(&roster.id())).await;
             }
-            self.hold(shard, disk.clone(), control_leader).await?;
+            self.hold(shard, disk.clone(), control_lead).await?;
             // The leader may have taken this replica back meanwhile, and counted on its entries.
             // Now that it is silent, the same answer means that it has not.
             if self.is_released(shard).await {
@@ -84,7 +84,7 @@ impl Timeline {
         &self,
         shard: ShardId,
         disk: Arc<ShardDisk>,
-        control_leader: &watch::Receiver<Option<ReplicaId>>,
+        control_lead: &watch::Receiver<Lead>,
     ) -> Result<(), Fault> {
         let super::Shared { network, settings, holdings, .. } = &*self.0;
         let is_new = !disk.was_ever_held() && network.roster.is_among_founders();
@@ -111,8 +111,8 @@ impl Timeline {
                 self.give_head_start(&holding).await;
             }
             tokio::select! {
-                never = self.steer(&holding, control_leader) => match never {},
-                never = self.expire(&holding, control_leader) => match never {},
+                never = self.steer(&holding, control_lead) => match never {},
+                never = self.expire(&holding, control_lead) => match never {},
                 error = self.keep_disk(&holding) => Err(error.into()),
                 () = self.until_released(shard) => Ok(()),
             }
@@ -147,13 +147,13 @@ impl Timeline {
     async fn steer(
         &self,
         Holding { shard, raft, .. }: &Holding,
-        control_leader: &watch::Receiver<Option<ReplicaId>>,
+        control_lead: &watch::Receiver<Lead>,
     ) -> Infallible {
-        let (roster, mut control_leader) = (&self.0.network.roster, control_leader.clone());
+        let (roster, mut control_lead) = (&self.0.network.roster, control_lead.clone());
         let mut steering = Steering::default();
         loop {
             // Without one, this server's topology may be long out of date.
-            let _ = control_leader.wait_for(Option::is_some).await.map(drop);
+            let _ = control_lead.wait_for(|it| it.leader.is_some()).await.map(drop);
             let topology = roster.topology();
             let goal = Goal {
                 voters: topology.shards[*shard as usize].clone(),
@@ -163,7 +163,7 @@ impl Timeline {
             let nodes =
                 BTreeSet::from_iter(metrics_of(raft).membership_config.nodes().map(|it| *it.0));
             let would_move = raft.is_leader() && nodes != goal.voters;
-            let pause = match would_move && !self.is_current(&topology, &control_leader).await {
+            let pause = match would_move && !self.is_current(&topology, &control_lead).await {
                 true => DEPARTURE_CHECK_INTERVAL,
                 false => steering.step(raft, &goal).await,
             };
@@ -177,9 +177,9 @@ impl Timeline {
     pub(super) async fn is_current(
         &self,
         topology: &Topology,
-        control_leader: &watch::Receiver<Option<ReplicaId>>,
+        control_lead: &watch::Receiver<Lead>,
     ) -> bool {
-        let leader = *control_leader.borrow();
+        let leader = control_lead.borrow().leader;
         match leader {
             Some(id) if id != self.0.settings.id => matches!(
                 self.0.network.exchange(id, Message::Revision, REVISION_TIMEOUT).await,

@@ -31,7 +31,7 @@ use tokio::time::Instant;
 
 use crate::group::{Metrics, View, check_payload, heir, metrics_of};
 use crate::peers::Network;
-use crate::{Error, Fault, Settings};
+use crate::{Error, Fault, Lead, Settings};
 
 /// Queries that run at once on one server, each on a thread. More wait for their turn.
 const READS_MAX: usize = 16;
@@ -180,11 +180,11 @@ impl Timeline {
     pub(crate) async fn live(
         &self,
         volume: SharedVolume,
-        control_leader: watch::Receiver<Option<ReplicaId>>,
+        control_lead: watch::Receiver<Lead>,
     ) -> Fault {
         let shards = async {
             let disks = (0..).zip(self.open_disks(volume).await?);
-            let shards = disks.map(|(id, disk)| self.keep_shard(id, disk, &control_leader));
+            let shards = disks.map(|(id, disk)| self.keep_shard(id, disk, &control_lead));
             // This task wakes for every command of the control group, and a set polls only its own.
             FuturesUnordered::from_iter(shards).try_collect::<()>().await
         };

@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use heddle_api::ReplicaId;
 use heddle_storage::Error;
 use heddle_storage::shard::ShardDisk;
 use heddle_storage::timeline::{ExpiryIsDue, Question, Write};
@@ -12,6 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Holding, Timeline};
+use crate::Lead;
 use crate::group::{Metrics, heard_within, in_touch, metrics_of};
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
@@ -78,7 +78,7 @@ impl Timeline {
     pub(super) async fn expire(
         &self,
         &Holding { shard, ref raft, .. }: &Holding,
-        control_leader: &watch::Receiver<Option<ReplicaId>>,
+        control_lead: &watch::Receiver<Lead>,
     ) -> Infallible {
         let roster = &self.0.network.roster;
         let is_due = async |retention| {
@@ -95,7 +95,7 @@ impl Timeline {
             while raft.is_leader()
                 && roster.topology().revision == topology.revision
                 && is_due(retention).await == Some(true)
-                && self.is_current(&topology, control_leader).await
+                && self.is_current(&topology, control_lead).await
             {
                 let started = Instant::now();
                 let _ = self.write(shard, &Write::expire(retention)).await;
