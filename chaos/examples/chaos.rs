@@ -2,7 +2,6 @@
 //!
 //! It is an example so that `make planted` can build it on the tests' dependencies.
 
-use std::cell::RefCell;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -42,11 +41,6 @@ struct Totals {
     coverage: Coverage,
 }
 
-thread_local! {
-    /// The run learns that a task has panicked, but not why.
-    static FIRST_PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
-}
-
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let (first, seeds) = match arguments.replay {
@@ -54,11 +48,8 @@ fn main() -> ExitCode {
         None => (arguments.first.unwrap_or_else(|| fastrand::u64(..1 << 40)), arguments.seeds),
     };
     if arguments.replay.is_none() {
-        std::panic::set_hook(Box::new(|panic| {
-            FIRST_PANIC.with_borrow_mut(|first| {
-                _ = first.get_or_insert(panic.to_string().replace('\n', " "))
-            });
-        }));
+        // A failure is told in one line, with its seed.
+        std::panic::set_hook(Box::new(|_| {}));
     }
     println!("{seeds} seeds from {first}");
     let (started, next, totals) =
@@ -91,13 +82,13 @@ fn main() -> ExitCode {
 
 fn run(seed: u64, is_replay: bool, totals: &Mutex<Totals>) {
     let random::Outcome { trace, failure } = random::run(seed);
-    let (panic, totals) = (FIRST_PANIC.take(), &mut *totals.lock());
+    let totals = &mut *totals.lock();
     if is_replay {
         println!("{}", trace.lines().join("\n"));
     }
     totals.simulated += trace.now();
     totals.coverage.add(&trace.coverage());
-    match panic.or(failure) {
+    match failure {
         Some(why) => {
             totals.failed += 1;
             println!("seed {seed} fails at {:?}: {why}", trace.now());

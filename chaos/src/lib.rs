@@ -15,6 +15,7 @@ mod coverage;
 pub mod drills;
 pub mod invariants;
 mod machine;
+mod panics;
 pub mod random;
 pub mod real;
 mod trace;

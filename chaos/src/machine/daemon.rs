@@ -1,8 +1,6 @@
 //! A daemon's process: a runtime of its own, which runs only when it is given a tick.
 
-use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::Once;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -11,10 +9,7 @@ use tokio::task::{JoinHandle, LocalSet};
 use tokio::time::{Instant, advance, sleep_until};
 
 use super::logs::Speaker;
-
-thread_local! {
-    static HAS_PANICKED: Cell<bool> = const { Cell::new(false) };
-}
+use crate::panics;
 
 pub struct Daemon {
     life: JoinHandle<anyhow::Error>,
@@ -34,7 +29,6 @@ impl Daemon {
         speaker: Rc<Speaker>,
         life: impl Future<Output = anyhow::Error> + 'static,
     ) -> Self {
-        notice_panics();
         let runtime = Builder::new_current_thread()
             .enable_time()
             .start_paused(true)
@@ -52,7 +46,6 @@ impl Daemon {
             return None;
         }
         let start = self.origin.0 + (now - self.origin.1);
-        HAS_PANICKED.set(false);
         self.speaker.during(|| {
             self.local.block_on(&self.runtime, async {
                 // After a pause it finds that time has passed, and that all its timers are late.
@@ -62,7 +55,7 @@ impl Daemon {
                 sleep_until(start + tick).await;
             })
         });
-        assert!(!HAS_PANICKED.get(), "a task of the daemon has panicked");
+        assert!(panics::first().is_none(), "a task of the daemon has panicked");
         let exit = self.life.is_finished().then(|| (&mut self.life).now_or_never())??;
         Some(exit.expect("it has not panicked"))
     }
@@ -70,19 +63,6 @@ impl Daemon {
     pub fn time_of(&self, instant: Instant) -> Duration {
         self.origin.1 + (instant - self.origin.0)
     }
-}
-
-/// tokio can end a runtime at a task's panic, but it aborts the process if the tasks that it then
-/// drops wake others, and no seed would be reported.
-fn notice_panics() {
-    static HOOKED: Once = Once::new();
-    HOOKED.call_once(|| {
-        let earlier = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            HAS_PANICKED.set(true);
-            earlier(panic);
-        }));
-    });
 }
 
 #[cfg(test)]
@@ -97,6 +77,7 @@ mod tests {
     #[test]
     #[should_panic = "a task of the daemon has panicked"]
     fn a_panic_fails_the_run_even_if_the_other_tasks_wake_each_other_as_they_are_dropped() {
+        panics::watch();
         let life = async {
             let (senders, receivers): (Vec<_>, Vec<_>) =
                 (0..8).map(|_| oneshot::channel::<()>()).unzip();

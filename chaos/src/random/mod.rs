@@ -25,7 +25,7 @@ use self::workload::Workload;
 use crate::invariants::{
     GROUPS_SETTLE, HISTORY_IS_COMPLETE, JOBS_END, NOTHING_LEAKS, SERVICES_AT_STRENGTH,
 };
-use crate::{Shape, Trace, World};
+use crate::{Shape, Trace, World, panics};
 
 /// From the last fault until all work is done, and from then until all is cleared away.
 const RECOVERY_MAX: Duration = Duration::from_secs(60);
@@ -41,11 +41,8 @@ pub fn run(seed: u64) -> Outcome {
     // The world's own choices come from the plain seed.
     let mut rng = Rng::with_seed(!seed);
     let mut world = World::of_shape(seed, shape(&mut rng));
-    let failure =
-        catch_unwind(AssertUnwindSafe(|| play(&mut world, &mut rng))).err().map(|panic| {
-            let text = panic.downcast_ref::<&str>().map(|&text| text.to_owned());
-            text.or_else(|| panic.downcast_ref().cloned()).unwrap_or_default()
-        });
+    let played = catch_unwind(AssertUnwindSafe(|| play(&mut world, &mut rng)));
+    let failure = panics::first().or(played.err().map(|_| "it has panicked".into()));
     Outcome { trace: world.trace().clone(), failure }
 }
 

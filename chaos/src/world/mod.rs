@@ -30,6 +30,7 @@ pub use self::observe::index_of;
 pub use self::records::{Call, Records};
 use crate::invariants::{self, Goal, Invariant, Moment};
 use crate::machine::{Machine, Quirks, Runs};
+use crate::panics;
 use crate::trace::Trace;
 
 const PORT: u16 = 8088;
@@ -97,6 +98,7 @@ impl World {
     }
 
     pub fn of_shape(seed: u64, shape: Shape) -> Self {
+        panics::watch();
         let sim = turmoil::Builder::new()
             .rng_seed(seed)
             .simulation_duration(Duration::MAX)

@@ -1,0 +1,28 @@
+//! Remembers a simulation's first panic, which tokio would keep to the task that raised it.
+//!
+//! tokio can end a runtime at a task's panic instead, but it aborts the process if the tasks that it
+//! then drops wake others, and no seed would be reported.
+
+use std::cell::RefCell;
+use std::sync::Once;
+
+thread_local! {
+    static FIRST: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// Forgets any earlier one on this thread.
+pub fn watch() {
+    static HOOKED: Once = Once::new();
+    HOOKED.call_once(|| {
+        let earlier = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            FIRST.with_borrow_mut(|it| _ = it.get_or_insert(panic.to_string().replace('\n', " ")));
+            earlier(panic);
+        }));
+    });
+    FIRST.take();
+}
+
+pub fn first() -> Option<String> {
+    FIRST.with_borrow(Clone::clone)
+}
