@@ -7,7 +7,8 @@
 
 This one file submits itself, and is then the master, a mapper for each input, and the reducers.
 Mappers leave their counts with their node's shuffle service, where the reducers fetch them. Every
-node must see the output folder, and the inputs that are not URLs. docs/masters.md has the protocol.
+node must see the output folder, and the inputs that are not URLs. docs/reference/masters.md has
+the protocol.
 """
 
 import argparse

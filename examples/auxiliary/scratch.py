@@ -4,8 +4,8 @@
 An application's containers on a node share the folder, and find it in HEDDLE_AUX_SCRATCH. It
 starts out with the application's service data, in the file `seed`, and is removed when the
 application ends. The folders are below the setting `root`, or else in the service's own folder,
-which only containers that run as the agent's user can enter. docs/auxiliary-services.md has the
-protocol.
+which only containers that run as the agent's user can enter.
+docs/reference/auxiliary-services.md has the protocol.
 """
 
 import base64

@@ -1,5 +1,5 @@
 """Sends Hadoop YARN and Heddle the same requests, and fails if their answers differ in any way
-that docs/yarn-compatibility.md does not list."""
+that docs/reference/yarn-compatibility.md does not list."""
 
 import argparse
 import json
@@ -88,7 +88,7 @@ def compare(run: str, binary: Path, scratch: Path, kept: Path) -> tuple[int, lis
 
 def find_failures(found: list[str], is_full_run: bool) -> list[str]:
     """In a full run, a pattern that matches nothing is a failure too, so that none goes stale."""
-    manual = (sandbox.REPOSITORY / "docs/yarn-compatibility.md").read_text()
+    manual = (sandbox.REPOSITORY / "docs/reference/yarn-compatibility.md").read_text()
     failures = [f"the manual has no row {it!r}" for it in DELIBERATE if f"\n| {it} |" not in manual]
     patterns = [(row, it) for row, patterns in DELIBERATE.items() for it in patterns]
     rows, used = Counter[str](), set()

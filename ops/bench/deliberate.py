@@ -1,4 +1,4 @@
-"""The intended differences from YARN, keyed by their rows in docs/yarn-compatibility.md.
+"""The intended differences from YARN, by their rows in docs/reference/yarn-compatibility.md.
 
 Each entry is a pattern for a line of the report: case | field | what differs | YARN | Heddle.
 """

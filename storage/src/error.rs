@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 const REMEDY: &str = "Nothing was skipped. Keep the directory as it is, and see \
-                      \"A damaged or lost data directory\" in docs/operations.md";
+                      \"A damaged or lost data directory\" in docs/operators/operations.md";
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {

@@ -1,4 +1,4 @@
-//! A service that is a program of its own. docs/auxiliary-services.md has the protocol.
+//! A service that is a program of its own. docs/reference/auxiliary-services.md has the protocol.
 
 mod log;
 mod process;

@@ -1,4 +1,4 @@
-//! Exit codes and error reporting. `docs/cli.md` lists the codes.
+//! Exit codes and error reporting. `docs/reference/cli.md` lists the codes.
 
 use std::fmt;
 use std::process::ExitCode;

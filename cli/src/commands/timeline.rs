@@ -87,7 +87,7 @@ pub struct Applications {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "docs/timeline.md has the grammar of the filters.")]
+#[command(after_help = "docs/reference/timeline.md has the grammar of the filters.")]
 pub struct Entities {
     /// The application's id
     application: ApplicationId,

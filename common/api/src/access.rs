@@ -1,4 +1,4 @@
-//! Callers' identities, and the tokens that prove them. See `docs/security.md`.
+//! Callers' identities, and the tokens that prove them. See `docs/operators/security.md`.
 
 use std::fmt;
 use std::str::FromStr;

@@ -1,4 +1,4 @@
-//! The limits that a client can run into. `docs/limits.md` lists them for users.
+//! The limits that a client can run into. `docs/reference/limits.md` lists them for users.
 
 use std::time::Duration;
 

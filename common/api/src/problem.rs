@@ -97,7 +97,7 @@ impl Code {
             Self::MalformedRequest => (400, "Send one well-formed JSON value, in UTF-8."),
             Self::InvalidRequest => (400, "Correct the value and send the request again."),
             Self::BodyTooLarge => (413, "Keep large inputs in files that the tasks can read."),
-            Self::UnknownRoute => (404, "See docs/api.md for the routes."),
+            Self::UnknownRoute => (404, "See docs/reference/api.md for the routes."),
             Self::MethodNotAllowed => (405, "Use a method from the Allow header."),
             Self::InvalidQueue => (400, "Choose a leaf from `heddle queue list` or /v1/queues."),
             Self::UnknownQueue => (404, "`heddle queue list` shows those that there are."),
@@ -105,7 +105,7 @@ impl Code {
             | Self::UnknownAttempt
             | Self::UnknownContainer
             | Self::UnknownEntity => {
-                (404, "Check the id. History is kept for a time: see docs/timeline.md.")
+                (404, "Check the id. History is kept for a time: see docs/reference/timeline.md.")
             }
             Self::UnknownNode => (404, "Choose a node from GET /v1/nodes."),
             Self::UnknownService => (404, "`heddle service list` shows those that there are."),
@@ -124,7 +124,9 @@ impl Code {
                 (429, "Wait for containers to end, or ask for several at a time with `count`.")
             }
             Self::TooManyWrites => (429, "Nothing was taken. Send it again shortly."),
-            Self::EntityFull => (413, "Spread the data over more entities: see docs/limits.md."),
+            Self::EntityFull => {
+                (413, "Spread the data over more entities: see docs/reference/limits.md.")
+            }
             Self::Forbidden => (403, "Ask someone who may, or the admin, to do it."),
             Self::ForeignOrigin => {
                 (403, "Call the API from a program, or from a page that Heddle serves.")
@@ -132,7 +134,9 @@ impl Code {
             Self::IdempotencyKeyReused => (422, "Use a new key for each distinct request."),
             Self::TooManyApplications => (429, "Wait for some to finish, or kill some."),
             Self::QueueStopped => (409, "Choose another queue, or have this one started."),
-            Self::InvalidConfiguration => (400, "Nothing was changed. See docs/queues.md."),
+            Self::InvalidConfiguration => {
+                (400, "Nothing was changed. See docs/reference/queues.md.")
+            }
             Self::Conflict => {
                 (409, "Look at the current state, and ask again if it still makes sense.")
             }

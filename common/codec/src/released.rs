@@ -46,7 +46,7 @@ fn assert_matches_file(record: &str, format: Format, current: &str) {
     if let Err(difference) = compare(&released, current) {
         panic!(
             "format {format} of {record} is released, and must not change: {difference}. See \
-             \"Adding a field\" in docs/contributing.md"
+             \"Adding a field\" in docs/internals/contributing.md"
         );
     }
 }

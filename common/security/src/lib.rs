@@ -1,5 +1,5 @@
-//! Certificates, tokens, Kerberos and the audit log of a secure cluster. `docs/security.md` says
-//! what they protect, and what they do not.
+//! Certificates, tokens, Kerberos and the audit log of a secure cluster.
+//! `docs/operators/security.md` says what they protect, and what they do not.
 //!
 //! TLS only proves daemons' addresses, so certificates from any authority work, and a load balancer
 //! may stand in between. A token proves who is calling, and any server can check it with the

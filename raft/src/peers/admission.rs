@@ -128,7 +128,8 @@ impl PeerNetwork {
         ServerFault::NotAMember(format!(
             "server {} has taken part before, with data that this directory does not have, so it \
              may not vote again ({refusals}). Start it with its own data directory, or with a new \
-             --id and --join: see \"A damaged or lost data directory\" in docs/operations.md",
+             --id and --join: see \"A damaged or lost data directory\" in \
+             docs/operators/operations.md",
             self.registry.id(),
         ))
     }

@@ -1,4 +1,4 @@
-//! Every setting, with its default. `docs/queues.md` explains them to users.
+//! Every setting, with its default. `docs/reference/queues.md` explains them to users.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! The limits of localization. `docs/files.md` lists them for users.
+//! The limits of localization. `docs/reference/limits.md` lists them for users.
 
 use std::time::Duration;
 

@@ -1,5 +1,5 @@
-//! Keeps the tables of `docs/configuration.md` in step with the flags. `UPDATE_GOLDENFILES=1`
-//! rewrites them.
+//! Keeps the tables of `docs/reference/configuration.md` in step with the flags.
+//! `UPDATE_GOLDENFILES=1` rewrites them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,7 +14,7 @@ const MARK: &str = "<!-- The rest is written by cli/src/cli/tests/reference.rs. 
 
 #[test]
 fn the_manual_has_every_flag_of_the_daemons() {
-    let docs = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs");
+    let docs = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference");
     let page = fs::read_to_string(format!("{docs}/{PAGE}")).unwrap();
     let (prose, _) = page.split_once(MARK).unwrap();
     let heddle = config_sources::with_environment(command());

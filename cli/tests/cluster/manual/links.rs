@@ -6,10 +6,18 @@ use std::path::Path;
 use super::REPOSITORY;
 use crate::support::*;
 
+/// Returns the paths of the pages in `folder` and in the folders below it.
 fn pages_in(folder: &str) -> Vec<String> {
-    let files = fs::read_dir(Path::new(REPOSITORY).join(folder)).unwrap();
-    let paths = files.map(|file| format!("{folder}/{}", file.unwrap().file_name().display()));
-    paths.filter(|path| path.ends_with(".md")).collect()
+    let mut pages = Vec::new();
+    for entry in fs::read_dir(Path::new(REPOSITORY).join(folder)).unwrap().map(Result::unwrap) {
+        let path = format!("{folder}/{}", entry.file_name().display());
+        if entry.path().is_dir() {
+            pages.extend(pages_in(&path));
+        } else if path.ends_with(".md") {
+            pages.push(path);
+        }
+    }
+    pages
 }
 
 /// Returns the anchors that GitHub generates for the headings in `text`.
@@ -27,7 +35,8 @@ fn anchors(text: &str) -> Vec<String> {
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let mut broken = Vec::new();
-    for page in [vec!["README.md".into()], pages_in("docs"), pages_in("ops/runbooks")].concat() {
+    let top = vec!["README.md".into(), "CHANGELOG.md".into()];
+    for page in [top, pages_in("docs"), pages_in("ops")].concat() {
         let (path, text) = (Path::new(REPOSITORY).join(&page), Markdown::read_page(&page).text);
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for link in links.filter(|link| !link.contains("://")) {
@@ -47,9 +56,11 @@ fn every_link_leads_to_a_file_and_a_heading() {
 }
 
 #[test]
-fn the_readme_lists_every_page() {
-    let table = Markdown::read_page("README.md").section("Manual").text;
-    pages_in("docs").iter().for_each(|page| assert_contains(&table, &format!("]({page})")));
+fn the_index_lists_every_page() {
+    let index = Markdown::read_page("docs/README.md").text;
+    for page in pages_in("docs").iter().filter(|page| *page != "docs/README.md") {
+        assert_contains(&index, &format!("]({})", page.strip_prefix("docs/").unwrap()));
+    }
 }
 
 #[test]

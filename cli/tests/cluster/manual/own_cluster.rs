@@ -31,7 +31,7 @@ async fn the_quick_start_runs_a_task_on_each_of_three_machines() {
     }
 
     let values = [("A", &*hosts[0]), ("B", &hosts[1]), ("C", &hosts[2]), ("NAME", "nobody")];
-    let mut script = Markdown::read_page("docs/quick-start.md").script(&values);
+    let mut script = Markdown::read_page("docs/operators/quick-start.md").script(&values);
     if !is_root() {
         script = script.replace("--run-as-owner", "");
     }
@@ -43,7 +43,8 @@ async fn the_quick_start_runs_a_task_on_each_of_three_machines() {
 
 #[tokio::test]
 async fn the_page_on_security_starts_a_secure_cluster_on_one_machine() {
-    let (scratch, page) = (Cluster::unstarted(1, &[]), Markdown::read_page("docs/security.md"));
+    let (scratch, page) =
+        (Cluster::unstarted(1, &[]), Markdown::read_page("docs/operators/security.md"));
     let script = page.section("# Security").script(&[]).replace("127.0.0.1", &scratch.ip);
     PageRunner::new(&scratch).run_script(&script).await;
 }
@@ -51,7 +52,7 @@ async fn the_page_on_security_starts_a_secure_cluster_on_one_machine() {
 #[tokio::test]
 async fn the_page_on_auxiliary_services_uses_the_scratch_folder_and_the_shuffle() {
     let (scratch, page) =
-        (Cluster::unstarted(1, &[]), Markdown::read_page("docs/auxiliary-services.md"));
+        (Cluster::unstarted(1, &[]), Markdown::read_page("docs/operators/auxiliary-services.md"));
     let smallest = [("HEDDLE_REPLICAS", "1"), ("HEDDLE_AGENTS", "1")];
     PageRunner::new(&scratch).run_with_dev_cluster(&page.script(&[]), &smallest).await;
 }

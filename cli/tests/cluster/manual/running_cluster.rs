@@ -15,12 +15,13 @@ async fn run_page(cluster: &Cluster, page: &Markdown) {
 
 #[tokio::test]
 async fn jobs() {
-    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/jobs.md")).await;
+    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/users/jobs.md")).await;
 }
 
 #[tokio::test]
 async fn queues() {
-    let (cluster, page) = (Cluster::start(1, 1).await, Markdown::read_page("docs/queues.md"));
+    let (cluster, page) =
+        (Cluster::start(1, 1).await, Markdown::read_page("docs/operators/queues.md"));
     let (file, samples) = (cluster.path("queues.toml"), page.code_blocks("toml"));
     let [queues, partitions, rules] = samples[..] else { panic!("{samples:?}") };
     fs::write(&file, partitions).unwrap();
@@ -38,45 +39,48 @@ async fn queues() {
 
 #[tokio::test]
 async fn masters() {
-    let (cluster, page) = (Cluster::start(1, 1).await, Markdown::read_page("docs/masters.md"));
+    let (cluster, page) =
+        (Cluster::start(1, 1).await, Markdown::read_page("docs/users/masters.md"));
     fs::write(cluster.path("master.py"), page.code_blocks("python")[0]).unwrap();
     run_page(&cluster, &page).await;
 }
 
 #[tokio::test]
 async fn services() {
-    let (cluster, page) = (Cluster::start(1, 1).await, Markdown::read_page("docs/services.md"));
+    let (cluster, page) =
+        (Cluster::start(1, 1).await, Markdown::read_page("docs/users/services.md"));
     run_page(&cluster, &page).await;
     serde_json::from_str::<Lookup>(page.code_blocks("json")[0]).unwrap();
 }
 
 #[tokio::test]
 async fn volumes() {
-    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/volumes.md")).await;
+    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/users/volumes.md")).await;
 }
 
 #[tokio::test]
 async fn labels() {
-    let (cluster, page) = (Cluster::start(1, 1).await, Markdown::read_page("docs/placement.md"));
+    let (cluster, page) =
+        (Cluster::start(1, 1).await, Markdown::read_page("docs/users/placement.md"));
     run_page(&cluster, &page.section("Labels")).await;
 }
 
 #[tokio::test]
 async fn timeline() {
-    run_page(&Cluster::start(3, 1).await, &Markdown::read_page("docs/timeline.md")).await;
+    run_page(&Cluster::start(3, 1).await, &Markdown::read_page("docs/users/timeline.md")).await;
 }
 
 #[tokio::test]
 async fn from_slurm() {
-    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/from-slurm.md")).await;
+    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/users/from-slurm.md")).await;
 }
 
 #[tokio::test]
 async fn from_nomad() {
-    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/from-nomad.md")).await;
+    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/users/from-nomad.md")).await;
 }
 
 #[tokio::test]
 async fn from_yarn() {
-    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/from-yarn.md")).await;
+    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/users/from-yarn.md")).await;
 }

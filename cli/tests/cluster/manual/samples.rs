@@ -23,7 +23,7 @@ fn save_sample(cluster: &Cluster, page: &str, language: &str, hosts: &[&str]) ->
 #[tokio::test]
 async fn a_server_starts_from_the_configuration_file() {
     let scratch = Cluster::unstarted(1, &[]);
-    let file = save_sample(&scratch, "docs/configuration.md", "toml", &["127.0.0.1"]);
+    let file = save_sample(&scratch, "docs/reference/configuration.md", "toml", &["127.0.0.1"]);
     let _server = Daemon::start(&mut heddle(["server", "--stop-with-parent", "--config", &file]));
     let web = HttpClient::new(format!("{}:8088", scratch.ip).parse().unwrap());
     until("the server is ready", async || web.get("/readyz").await.status == 200).await;
@@ -35,7 +35,7 @@ async fn a_server_starts_from_the_configuration_file() {
 async fn a_server_accepts_the_file_of_auxiliary_services() {
     let scratch = Cluster::unstarted(1, &[]);
     let hosts = ["tools.example.com", "alerts.example.com"];
-    let file = save_sample(&scratch, "docs/auxiliary-services.md", "toml", &hosts);
+    let file = save_sample(&scratch, "docs/operators/auxiliary-services.md", "toml", &hosts);
     let _taken = TcpListener::bind(scratch.url(1).authority()).unwrap();
     let server = Daemon::start(scratch.server_command(1).args(["--auxiliary-file", &file]));
     assert_contains(server.wait_for_exit().await.stderr, "cannot listen on");
@@ -45,7 +45,7 @@ async fn a_server_accepts_the_file_of_auxiliary_services() {
 #[tokio::test]
 async fn the_yarnfile_makes_a_service_with_no_warning() {
     let cluster = Cluster::start(1, 0).await;
-    let file = save_sample(&cluster, "docs/service-specs.md", "json", &["files.example"]);
+    let file = save_sample(&cluster, "docs/reference/service-specs.md", "json", &["files.example"]);
     let shown = cluster.cli_stdout(&["service", "create", &file]).await;
     assert_contains(&shown, "web 0/3");
     assert!(!shown.contains("Warning"), "{shown}");
@@ -53,7 +53,8 @@ async fn the_yarnfile_makes_a_service_with_no_warning() {
 
 #[tokio::test]
 async fn the_call_to_allocate_asks_for_four_containers() {
-    let (cluster, page) = (Cluster::start(1, 1).await, Markdown::read_page("docs/masters.md"));
+    let (cluster, page) =
+        (Cluster::start(1, 1).await, Markdown::read_page("docs/users/masters.md"));
     let master = Some(MasterOptions { unmanaged: true, ..MasterOptions::default() });
     let id = cluster.submit(&JobRequest { master, ..JobRequest::new([""; 0]) }).await;
     let token = cluster.client.master_token(id).await.unwrap();
@@ -68,7 +69,8 @@ async fn the_call_to_allocate_asks_for_four_containers() {
 
 #[tokio::test]
 async fn the_sample_error_matches_a_servers_reply() {
-    let (cluster, page) = (Cluster::start(1, 0).await, Markdown::read_page("docs/api.md"));
+    let (cluster, page) =
+        (Cluster::start(1, 0).await, Markdown::read_page("docs/reference/api.md"));
     let reply =
         cluster.http(1).post("/v1/jobs", r#"{"command": ["true"], "queue": "nightly"}"#).await;
     assert_eq!(reply.json, page.section("Errors").code_blocks("json")[0].parse::<Value>().unwrap());

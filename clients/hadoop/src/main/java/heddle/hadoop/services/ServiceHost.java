@@ -11,7 +11,7 @@ import org.apache.hadoop.fs.FileUtil;
  * The main class of the JVM in which a daemon runs one service that was written for YARN.
  *
  * <p>The JVM starts in the service's own folder, and answers the calls that
- * docs/auxiliary-services.md describes.
+ * docs/reference/auxiliary-services.md describes.
  */
 public final class ServiceHost {
   private static final int OK = 200;
