@@ -45,8 +45,24 @@ async fn the_quick_start_runs_a_task_on_each_of_three_machines() {
 async fn the_page_on_security_starts_a_secure_cluster_on_one_machine() {
     let (scratch, page) =
         (Cluster::unstarted(1, &[]), Markdown::read_page("docs/operators/security.md"));
-    let script = page.section("# Security").script(&[]).replace("127.0.0.1", &scratch.ip);
-    PageRunner::new(&scratch).run_script(&script).await;
+    // The section on Kerberos needs a KDC, and is left to the tests that start one.
+    let sections = ["# Security", "Tokens", "Who may see and change an application"];
+    let script = sections.map(|heading| page.section(heading).script(&[])).concat();
+    PageRunner::new(&scratch).run_script(&script.replace("127.0.0.1", &scratch.ip)).await;
+}
+
+#[tokio::test]
+async fn the_page_on_log_storage_starts_a_server_with_a_store() {
+    let scratch = Cluster::unstarted(1, &[]);
+    let script = Markdown::read_page("docs/operators/log-storage.md").script(&[]);
+    PageRunner::new(&scratch).run_script(&script.replace("127.0.0.1", &scratch.ip)).await;
+}
+
+#[tokio::test]
+async fn bash_loads_the_completions() {
+    let scratch = Cluster::unstarted(1, &[]);
+    let script = Markdown::read_page("docs/reference/cli.md").script(&[]);
+    PageRunner::new(&scratch).run_script(&(script + "complete -p heddle\n")).await;
 }
 
 #[tokio::test]

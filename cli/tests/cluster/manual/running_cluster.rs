@@ -10,12 +10,18 @@ use crate::support::*;
 
 async fn run_page(cluster: &Cluster, page: &Markdown) {
     assert_contains(&page.text, "\n#> ");
-    PageRunner::new(cluster).run_script(&page.script(&[])).await;
+    let script = page.script(&[]).replace("127.0.0.1", &cluster.ip);
+    PageRunner::new(cluster).run_script(&script).await;
+}
+
+/// Runs the page at `docs/{page}.md` on a cluster with one server and one node.
+async fn run_on_small_cluster(page: &str) {
+    run_page(&Cluster::start(1, 1).await, &Markdown::read_page(&format!("docs/{page}.md"))).await;
 }
 
 #[tokio::test]
 async fn jobs() {
-    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/users/jobs.md")).await;
+    run_on_small_cluster("users/jobs").await;
 }
 
 #[tokio::test]
@@ -23,7 +29,7 @@ async fn queues() {
     let (cluster, page) =
         (Cluster::start(1, 1).await, Markdown::read_page("docs/operators/queues.md"));
     let (file, samples) = (cluster.path("queues.toml"), page.code_blocks("toml"));
-    let [queues, partitions, rules] = samples[..] else { panic!("{samples:?}") };
+    let [queues, rules, partitions] = samples[..] else { panic!("{samples:?}") };
     fs::write(&file, partitions).unwrap();
     cluster.cli_stdout(&["queue", "apply", "--dry-run", file.to_str().unwrap()]).await;
     fs::write(&file, queues).unwrap();
@@ -55,14 +61,12 @@ async fn services() {
 
 #[tokio::test]
 async fn volumes() {
-    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/users/volumes.md")).await;
+    run_on_small_cluster("users/volumes").await;
 }
 
 #[tokio::test]
-async fn labels() {
-    let (cluster, page) =
-        (Cluster::start(1, 1).await, Markdown::read_page("docs/users/placement.md"));
-    run_page(&cluster, &page.section("Labels")).await;
+async fn placement() {
+    run_on_small_cluster("users/placement").await;
 }
 
 #[tokio::test]
@@ -72,15 +76,56 @@ async fn timeline() {
 
 #[tokio::test]
 async fn from_slurm() {
-    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/users/from-slurm.md")).await;
+    run_on_small_cluster("users/from-slurm").await;
 }
 
 #[tokio::test]
 async fn from_nomad() {
-    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/users/from-nomad.md")).await;
+    run_on_small_cluster("users/from-nomad").await;
 }
 
 #[tokio::test]
 async fn from_yarn() {
-    run_page(&Cluster::start(1, 1).await, &Markdown::read_page("docs/users/from-yarn.md")).await;
+    run_on_small_cluster("users/from-yarn").await;
+}
+
+#[tokio::test]
+async fn files() {
+    run_on_small_cluster("users/files").await;
+}
+
+#[tokio::test]
+async fn logs() {
+    run_on_small_cluster("users/logs").await;
+}
+
+#[tokio::test]
+async fn agents() {
+    run_on_small_cluster("operators/agents").await;
+}
+
+#[tokio::test]
+async fn system_services() {
+    run_on_small_cluster("operators/system-services").await;
+}
+
+#[tokio::test]
+async fn api_reference() {
+    run_on_small_cluster("reference/api").await;
+}
+
+#[tokio::test]
+async fn master_reference() {
+    run_on_small_cluster("reference/masters").await;
+}
+
+#[tokio::test]
+async fn timeline_reference() {
+    run_on_small_cluster("reference/timeline").await;
+}
+
+#[tokio::test]
+async fn operations() {
+    let page = Markdown::read_page("docs/operators/operations.md");
+    run_page(&Cluster::start(3, 1).await, &page).await;
 }

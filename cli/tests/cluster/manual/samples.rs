@@ -54,7 +54,7 @@ async fn the_yarnfile_makes_a_service_with_no_warning() {
 #[tokio::test]
 async fn the_call_to_allocate_asks_for_four_containers() {
     let (cluster, page) =
-        (Cluster::start(1, 1).await, Markdown::read_page("docs/users/masters.md"));
+        (Cluster::start(1, 1).await, Markdown::read_page("docs/reference/masters.md"));
     let master = Some(MasterOptions { unmanaged: true, ..MasterOptions::default() });
     let id = cluster.submit(&JobRequest { master, ..JobRequest::new([""; 0]) }).await;
     let token = cluster.client.master_token(id).await.unwrap();
