@@ -2,8 +2,12 @@
 
 use std::ops::Bound::{Excluded, Included};
 
-use heddle_api::{ApplicationId, ContainerFilter, ContainerId, ContainerState, Page, Signal};
-use heddle_statemachine::{Caller, Command, Container, State};
+use heddle_api::limits::PAGE_ITEMS_MAX;
+use heddle_api::{
+    ApplicationId, ContainerFilter, ContainerId, ContainerState, ExitStatus, NodeContainerFilter,
+    Page, Signal,
+};
+use heddle_statemachine::{Application, Caller, Command, Container, Node, State, Viewer};
 use heddle_storage::timeline::{
     ContainerRecord, EntitySubject, ListContainers, PageRequest, ScanPage,
 };
@@ -14,6 +18,27 @@ use crate::{Error, Result, Server, history};
 
 /// One page of an application's containers, from the control state and from history together.
 pub async fn list(
+    server: &Server,
+    state: &State,
+    id: ApplicationId,
+    filter: ContainerFilter,
+) -> Result<Page<ContainerRecord>> {
+    if !filter.failed {
+        return list_whatever_exit(server, state, id, filter).await;
+    }
+    // History cannot filter by exit status, so the largest page is read and filtered here.
+    let limit = checked_limit(filter.limit)?;
+    let filter = ContainerFilter { limit: Some(PAGE_ITEMS_MAX), ..filter };
+    let Page { mut items, mut next } = list_whatever_exit(server, state, id, filter).await?;
+    items.retain(|record| record.exit_status.is_some_and(ExitStatus::is_failure));
+    if items.len() > limit {
+        items.truncate(limit);
+        next = items.last().map(|record| record.id.to_string());
+    }
+    Ok(Page { items, next })
+}
+
+async fn list_whatever_exit(
     server: &Server,
     state: &State,
     id: ApplicationId,
@@ -81,6 +106,24 @@ fn page_from_state(
         matches.then(|| ContainerRecord::new(state, container))
     };
     page(containers, filter.limit, |container| container.id.to_string(), render)
+}
+
+/// One page of the containers that run on `node` or were lost with it, and that `viewer` may see.
+pub fn list_on_node<'a>(
+    state: &'a State,
+    viewer: &Viewer,
+    node: &Node,
+    NodeContainerFilter { cursor, limit }: NodeContainerFilter,
+) -> Result<Page<(&'a Application, &'a Container)>> {
+    let lost = node.lost_tasks.iter().filter_map(|&id| state.container(id));
+    let running = state.containers_on(&node.agent.name);
+    let mut containers = Vec::from_iter(running.chain(lost).filter(|it| Some(it.id) > cursor));
+    containers.sort_by_key(|container| container.id);
+    let visible = containers.into_iter().filter_map(|container| {
+        let application = state.application(container.id.application())?;
+        viewer.can_view(application).then_some((application, container))
+    });
+    page(visible, limit, |(_, container)| container.id.to_string(), Some)
 }
 
 pub async fn signal(

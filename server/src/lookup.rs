@@ -1,7 +1,9 @@
 //! Finds objects in the control state, and makes the error for one that does not exist.
 
-use heddle_api::{ApplicationId, Code, ContainerId, QueueName, ServiceId};
-use heddle_statemachine::{Application, Container, QueueId, Rejection, Service, State, Viewer};
+use heddle_api::{ApplicationId, Code, ContainerId, NodeName, QueueName, ServiceId};
+use heddle_statemachine::{
+    Application, Container, Node, QueueId, Rejection, Service, State, Viewer,
+};
 
 use crate::access::not_visible_error;
 use crate::{Error, Result};
@@ -13,6 +15,11 @@ pub fn find_application(state: &State, id: ApplicationId) -> Result<&Application
 pub fn find_container(state: &State, id: ContainerId) -> Result<&Container> {
     let unknown = || Error::new(Code::UnknownContainer, format!("there is no container {id}"));
     state.container(id).ok_or_else(unknown)
+}
+
+pub fn find_node<'a>(state: &'a State, name: &NodeName) -> Result<&'a Node> {
+    let unknown = || Error::new(Code::UnknownNode, format!("there is no node {name}"));
+    state.node(name).ok_or_else(unknown)
 }
 
 pub fn find_service<'a>(state: &'a State, id: &ServiceId) -> Result<&'a Service> {

@@ -63,7 +63,7 @@ pub struct Node {
     /// While the node is lost, the job containers that were marked lost with it. They may be
     /// reinstated if the node returns.
     #[since(2)]
-    pub(crate) lost_tasks: Vec<ContainerId>,
+    pub lost_tasks: Vec<ContainerId>,
     /// The log index of the last change to `state`, or 0 if that was before format 2.
     #[since(2)]
     pub(crate) state_index: u64,

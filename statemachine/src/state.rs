@@ -207,6 +207,13 @@ impl State {
         self.applications.get(&id).map(|application| &**application)
     }
 
+    /// The id that was issued last, whose sequence is 0 if none was. `None` until the cluster is
+    /// founded.
+    pub fn last_application_id(&self) -> Option<ApplicationId> {
+        let cluster = self.metadata.rebuilt.map(|(at, _)| at).or(self.metadata.cluster)?;
+        Some(ApplicationId { cluster, sequence: self.metadata.last_application_sequence })
+    }
+
     /// True if some applications may be missing from the state, and exist only in the timeline's
     /// history.
     pub fn has_evicted_applications(&self) -> bool {

@@ -171,7 +171,7 @@ impl LogPrinter {
 
     async fn stream(&self, container: &Container, stream: LogStream) -> Result<()> {
         let mut wakeup = self.wakeups.subscribe(container.id, self.name_of(stream));
-        let mut query = LogQuery { offset: 0, limit: Some(PIECE_BYTES_MAX), wait: None };
+        let mut query = LogQuery { limit: Some(PIECE_BYTES_MAX), ..LogQuery::default() };
         let mut unwritten = Vec::new();
         let mut may_have_ended = container.finished_at.is_some();
         loop {

@@ -130,7 +130,8 @@ pub struct ApplicationFilter {
     /// Matches this queue and the queues below it.
     pub queue: Option<QueueName>,
     pub tag: Option<String>,
-    /// A substring of the name. Case is ignored.
+    /// A substring of the name, in any case, or the end of an id. Of the ids with that end, the
+    /// search finds the first and the latest 20.
     pub search: Option<String>,
     /// The earliest time of submission.
     pub since: Option<u64>,

@@ -7,8 +7,8 @@ use heddle_codec::stored;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::words;
-use crate::{BaseUrl, ContainerId, NodeName, PortName, Resources, Usage, Wait};
+use crate::text::{is_default, words};
+use crate::{BaseUrl, ContainerId, NodeName, PortName, Resources, Usage, UserName, Wait};
 
 words! {
     /// As in YARN, a container is `Running` from the moment that it is given a node.
@@ -67,6 +67,11 @@ impl ExitStatus {
         ]
         .contains(&self)
     }
+
+    /// True if the container did not succeed, and its own task is at fault.
+    pub fn is_failure(self) -> bool {
+        self != Self::SUCCESS && !self.is_not_tasks_fault()
+    }
 }
 
 impl fmt::Display for ExitStatus {
@@ -108,7 +113,43 @@ pub struct Container {
 pub struct ContainerFilter {
     pub state: Option<ContainerState>,
     pub task_index: Option<u32>,
+    /// If true, list only the containers that failed by their own fault, and so none that were
+    /// killed, preempted or lost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed: bool,
     /// List only containers after this one.
+    pub cursor: Option<ContainerId>,
+    #[schemars(range(min = 1, max = crate::limits::PAGE_ITEMS_MAX))]
+    pub limit: Option<usize>,
+}
+
+words! {
+    ContainerRole, "a container's role" {
+        /// A task of a job.
+        Task = "TASK",
+        Master = "MASTER",
+        /// A container that a master asked for.
+        Worker = "WORKER",
+        /// An instance of a service.
+        Instance = "INSTANCE",
+    }
+}
+
+/// An item of `GET /v1/nodes/{name}/containers`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeContainer {
+    #[serde(flatten)]
+    pub container: Container,
+    pub role: ContainerRole,
+    pub application_name: String,
+    pub user: UserName,
+}
+
+/// The parameters of `GET /v1/nodes/{name}/containers`, which lists by id. The list has the
+/// containers that run on the node or, while the node is lost, the jobs' tasks that were lost with it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NodeContainerFilter {
     pub cursor: Option<ContainerId>,
     #[schemars(range(min = 1, max = crate::limits::PAGE_ITEMS_MAX))]
     pub limit: Option<usize>,
@@ -124,6 +165,16 @@ pub struct LogQuery {
     pub limit: Option<u64>,
     /// Wait up to this long for bytes past `offset`, or for the container to end.
     pub wait: Option<Wait>,
+    /// Start no earlier than this many bytes before the log's end. The bytes that are skipped do
+    /// not count as dropped. An agent of release 0.1.0 skips nothing.
+    pub tail: Option<u64>,
+}
+
+impl LogQuery {
+    /// The offset at which to start reading a log that ends at the offset `end`.
+    pub fn start(&self, end: u64) -> u64 {
+        self.offset.max(self.tail.map_or(0, |tail| end.saturating_sub(tail)))
+    }
 }
 
 /// A file in a container's log folder.

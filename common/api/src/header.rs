@@ -14,6 +14,9 @@ pub const SERVERS: &str = "heddle-servers";
 /// The leader's URL. A server that knows the leader sets it on every response.
 pub const LEADER: &str = "heddle-leader";
 
+/// Cluster time, in milliseconds since the Unix epoch, for clients whose own clock may be wrong.
+pub const TIME: &str = "heddle-time";
+
 /// The offset to request next, after this chunk of a log.
 pub const LOG_OFFSET: &str = "heddle-log-offset";
 

@@ -142,6 +142,9 @@ pub struct Instance {
     pub version: Option<String>,
     /// The instance's current container, or else its last container.
     pub container: Option<ContainerId>,
+    /// The last container in which the instance ran and ended, whose log says why.
+    #[serde(default)]
+    pub previous_container: Option<ContainerId>,
     pub node: Option<NodeName>,
     pub ports: BTreeMap<PortName, u16>,
     pub started_at: Option<u64>,

@@ -1,13 +1,18 @@
-//! `/v1/containers`: reads and signals a container, and lists an application's containers.
+//! `/v1/containers`: reads and signals a container, and lists an application's or a node's
+//! containers.
 
 use axum::{Json, extract};
-use heddle_api::{self as api, ApplicationId, ContainerFilter, ContainerId, Page, SignalRequest};
-use heddle_server::lookup::find_container;
+use heddle_api::{
+    self as api, ApplicationId, ContainerFilter, ContainerId, NodeContainer, NodeContainerFilter,
+    NodeName, Page, SignalRequest,
+};
+use heddle_server::lookup::{find_container, find_node};
 use heddle_server::{Server, containers, history};
-use heddle_statemachine::{Container, State};
+use heddle_statemachine::{Container, ContainerRole, State};
 use heddle_storage::timeline::ContainerRecord;
 
 use crate::auth::ActingUser;
+use crate::auth::view_acl::CallerViewer;
 use crate::error::ApiResult;
 use crate::extract::{CurrentState, JsonBody, Nothing, PathParameters, QueryParameters};
 use crate::idempotency::IdempotencyKey;
@@ -32,6 +37,29 @@ pub async fn list(
         items: items.into_iter().map(|record| show_record(&server, record)).collect(),
         next,
     }))
+}
+
+pub async fn list_on_node(
+    extract::State(server): extract::State<Server>,
+    CallerViewer(viewer): CallerViewer,
+    PathParameters(name): PathParameters<NodeName>,
+    QueryParameters(filter): QueryParameters<NodeContainerFilter>,
+    CurrentState(state): CurrentState,
+) -> ApiResult<Json<Page<NodeContainer>>> {
+    let node = find_node(&state, &name)?;
+    let Page { items, next } = containers::list_on_node(&state, &viewer, node, filter)?;
+    let items = items.into_iter().map(|(application, container)| NodeContainer {
+        container: show(&server, &state, container),
+        role: match container.role {
+            ContainerRole::Task => api::ContainerRole::Task,
+            ContainerRole::Master => api::ContainerRole::Master,
+            ContainerRole::Worker => api::ContainerRole::Worker,
+            ContainerRole::Instance => api::ContainerRole::Instance,
+        },
+        application_name: application.name.to_string(),
+        user: application.user.clone(),
+    });
+    Ok(Json(Page { items: items.collect(), next }))
 }
 
 pub async fn signal(

@@ -4,6 +4,7 @@
 
 use axum::body::Body;
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::response::Response;
 use axum::{Extension, Json};
 use heddle_api::upload::LogBundle;
@@ -77,10 +78,20 @@ async fn read(
         };
         return Ok(LogResponse(empty.with_body(Body::empty())));
     }
-    let parameters = serde_urlencoded::to_string(&query).expect("the values came from a query");
-    let target = format!("{path}?{parameters}");
-    let source =
-        logs::open(server, location, Some(name), &target, wait.unwrap_or_default()).await?;
+    let open = |query: &LogQuery| {
+        let parameters = serde_urlencoded::to_string(query).expect("the values came from a query");
+        let (target, location) = (format!("{path}?{parameters}"), location.clone());
+        async move { logs::open(server, location, Some(name), &target, wait.unwrap_or_default()).await }
+    };
+    let source = match open(&query).await? {
+        // An agent of release 0.1.0 refuses the parameter `tail`.
+        LogSource::Node(refusal)
+            if refusal.status() == StatusCode::BAD_REQUEST && query.tail.is_some() =>
+        {
+            open(&LogQuery { tail: None, ..query }).await?
+        }
+        source => source,
+    };
     Ok(LogResponse(match source {
         LogSource::Node(response) => relay::relay_response(response),
         LogSource::Aggregated(bundle) => from_bundle(server, bundle, name, &query).await?,
@@ -96,7 +107,7 @@ async fn from_bundle(
     let log = logs.into_iter().find(|log| log.name == name).ok_or(logs_gone(container))?;
     let end = log.kept.end;
     let LogExcerpt { dropped, length, next_offset, chunks } =
-        LogExcerpt::read(server, container, log, query.offset, query.limit).await?;
+        LogExcerpt::read(server, container, log, query.start(end), query.limit).await?;
     let piece = LogChunkHeaders { dropped, length, next_offset, complete: next_offset >= end };
     Ok(piece.with_body(Body::from_stream(chunks)))
 }

@@ -108,6 +108,12 @@ pub(crate) fn routes() -> Vec<Route<Server>> {
         get("/v1/usage", User, usage::report, "Report usage").served_by(ServedBy::LeaderOrHistory),
         get("/v1/nodes", UserOrContainer, nodes::list, "List nodes"),
         get("/v1/nodes/{name}", UserContainerOrAgent, nodes::get_one, "Get node"),
+        get(
+            "/v1/nodes/{name}/containers",
+            User,
+            containers::list_on_node,
+            "List containers of node",
+        ),
         delete("/v1/nodes/{name}", Admin, nodes::remove, "Remove node"),
         post("/v1/nodes/{name}/cordon", Admin, nodes::cordon, "Cordon node"),
         put("/v1/nodes/{name}/drain", AdminOrAgent, nodes::drain, "Drain node"),

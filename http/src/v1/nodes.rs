@@ -4,9 +4,8 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use axum::response::NoContent;
 use axum::{Json, extract};
-use heddle_api::{
-    self as api, Code, DrainRequest, NodeFilter, NodeLabels, NodeName, Page, UserName,
-};
+use heddle_api::{self as api, DrainRequest, NodeFilter, NodeLabels, NodeName, Page, UserName};
+use heddle_server::lookup::find_node;
 use heddle_server::page::page;
 use heddle_server::{Server, nodes};
 use heddle_statemachine::{Caller, Explainer, LabelChange, Node, State, Viewer};
@@ -14,7 +13,7 @@ use heddle_statemachine::{Caller, Explainer, LabelChange, Node, State, Viewer};
 use crate::auth::ActingUser;
 use crate::auth::node::NodeCaller;
 use crate::auth::view_acl::CallerViewer;
-use crate::error::{ApiError, ApiResult};
+use crate::error::ApiResult;
 use crate::extract::{CurrentState, JsonBody, Nothing, PathParameters, QueryParameters};
 use crate::idempotency::{IdempotencyKey, Idempotent};
 
@@ -124,9 +123,8 @@ fn show_to_admin(server: &Server, name: &NodeName) -> NodeResponse {
 }
 
 fn show_by_name(server: &Server, state: &State, viewer: &Viewer, name: &NodeName) -> NodeResponse {
-    let unknown = || ApiError::new(Code::UnknownNode, format!("there is no node {name}"));
     let explainer = Explainer::new(state, server.replica.now());
-    Ok(Json(show_with_notes(server, &explainer, viewer, state.node(name).ok_or_else(unknown)?)))
+    Ok(Json(show_with_notes(server, &explainer, viewer, find_node(state, name)?)))
 }
 
 fn show_with_notes(

@@ -21,6 +21,7 @@ pub fn show_with_instances<'a>(explainer: &Explainer<'a>, service: &'a Service) 
         state: instance.state(),
         version: service.version_of(name).map(Into::into),
         container: instance.container.or(instance.last_exit.as_ref().map(|end| end.container)),
+        previous_container: instance.last_exit.as_ref().map(|end| end.container),
         node: instance
             .address
             .as_ref()

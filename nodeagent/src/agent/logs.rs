@@ -60,7 +60,10 @@ impl Agent {
             }
             let ended = !table.borrow().may_write_logs(id, placed_index);
             let (end, piece) = match self.open_log(id, name.clone()).await? {
-                Some(log) => (log.retained.end, log.slice(query.offset, query.limit)),
+                Some(log) => {
+                    let end = log.retained.end;
+                    (end, log.slice(query.start(end), query.limit))
+                }
                 None if ended => return Ok(None),
                 None => (0, LogSlice::empty_at(query.offset)),
             };

@@ -10,6 +10,7 @@ use heddle_storage::timeline::{
     ApplicationCriteria, ApplicationHistory, HistoryPosition, PageRequest, ScanPage,
 };
 
+use super::id_search::find_by_id_suffix;
 use crate::lookup::{find_queue, strip_root_prefix};
 use crate::page::{checked_limit, page};
 use crate::{Error, Result, Server, history};
@@ -68,7 +69,7 @@ pub async fn list(
     let mut parts = vec![from_state];
     let is_state_current = !history::is_without_leader();
     if !(is_complete && is_state_current) {
-        for criteria in alternatives {
+        for criteria in alternatives.iter().cloned() {
             let window = PageRequest::new(cursor.map(position_after), limit);
             parts.extend(history::search_applications(server, state, criteria, window).await?);
         }
@@ -80,6 +81,9 @@ pub async fn list(
                 }
             });
         }
+    }
+    if let Some(suffix) = &alternatives[0].search {
+        parts.push(find_by_id_suffix(server, state, suffix, &alternatives, cursor).await?);
     }
     let found = ScanPage::merge(parts, limit, history::keep_later);
     let next = found.next.map(|Reverse(id)| ApplicationId { sequence: id.sequence + 1, ..id });

@@ -1,6 +1,7 @@
 //! Use cases of applications: submit, list, wait for, change and kill.
 
 mod change;
+mod id_search;
 mod list;
 mod submit;
 

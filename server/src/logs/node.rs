@@ -19,6 +19,7 @@ use crate::{Error, Result, Server};
 const RESPONSE_GRACE: Duration = Duration::from_secs(5);
 
 /// A container, and how to reach the node that ran it.
+#[derive(Clone)]
 pub struct ContainerLocation {
     pub container: ContainerId,
     pub was_launched: bool,

@@ -155,13 +155,8 @@ impl ApplyContext<'_> {
     }
 
     fn issue_id(&mut self) -> ApplicationId {
-        let metadata = &mut self.state.metadata;
-        metadata.last_application_sequence += 1;
-        let since = metadata.rebuilt.map(|(at, _)| at).or(metadata.cluster);
-        ApplicationId {
-            cluster: since.expect("it is founded"),
-            sequence: metadata.last_application_sequence,
-        }
+        self.state.metadata.last_application_sequence += 1;
+        self.state.last_application_id().expect("it is founded")
     }
 
     /// Checks the id that a submission carries. Returns true if the caller has already submitted

@@ -42,7 +42,7 @@ pub struct List {
     #[arg(long)]
     tag: Option<String>,
 
-    /// Only applications whose name contains this text, ignoring case
+    /// Only applications whose name contains this text, ignoring case, or whose id ends with it
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
 
@@ -162,7 +162,8 @@ fn row(application: &Application) -> Vec<String> {
             (_, Some(_)) if ended => "-".into(),
             (_, Some(service)) => format!("{}/{} ready", service.ready, service.wanted),
             (Some(master), _) if !ended => output::percent(master.progress.into()),
-            _ => format!("{}/{total} tasks", succeeded + failed),
+            _ if failed > 0 => format!("{succeeded}/{total} tasks, {failed} failed"),
+            _ => format!("{succeeded}/{total} tasks"),
         },
         output::time(application.submitted_at),
         application.finished_at.map(output::time).unwrap_or_default(),
