@@ -1,6 +1,7 @@
 //! Tests of signing in by SPNEGO, using MIT's KDC and `curl --negotiate`.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
@@ -8,19 +9,19 @@ use serde_json::{Value, json};
 use crate::runbooks::{daemons_folder, search_path_with};
 use crate::support::*;
 
-const REALM: &str = "HEDDLE.TEST";
+pub const REALM: &str = "HEDDLE.TEST";
 /// `REALM` trusts this realm, so its tickets are valid, but it is not in the server's
 /// `--kerberos-realms`.
 const PARTNER_REALM: &str = "PARTNER.TEST";
 
-struct KerberosSetup {
-    cluster: Cluster,
+pub struct KerberosSetup {
+    pub cluster: Cluster,
     search_path: String,
     _kdc: Daemon,
 }
 
 impl KerberosSetup {
-    async fn start() -> Option<Self> {
+    pub async fn start() -> Option<Self> {
         let path = search_path_with(&["curl", "kadmin.local", "kdb5_util", "kinit", "krb5kdc"])?;
         let cluster = Cluster::unstarted(1, &[]);
         fs::write(cluster.path("krb5.conf"), krb5_conf(&cluster)).unwrap();
@@ -43,7 +44,7 @@ impl KerberosSetup {
         Some(Self { cluster, search_path: path, _kdc: kdc })
     }
 
-    async fn start_server(&mut self) {
+    pub async fn start_server(&mut self) {
         let (ip, heddle) = (&self.cluster.ip, env!("CARGO_BIN_EXE_heddle"));
         let server = format!(
             "KRB5_KTNAME=keytab exec '{heddle}' server --stop-with-parent --id 1 --data-dir server \
@@ -55,11 +56,16 @@ impl KerberosSetup {
         until("the server is ready", async || self.curl("", "/readyz").await.0 == 200).await;
     }
 
+    /// The variables with which a client finds this KDC, and the tickets from [`Self::kinit`].
+    pub fn client_variables(&self) -> [(&'static str, PathBuf); 2] {
+        client_variables(&self.cluster)
+    }
+
     async fn sh(&self, script: &str) -> String {
         stdout_of(&mut kerberos_shell(&self.cluster, &self.search_path, script)).await
     }
 
-    async fn kinit(&self, principal: &str) {
+    pub async fn kinit(&self, principal: &str) {
         self.sh(&format!("echo password | kinit {principal}")).await;
     }
 
@@ -73,7 +79,7 @@ impl KerberosSetup {
         (status.parse().unwrap(), serde_json::from_str(body).unwrap_or_default())
     }
 
-    async fn negotiate(&self, flags: &str, target: &str) -> (u16, Value) {
+    pub async fn negotiate(&self, flags: &str, target: &str) -> (u16, Value) {
         self.curl(&format!("--negotiate -u : {flags}"), target).await
     }
 }
@@ -117,12 +123,15 @@ fn krb5_conf(cluster: &Cluster) -> String {
     text.lines().map(|line| format!("{}\n", line.trim())).collect()
 }
 
+fn client_variables(cluster: &Cluster) -> [(&'static str, PathBuf); 2] {
+    [("KRB5_CONFIG", cluster.path("krb5.conf")), ("KRB5CCNAME", cluster.path("tickets"))]
+}
+
 fn kerberos_shell(cluster: &Cluster, path: &str, script: &str) -> Command {
     let mut shell = Command::new("sh");
     shell.args(["-ec", script]).current_dir(cluster.path("")).stdin(Stdio::null());
     shell.env_clear().env("PATH", path).env("KRB5RCACHEDIR", cluster.path(""));
-    shell.envs(["KRB5_CONFIG", "KRB5_KDC_PROFILE"].map(|name| (name, cluster.path("krb5.conf"))));
-    shell.env("KRB5CCNAME", cluster.path("tickets"));
+    shell.env("KRB5_KDC_PROFILE", cluster.path("krb5.conf")).envs(client_variables(cluster));
     shell
 }
 

@@ -1,6 +1,5 @@
 //! Tests aggregation with a log store, which keeps whole logs in a folder or in S3.
 
-use super::seaweed::{KEY_ID, SECRET_KEY, Seaweed};
 use super::*;
 
 /// This many lines fill three parts of a multipart upload.
@@ -124,15 +123,7 @@ async fn whole_logs_go_to_s3_once_its_credentials_are_right_and_expire_from_it()
 
 #[tokio::test]
 async fn logs_named_like_errors_reach_s3_and_one_that_is_deleted_there_is_gone() {
-    let mut cluster = Cluster::unstarted(1, &[]);
-    let Some(seaweed) = Seaweed::start(&cluster).await else { return };
-    let mut server = s3_server_command(&cluster, &seaweed.endpoint);
-    server.env("AWS_ACCESS_KEY_ID", KEY_ID).env("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
-    cluster.servers.insert(1, Daemon::start(&mut server));
-    cluster.start_agent(1);
-    cluster.until_ready(1).await;
-    cluster.cli_stdout(&["admin", "status", "--wait-for=60s"]).await;
-
+    let Some((mut cluster, seaweed)) = start_with_s3().await else { return };
     let (command, all) = numbered_lines(400_000);
     let script = format!("cd $LOG_DIRS; {command} | tee InternalError.log > SlowDown.log");
     let id = run_script(&cluster, &script).await;

@@ -11,6 +11,7 @@ use std::process::Command;
 
 use heddle_api::*;
 
+use self::seaweed::{KEY_ID, SECRET_KEY, Seaweed};
 use crate::support::*;
 
 const HISTORY_ROOT: &str = "/ws/v1/applicationhistory";
@@ -28,7 +29,7 @@ async fn run_script(cluster: &Cluster, script: &str) -> ContainerId {
     cluster.run_one_task(&cluster.job(1, script)).await
 }
 
-async fn until_aggregated(cluster: &Cluster, id: ContainerId) {
+pub async fn until_aggregated(cluster: &Cluster, id: ContainerId) {
     until("the logs are aggregated", async || {
         cluster.container_folder(id).join("aggregated").exists()
     })
@@ -36,7 +37,7 @@ async fn until_aggregated(cluster: &Cluster, id: ContainerId) {
 }
 
 /// Kills the agent with SIGKILL, and deletes its containers' folders.
-fn lose_node(cluster: &mut Cluster) {
+pub fn lose_node(cluster: &mut Cluster) {
     cluster.agents.clear();
     fs::remove_dir_all(cluster.path("agent-1/containers")).unwrap();
 }
@@ -61,4 +62,18 @@ fn s3_server_command(cluster: &Cluster, endpoint: &str) -> Command {
     }
     command.args(["--log-store=s3://logs/heddle", "--s3-endpoint", endpoint]);
     command
+}
+
+/// Starts a server that stores logs in SeaweedFS, and one agent. Returns `None` if SeaweedFS is
+/// missing and the test must be skipped.
+pub async fn start_with_s3() -> Option<(Cluster, Seaweed)> {
+    let mut cluster = Cluster::unstarted(1, &[]);
+    let seaweed = Seaweed::start(&cluster).await?;
+    let mut server = s3_server_command(&cluster, &seaweed.endpoint);
+    server.env("AWS_ACCESS_KEY_ID", KEY_ID).env("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
+    cluster.servers.insert(1, Daemon::start(&mut server));
+    cluster.start_agent(1);
+    cluster.until_ready(1).await;
+    cluster.cli_stdout(&["admin", "status", "--wait-for=60s"]).await;
+    Some((cluster, seaweed))
 }

@@ -10,6 +10,7 @@ mod upgrade;
 
 use std::path::{Path, PathBuf};
 
+pub use self::site::Site;
 use crate::support::has_prerequisite;
 
 fn ops_folder() -> PathBuf {
