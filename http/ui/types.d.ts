@@ -10,6 +10,7 @@ declare namespace Api {
   interface Identity {
     name: string;
     kind: string;
+    token?: string | null;
   }
   interface Resources {
     memory_mb: number;
@@ -44,7 +45,8 @@ declare namespace Api {
     task_resources: Resources;
     containers: number;
     containers_preempted: number;
-    master: { progress: number; attempts: Attempt[] } | null;
+    peaks: { requested: Resources; memory_mb: number }[];
+    master: { options: { type: string }; progress: number; attempts: Attempt[] } | null;
     service: { wanted: number; ready: number } | null;
   }
   interface Attempt {
@@ -52,6 +54,7 @@ declare namespace Api {
     state: string;
     container: string | null;
     tracking_url: string | null;
+    final_tracking_url: string | null;
     started_at: number;
     finished_at: number | null;
     diagnostics: string;
@@ -64,6 +67,7 @@ declare namespace Api {
     id: string;
     node: string;
     ask: string | null;
+    launched: boolean;
     task_index: number;
     task_attempt: number;
     resources: Resources;
@@ -73,6 +77,16 @@ declare namespace Api {
     diagnostics: string;
     usage: { memory_mb: number; memory_mb_peak: number; millicores: number } | null;
     ports: Record<string, number>;
+  }
+  type ContainerRole = "TASK" | "MASTER" | "WORKER" | "INSTANCE";
+  interface NodeContainer extends Container {
+    role: ContainerRole;
+    application_name: string;
+    user: string;
+  }
+  interface LogFile {
+    name: string;
+    bytes: number;
   }
   interface Queue {
     name: string;
@@ -111,6 +125,7 @@ declare namespace Api {
     volumes: number;
     containers: number;
     since: number;
+    last_heard_at: number | null;
     version: string;
   }
   interface Status {
@@ -152,6 +167,7 @@ declare namespace Api {
     system: boolean;
     version: string;
     upgrade: string | null;
+    awaits_promotion: boolean;
     state: string;
     diagnostics: string;
     warnings: string[];
@@ -161,6 +177,9 @@ declare namespace Api {
     components: Component[];
     instances: Instance[];
   }
+  interface SystemServices {
+    bad_files: Record<string, string>;
+  }
   interface Component {
     name: string;
     state: string;
@@ -169,6 +188,8 @@ declare namespace Api {
     missed_nodes: Record<string, string>;
   }
   interface InstanceVolumes {
+    user: string;
+    service: string;
     instance: string;
     state: string;
     node: string;
@@ -183,11 +204,37 @@ declare namespace Api {
     container: string | null;
     node: string | null;
     started_at: number | null;
+    previous_container: string | null;
     restarts: number;
+    early_exits: number;
     diagnostics: string;
   }
   interface Registry {
     instances: { name: string; host: string; ports: Record<string, number> }[];
+  }
+  interface Top {
+    users: (TopFigures & { user: string })[];
+    queues: (TopFigures & { queue: string })[];
+  }
+  interface TopFigures {
+    reserved: Resources;
+    used: CurrentUse | null;
+  }
+  interface CurrentUse {
+    memory_mb: number;
+    millicores: number;
+  }
+  interface UsageReport {
+    by: string;
+    since: number;
+    items: (ResourceHours & { name: string })[];
+  }
+  interface ResourceHours {
+    reserved_vcore_hours: number;
+    used_vcore_hours: number;
+    reserved_memory_gb_hours: number;
+    used_memory_gb_hours: number;
+    reserved_gpu_hours: number;
   }
   /** A timeline entity. The keys of `info` depend on the entity's type. */
   interface Entity {

@@ -1,6 +1,7 @@
 // Shows the page that the address names, or else the form that asks for a token.
 
 import { h } from "./core/dom.js";
+import { restorePlace, savePlace } from "./core/scroll.js";
 import { currentView } from "./core/view.js";
 import { applicationPage } from "./pages/application.js";
 import { applicationsPage } from "./pages/applications.js";
@@ -16,6 +17,7 @@ import { runPage } from "./pages/run.js";
 import { servicePage } from "./pages/service.js";
 import { servicesPage } from "./pages/services.js";
 import { namePage, tokenPage } from "./pages/sign-in.js";
+import { usagePage } from "./pages/usage.js";
 import { header, highlightSection } from "./parts/header.js";
 import { listenForShortcuts } from "./parts/shortcuts.js";
 import { outageBanner } from "./parts/outage.js";
@@ -39,6 +41,7 @@ const PAGES = {
   flows: flowsPage,
   "flows/*/*": flowPage,
   "flows/*/*/*": runPage,
+  usage: usagePage,
   user: namePage,
 };
 
@@ -57,17 +60,20 @@ function showView() {
 /** @param {Content} page */
 function show(page) {
   main.replaceChildren(h("div", { class: "stack" }, page));
-  scrollTo(0, 0);
+  restorePlace(main);
   // Move the focus, so that keyboard and screen reader users start at the top of the new page.
   const field = /** @type {HTMLElement | null} */ (main.querySelector("[autofocus]"));
   (field ?? main).focus({ preventScroll: true });
 }
 
-addEventListener("hashchange", showView);
+addEventListener("hashchange", ({ oldURL }) => {
+  savePlace(oldURL);
+  showView();
+});
 addEventListener("unauthenticated", () => {
   if (!main.querySelector("[name=token]")) show(tokenPage());
 });
 
-document.body.append(header(main), outageBanner(), main);
+document.body.append(header(main), ...outageBanner(), main);
 listenForShortcuts();
 showView();

@@ -1,5 +1,7 @@
 //! Drives headless Chromium through WebDriver.
 
+use std::fs;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -32,12 +34,17 @@ pub struct Browser {
     http: HttpClient,
     session: String,
     _driver: Daemon,
-    _profile: TempDir,
+    profile: TempDir,
 }
 
 impl Browser {
     /// Starts a browser, or returns `None` if Chromium is missing and the test must be skipped.
     pub async fn start() -> Option<Self> {
+        Self::start_with(&[], &[]).await
+    }
+
+    /// Like [`Self::start`], with more flags for Chromium, and with variables in its environment.
+    pub async fn start_with(flags: &[&str], variables: &[(&str, PathBuf)]) -> Option<Self> {
         let version = Command::new("chromedriver").arg("--version").output();
         if !has_prerequisite(
             "Chromium and chromedriver",
@@ -49,21 +56,23 @@ impl Browser {
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").stdin(Stdio::null());
         command.env("HOME", profile.path()).env("TMPDIR", profile.path());
-        let driver = Daemon::start(&mut command);
+        let driver = Daemon::start(command.envs(variables.iter().cloned()));
         let url = eventually("chromedriver listens", async || {
             let output = driver.stdout();
             let (port, _) = output.split_once("successfully on port ")?.1.split_once('.')?;
             format!("127.0.0.1:{port}").parse().ok()
         });
         let web = HttpClient::new(url.await);
+        let flags = [&CHROMIUM_FLAGS, flags].concat();
+        let preferences = json!({ "download.default_directory": profile.path().join("downloads") });
         let wanted = json!({ "capabilities": { "alwaysMatch": {
             "acceptInsecureCerts": true,
-            "goog:chromeOptions": { "args": CHROMIUM_FLAGS },
+            "goog:chromeOptions": { "args": flags, "prefs": preferences },
             "goog:loggingPrefs": { "browser": "SEVERE" },
         }}});
         let reply = web.post("/session", wanted).await;
         let session = reply.json["value"]["sessionId"].as_str().expect(&reply.text).to_owned();
-        Some(Self { http: web, session, _driver: driver, _profile: profile })
+        Some(Self { http: web, session, _driver: driver, profile })
     }
 
     pub async fn open(&self, server: &BaseUrl, target: &str) {
@@ -74,6 +83,36 @@ impl Browser {
         self.command("refresh", json!({})).await;
     }
 
+    pub async fn back(&self) {
+        self.command("back", json!({})).await;
+    }
+
+    /// Gives the page a viewport of this width, with scroll bars that take no room, as on a phone.
+    pub async fn set_width(&self, width: u32) {
+        let metrics =
+            json!({ "width": width, "height": 800, "deviceScaleFactor": 1, "mobile": true });
+        self.devtools("Emulation.setDeviceMetricsOverride", metrics).await;
+    }
+
+    /// Runs `source` in every page that is opened from now on, before the page's own scripts.
+    pub async fn run_before_pages(&self, source: &str) {
+        self.devtools("Page.addScriptToEvaluateOnNewDocument", json!({ "source": source })).await;
+    }
+
+    /// Waits until the browser has saved the file `name`, and returns the file's bytes.
+    pub async fn downloaded(&self, name: &str) -> Vec<u8> {
+        let file = self.profile.path().join("downloads").join(name);
+        // Chromium may first reserve the name with an empty file.
+        let read = async || fs::read(&file).ok().filter(|bytes| !bytes.is_empty());
+        eventually(&format!("{name} is downloaded"), read).await
+    }
+
+    /// Types a token into the form that asks for one.
+    pub async fn sign_in(&self, token: &str) {
+        self.until_count(1, "[name=token]:focus").await;
+        self.press(&format!("{}{ENTER}", token.trim())).await;
+    }
+
     /// Types `keys` into the element that has the focus.
     pub async fn press(&self, keys: &str) {
         let stroke = |key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key }));
@@ -82,9 +121,11 @@ impl Browser {
         self.command("actions", json!({ "actions": [keyboard] })).await;
     }
 
-    /// Waits for a link or a button with exactly this text, and clicks it.
+    /// Waits for a link or a button with exactly this text, and clicks it. While a dialog is open,
+    /// only the dialog is searched.
     pub async fn click(&self, text: &str) {
-        let path = format!("(//a|//button)[.='{text}']");
+        let path =
+            format!("(//dialog|/html[not(//dialog)])//*[self::a or self::button][.={text:?}]");
         let query = json!({ "using": "xpath", "value": path });
         eventually(&format!("{text:?} can be clicked"), async || {
             let found = self.try_command("element", query.clone()).await.ok()?;
@@ -104,6 +145,11 @@ impl Browser {
         let texts = format!("[...document.querySelectorAll({selector:?})].map(it => it.innerText)");
         let text = format!(r"{texts}.join(' ').replace(/\s+/g, ' ')");
         self.until_true(&format!("{}.every(part => {text}.includes(part))", json!(parts))).await;
+    }
+
+    /// Waits until the page for the present address has been drawn, and all its parts have loaded.
+    pub async fn until_loaded(&self) {
+        self.until_count(1, "main:has(h1):not(:has([aria-busy]))").await;
     }
 
     pub async fn until_count(&self, count: usize, selector: &str) {
@@ -136,6 +182,10 @@ impl Browser {
         let log = self.command("se/log", json!({ "type": "browser" })).await;
         let errors = log.as_array().unwrap().iter().filter(|entry| entry["source"] != "network");
         errors.map(|entry| entry["message"].to_string()).collect()
+    }
+
+    async fn devtools(&self, method: &str, parameters: Value) {
+        self.command("goog/cdp/execute", json!({ "cmd": method, "params": parameters })).await;
     }
 
     async fn command(&self, command: &str, body: Value) -> Value {

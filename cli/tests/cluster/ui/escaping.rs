@@ -11,7 +11,7 @@ async fn names_tags_diagnostics_logs_and_metrics_stay_text() {
     let command = ["sh", "-c", "echo \"$0\"; exec sleep 1000", MARKUP];
     let job = json!({ "command": command, "name": MARKUP, "tags": [MARKUP] });
     let id = submit_as_ana(&cluster, job).await;
-    write_metric(&cluster, id, MARKUP, 1).await;
+    write_metrics(&cluster, id, &[(MARKUP, 1.0)]).await;
     let stays_text = async |places: &[&str]| {
         for place in places {
             browser.until_text(place, &[MARKUP]).await;
@@ -45,7 +45,6 @@ async fn names_tags_diagnostics_logs_and_metrics_stay_text() {
 async fn only_http_and_https_addresses_become_links() {
     let Some(browser) = Browser::start().await else { return };
     let cluster = Cluster::start(1, 0).await;
-    let web = cluster.http(1);
     let addresses = [
         ("http://127.0.0.1:9/job", 1),
         ("HTTPS://127.0.0.1:9/", 1),
@@ -54,22 +53,16 @@ async fn only_http_and_https_addresses_become_links() {
         ("//127.0.0.1:9/", 0),
     ];
     for (address, links) in addresses {
-        let id = submit_as_ana(&cluster, json!({ "master": { "unmanaged": true } })).await;
-        let token =
-            web.post(&format!("/v1/applications/{id}/master-token?user.name=ana"), "").await;
-        let master = web.with_token(token.json["token"].as_str().expect(&token.text));
-        let reply = master.post("/v1/master/register", json!({ "tracking_url": address })).await;
-        assert_eq!(reply.status, 200, "{reply:?}");
-
-        browser.open(&cluster.url(1), &format!("/#/applications/{id}")).await;
+        let (id, _) = register_master(&cluster, "YARN", json!({ "tracking_url": address })).await;
+        open_application(&browser, &cluster, id).await;
         browser.until_text("main", &[&format!("Tracking URL {address}"), "Attempts"]).await;
-        browser.until_count(links, "main a:not([href^='#'])").await;
+        browser.until_count(links, "main a:not([href^='#'], [download])").await;
     }
 
     let spec = service_spec(json!({ "good": addresses[0].0, "bad": addresses[2].0 }));
-    assert_eq!(web.post("/v1/services?user.name=ana", spec).await.status, 201);
+    post_service(&cluster, "", spec).await;
     browser.open(&cluster.url(1), "/#/services/ana/shop").await;
     browser.until_text("main", &[addresses[0].0, addresses[2].0]).await;
-    browser.until_count(1, "main a:not([href^='#'])").await;
+    browser.until_count(1, "main a:not([href^='#'], [download])").await;
     browser.finish().await;
 }

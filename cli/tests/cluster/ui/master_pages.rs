@@ -4,12 +4,6 @@
 use super::*;
 use crate::pages::start_master;
 
-async fn sign_in(browser: &Browser, cluster: &Cluster) {
-    let token = cluster.cli_stdout(&["admin", "token", "issue", "ana"]).await;
-    browser.until_count(1, "[name=token]:focus").await;
-    browser.press(&format!("{}{ENTER}", token.trim())).await;
-}
-
 #[tokio::test]
 async fn a_page_opens_from_its_tracking_url_and_cannot_read_another() {
     let Some(browser) = Browser::start().await else { return };
@@ -18,12 +12,12 @@ async fn a_page_opens_from_its_tracking_url_and_cannot_read_another() {
         (start_master(&cluster, "ana", &[]).await, start_master(&cluster, "bo", &["ana"]).await);
 
     browser.open(&own.proxy, &own.path).await;
-    sign_in(&browser, &cluster).await;
+    browser.sign_in(&issue_token(&cluster, "ana").await).await;
     browser.until_text("h1", &[&format!("{} proxy-user=ana", own.id)]).await;
     let own_origin = browser.evaluate("location.origin").await;
 
     browser.open(&cluster.url(1), &format!("/#/applications/{}", other.id)).await;
-    browser.click(&other.tracking_url).await;
+    browser.click("Open the master's page").await;
     browser.until_text("h1", &[&format!("{} proxy-user=ana", other.id)]).await;
     assert_ne!(browser.evaluate("location.origin").await, own_origin);
     assert_eq!(browser.evaluate("document.cookie + sessionStorage.length").await, "0");
@@ -54,9 +48,34 @@ async fn a_frameworks_link_to_a_log_opens_in_the_web_ui() {
 
     let link = format!("/node/containerlogs/{}/ana/syslog", cluster.containers(id).await[0].id);
     browser.open(&cluster.agent_url(1).with_tls(false), &link).await;
-    sign_in(&browser, &cluster).await;
+    browser.sign_in(&issue_token(&cluster, "ana").await).await;
     browser.until_text(".log", &["by log4j"]).await;
     browser.click("gc.log").await;
     browser.until_text(".log", &["pauses"]).await;
+    browser.finish().await;
+}
+
+#[tokio::test]
+async fn a_frameworks_page_is_linked_only_while_there_is_one() {
+    let Some(browser) = Browser::start().await else { return };
+    let cluster = Cluster::start(1, 1).await;
+    let page = json!({ "tracking_url": format!("http://{}:9/", cluster.ip) });
+    let history = format!("http://{}:9/history", cluster.ip);
+    for (kind, framework, afterwards) in
+        [("SPARK", "Spark", Some(&history)), ("Apache Flink", "Flink", None)]
+    {
+        let (id, master) = register_master(&cluster, kind, page.clone()).await;
+        open_application(&browser, &cluster, id).await;
+        let button = format!(".heading a[href$='/proxy/{id}/']");
+        browser.until_text(&button, &[&format!("Open {framework} UI")]).await;
+
+        let finish = json!({ "status": "SUCCEEDED", "tracking_url": afterwards });
+        assert_eq!(master.post("/v1/master/finish", finish).await.status, 200);
+        browser.until_text(".heading", &["Succeeded"]).await;
+        match afterwards {
+            Some(_) => browser.until_text(&button, &["Open Spark history"]).await,
+            None => browser.until_count(0, "main a:not([href^='#'])").await,
+        }
+    }
     browser.finish().await;
 }

@@ -1,5 +1,7 @@
 // Requests to the server that the page came from.
 
+import { setClusterTime } from "./clock.js";
+
 /** @typedef {Record<string, string | number | null | undefined>} Query */
 
 const TOKEN_KEY = "token";
@@ -52,29 +54,44 @@ export function withQuery(target, query) {
   return text ? `${target}?${text}` : target;
 }
 
+/** @typedef {{method?: string, signal?: AbortSignal, bearer?: string | null}} RequestOptions */
+
 /**
  * @param {string} target
  * @param {Query} [query]
- * @param {{method?: string, signal?: AbortSignal, bearer?: string | null}} [options]
+ * @param {RequestOptions} [options]
  * @returns {Promise<{headers: Headers, body: ArrayBuffer}>}
  */
-export async function request(target, query = {}, { method, signal, bearer = token.get() } = {}) {
-  let response, body;
-  try {
-    response = await fetch(withQuery(target, query), {
-      method,
-      cache: "no-store",
-      headers: bearer ? { authorization: `Bearer ${bearer}` } : {},
-      signal: AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(signal ? [signal] : [])]),
-    });
-    body = await response.arrayBuffer();
-  } catch {
-    throw new Problem(0, "this server does not answer");
-  }
+export async function request(target, query = {}, { signal, ...options } = {}) {
+  signal = AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(signal ? [signal] : [])]);
+  const response = await send(withQuery(target, query), { signal, ...options });
+  return { headers: response.headers, body: await response.arrayBuffer().catch(noAnswer) };
+}
+
+/**
+ * Fetches a body of any size, with no timeout.
+ * @param {string} url
+ */
+export const getBlob = async (url) => (await send(url, {})).blob().catch(noAnswer);
+
+/**
+ * Returns a successful response, whose body is yet to be read.
+ * @type {(url: string, options: RequestOptions) => Promise<Response>}
+ */
+async function send(url, { method, signal, bearer = token.get() }) {
+  const headers = new Headers(bearer ? { authorization: `Bearer ${bearer}` } : {});
+  const response = await fetch(url, { method, signal, headers, cache: "no-store" }).catch(noAnswer);
   cluster.servers = response.headers.get("heddle-servers")?.split(",") ?? cluster.servers;
-  if (!response.ok)
-    throw new Problem(response.status, detailOf(body) ?? `status ${response.status}`);
-  return { headers: response.headers, body };
+  const time = response.headers.get("heddle-time");
+  if (time) setClusterTime(Number(time));
+  if (response.ok) return response;
+  const detail = detailOf(await response.arrayBuffer().catch(noAnswer));
+  throw new Problem(response.status, detail ?? `status ${response.status}`);
+}
+
+/** @returns {never} */
+function noAnswer() {
+  throw new Problem(0, "this server does not answer");
 }
 
 /** @type {(target: string, query?: Query) => Promise<any>} */
@@ -109,12 +126,22 @@ export function getEntities(target, { cursor, ...query }) {
   });
 }
 
+/** @typedef {(cursor: Query[string], limit: number) => Promise<Api.Page<any>>} FetchPage */
+
 /**
- * @param {Query[string]} cursor
- * @param {number} limit
- * @param {(cursor: Query[string], limit: number) => Promise<Api.Page<any>>} fetchPage
+ * A server gives a cursor whenever more items may follow. This looks ahead and drops the cursor if
+ * none does, so that "Next page" never leads to an empty page.
+ * @type {(cursor: Query[string], limit: number, fetchPage: FetchPage) => Promise<Api.Page<any>>}
  */
 async function fillPage(cursor, limit, fetchPage) {
+  const page = await joinShortPages(cursor, limit, fetchPage);
+  if (!page.next || page.items.length < limit) return page;
+  const ahead = await joinShortPages(page.next, 1, fetchPage);
+  return ahead.items.length > 0 ? page : { ...page, next: ahead.next };
+}
+
+/** @type {(cursor: Query[string], limit: number, fetchPage: FetchPage) => Promise<Api.Page<any>>} */
+async function joinShortPages(cursor, limit, fetchPage) {
   let page = await fetchPage(cursor, limit);
   for (let pages = 1; page.next && page.items.length < limit && pages < SHORT_PAGES_MAX; pages++) {
     const { items, next } = await fetchPage(page.next, limit - page.items.length);

@@ -1,6 +1,13 @@
 // Formats numbers and times for display.
 
-const FULL_FORMAT = new Intl.NumberFormat("en");
+import { now } from "./clock.js";
+
+/** Three decimals, or three significant digits if that is more, so that 0.0004 is not shown as 0. */
+const FULL_FORMAT = new Intl.NumberFormat("en", {
+  maximumFractionDigits: 3,
+  maximumSignificantDigits: 3,
+  roundingPriority: "morePrecision",
+});
 const COMPACT_FORMAT = new Intl.NumberFormat("en", {
   notation: "compact",
   maximumSignificantDigits: 3,
@@ -8,6 +15,12 @@ const COMPACT_FORMAT = new Intl.NumberFormat("en", {
 
 export const count = FULL_FORMAT.format;
 export const compact = COMPACT_FORMAT.format;
+
+/** @param {number} value */
+export function bytes(value) {
+  if (value >= 2 ** 20) return memory(value / 2 ** 20);
+  return value >= 1024 ? `${Math.round(value / 1024)} KB` : plural(value, "byte");
+}
 
 /** @param {number} mb */
 export function memory(mb) {
@@ -19,14 +32,19 @@ export function memory(mb) {
  * @param {string} resource `memory_mb`, `vcores` or a named one.
  * @param {number} value
  */
-export const amount = (resource, value) => (resource === "memory_mb" ? memory : count)(value);
+export const amount = (resource, value) => (resource.endsWith("_mb") ? memory : count)(value);
+
+/** @param {string} resource */
+export const resourceName = (resource) => (resource === "disk_mb" ? "Disk" : resource);
 
 /** @type {(all: Api.Resources) => Record<string, number>} */
 export const amountsByName = ({ named, ...usual }) => ({ ...usual, ...named });
 
 /** @param {Api.Resources} all */
 export function resources({ memory_mb, vcores, named }) {
-  const others = Object.entries(named).map(([name, value]) => `${count(value)} ${name}`);
+  const others = Object.entries(named).map(
+    ([name, value]) => `${amount(name, value)} ${resourceName(name)}`,
+  );
   return [memory(memory_mb), plural(vcores, "vcore"), ...others].join(", ");
 }
 
@@ -38,9 +56,12 @@ export function duration(ms) {
   if (ms < 1000) return `${Math.max(0, Math.round(ms))} ms`;
   const seconds = Math.floor(ms / 1000);
   const [minutes, hours, days] = [60, 3600, 86_400].map((unit) => Math.floor(seconds / unit));
-  if (days) return `${days} d ${hours % 24} h`;
-  if (hours) return `${hours} h ${minutes % 60} min`;
-  return minutes ? `${minutes} min ${seconds % 60} s` : `${seconds} s`;
+  /** @type {(large: string, rest: number, unit: string) => string} */
+  const join = (large, rest, unit) => (rest ? `${large} ${rest} ${unit}` : large);
+  if (days) return join(`${days} d`, hours % 24, "h");
+  if (hours) return join(`${hours} h`, minutes % 60, "min");
+  if (minutes) return join(`${minutes} min`, seconds % 60, "s");
+  return `${seconds < 10 ? Math.floor(ms / 100) / 10 : seconds} s`;
 }
 
 /**
@@ -48,7 +69,7 @@ export function duration(ms) {
  * @param {{started_at: number | null, finished_at?: number | null}} it
  */
 export function runTime({ started_at, finished_at }) {
-  return started_at === null ? null : duration((finished_at ?? Date.now()) - started_at);
+  return started_at === null ? null : duration((finished_at ?? now()) - started_at);
 }
 
 /** @param {number} time */
@@ -60,7 +81,7 @@ export const timeOfDay = (time) => new Date(time).toLocaleTimeString([], { hourC
  */
 export function dateTime(time) {
   const date = new Date(time);
-  const isToday = date.toDateString() === new Date().toDateString();
+  const isToday = date.toDateString() === new Date(now()).toDateString();
   return isToday
     ? timeOfDay(time)
     : `${date.toLocaleDateString([], { dateStyle: "medium" })} ${timeOfDay(time)}`;

@@ -39,14 +39,20 @@ export class LivePart extends HTMLElement {
     this.#report(null);
   }
 
-  /** Runs the next step now, and aborts any step that is under way. */
+  /**
+   * Runs the next step now, and aborts any step that is under way. A `loaded` event follows that step.
+   */
   async refresh() {
+    if (!this.isConnected) return;
     this.#running.abort();
     const { signal } = (this.#running = new AbortController());
     this.ariaBusy = "true";
     while (!signal.aborted) {
       const pause = await this.#attempt(signal);
-      if (!signal.aborted) this.ariaBusy = null;
+      if (!signal.aborted && this.ariaBusy) {
+        this.ariaBusy = null;
+        this.dispatchEvent(new Event("loaded", { bubbles: true }));
+      }
       if (pause === null) return;
       await new Promise((resolve) => setTimeout(resolve, pause));
       while (document.hidden) {
@@ -72,7 +78,7 @@ export class LivePart extends HTMLElement {
         dispatchEvent(new Event("unauthenticated"));
         return null;
       }
-      patch(this, h("p", { class: "notice bad capitalized", role: "alert" }, error.message));
+      patch(this, h("p", { class: "notice bad", role: "alert" }, error.message));
       return REFRESH_MS;
     }
   }

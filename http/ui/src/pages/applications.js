@@ -1,9 +1,11 @@
-import { get, getPage, path } from "../core/api.js";
+import { getPage } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { live } from "../core/live.js";
-import { currentView, href, parameter } from "../core/view.js";
+import { currentView, hrefWith, parameter } from "../core/view.js";
 import { applicationTable } from "../parts/application-table.js";
+import { stateName } from "../parts/state.js";
 import { pager } from "../parts/table.js";
+import { tabs } from "../parts/tabs.js";
 import { card, heading } from "../parts/text.js";
 
 const PAGE_ITEMS = 50;
@@ -14,24 +16,26 @@ const STATES = new Map([
   ["running", { state: "RUNNING" }],
   ["waiting", { state: "ACCEPTED" }],
   ["succeeded", { final_status: "SUCCEEDED" }],
-  ["failed", { final_status: "FAILED" }],
+  ["failed", { result: "FAILED" }],
   ["killed", { final_status: "KILLED" }],
 ]);
 
 export function applicationsPage() {
+  const states = Object.fromEntries([...STATES.keys()].map((it) => [stateName(it), it]));
   const list = live(load, (page) => {
     const empty = page.next ? "None so far. The next page searches on." : "No applications match.";
-    return card("", [applicationTable(page.items, empty), pager(page)]);
+    return card("", [
+      h("div", { class: "toolbar" }, tabs("show", { All: "", ...states })),
+      applicationTable(page.items, empty),
+      pager(page),
+    ]);
   });
   return [heading("Applications"), filters(() => list.refresh()), list];
 }
 
 /** @returns {Promise<Api.Page<Api.Application>>} */
-async function load() {
+function load() {
   const { search, show, user, queue, tag, cursor } = Object.fromEntries(currentView().query);
-  if (/^application_\d+_\d{4,}$/.test(search)) {
-    return { items: [await get(path`/v1/applications/${search}`)], next: null };
-  }
   const filter = { ...STATES.get(show), search, user, queue, tag, cursor };
   return getPage("/v1/applications", { ...filter, limit: PAGE_ITEMS });
 }
@@ -45,19 +49,10 @@ function filters(onChange) {
   /** @type {(name: string, label: string, type?: string) => HTMLElement} */
   const field = (name, label, type) =>
     h("input", { name, type, placeholder: label, "aria-label": label, value: parameter(name) });
-  const states = [...STATES.keys()].map((it) =>
-    h("option", { value: it, selected: it === parameter("show") }, `Only ${it}`),
-  );
   const form = h(
     "form",
     { class: "filters", role: "search", autocomplete: "off" },
-    field("search", "Part of a name, or an id", "search"),
-    h(
-      "select",
-      { name: "show", "aria-label": "State" },
-      h("option", { value: "" }, "Any state"),
-      states,
-    ),
+    field("search", "Part of a name, or the end of an id", "search"),
     field("user", "User"),
     field("queue", "Queue"),
     field("tag", "Tag"),
@@ -66,7 +61,7 @@ function filters(onChange) {
   function apply() {
     if (!form.isConnected) return;
     const values = [...new FormData(form)].map(([name, value]) => [name, String(value).trim()]);
-    history.replaceState(null, "", href(["applications"], Object.fromEntries(values)));
+    history.replaceState({}, "", hrefWith({ ...Object.fromEntries(values), cursor: null }));
     onChange();
   }
 

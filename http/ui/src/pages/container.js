@@ -1,11 +1,11 @@
 import { get, path, Problem } from "../core/api.js";
 import { count, dateTime, memory, resources, runTime } from "../core/format.js";
 import { live } from "../core/live.js";
-import { containerName } from "../parts/gantt.js";
+import { containerName, roleIn } from "../parts/containers.js";
 import { applicationLink, link, nodeLink } from "../parts/links.js";
-import { log, logTabs } from "../parts/log.js";
+import { logCard } from "../parts/log-card.js";
 import { POINTS_MAX, seriesCharts } from "../parts/metrics.js";
-import { badge, containerState } from "../parts/state.js";
+import { badge, containerState, toneOf } from "../parts/state.js";
 import { card, definitionList, heading, keyValueChips, notice } from "../parts/text.js";
 
 /**
@@ -13,20 +13,26 @@ import { card, definitionList, heading, keyValueChips, notice } from "../parts/t
  * @param {string} id
  */
 export function containerPage(application, id) {
-  /** @param {Api.Container} it */
-  const draw = (it) => [
-    heading(containerName(it), {
-      breadcrumbs: [link("Applications", ["applications"]), applicationLink(application), id],
-      status: badge(containerState(it)),
-    }),
-    it.diagnostics && notice("warn", it.diagnostics),
-    card("", summary(it)),
-    card("Log", log(id), logTabs(id)),
-  ];
-  return [
-    live(() => get(path`/v1/containers/${id}`), draw),
-    live(() => metrics(application, id), seriesCharts),
-  ];
+  const load = () =>
+    Promise.all([get(path`/v1/containers/${id}`), get(path`/v1/applications/${application}`)]);
+  /** @param {[Api.Container, Api.Application]} answers */
+  function draw([it, owner]) {
+    const hasFailed = toneOf(containerState(it)) === "bad";
+    return [
+      heading(containerName(it, roleIn(owner, it)), {
+        breadcrumbs: [
+          link("Applications", ["applications"]),
+          applicationLink(owner.id, owner.name),
+          id,
+        ],
+        status: badge(containerState(it)),
+      }),
+      it.diagnostics && notice(hasFailed ? "bad" : "warn", it.diagnostics),
+      card("", summary(it)),
+      it.launched && logCard("Log", id, { hasFailed }),
+    ];
+  }
+  return [live(load, draw), live(() => metrics(application, id), seriesCharts)];
 }
 
 /** @param {Api.Container} it */

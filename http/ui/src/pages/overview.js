@@ -4,7 +4,8 @@ import { count, duration, memory, plural } from "../core/format.js";
 import { live } from "../core/live.js";
 import { href } from "../core/view.js";
 import { applicationTable } from "../parts/application-table.js";
-import { externalLink, link } from "../parts/links.js";
+import { badServiceFiles } from "../parts/bad-service-files.js";
+import { link } from "../parts/links.js";
 import { badge } from "../parts/state.js";
 import { table } from "../parts/table.js";
 import { card, heading, notice, sideBySide, subline } from "../parts/text.js";
@@ -14,6 +15,7 @@ export function overviewPage() {
   // Each part loads independently, so the servers are shown even when the other requests fail.
   return [
     heading("Overview"),
+    badServiceFiles(),
     live(() => Promise.all([get("/v1/queues/root"), get("/v1/status")]), usage),
     live(() => get("/v1/status"), servers),
     live(() => getPage("/v1/applications", { limit: 5 }), latestApplications),
@@ -62,7 +64,7 @@ function servers({ replicas, shards, problems, unsent_logs }) {
   const serverTable = table(replicas, {
     key: (it) => it.id,
     columns: [
-      ["Server", (it) => [externalLink(it.url, `Server ${it.id}`), subline(it.url)]],
+      ["Server", (it) => [`Server ${it.id}`, subline(it.url)]],
       ["State", (it) => badge(!it.up ? "DOWN" : it.leader ? "LEADER" : it.state)],
       ["Role", (it) => [it.role, subline(it.version)]],
       ["Lag", (it) => it.lag, "number"],
@@ -72,7 +74,7 @@ function servers({ replicas, shards, problems, unsent_logs }) {
   const shardTable = table(shards, {
     key: (it) => it.id,
     columns: [
-      ["Shard", (it) => it.id],
+      ["Shard", (it) => `Shard ${it.id}`],
       ["Leader", (it) => (it.leader === null ? badge("NO_LEADER") : `Server ${it.leader}`)],
       [
         "Replicas up",

@@ -1,10 +1,11 @@
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { amount, amountsByName, count, percent } from "../core/format.js";
+import { amount, amountsByName, count, percent, resourceName } from "../core/format.js";
 import { live } from "../core/live.js";
 import { parameter } from "../core/view.js";
 import { bar, legend } from "../parts/bars.js";
 import { link } from "../parts/links.js";
+import { partitionKey, partitionTitle } from "../parts/partitions.js";
 import { badge } from "../parts/state.js";
 import { table } from "../parts/table.js";
 import { tabs } from "../parts/tabs.js";
@@ -21,14 +22,6 @@ export function queuesPage() {
 }
 
 /**
- * The value of the `partition` parameter for a partition. No label can have the default's name.
- * @param {Api.QueuePartition} partition
- */
-function partitionName({ labels }) {
-  return labels.join(",") || "(none)";
-}
-
-/**
  * The queues that may use a partition, with its amounts in place of their totals. If there is no
  * such partition, the queues are returned as they are.
  * @param {Api.Queue[]} queues
@@ -36,7 +29,7 @@ function partitionName({ labels }) {
  */
 function inPartition(queues, name) {
   const found = queues.flatMap((queue) => {
-    const partition = queue.partitions?.find((it) => partitionName(it) === name);
+    const partition = queue.partitions?.find((it) => partitionKey(it) === name);
     return partition ? [{ ...queue, ...partition }] : [];
   });
   return found.length > 0 ? found : queues;
@@ -44,12 +37,14 @@ function inPartition(queues, name) {
 
 /** @param {Api.Queue} root */
 function partitionTabs({ partitions = [] }) {
-  const choices = partitions.map((it) => [
-    it.labels.length > 0 ? `Label ${it.labels.join(", ")}` : "No label",
-    partitionName(it),
-  ]);
+  const choices = partitions.map((it) => [partitionTitle(it), partitionKey(it)]);
   return (
-    choices.length > 0 && tabs("partition", { "All nodes": "", ...Object.fromEntries(choices) })
+    choices.length > 0 &&
+    h(
+      "div",
+      { class: "toolbar" },
+      tabs("partition", { "All nodes": "", ...Object.fromEntries(choices) }),
+    )
   );
 }
 
@@ -97,7 +92,9 @@ function tree(queues, resource) {
       ["Waiting", (it) => count(it.applications_waiting), "number"],
     ],
   });
-  const named = Object.fromEntries(Object.keys(root.maximum.named).map((it) => [it, it]));
+  const named = Object.fromEntries(
+    Object.keys(root.maximum.named).map((it) => [resourceName(it), it]),
+  );
   const key = legend({
     Used: "busy",
     Demand: "warn striped",

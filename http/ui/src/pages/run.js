@@ -1,9 +1,10 @@
 import { get, getEntities, path } from "../core/api.js";
-import { count, dateTime } from "../core/format.js";
+import { count, dateTime, duration } from "../core/format.js";
 import { live } from "../core/live.js";
 import { parameter } from "../core/view.js";
 import { applicationLink, link, queueLink } from "../parts/links.js";
 import { latestValues } from "../parts/metrics.js";
+import { describeRun } from "../parts/runs.js";
 import { applicationState, badge } from "../parts/state.js";
 import { pager, table } from "../parts/table.js";
 import { card, definitionList, heading, keyValueChips, subline } from "../parts/text.js";
@@ -16,16 +17,18 @@ export function runPage(user, flow, run) {
     heading(`Run ${run}`, {
       breadcrumbs: [link("Flows", ["flows"]), user, link(flow, ["flows", user, flow])],
     }),
-    live(() => get(`/ws/v2/timeline${target}`), summary),
+    live(async () => describeRun(user, flow, await get(`/ws/v2/timeline${target}`)), summary),
     live(() => getEntities(`${target}/apps`, filter), applications),
   ];
 }
 
-/** @param {Api.Entity} run */
-function summary({ info, createdtime, metrics }) {
+/** @param {import("../parts/runs.js").Run} run */
+function summary({ info, createdtime, metrics, ...run }) {
   const about = definitionList({
+    State: badge(run.state),
     Version: info.SYSTEM_INFO_FLOW_VERSION,
-    Started: dateTime(createdtime),
+    Submitted: dateTime(createdtime),
+    Duration: run.duration != null && duration(run.duration),
     Applications: count(info.SYSTEM_INFO_APPLICATIONS),
     "Yet to end": count(info.SYSTEM_INFO_UNFINISHED_APPLICATIONS),
   });

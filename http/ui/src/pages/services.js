@@ -1,15 +1,17 @@
 import { getPage } from "../core/api.js";
 import { live } from "../core/live.js";
 import { parameter } from "../core/view.js";
+import { badServiceFiles } from "../parts/bad-service-files.js";
 import { readyMeter } from "../parts/bars.js";
 import { link, userLink } from "../parts/links.js";
-import { badge } from "../parts/state.js";
+import { badge, hasEnded } from "../parts/state.js";
 import { pager, table } from "../parts/table.js";
 import { card, chips, heading, subline } from "../parts/text.js";
 
 export function servicesPage() {
   return [
     heading("Services"),
+    badServiceFiles(),
     live(() => getPage("/v1/services", { cursor: parameter("cursor"), limit: 100 }), list),
   ];
 }
@@ -31,9 +33,9 @@ function list(page) {
       ],
       ["State", (it) => [badge(it.state), subline(it.diagnostics)]],
       ["User", (it) => userLink(it.user)],
-      ["Version", (it) => it.version],
+      ["Version", (it) => [it.version, it.upgrade && subline(`Upgrading to ${it.upgrade}`)]],
       ["Components", (it) => chips(it.components.map(({ name }) => name))],
-      ["Instances", (it) => readyMeter(total(it, "ready"), total(it, "wanted"))],
+      ["Instances", (it) => !hasEnded(it) && readyMeter(total(it, "ready"), total(it, "wanted"))],
     ],
   });
   return card("", [services, pager(page)]);

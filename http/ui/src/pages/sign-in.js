@@ -2,6 +2,7 @@
 
 import { Problem, request, token } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { actAs } from "../core/identity.js";
 
 export function tokenPage() {
   const field = h("input", { name: "token", type: "password", pattern: "\\s*[!-~]+\\s*" });
@@ -10,20 +11,22 @@ export function tokenPage() {
     : [
         "This cluster needs a token. Its admin makes one with ",
         h("code", {}, "heddle admin token issue"),
-        ".",
+        ". If the cluster takes Kerberos tickets, you can instead run ",
+        h("code", {}, "kinit"),
+        " and reload.",
       ];
   return form("Sign in", help, "Token", field, async (bearer) => {
     await request("/v1/whoami", {}, { bearer });
     token.set(bearer);
+    location.reload();
   });
 }
 
 export function namePage() {
   const help = "This cluster takes names on trust. Yours decides which applications you may kill.";
   return form("Act as a user", help, "Name", h("input", { name: "user" }), async (name) => {
-    // The reply sets a cookie.
-    await request("/v1/whoami", { "user.name": name });
-    history.replaceState(null, "", "#/");
+    await actAs(name);
+    location.replace("#/");
   });
 }
 
@@ -43,9 +46,6 @@ function form(title, help, label, field, submit) {
     event.preventDefault();
     try {
       await submit(field.value.trim());
-      // Drop any `user.name` from the URL, which would otherwise reset the cookie on reload.
-      history.replaceState(null, "", location.pathname + location.hash);
-      location.reload();
     } catch (error) {
       if (!(error instanceof Problem)) throw error;
       refusal.textContent = error.message;

@@ -18,7 +18,7 @@ export function applicationTable(applications, empty) {
       ["State", (it) => [badge(applicationState(it)), subline(it.diagnostics)]],
       ["User", (it) => userLink(it.user)],
       ["Queue", (it) => queueLink(it.queue)],
-      ["Tasks", (it) => progressMeter(it)],
+      ["Progress", (it) => progressMeter(it)],
       ["Submitted", (it) => dateTime(it.submitted_at), "number"],
       ["Ran for", runTime, "number"],
     ],

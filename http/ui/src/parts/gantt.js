@@ -1,16 +1,17 @@
 // A table of an application's containers, with each lifetime drawn on a common time axis.
 
+import { now } from "../core/clock.js";
 import { h } from "../core/dom.js";
 import { dateTime, percent, runTime } from "../core/format.js";
+import { containerName, roleIn } from "./containers.js";
 import { containerLink, nodeLink } from "./links.js";
 import { badge, containerState, toneOf } from "./state.js";
 import { table } from "./table.js";
 
-/** @param {Api.Container[]} containers */
-export function gantt(containers) {
-  const now = Date.now();
+/** @type {(application: Api.Application, containers: Api.Container[]) => HTMLElement} */
+export function gantt(application, containers) {
   const start = Math.min(...containers.map((it) => it.started_at));
-  const end = Math.max(...containers.map((it) => it.finished_at ?? Math.max(now, it.started_at)));
+  const end = Math.max(...containers.map((it) => it.finished_at ?? Math.max(now(), it.started_at)));
   const axis =
     containers.length > 0 &&
     h(
@@ -38,7 +39,7 @@ export function gantt(containers) {
       key: (it) => it.id,
       empty: "No containers.",
       columns: [
-        ["Container", (it) => containerLink(it.id, containerName(it))],
+        ["Container", (it) => containerLink(it.id, containerName(it, roleIn(application, it)))],
         ["State", (it) => badge(containerState(it))],
         ["Node", (it) => nodeLink(it.node)],
         ["Ran for", runTime, "number"],
@@ -46,9 +47,4 @@ export function gantt(containers) {
       ],
     }),
   );
-}
-
-/** @param {Api.Container} container */
-export function containerName({ ask, task_index, task_attempt }) {
-  return `${ask || "Task"} ${task_index}${task_attempt > 1 ? `, try ${task_attempt}` : ""}`;
 }

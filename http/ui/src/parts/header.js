@@ -3,11 +3,12 @@
 
 import { get, token } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
+import { currentUser, isAuthenticated } from "../core/identity.js";
 import { LivePart } from "../core/live.js";
 import { showShortcuts } from "./shortcuts.js";
 import { link } from "./links.js";
 
-const SECTIONS = ["Overview", "Queues", "Applications", "Nodes", "Services", "Flows"];
+const SECTIONS = ["Overview", "Queues", "Applications", "Nodes", "Services", "Flows", "Usage"];
 const THEME_KEY = "theme";
 
 const links = SECTIONS.map((name, index) => link(name, index === 0 ? [] : [name.toLowerCase()]));
@@ -15,6 +16,8 @@ const links = SECTIONS.map((name, index) => link(name, index === 0 ? [] : [name.
 /** @param {HTMLElement} main */
 export function header(main) {
   document.documentElement.style.colorScheme = localStorage.getItem(THEME_KEY) ?? "";
+  const user = new LivePart(showCurrentUser);
+  addEventListener("identity", () => user.refresh());
   return h(
     "header",
     {},
@@ -30,9 +33,9 @@ export function header(main) {
     h(
       "div",
       { class: "actions" },
-      h("button", { onclick: showShortcuts }, "Keys"),
+      h("button", { id: "keys", onclick: showShortcuts }, "Keys"),
       h("button", { id: "theme", onclick: switchTheme }, "Theme"),
-      new LivePart(showCurrentUser),
+      user,
     ),
   );
 }
@@ -53,18 +56,18 @@ async function showClusterName(part) {
 
 /** @type {import("../core/live.js").RefreshStep} */
 async function showCurrentUser(part) {
-  const { name } = /** @type {Api.Identity} */ (await get("/v1/whoami"));
-  patch(
-    part,
-    token.get()
-      ? h("button", { id: "sign-out", onclick: signOut }, `Sign out ${name}`)
-      : h(
-          "a",
-          { class: "button", href: "#/user", title: "Act as another user" },
-          `Acting as ${name}`,
-        ),
-  );
+  patch(part, userControl(await currentUser()));
   return null;
+}
+
+/** @param {Api.Identity} identity */
+function userControl(identity) {
+  const { name } = identity;
+  if (token.get()) return h("button", { id: "sign-out", onclick: signOut }, `Sign out ${name}`);
+  // The browser sends its Kerberos ticket by itself, so there is nothing to sign out of.
+  if (isAuthenticated(identity)) return h("span", { class: "aside" }, `Signed in as ${name}`);
+  const attributes = { class: "button", href: "#/user", title: "Act as another user" };
+  return h("a", attributes, `Acting as ${name}`);
 }
 
 function signOut() {

@@ -2,9 +2,10 @@
 
 import { h } from "../core/dom.js";
 import { href } from "../core/view.js";
+import { breakable } from "./text.js";
 
 /** @type {(text: Content, path: string[], query?: import("../core/api.js").Query) => HTMLElement} */
-export const link = (text, path, query) => h("a", { href: href(path, query) }, text);
+export const link = (text, path, query) => h("a", { href: href(path, query) }, breakable(text));
 
 /** @param {string} name */
 export const nodeLink = (name) => link(name, ["nodes", name]);
@@ -18,11 +19,14 @@ export const userLink = (user) => link(user, ["applications"], { user });
 /** @type {(id: string, text?: Content) => HTMLElement} */
 export const applicationLink = (id, text) => link(text || id, ["applications", id]);
 
-/** @type {(id: string, text?: Content) => HTMLElement} */
-export function containerLink(id, text = id) {
-  const [cluster, sequence] = id.split("_").slice(-4);
-  return link(text, ["applications", `application_${cluster}_${sequence}`, id]);
+/** @param {string} container */
+export function applicationOf(container) {
+  const [cluster, sequence] = container.split("_").slice(-4);
+  return `application_${cluster}_${sequence}`;
 }
+
+/** @type {(id: string, text?: Content) => HTMLElement} */
+export const containerLink = (id, text = id) => link(text, ["applications", applicationOf(id), id]);
 
 /**
  * Only http and https become links. Anything else could run a script, and is shown as text.

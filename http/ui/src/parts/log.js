@@ -1,62 +1,103 @@
-// A container's output, followed as it is written.
+// One log of a container: its end first, then new output as it is written, and earlier output on
+// request.
 
-import { get, path, Problem, request } from "../core/api.js";
+import { Problem, request } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
-import { live, LivePart } from "../core/live.js";
-import { parameter } from "../core/view.js";
-import { tabs } from "./tabs.js";
+import { bytes } from "../core/format.js";
+import { LivePart } from "../core/live.js";
+import { LogView } from "./log-view.js";
 
-/** Older text is dropped, so that a flood does not slow the page. */
-const CHARACTERS_MAX = 256 * 1024;
-const CHUNK_BYTES = 1024 * 1024;
+/** The most that one request reads. Output that comes faster than this is skipped. */
+const CHUNK_BYTES = 256 * 1024;
+/** The first request reads less, so that the log appears quickly. */
+const FIRST_CHUNK_BYTES = 64 * 1024;
+/** A chunk that starts inside a line leaves out the rest of that line, unless it is longer than this. */
+const PARTIAL_LINE_BYTES_MAX = 16 * 1024;
 const PAUSE_MS = 250;
 const RETRY_MS = 2000;
-const STREAMS = ["stdout", "stderr"];
-const FILE_TABS_MAX = 12;
 
-/** @param {string} container */
-export function log(container) {
-  const stream = parameter("log") ?? "stdout";
-  const route = STREAMS.includes(stream) ? "logs" : "log-files";
-  const target = path`/v1/containers/${container}/${route}/${stream}`;
-  const output = h("pre", { class: "log", tabindex: 0, role: "log", "aria-label": stream });
+/**
+ * @param {string} target The log's route.
+ * @param {string} name
+ */
+export function log(target, name) {
+  const view = new LogView(name);
+  const earlier = h("p", { class: "log-status capitalized" });
   const status = h("p", { class: "log-status capitalized" });
-  const decoder = new TextDecoder();
-  let offset = 0;
-  let isTruncated = false;
+  /** The offset before which the log has not been kept, as far as is known. */
+  let firstKept = 0;
+  let isPaused = false;
 
-  /** @param {string} text */
-  function append(text) {
-    const isAtEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 8;
-    const shown = /** @type {Text} */ (output.firstChild ?? output.appendChild(new Text()));
-    shown.appendData(text);
-    if (shown.length > CHARACTERS_MAX) {
-      shown.deleteData(0, shown.length - CHARACTERS_MAX);
-      isTruncated = true;
+  /** @type {(query: {offset: number} & import("../core/api.js").Query, signal?: AbortSignal) => Promise<Chunk>} */
+  async function read(query, signal) {
+    const chunk = toChunk(await request(target, query, { signal }));
+    if (chunk.followsDropped) firstKept = chunk.start;
+    return chunk;
+  }
+
+  /** @param {Chunk} chunk */
+  function fromLineStart({ start, data }) {
+    const lineEnd = data.subarray(0, PARTIAL_LINE_BYTES_MAX).indexOf("\n".charCodeAt(0)) + 1;
+    const skipped = start > firstKept && lineEnd < data.length ? lineEnd : 0;
+    return /** @type {const} */ ([start + skipped, data.subarray(skipped)]);
+  }
+
+  /** @param {string} [error] */
+  function drawEarlier(error) {
+    const button = h("button", { "data-key": "earlier", onclick: showEarlier }, "Show earlier");
+    patch(
+      earlier,
+      view.start > firstKept
+        ? [button, " ", error ?? `${bytes(view.start - firstKept)} came before this.`]
+        : firstKept > 0 && `The first ${bytes(firstKept)} were not kept.`,
+    );
+  }
+
+  async function showEarlier() {
+    const end = view.start;
+    const offset = Math.max(firstKept, end - CHUNK_BYTES);
+    try {
+      const { start, data, ...chunk } = await read({ offset, limit: end - offset });
+      // The view may have moved on meanwhile.
+      if (view.start === end && start < end) {
+        view.prepend(...fromLineStart({ ...chunk, start, data: data.subarray(0, end - start) }));
+      }
+      drawEarlier();
+    } catch (error) {
+      if (!(error instanceof Problem)) throw error;
+      drawEarlier(error.message);
     }
-    // Follow the output only if the user has not scrolled up to read.
-    if (isAtEnd) output.scrollTop = output.scrollHeight;
   }
 
   /** @type {import("../core/live.js").RefreshStep} */
   async function follow(part, signal) {
-    if (!output.isConnected) part.replaceChildren(output, status);
+    if (!status.isConnected) part.replaceChildren(earlier, view.element, status);
+    if (isPaused && !view.isAtEnd) return PAUSE_MS;
     try {
       // The first request does not wait, so that an empty log is shown as empty at once.
-      const query = { offset, limit: CHUNK_BYTES, wait: status.firstChild && "10s" };
-      const { headers, body } = await request(target, query, { signal });
-      offset = Number(headers.get("heddle-log-offset"));
-      isTruncated ||= Number(headers.get("heddle-log-dropped")) > 0;
-      if (body.byteLength > 0) append(decoder.decode(body, { stream: true }));
-      const isComplete = headers.get("heddle-log-complete") === "true";
+      const isFirst = !status.firstChild;
+      const wait = isFirst || isPaused ? null : "10s";
+      const tail = isFirst ? FIRST_CHUNK_BYTES : CHUNK_BYTES;
+      const query = { offset: view.end, tail, limit: CHUNK_BYTES, wait };
+      const chunk = await read(query, signal);
+      signal.throwIfAborted();
+      isPaused = chunk.data.length > 0 && !view.isAtEnd && view.wouldDropText(chunk.start);
+      if (isPaused) {
+        patch(status, "There is more. Scroll to the end to follow it.");
+        return PAUSE_MS;
+      }
+      const isContiguous = chunk.start === view.end;
+      if (isContiguous) view.append(chunk.start, chunk.data);
+      else view.append(...fromLineStart(chunk));
+      drawEarlier();
       const [ended, following] =
-        offset === 0 ? ["Nothing was written.", "Nothing yet…"] : ["End of the log.", "Following…"];
-      patch(status, [
-        isComplete ? ended : following,
-        isTruncated && " Earlier output is not shown.",
-      ]);
-      if (isComplete) return null;
-      return body.byteLength === CHUNK_BYTES ? 0 : PAUSE_MS;
+        view.end === 0
+          ? ["Nothing was written.", "Nothing yet…"]
+          : ["End of the log.", "Following…"];
+      patch(status, chunk.isLast ? ended : following);
+      if (chunk.isLast) return null;
+      // An agent of release 0.1.0 cannot skip to the end, so its logs are read through at once.
+      return isContiguous && chunk.data.length === CHUNK_BYTES ? 0 : PAUSE_MS;
     } catch (error) {
       // An unreachable node is reported under the log, and not as an outage of the cluster.
       if (!(error instanceof Problem && [410, 502].includes(error.status))) throw error;
@@ -68,23 +109,12 @@ export function log(container) {
   return new LivePart(follow, target);
 }
 
-/**
- * Tabs for stdout, stderr, and the other files in the container's log folder.
- * @param {string} container
- */
-export function logTabs(container) {
-  const load = () =>
-    get(path`/v1/containers/${container}/log-files`).catch((error) => {
-      // The log itself shows what is wrong.
-      if (error instanceof Problem) return { items: [] };
-      throw error;
-    });
-  /** @param {Api.Page<{name: string}>} files */
-  const draw = ({ items }) => {
-    const chosen = parameter("log") ?? "stdout";
-    const others = items.slice(0, FILE_TABS_MAX).map((file) => file.name);
-    const choices = [...STREAMS, ...others, chosen].map((name) => [name, name]);
-    return tabs("log", Object.fromEntries(choices), { filtersList: false, fallback: "stdout" });
-  };
-  return live(load, draw, `files of ${container}`);
-}
+/** @typedef {ReturnType<typeof toChunk>} Chunk */
+
+/** @param {{headers: Headers, body: ArrayBuffer}} reply */
+const toChunk = ({ headers, body }) => ({
+  start: Number(headers.get("heddle-log-offset")) - body.byteLength,
+  data: new Uint8Array(body),
+  followsDropped: Number(headers.get("heddle-log-dropped")) > 0,
+  isLast: headers.get("heddle-log-complete") === "true",
+});

@@ -1,22 +1,22 @@
 // The timeline's metrics.
 
-import { compact, count, memory } from "../core/format.js";
+import { BYTES, NUMBER, PERCENT } from "../core/units.js";
 import { lineChart } from "./charts.js";
 import { aside, card, sideBySide } from "./text.js";
 
 /** The most points of one metric that are drawn. */
 export const POINTS_MAX = 500;
 
-/** @type {Map<string, {title: string, unit: import("./charts.js").Unit}>} */
+/** @type {Map<string, {title: string, unit: import("../core/units.js").Unit}>} */
 const BUILT_IN = new Map([
-  ["MEMORY", { title: "Memory", unit: (bytes) => memory(bytes / 2 ** 20) }],
-  ["CPU", { title: "CPU, of one core", unit: (it) => `${count(it)}%` }],
-  ["YARN_APPLICATION_MEMORY", { title: "MB-seconds", unit: compact }],
-  ["YARN_APPLICATION_CPU", { title: "Vcore-seconds", unit: compact }],
+  ["MEMORY", { title: "Memory", unit: BYTES }],
+  ["CPU", { title: "CPU, of one core", unit: PERCENT }],
+  ["YARN_APPLICATION_MEMORY", { title: "MB-seconds", unit: NUMBER }],
+  ["YARN_APPLICATION_CPU", { title: "Vcore-seconds", unit: NUMBER }],
 ]);
 
 /** @param {string} id */
-export const metricDisplay = (id) => BUILT_IN.get(id) ?? { title: id, unit: compact };
+export const metricDisplay = (id) => BUILT_IN.get(id) ?? { title: id, unit: NUMBER };
 
 /** @type {(metric: Api.Metric) => import("./charts.js").Point[]} */
 export function pointsOf({ values }) {
@@ -37,7 +37,7 @@ export function seriesCharts(metrics) {
     .map((metric) => {
       const { title, unit } = metricDisplay(metric.id);
       const chart = lineChart(title, [{ tone: "busy", points: pointsOf(metric) }], { unit });
-      return card(title, chart, aside(unit(latestValue(metric))));
+      return card(title, chart, aside(unit.format(latestValue(metric))));
     });
   return cards.length > 0 && sideBySide(cards);
 }
@@ -47,7 +47,7 @@ export function latestValues(metrics) {
   return Object.fromEntries(
     metrics.map((metric) => {
       const { title, unit } = metricDisplay(metric.id);
-      return [title, (unit === compact ? count : unit)(latestValue(metric))];
+      return [title, unit.format(latestValue(metric))];
     }),
   );
 }

@@ -1,9 +1,12 @@
 // The banner that appears while the page shows stale data.
 
-import { cluster } from "../core/api.js";
+import { cluster, request } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
-import { outages } from "../core/live.js";
+import { LivePart, outages } from "../core/live.js";
 import { externalLink } from "./links.js";
+
+const PROBE_INTERVAL_MS = 1500;
+const PROBE_TIMEOUT_MS = 3000;
 
 export function outageBanner() {
   const banner = h("div", { class: "outage capitalized", role: "status" });
@@ -17,7 +20,23 @@ export function outageBanner() {
       ],
     );
   });
-  return banner;
+  return [banner, new LivePart(probeServer)];
+}
+
+/**
+ * Checks that the server answers. Other requests cannot show that quickly, because a server may
+ * rightly hold them for a long time.
+ * @type {import("../core/live.js").RefreshStep}
+ */
+async function probeServer(part) {
+  await request("/healthz", {}, { signal: AbortSignal.timeout(PROBE_TIMEOUT_MS) });
+  // Behind a load balancer, other parts may still be waiting for the server that has frozen.
+  if (outages.has(part)) {
+    for (const other of document.querySelectorAll("main live-part")) {
+      /** @type {LivePart} */ (other).refresh();
+    }
+  }
+  return PROBE_INTERVAL_MS;
 }
 
 /** Links to this view on the other servers, which refuse cross-origin requests from this page. */

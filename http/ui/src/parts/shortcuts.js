@@ -15,7 +15,7 @@ export function listenForShortcuts() {
     else if (event.key === "j") moveByRows(1);
     else if (event.key === "k") moveByRows(-1);
     else if (event.key === "?") showShortcuts();
-    else if (/^[1-6]$/.test(event.key)) selectAll("header nav a")[Number(event.key) - 1].click();
+    else if (/^[1-7]$/.test(event.key)) selectAll("header nav a")[Number(event.key) - 1].click();
     else return;
     event.preventDefault();
   });
@@ -23,13 +23,13 @@ export function listenForShortcuts() {
 
 export function showShortcuts() {
   const keys = definitionList({
-    "Go to a section": [key("1"), " to ", key("6")],
+    "Go to a section": [key("1"), " to ", key("7")],
     "Next and previous row": [key("j"), " ", key("k")],
     "Open the row": key("Enter"),
     Search: key("/"),
     "Leave a field or a dialog": key("Esc"),
   });
-  dialog("Keys", keys, h("button", {}, "Close"));
+  dialog("Keys", keys);
 }
 
 /** @param {string} name */

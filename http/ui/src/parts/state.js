@@ -4,7 +4,7 @@ import { h } from "../core/dom.js";
 
 /** The states of each colour. Any other state is transitional, and is shown as `warn`. */
 const TONES = Object.entries({
-  good: ["SUCCEEDED", "STABLE", "READY", "SERVING", "HEALTHY", "ATTACHED"],
+  good: ["SUCCEEDED", "STABLE", "READY", "SERVING", "HEALTHY", "ATTACHED", "CURRENT"],
   busy: ["RUNNING", "LAUNCHED", "LEADER"],
   bad: [
     "FAILED",
@@ -15,8 +15,9 @@ const TONES = Object.entries({
     "OVER_TIME_LIMIT",
     "HUNG",
     "NO_LEADER",
+    "CRASHING",
   ],
-  idle: ["FINISHED", "KILLED", "STOPPED", "SHUTDOWN", "DECOMMISSIONED"],
+  idle: ["FINISHED", "KILLED", "STOPPED", "SHUTDOWN", "DECOMMISSIONED", "NEVER_STARTED", "EARLIER"],
 });
 
 /** The state for exit status 0 and for YARN's own statuses. Any other status means FAILED. */
@@ -36,10 +37,11 @@ const EXIT_STATES = new Map([
 export const toneOf = (state) => TONES.find(([, all]) => all.includes(state))?.[0] ?? "warn";
 
 /** @param {string} state */
-export function badge(state) {
-  const words = state[0] + state.slice(1).toLowerCase().replaceAll("_", " ");
-  return h("span", { class: `badge ${toneOf(state)}` }, words);
-}
+export const stateName = (state) =>
+  state[0].toUpperCase() + state.slice(1).toLowerCase().replaceAll("_", " ");
+
+/** @param {string} state */
+export const badge = (state) => h("span", { class: `badge ${toneOf(state)}` }, stateName(state));
 
 /**
  * Returns the state to display. FINISHED is replaced by the final status, and ACCEPTED by WAITING,
@@ -52,6 +54,10 @@ export function applicationState({ state, final_status }) {
 }
 
 /** @param {Api.Container} container */
-export function containerState({ finished_at, exit_status }) {
+export function containerState({ launched, finished_at, exit_status }) {
+  if (!launched) return finished_at === null ? "NOT_STARTED" : "NEVER_STARTED";
   return finished_at === null ? "RUNNING" : (EXIT_STATES.get(exit_status ?? NaN) ?? "FAILED");
 }
+
+/** @param {Api.Service} service */
+export const hasEnded = ({ state }) => ["STOPPED", "FAILED", "SUCCEEDED"].includes(state);

@@ -2,6 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { hrefWith, parameter } from "../core/view.js";
+import { breakable } from "./text.js";
 
 /**
  * @template Item
@@ -18,9 +19,12 @@ export function table(items, { key, columns, empty = "None." }) {
   if (items.length === 0) return h("p", { class: "empty" }, empty);
   const titles = columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title));
   const rows = items.map((item) => {
-    const cells = columns.map(([, cell, kind], index) =>
-      index === 0 ? h("th", { scope: "row" }, cell(item)) : h("td", { class: kind }, cell(item)),
-    );
+    const cells = columns.map(([title, cell, kind], index) => {
+      const content = breakable(cell(item));
+      if (index === 0) return h("th", { scope: "row" }, content);
+      // On a narrow screen a row is a card, in which each cell shows its column's title.
+      return h("td", { class: kind, "data-title": typeof title === "string" && title }, content);
+    });
     return h("tr", { "data-key": key(item) }, cells);
   });
   return h(

@@ -2,6 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { LivePart } from "../core/live.js";
+import { savePlace } from "../core/scroll.js";
 import { hrefWith, parameter } from "../core/view.js";
 
 /**
@@ -31,7 +32,8 @@ function onclick(event) {
   if (ctrlKey || metaKey || shiftKey) return;
   event.preventDefault();
   const link = /** @type {HTMLAnchorElement} */ (currentTarget);
-  history.pushState(null, "", link.href);
+  savePlace(location.href);
+  history.pushState({}, "", link.href);
   // The tabs may be in a part of their own, inside the part that shows the choice.
   for (let part = link.parentElement; part; part = part.parentElement) {
     if (part instanceof LivePart) part.refresh();

@@ -32,6 +32,22 @@ export function card(title, content, aside) {
   );
 }
 
+/**
+ * Lets a long name wrap between its words, or else every few characters. The style `overflow-wrap`
+ * would also let a narrow column break short names.
+ * @type {(content: Content) => Content}
+ */
+export function breakable(content) {
+  if (Array.isArray(content)) return content.map(breakable);
+  if (typeof content !== "string") return content;
+  // The captured words are at the odd indexes.
+  return content.split(/(\S{14,})/u).map((part, index) => {
+    if (index % 2 === 0) return part;
+    const pieces = part.split(/(?<=[._/-])|(?<=[a-z])(?=[A-Z])/u);
+    return pieces.flatMap((it) => it.match(/.{1,13}/gu) ?? []).map((it) => [it, h("wbr")]);
+  });
+}
+
 /** @param {Content[]} cards */
 export const sideBySide = (...cards) => h("div", { class: "side-by-side" }, cards);
 
@@ -55,14 +71,14 @@ export const notice = (tone, ...content) => h("div", { class: `notice ${tone}` }
 export const aside = (...content) => h("span", { class: "aside" }, content);
 
 /**
- * A second line in a cell, which is cut short if it is long.
+ * A second line in a cell, which is cut short after a few lines.
  * @param {string | null} text
  */
-export const subline = (text) => text && h("small", { title: text }, text);
+export const subline = (text) => text && h("small", { title: text }, breakable(text));
 
 /** @param {string[]} words */
 export const chips = (words) =>
-  words.length > 0 && words.map((it) => h("span", { class: "chip" }, it));
+  words.length > 0 && words.map((it) => h("span", { class: "chip" }, breakable(it)));
 
 /**
  * Shows `name=value` chips, such as a container's ports or a node's attributes.
