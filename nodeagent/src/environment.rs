@@ -18,6 +18,12 @@ pub const LOCAL_DIRS: &str = "LOCAL_DIRS";
 pub const INSTANCE_VARIABLES: [&str; 3] =
     ["COMPONENT_NAME", "COMPONENT_INSTANCE_NAME", "COMPONENT_ID"];
 
+const OPENMP_THREADS: &str = "OMP_NUM_THREADS";
+/// The variables that size the thread pools of numerical libraries. Without them each task starts a
+/// thread for every core of its node.
+const THREAD_VARIABLES: [&str; 4] =
+    [OPENMP_THREADS, "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"];
+
 /// The part of the environment that is the same for all containers of a node.
 #[derive(Debug, Default)]
 pub struct NodeEnvironment {
@@ -66,6 +72,7 @@ impl ContainerLaunch {
         let [work, logs] = [folder.work(), folder.logs()].map(|it| it.display().to_string());
         let user = program.user.to_string();
         let defaults = [("HOME", work.clone()), ("USER", user.clone()), ("LOGNAME", user)];
+        let threads = THREAD_VARIABLES.map(|name| (name, self.thread_count().to_string()));
         // A job cannot override these variables. Otherwise a job that is submitted from within
         // another, with the submitter's whole environment, would take on the other job's identity.
         let fixed = [
@@ -80,7 +87,13 @@ impl ContainerLaunch {
             ("HEDDLE_TASK_INDEX", task_index.to_string()),
             ("HEDDLE_TOKEN", program.token(*id).to_string()),
             ("HEDDLE_TASK_ATTEMPT", task_attempt.to_string()),
+            ("HEDDLE_TASK_MEMORY_MB", program.resources.memory_mb.to_string()),
+            ("HEDDLE_TASK_VCORES", program.resources.vcores.to_string()),
         ];
+        let gang = program.gang.iter().flat_map(|gang| {
+            let host_file = ("HEDDLE_HOSTFILE", folder.host_file().display().to_string());
+            gang.variables(*task_index).into_iter().chain([host_file])
+        });
         let instance = program.templating.iter().flat_map(|it| {
             let name = it.component.instance(*task_index);
             let values = [name.component.to_string(), name.to_string(), name.number.to_string()];
@@ -93,8 +106,9 @@ impl ContainerLaunch {
             })
         });
         let owned = |(name, value): (&str, String)| (name.to_owned(), value);
-        let defaults = defaults.into_iter().chain(node.defaults.clone()).map(owned);
-        let fixed = fixed.into_iter().chain(node.fixed.clone()).chain(instance).map(owned);
+        let defaults = defaults.into_iter().chain(threads).chain(node.defaults.clone()).map(owned);
+        let fixed =
+            fixed.into_iter().chain(node.fixed.clone()).chain(instance).chain(gang).map(owned);
         defaults
             .chain(node.inherited.clone())
             .chain(program.launch.env.clone())
@@ -102,5 +116,15 @@ impl ContainerLaunch {
             .chain(fixed)
             .chain(volumes)
             .collect()
+    }
+
+    /// The libraries prefer their own variables to OpenMP's. So if the job or the agent sets OpenMP's,
+    /// the defaults of the others must follow it, or they would override it.
+    fn thread_count(&self) -> u64 {
+        let inherited =
+            self.node_environment.inherited.iter().find(|(name, _)| name == OPENMP_THREADS);
+        let chosen =
+            self.program.launch.env.get(OPENMP_THREADS).or(inherited.map(|(_, value)| value));
+        chosen.and_then(|count| count.parse().ok()).unwrap_or(self.program.resources.vcores)
     }
 }

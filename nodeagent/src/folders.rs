@@ -62,6 +62,11 @@ impl ContainerFolder {
         self.0.join("tokens")
     }
 
+    /// The file with the host of each rank, if the container runs a task of a gang.
+    pub fn host_file(&self) -> PathBuf {
+        self.0.join("hostfile")
+    }
+
     /// The file that names the service instance which this container runs.
     pub fn instance_file(&self) -> PathBuf {
         self.0.join("instance")

@@ -75,9 +75,10 @@ fn credentials_change(
     }
 }
 
-/// Returns `None` for an application that has ended, because its launch spec is dropped then.
+/// Returns `None` for an application that has ended.
 fn credentials_added(services: &Services, application: &Application) -> Option<AuxiliaryEvent> {
-    let credentials = application.ask.spec.launch.as_ref()?.credentials.as_ref()?;
+    let launch = application.ask.spec.launch.as_ref().filter(|_| application.outcome.is_none());
+    let credentials = launch?.credentials.as_ref()?;
     services.has_subscribers(Topic::Credentials).then(|| AuxiliaryEvent::CredentialsAdded {
         application: application.id,
         user: application.user.clone(),

@@ -84,6 +84,7 @@ impl From<Rejection> for Error {
             QueueStopped { .. } => Code::QueueStopped,
             InvalidConfiguration(_) => Code::InvalidConfiguration,
             AlreadyEnded { .. }
+            | CannotHold { .. }
             | MoveExceedsMaximum { .. }
             | QueueInUse { .. }
             | OutOfSequence { .. }

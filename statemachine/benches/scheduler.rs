@@ -161,6 +161,7 @@ impl Cluster {
             master: None,
             ask: AskSpec { tasks, ..AskSpec::task(vec![], resources) },
             delegate: false,
+            kept_spec: None,
         })));
     }
 

@@ -10,7 +10,7 @@ use heddle_api::{
 };
 use heddle_codec::stored;
 
-use crate::{ApplicationAcls, Ask, Load, Master, TaskResults, Time};
+use crate::{ApplicationAcls, Ask, KeptSpec, Load, Master, TaskResults, Time};
 
 #[stored]
 #[derive(Debug, Clone, PartialEq)]
@@ -68,6 +68,12 @@ pub struct Application {
     /// The most that the ended containers have used, for each size of container.
     #[since(2)]
     pub peaks: Vec<Peak>,
+    /// True if a user has put the application on hold, so that its waiting tasks do not start.
+    #[since(2)]
+    pub is_on_hold: bool,
+    /// Present until the application's end is published. A service has none.
+    #[since(2)]
+    pub(crate) kept_spec: Option<Arc<KeptSpec>>,
 }
 
 #[stored]

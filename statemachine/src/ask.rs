@@ -8,19 +8,23 @@
 //! ask for one. A task has a record only while it runs (its container) and while it waits to run
 //! again.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use heddle_api::{
-    Ability, ApplicationId, AskRequest, ContainerId, ExitStatus, LaunchSpec, Neighbours,
-    ResourceName, Resources, Scope, Strategy, TaskCounts,
+    Ability, ApplicationId, AskRequest, ContainerId, ExitStatus, GangLayout, LaunchSpec,
+    Neighbours, ResourceName, Resources, Scope, Strategy, TaskCounts, TaskIndexes,
 };
 use heddle_codec::stored;
 use imbl::OrdSet;
 
 use crate::{
-    Affinity, AffinityTarget, ContainerExit, LocalityCounts, Preference, Reservation, Selector,
-    Time,
+    Affinity, AffinityTarget, ContainerExit, Gang, LocalityCounts, Preference, Reservation,
+    Selector, Time,
 };
+
+/// The memory that one range of an array is counted as.
+const ARRAY_RANGE_BYTES: usize = 24;
 
 #[stored]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -76,6 +80,12 @@ pub struct AskSpec {
     /// and gets room there before any other work.
     #[since(2)]
     pub is_first_on_node: bool,
+    /// The indexes of a job's `tasks`, if they do not count from 0.
+    #[since(2)]
+    pub array: Option<Arc<TaskIndexes>>,
+    /// The number of tasks that each task is told of, if that is not `tasks`.
+    #[since(2)]
+    pub total_tasks: Option<u32>,
 }
 
 /// A container that will have ended before its successor is launched. The successor's affinities
@@ -89,15 +99,17 @@ pub struct ReplacedContainer {
 }
 
 impl AskSpec {
-    /// The size of the parts of the spec that can be large: the launch spec and the lists of nodes
-    /// and racks.
+    /// The size of the parts of the spec that can be large: the launch spec, the array and the lists
+    /// of nodes and racks.
     pub(crate) fn bytes(&self) -> u64 {
         let (Selector { nodes, not_nodes, racks, .. }, preferred) =
             (&self.selector, &self.preference);
         let nodes =
             nodes.iter().chain(not_nodes).chain(&preferred.nodes).map(|it| it.as_str().len());
         let racks = racks.iter().chain(&preferred.racks).map(|it| it.as_str().len());
-        nodes.chain(racks).sum::<usize>() as u64 + self.launch.as_ref().map_or(0, |it| it.bytes())
+        let array = self.array.iter().map(|array| array.range_count() * ARRAY_RANGE_BYTES);
+        nodes.chain(racks).chain(array).sum::<usize>() as u64
+            + self.launch.as_ref().map_or(0, |it| it.bytes())
     }
 }
 
@@ -135,20 +147,29 @@ pub(crate) enum Requeue {
     Never,
 }
 
+/// The run of a task that follows one that has ended.
+#[stored]
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct NextRun {
+    pub task: Task,
+    /// The end of the task's backoff, if it has one.
+    pub at: Option<Time>,
+}
+
 #[stored]
 #[derive(Debug, Clone, PartialEq)]
 pub struct Ask {
     pub id: AskId,
     pub spec: Arc<AskSpec>,
     /// When the ask became eligible for scheduling. `None` while its application waits for
-    /// prerequisites.
+    /// prerequisites, or is on hold.
     pub ready_at: Option<Time>,
     /// The start of the period in which the ask's tasks have waited without any of them starting.
     pub progress_at: Time,
     pub reservation: Option<Reservation>,
     /// How many of the ask's running containers have been ordered to stop.
     pub stopping: u32,
-    /// The index of the first task that has never started. No later task has started either.
+    /// The position of the first task that has never started. No later task has started either.
     next_index: u32,
     /// Tasks that are ready to be placed ahead of `next_index`, usually because they are to run
     /// again.
@@ -165,6 +186,9 @@ pub struct Ask {
     /// What is left of the spec's `locality` after the placements so far.
     #[since(2)]
     pub(crate) locality: LocalityCounts,
+    /// Set for a job whose tasks also fail and start again together.
+    #[since(2)]
+    pub gang: Option<Box<Gang>>,
 }
 
 /// How an application's tasks have ended, not counting runs that are repeated.
@@ -255,6 +279,8 @@ impl AskSpec {
             locality,
             replaces: None,
             is_first_on_node: false,
+            array: None,
+            total_tasks: None,
         }
     }
 
@@ -285,6 +311,7 @@ impl Ask {
             cancelled: false,
             backing_off: OrdSet::new(),
             restores: 0,
+            gang: None,
         }
     }
 
@@ -303,21 +330,42 @@ impl Ask {
     }
 
     /// How many waiting tasks could start now, given the ask's prerequisites, backoffs and
-    /// `max_parallel`.
+    /// `max_parallel`. A gang's next run waits for all of its last run to end.
     pub fn ready(&self) -> u32 {
         let slots =
             self.spec.max_parallel.map_or(u32::MAX, |limit| limit.saturating_sub(self.running));
-        if self.ready_at.is_some() {
+        if self.ready_at.is_some() && (self.gang.is_none() || self.running == 0) {
             (self.waiting() - self.backing_off.len() as u32).min(slots)
         } else {
             0
         }
     }
 
-    /// How many tasks must start together: the whole gang, or else one. A gang's task that must run
-    /// again starts alone.
+    /// How many tasks must start together: the whole gang, or else one.
     pub fn batch_size(&self) -> u32 {
-        if self.spec.gang && self.next_index == 0 { self.spec.tasks } else { 1 }
+        let starts_whole = self.gang.is_some() || (self.spec.gang && self.next_index == 0);
+        if starts_whole { self.spec.tasks } else { 1 }
+    }
+
+    pub(crate) fn gang_layout(&self) -> Option<&Arc<GangLayout>> {
+        self.gang.as_ref()?.layout.as_ref()
+    }
+
+    /// How many of the ask's tasks have a smaller index than `task`.
+    pub(crate) fn position_of(&self, task: Task) -> u32 {
+        self.spec
+            .array
+            .as_ref()
+            .and_then(|array| array.position_of(task.index))
+            .unwrap_or(task.index)
+    }
+
+    /// The positions of the waiting tasks.
+    pub(crate) fn waiting_positions(&self) -> impl Iterator<Item = Range<u32>> {
+        let again = self.requeued.iter().chain(self.backing_off.iter().map(|(_, task)| task));
+        let again =
+            again.map(|&task| self.position_of(task)).map(|position| position..position + 1);
+        again.chain((!self.cancelled).then_some(self.next_index..self.spec.tasks))
     }
 
     pub fn running(&self) -> u32 {
@@ -336,9 +384,15 @@ impl Ask {
         self.running += 1;
         self.progress_at = now;
         self.requeued.remove_min().unwrap_or_else(|| {
+            let position = self.next_index;
             self.next_index += 1;
             Task {
-                index: self.next_index - 1,
+                index: self
+                    .spec
+                    .array
+                    .as_ref()
+                    .and_then(|it| it.index_at(position))
+                    .unwrap_or(position),
                 attempt: 1 + self.restores,
                 failures: 0,
                 losses: TaskLosses::default(),
@@ -346,34 +400,66 @@ impl Ask {
         })
     }
 
-    /// Records the end of a run, and requeues the task if it is to run again. Returns true if the
+    /// How `task` runs again after a run that ended with `status`. `None` if it does not.
+    pub(crate) fn next_run(
+        &self,
+        task: Task,
+        status: ExitStatus,
+        requeue: Requeue,
+    ) -> Option<NextRun> {
+        let task = task.next_run();
+        match requeue {
+            _ if status == ExitStatus::SUCCESS || self.spec.role != ContainerRole::Task => None,
+            _ if !status.is_not_tasks_fault() => (task.failures < self.spec.retries)
+                .then(|| NextRun { task: Task { failures: task.failures + 1, ..task }, at: None }),
+            Requeue::Never => None,
+            Requeue::Retry { losses, at } => Some(NextRun { task: Task { losses, ..task }, at }),
+        }
+    }
+
+    /// Records the end of a run, and requeues the task if it has a `next_run`. Returns true if the
     /// run counts as the task's final result, whether success or failure.
     pub(crate) fn on_task_ended(
         &mut self,
         task: Task,
         status: ExitStatus,
-        requeue: Requeue,
+        next_run: Option<NextRun>,
         now: Time,
     ) -> bool {
         if self.ready() == 0 {
             self.progress_at = now;
         }
         self.running -= 1;
-        let is_job = self.spec.role == ContainerRole::Task;
-        match requeue {
+        match next_run {
             _ if status == ExitStatus::SUCCESS => return true,
-            _ if !status.is_not_tasks_fault() && is_job && task.failures < self.spec.retries => {
-                self.requeue(Task { failures: task.failures + 1, ..task });
-            }
-            _ if !status.is_not_tasks_fault() => return true,
-            _ if !is_job || self.cancelled => {}
-            Requeue::Never => return true,
-            Requeue::Retry { losses, at: None } => self.requeue(Task { losses, ..task }),
-            Requeue::Retry { losses, at: Some(at) } => {
-                self.backing_off.insert((at, Task { losses, ..task.next_run() }));
-            }
+            // The task counts as waiting until its gang's run has ended.
+            _ if self.gang.is_some() => self.requeue(task),
+            Some(next_run) => self.enqueue(next_run),
+            None if !status.is_not_tasks_fault() => return true,
+            None => return self.spec.role == ContainerRole::Task && !self.cancelled,
         }
         false
+    }
+
+    fn enqueue(&mut self, NextRun { task, at }: NextRun) {
+        match at {
+            _ if self.cancelled => {}
+            Some(at) => drop(self.backing_off.insert((at, task))),
+            None => drop(self.requeued.insert(task)),
+        }
+    }
+
+    /// Makes every task of a gang wait for a run like `next_run`, even a task that has succeeded.
+    pub(crate) fn requeue_all(&mut self, NextRun { task, at }: NextRun) {
+        self.requeued.clear();
+        for index in 0..self.spec.tasks {
+            self.enqueue(NextRun { task: Task { index, ..task }, at });
+        }
+    }
+
+    /// Undoes [`Self::requeue`].
+    pub(crate) fn unqueue(&mut self, task: Task) {
+        self.requeued.remove(&task.next_run());
     }
 
     /// When the next of the tasks that are backing off may run again.
@@ -408,9 +494,7 @@ impl Ask {
     }
 
     pub(crate) fn requeue(&mut self, task: Task) {
-        if !self.cancelled {
-            self.requeued.insert(task.next_run());
-        }
+        self.enqueue(NextRun { task: task.next_run(), at: None });
     }
 
     pub(crate) fn is_cancelled(&self) -> bool {

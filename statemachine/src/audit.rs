@@ -171,6 +171,8 @@ impl State {
                 counts.running + counts.waiting == 0 && (is_job || application.ending.is_some());
             assert_eq!(application.outcome.is_some(), is_done, "{id}");
             self.audit_master(application);
+            self.audit_kept_spec(expected, application);
+            self.audit_gang(application);
             if let Some(outcome) = &application.outcome {
                 expected.ended_applications.insert((outcome.event_sequence, id));
                 continue;
@@ -182,6 +184,8 @@ impl State {
             expected
                 .held_applications
                 .extend((application.is_held && application.is_active()).then_some(id));
+            expected.applications_on_hold += u64::from(application.is_on_hold);
+            assert!(!application.is_on_hold || application.ask.ready() == 0, "{id} is on hold");
             assert!(
                 application.ask.next_requeue().is_none_or(|at| application.requeue_at == Some(at)),
                 "{id} would back off for ever"
@@ -213,6 +217,44 @@ impl State {
         self.recount_load(&mut load, application);
         let load = Load { applications_accepted: 0, applications_running: 0, ..load };
         assert_eq!(application.load, load, "the load of {}", application.id);
+    }
+
+    fn audit_kept_spec(&self, expected: &mut Indexes, application: &Application) {
+        let (id, Some(tasks)) = (application.id, application.job_tasks()) else { return };
+        if let Some(outcome) = &application.outcome {
+            assert!(
+                self.unpublished_range().contains(&outcome.event_sequence),
+                "{id} keeps its spec"
+            );
+            if let bytes @ 1.. = application.ask.spec.bytes() {
+                *expected.pending_bytes_by_user.entry(application.user.clone()).or_default() +=
+                    bytes;
+            }
+        }
+        if application.is_job() && !tasks.is_truncated {
+            let counts = application.task_counts();
+            assert_eq!(
+                [tasks.all.len(), tasks.failed.len(), tasks.unsuccessful.len()],
+                [counts.total, counts.failed, counts.failed + counts.cancelled],
+                "the kept indexes of {id}"
+            );
+        }
+    }
+
+    fn audit_gang(&self, application: &Application) {
+        let (id, ask) = (application.id, &application.ask);
+        let Some(gang) = &ask.gang else { return };
+        let running = Vec::from_iter(self.running_containers(id.containers()));
+        assert_eq!(gang.layout.is_some(), !running.is_empty(), "the layout of {id}");
+        assert!([0, ask.spec.tasks].contains(&ask.ready()), "a part of {id} is ready");
+        assert!(
+            running.iter().all(|it| it.placed_index == running[0].placed_index),
+            "{id} has two runs"
+        );
+        assert!(
+            ask.waiting() == 0 || running.iter().all(|it| it.stop.is_some()),
+            "a part of {id} goes on without the rest"
+        );
     }
 
     fn audit_master(&self, application: &Application) {

@@ -11,9 +11,9 @@ use heddle_api::{
 use heddle_codec::stored;
 
 use crate::{
-    AllocateUpdate, ApplicationAcls, AskId, AskSpec, Digest, Idempotency, MasterRegistration,
-    MasterSpec, NodeRegistration, QueueConfig, Reservation, Retention, ServiceCommand, ServicePlan,
-    Time, TokenGrant, Topology,
+    AllocateUpdate, ApplicationAcls, AskId, AskSpec, Digest, Idempotency, KeptSpec,
+    MasterRegistration, MasterSpec, NodeRegistration, QueueConfig, Reservation, Retention,
+    ServiceCommand, ServicePlan, Time, TokenGrant, Topology,
 };
 
 /// One entry of the log.
@@ -247,6 +247,8 @@ pub struct Submission {
     pub master: Option<MasterSpec>,
     #[since(2)]
     pub delegate: bool,
+    #[since(2, ignorable)]
+    pub kept_spec: Option<Arc<KeptSpec>>,
 }
 
 /// Changes to an application. A field that is `None` stays as it is.
@@ -257,6 +259,8 @@ pub struct ApplicationUpdate {
     pub priority: Option<i32>,
     /// The timeout, counted from the submission. `Some(None)` removes the timeout.
     pub timeout_ms: Option<Option<u64>>,
+    #[since(2)]
+    pub is_on_hold: Option<bool>,
 }
 
 #[stored]

@@ -93,6 +93,11 @@ pub enum StopCause {
     /// The instance has failed its liveness check, for this reason.
     #[since(2)]
     Hung(String),
+    /// This other task of the container's gang has ended without success.
+    #[since(2)]
+    GangFailed {
+        task_index: u32,
+    },
 }
 
 #[stored]
@@ -164,6 +169,12 @@ impl StopCause {
             Self::Drained => (ExitStatus::LOST, "its node was drained"),
             Self::Hung(why) => {
                 return Some((ExitStatus::HUNG, format!("it failed its liveness check: {why}")));
+            }
+            Self::GangFailed { task_index } => {
+                return Some((
+                    ExitStatus::ATTEMPT_ENDED,
+                    format!("stopped with task {task_index} of its gang"),
+                ));
             }
             Self::Preempted { queue, .. } => {
                 return Some((

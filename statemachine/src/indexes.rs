@@ -53,6 +53,7 @@ pub(crate) struct Indexes {
     pub asks_with_reservations: OrdSet<AskId>,
     /// The applications that a restore has held.
     pub held_applications: OrdSet<ApplicationId>,
+    pub applications_on_hold: u64,
     pub deadlines: OrdSet<(Time, Timer)>,
     pub services: ServiceIndexes,
     pub partitions: PartitionIndexes,
@@ -156,6 +157,7 @@ impl Indexes {
         if application.is_held && application.is_active() {
             sign.apply_to_set(&mut self.held_applications, id);
         }
+        sign.apply_to_total(&mut self.applications_on_hold, u64::from(application.is_on_hold));
         for tag in BTreeSet::from_iter(&application.tags) {
             sign.apply_to_set(&mut self.applications_by_tag, (tag.clone(), id));
         }
@@ -171,7 +173,7 @@ impl Indexes {
     }
 
     /// Adds or removes the size of `ask` in its user's total. The total covers the first ask of
-    /// each application that has not ended, and each open ask of a master.
+    /// each application that has its whole spec, and each open ask of a master.
     pub fn update_pending_bytes(&mut self, sign: IndexUpdate, user: &UserName, ask: &Ask) {
         update_count(&mut self.pending_bytes_by_user, sign, user, ask.spec.bytes());
     }

@@ -154,7 +154,8 @@ impl State {
         }
         let ask = self.ask(container.ask()).expect("it stays while its containers run");
         let (application, spec) = (self.application_of(ask), &ask.spec);
-        let mut variables = vec![("HEDDLE_TASK_COUNT", spec.tasks.to_string())];
+        let mut variables =
+            vec![("HEDDLE_TASK_COUNT", spec.total_tasks.unwrap_or(spec.tasks).to_string())];
         variables.extend(spec.name.as_ref().map(|name| ("HEDDLE_ASK", name.to_string())));
         if let Some(master) =
             application.master.as_ref().filter(|_| spec.role == ContainerRole::Master)
@@ -179,6 +180,7 @@ impl State {
             facts: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
             resources: spec.resources.with_at_least_one_vcore(),
             templating: None,
+            gang: ask.gang_layout().cloned(),
         }
     }
 }

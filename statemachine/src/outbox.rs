@@ -118,7 +118,10 @@ impl State {
         let containers = self
             .containers(..)
             .filter(move |it| is_missed(it.end.as_ref().map(|it| it.event_sequence)));
-        let kinds = applications.map(|it| OutboxEventKind::ApplicationSubmitted(it.id));
+        let kinds = applications.map(|it| match it.outcome {
+            Some(_) => OutboxEventKind::ApplicationFinished(it.id),
+            None => OutboxEventKind::ApplicationSubmitted(it.id),
+        });
         let kinds = kinds.chain(containers.map(|it| OutboxEventKind::ContainerStarted(it.id)));
         kinds.map(|kind| OutboxEvent { at: self.now(), kind })
     }

@@ -73,6 +73,8 @@ pub enum Rejection {
     UnknownPrerequisite { application: ApplicationId },
     #[error("{application} has ended, or is ending")]
     AlreadyEnded { application: ApplicationId },
+    #[error("{application} cannot be put on hold: {why}")]
+    CannotHold { application: ApplicationId, why: &'static str },
     #[error("the application's {used} would take queue {queue} over its maximum")]
     MoveExceedsMaximum { queue: QueueName, used: Resources },
     #[error("{user} may not administer queue {queue}")]

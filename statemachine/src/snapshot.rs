@@ -124,7 +124,7 @@ impl State {
             }
             SnapshotRecord::Application(application) => {
                 self.indexes.update_application(IndexUpdate::Add, &application);
-                if application.outcome.is_none() {
+                if application.has_whole_spec() {
                     self.indexes.update_pending_bytes(
                         IndexUpdate::Add,
                         &application.user,

@@ -112,6 +112,8 @@ pub struct ClusterCounters {
     pub killed: u64,
     pub containers_started: u64,
     pub containers_preempted: u64,
+    #[since(2)]
+    pub gang_restarts: u64,
 }
 
 impl State {
@@ -150,6 +152,11 @@ impl State {
 
     pub fn load(&self) -> &Load {
         &self.indexes.cluster_load
+    }
+
+    /// How many applications are on hold and have not ended.
+    pub fn applications_on_hold(&self) -> u64 {
+        self.indexes.applications_on_hold
     }
 
     pub fn queues(&self) -> &QueueTree {

@@ -191,8 +191,11 @@ fn sample_proposals(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
             priority: 0,
             is_first_on_node: false,
             replaces: None,
+            array: None,
+            total_tasks: None,
         },
         delegate: false,
+        kept_spec: None,
     };
     let agent = NodeRegistration {
         abilities: [].into(),

@@ -195,6 +195,7 @@ impl Samples {
             ask: AskSpec { tasks: 2, ..AskSpec::task(vec!["true".into()], Resources::new(128, 1)) },
             master: None,
             delegate: false,
+            kept_spec: None,
         })));
 
         let document = super::service_specs::with_embedded_files(SERVICE).unwrap();

@@ -1,13 +1,14 @@
 //! The shards record every application and container that has existed, with its final status. They
-//! also hold every acknowledged entity, counted once in its application's sum.
+//! also hold every acknowledged entity, counted once in its application's sum, and the spec and
+//! failed tasks of every job that keeps them.
 
 use anyhow::{Context, Result, ensure};
-use heddle_api::ApplicationId;
 use heddle_api::timeline::{Entity, Field, Number};
+use heddle_api::{ApplicationId, JobRequest};
 use heddle_statemachine::Application;
 use heddle_storage::Store;
 use heddle_storage::timeline::{
-    EntityProjection, EntitySubject, GetEntity, GetHistory, ListContainers, PageRequest,
+    EntityProjection, EntitySubject, GetEntity, GetHistory, GetJob, ListContainers, PageRequest,
     run_typed_query,
 };
 
@@ -28,6 +29,9 @@ pub fn check(world: &World) -> Result<()> {
             .and_then(|leader| replicas[&leader].local_shards().checkpoint(shard));
         let copy = copy.with_context(|| format!("shard {shard} has no leader"))?;
         check_lifecycle(world, copy.store(), application)?;
+        if let Some(sent) = records.jobs.get(&application.name) {
+            check_kept_spec(copy.store(), application, sent)?;
+        }
         if let Some(values) = records.entities.get(&id) {
             check_entities(copy.store(), id, values)?;
         }
@@ -53,6 +57,25 @@ fn check_lifecycle(world: &World, store: &dyn Store, application: &Application) 
     let actual =
         Vec::from_iter(containers.map(|(&id, it)| (id, it.end.as_ref().map(|end| end.status))));
     ensure!(recorded == actual, "the recorded containers of {id} are {recorded:?}, not {actual:?}");
+    Ok(())
+}
+
+/// A job from before format 2 keeps no spec. A job with an array cannot be one of those.
+fn check_kept_spec(store: &dyn Store, application: &Application, sent: &JobRequest) -> Result<()> {
+    let (id, counts) = (application.id, application.task_counts());
+    let Some(kept) = run_typed_query(store, GetJob(id))? else {
+        ensure!(sent.array.is_none() || application.outcome.is_none(), "the spec of {id} is lost");
+        return Ok(());
+    };
+    let spec = kept.spec.decode()?;
+    ensure!(JobRequest { total_tasks: None, ..spec.clone() } == *sent, "{id} is kept as {spec:?}");
+    let tasks = [kept.tasks.failed.len(), kept.tasks.unsuccessful.len()];
+    let counted = [counts.failed, counts.failed + counts.cancelled];
+    ensure!(
+        !application.is_job() || tasks == counted,
+        "{id} has {counts:?}, and keeps {:?}",
+        kept.tasks
+    );
     Ok(())
 }
 

@@ -16,7 +16,9 @@ pub fn check(world: &World, trigger: &CheckTrigger<'_>) -> Result<()> {
         .values()
         .filter(|it| it.name.starts_with(ClientHistory::UNIQUE_NAME_PREFIX))
     {
-        if let Some(duplicate) = ids.insert(&job.name, job.id) {
+        // A rerun has the name of the job that it repeats, and each job is run again at most once.
+        let is_rerun = job.ask.spec.total_tasks.is_some();
+        if let Some(duplicate) = ids.insert((&job.name, is_rerun), job.id) {
             bail!("{} is both {duplicate} and {}", job.name, job.id);
         }
     }

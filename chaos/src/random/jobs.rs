@@ -1,10 +1,13 @@
-//! A user who submits jobs, gangs and masters, kills some, and writes to their timelines.
+//! A user who submits jobs, gangs and masters, kills, holds and reruns some, and writes to their
+//! timelines.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 use heddle_api::timeline::{Aggregation, Entity, Metric};
-use heddle_api::{ApplicationId, JobRequest, KillRequest, MasterOptions, Submitted};
+use heddle_api::{
+    ApplicationId, JobRequest, KillRequest, MasterOptions, RerunRequest, Submitted, UpdateRequest,
+};
 use http::Method;
 
 use super::operator::QUEUES;
@@ -40,12 +43,15 @@ pub async fn submit_jobs(mut caller: WorkloadClient, has_queues: bool) {
         if follow_up > 0 && job.command[0] == "sleep" && !has_limit {
             job.tags.push(MUST_SUCCEED_TAG.into());
         }
+        let is_failing_array = job.array.is_some() && job.command[0] == "fail";
         let Some(id) = submit_job(&mut caller, job).await else { continue };
         match follow_up {
             0 => drop(
                 caller.call_with_timeout(caller.client.kill(id, &KillRequest::default())).await,
             ),
             1..4 => write_entities(&mut caller, id).await,
+            4 => hold_and_release(&mut caller, id).await,
+            _ if is_failing_array => rerun_failed(&mut caller, id).await,
             _ => {}
         }
     }
@@ -79,6 +85,10 @@ fn random_job(rng: &mut Rng, has_queues: bool) -> JobRequest {
             JobRequest { vcores: 2, tasks: 10, ..task_lasting(Duration::from_secs(2)) }
         }
         6 => JobRequest { time_limit_seconds: Some(1), ..job },
+        7 => {
+            let command = if rng.bool() { vec!["fail".into(), "50".into()] } else { job.command };
+            JobRequest { command, tasks: 1, array: "3,10-20:10".parse().ok(), ..job }
+        }
         _ => job,
     }
 }
@@ -91,6 +101,7 @@ async fn submit_job(caller: &mut WorkloadClient, job: JobRequest) -> Option<Appl
         JobRequest { name: Some(name.clone()), ..job },
         caller.client_history.borrow_mut().next_event(),
     );
+    caller.client_history.borrow_mut().jobs.insert(name.clone(), job.clone());
     let id = if caller.rng.u8(..4) == 0 {
         let answer = caller.send_to_any_server::<Submitted>(Method::POST, "/v1/jobs", &job).await;
         answer.map(|it| it.id).or_else(|| {
@@ -114,6 +125,25 @@ async fn submit_job(caller: &mut WorkloadClient, job: JobRequest) -> Option<Appl
     caller.trace.log(format_args!("{id} is acknowledged"));
     caller.client_history.borrow_mut().on_submitted(id, name, start);
     Some(id)
+}
+
+/// The hold is refused if the job has started, or before format 2. It is sent in a single call, whose
+/// retries share an idempotency key, so that no late copy can undo the release.
+async fn hold_and_release(caller: &mut WorkloadClient, id: ApplicationId) {
+    let update = |on_hold| UpdateRequest { on_hold: Some(on_hold), ..UpdateRequest::default() };
+    let patient = caller.client.clone().with_retry_timeout(Duration::from_secs(3600));
+    drop(patient.update(id, &update(true)).await);
+    caller.pause(0..500).await;
+    drop(caller.call_with_retries(async |client| client.update(id, &update(false)).await).await);
+}
+
+/// The rerun is refused if the job has not ended by then.
+async fn rerun_failed(caller: &mut WorkloadClient, id: ApplicationId) {
+    caller.pause(500..2500).await;
+    let request = RerunRequest { failed: true };
+    if let Some(Ok(_)) = caller.call_with_timeout(caller.client.rerun(id, &request)).await {
+        caller.trace.mark_reached(RarePath::JobRerun);
+    }
 }
 
 async fn write_entities(caller: &mut WorkloadClient, id: ApplicationId) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::{ApplicationId, InstanceName, ServiceId, ServiceName};
+use heddle_api::{ApplicationId, InstanceName, JobRequest, ServiceId, ServiceName};
 
 #[derive(Default)]
 pub struct ClientHistory {
@@ -11,6 +11,8 @@ pub struct ClientHistory {
     name_count: u64,
     /// The acknowledged submissions, in order of acknowledgement, each with its job's name.
     pub submissions: Vec<(Call<ApplicationId>, String)>,
+    /// The jobs that have been sent, by their unique names.
+    pub jobs: BTreeMap<String, JobRequest>,
     /// The acknowledged entities of each application. An entity's id is also its metric's value.
     pub entities: BTreeMap<ApplicationId, Vec<i64>>,
     /// The last acknowledged instance count of each service that only grows.

@@ -86,6 +86,11 @@ impl World {
             RarePath::FormatSwitched,
             before.cluster().is_some() && before.format() < latest.format(),
         );
+        reach(
+            RarePath::GangRestarted,
+            latest.counters().gang_restarts > before.counters().gang_restarts,
+        );
+        reach(RarePath::JobHeld, becomes(&|it| it.applications_on_hold() > 0));
         reach(RarePath::ApplicationDropped, becomes(&State::has_evicted_applications));
         reach(
             RarePath::CapacityReserved,

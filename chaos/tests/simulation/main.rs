@@ -1,6 +1,7 @@
 //! Scenarios on simulated clusters.
 
 mod failover;
+mod gangs;
 mod planted;
 mod random;
 mod regressions;

@@ -68,6 +68,12 @@ fn a_request_for_the_new_format_names_the_servers_that_lag_and_works_once_none_d
         let lagging =
             "server 2 (http://server-2:8088) is down, server 3 (http://server-3:8088) runs";
         assert!(refusal.to_string().contains(lagging), "{refusal}");
+        let plain = task_lasting(Duration::ZERO);
+        let array = JobRequest { array: "5-8".parse().ok(), ..plain.clone() };
+        for job in [array, JobRequest { gang: true, mpi: true, ..plain }] {
+            let refusal = world.call(async move |client| client.submit(&job).await).unwrap_err();
+            assert!(refusal.to_string().contains(lagging), "{refusal}");
+        }
         let refusal =
             world.call(async |client| client.usage(&Default::default()).await).unwrap_err();
         assert!(refusal.to_string().contains(lagging), "{refusal}");
@@ -100,5 +106,23 @@ fn the_switch_survives_a_power_cut_at_any_moment() {
         victims.iter().for_each(|host| world.crash(host));
         victims.iter().for_each(|host| world.restart(host));
         world.poll_until("all have switched", have_all_switched);
+    }
+}
+
+#[test]
+fn a_job_from_before_the_switch_runs_as_ever_and_says_that_it_has_no_spec() {
+    for seed in seeds(1) {
+        let mut world = old_cluster(seed);
+        let gang = JobRequest { gang: true, tasks: 2, ..task_lasting(Duration::ZERO) };
+        let id = world.call(async move |client| client.submit(&gang).await).unwrap();
+        assert_eq!(
+            world.call(async move |client| client.wait(id).await).unwrap().tasks.succeeded,
+            2
+        );
+
+        (1..=3).for_each(|id| restart_with(&mut world, id, LATEST_FORMAT));
+        world.poll_until("all have switched", have_all_switched);
+        let refusal = world.call(async move |client| client.rerun(id, &Default::default()).await);
+        assert_eq!(refusal.unwrap_err().code(), Some(Code::SpecNotKept));
     }
 }

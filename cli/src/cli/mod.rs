@@ -1,6 +1,7 @@
 //! Parses the command line and runs the command. The submodules have the flags and the output code
 //! that several commands share.
 
+pub mod application_name;
 pub mod auxiliary;
 mod config_sources;
 pub mod connection;
@@ -62,7 +63,7 @@ enum Command {
     Agent(Box<agent::Arguments>),
     /// Run a job and show its output
     Run(Box<run::Arguments>),
-    /// List, inspect, change and kill applications
+    /// List, inspect, wait for, change, rerun and kill applications
     #[command(subcommand)]
     App(app::Command),
     /// Create, inspect, find and change long-running services
@@ -71,7 +72,7 @@ enum Command {
     /// List, abandon and delete the volumes of services' instances
     #[command(subcommand)]
     Volume(volume::Command),
-    /// Show the output of an application or a container
+    /// Show the output of an application, a service or a container
     Logs(logs::Arguments),
     /// Show who holds the cluster now, by user, queue and application
     Top(top::Arguments),
@@ -146,7 +147,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Server(arguments) => arguments.execute().await.map(succeed),
             Command::Agent(arguments) => arguments.execute().await.map(succeed),
             Command::Run(arguments) => arguments.execute().await,
-            Command::App(command) => command.execute().await.map(succeed),
+            Command::App(command) => command.execute().await,
             Command::Service(command) => command.execute().await.map(succeed),
             Command::Logs(arguments) => arguments.execute().await,
             Command::Top(arguments) => arguments.execute().await.map(succeed),

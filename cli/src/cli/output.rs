@@ -114,6 +114,16 @@ pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// Task indexes in Slurm's notation, cut short if they would fill more than two lines.
+pub fn indexes(indexes: &heddle_api::TaskIndexes) -> String {
+    const BYTES_MAX: usize = 160;
+    let text = indexes.to_string();
+    match text.get(..BYTES_MAX).and_then(|start| start.rsplit_once(',')) {
+        Some((start, _)) => format!("{start},…"),
+        None => text,
+    }
+}
+
 /// A container's task index, preceded by the name of its ask if that has a name.
 pub fn task(container: &heddle_api::Container) -> String {
     match container.ask.as_deref() {

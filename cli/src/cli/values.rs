@@ -35,6 +35,11 @@ pub fn megabytes(text: &str) -> Result<u64> {
     Ok((number * 2f64.powi(shift)).ceil() as u64)
 }
 
+/// Like [`megabytes`], but a bare number is megabytes, as in Slurm's `--mem`.
+pub fn memory(text: &str) -> Result<u64> {
+    text.parse().or_else(|_| megabytes(text))
+}
+
 pub fn whole_seconds(text: &str) -> Result<u64> {
     let duration = parse_duration(text)?;
     anyhow::ensure!(duration.subsec_nanos() == 0, "it must be a whole number of seconds");

@@ -37,6 +37,9 @@ const CONTAINERS_AT_ONCE_MAX: usize = 10_000;
 const PIECE_BYTES_MAX: u64 = 1 << 20;
 /// A longer line is broken up, so that a task without newlines cannot use up memory.
 const LINE_BYTES_MAX: usize = 1 << 20;
+/// The first read of a log's last lines takes this much. Each further read takes eight times more.
+const TAIL_BYTES_MIN: u64 = 16 << 10;
+const TAIL_BYTES_MAX: u64 = 64 << 20;
 const NODE_RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// How long an unreachable node is retried for the log of an ended container. For a running
 /// container there is no limit.
@@ -58,6 +61,8 @@ pub struct LogPrinter {
     pub file: Option<String>,
     /// If true, printing continues until each container has ended.
     pub follow: bool,
+    /// If set, only this many of the lines that each log already has are printed.
+    pub tail_lines: Option<usize>,
     /// True if several tasks share the output, so that only whole lines may be written.
     pub shared: bool,
     pub bar: ProgressBar,
@@ -79,6 +84,7 @@ impl LogPrinter {
             streams: LogStream::ALL,
             file: None,
             follow: true,
+            tail_lines: None,
             shared: false,
             bar: ProgressBar::hidden(),
             style,
@@ -124,6 +130,7 @@ impl LogPrinter {
         };
         let mut query = ApplicationQuery::default();
         let (mut printing, mut listed, mut seen) = (JoinSet::new(), 0, 0);
+        let mut tail_lines = self.tail_lines;
         let concurrency_max = if self.follow { CONTAINERS_AT_ONCE_MAX } else { 1 };
         loop {
             let application = tokio::select! {
@@ -143,16 +150,19 @@ impl LogPrinter {
                         printing.join_next().await.transpose()?.transpose()?;
                     }
                     seen += 1;
-                    let printer = self.clone();
+                    let printer = Self { tail_lines, ..self.clone() };
                     printing.spawn(async move { printer.container(&container).await });
                 }
             }
+            // All the lines of a container that starts later are new.
+            tail_lines = None;
             if application.state.has_ended() || !self.follow {
                 until_one_fails(&mut printing).await?;
                 if task_index.is_none() && seen < application.containers {
                     let missed = application.containers - seen;
                     let gap = format!("{missed} containers ended too long ago to be shown");
-                    self.report_missing_output(gap, true).await?;
+                    // A service is expected to outlive the history of its earlier containers.
+                    self.report_missing_output(gap, application.service.is_none()).await?;
                 }
                 return Ok(application);
             }
@@ -171,7 +181,8 @@ impl LogPrinter {
 
     async fn stream(&self, container: &Container, stream: LogStream) -> Result<()> {
         let mut wakeup = self.wakeups.subscribe(container.id, self.name_of(stream));
-        let mut query = LogQuery { limit: Some(PIECE_BYTES_MAX), ..LogQuery::default() };
+        let Some(offset) = self.first_offset(container.id, stream).await? else { return Ok(()) };
+        let mut query = LogQuery { offset, limit: Some(PIECE_BYTES_MAX), ..LogQuery::default() };
         let mut unwritten = Vec::new();
         let mut may_have_ended = container.finished_at.is_some();
         loop {
@@ -214,6 +225,23 @@ impl LogPrinter {
             }
         }
         self.write(container, stream, &mut unwritten, true).await
+    }
+
+    /// Finds the offset from which a log is printed. Returns `None` if the log is unavailable.
+    async fn first_offset(&self, id: ContainerId, stream: LogStream) -> Result<Option<u64>> {
+        let Some(lines) = self.tail_lines else { return Ok(Some(0)) };
+        let mut tail = TAIL_BYTES_MIN;
+        loop {
+            let query = LogQuery { tail: Some(tail), ..LogQuery::default() };
+            let Some(piece) = self.fetch(id, stream, &query, false).await? else { return Ok(None) };
+            let length = piece.bytes.len() as u64;
+            match length_of_last_lines(&piece.bytes, lines) {
+                Some(wanted) => return Ok(Some(piece.next_offset - wanted as u64)),
+                None if length < tail => return Ok(Some(0)),
+                None if tail >= TAIL_BYTES_MAX => return Ok(Some(piece.next_offset - length)),
+                None => tail *= 8,
+            }
+        }
     }
 
     /// Events take the place of long polls once a log is idle, or the logs outnumber the connections.
@@ -351,6 +379,14 @@ impl LogPrinter {
         let bar = self.bar.clone();
         Ok(self.with_terminal(move || bar.suspend(write)).await??)
     }
+}
+
+/// The length of the last `lines` lines of `text`. `None` unless a newline comes before the first of
+/// them, since only that shows where the line begins.
+fn length_of_last_lines(text: &[u8], lines: usize) -> Option<usize> {
+    let pieces = text.split_inclusive(|&byte| byte == b'\n').rev();
+    let length = pieces.take(lines).map(<[u8]>::len).sum();
+    (length < text.len()).then_some(length)
 }
 
 /// Returns the first error of the tasks in `printing`, or `Ok` when all have finished.

@@ -1,24 +1,35 @@
-//! `heddle logs`: prints the output of an application or of one container.
+//! `heddle logs`: prints the output of an application, of a service or of one container.
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
-use heddle_api::{ApplicationId, ApplicationQuery, ContainerId, Invalid, LogStream};
+use anyhow::{Context, Result, ensure};
+use heddle_api::client::Client;
+use heddle_api::{
+    Application, ApplicationId, ApplicationQuery, Code, ContainerId, Invalid, JobTasks, LogStream,
+    ServiceQuery, TaskIndexes,
+};
 
 use super::follow::{LineStyle, LogPrinter};
+use super::service::resolve_service;
+use crate::cli::application_name::ApplicationName;
 use crate::cli::connection::Connection;
 use crate::cli::exit::UsageError;
+use crate::cli::output;
 
 #[derive(clap::Args)]
 #[command(after_help = "The tasks' stdout goes to stdout, and their stderr to stderr.")]
 pub struct Arguments {
-    /// The id of an application or of a container
+    /// An application's id or its last digits, a container's id, or a service's NAME or USER/NAME
     #[arg(value_parser = log_source)]
     id: LogSource,
 
     /// Keep printing until the application or container has ended
     #[arg(short, long)]
     follow: bool,
+
+    /// Start with the last N lines of each log
+    #[arg(long, value_name = "N")]
+    tail: Option<usize>,
 
     /// Only the runs of the task with this index
     #[arg(long, value_name = "INDEX")]
@@ -40,23 +51,26 @@ pub struct Arguments {
     connection: Connection,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum LogSource {
-    Application(ApplicationId),
+    Application(ApplicationName),
     Container(ContainerId),
+    Service(String),
 }
 
+/// Text that begins like an id is parsed as one, so that a mistyped id is not taken for a service.
 fn log_source(text: &str) -> Result<LogSource, Invalid> {
-    match text.starts_with("container") {
-        true => text.parse().map(LogSource::Container),
-        false => text.parse().map(LogSource::Application),
+    match text.parse() {
+        _ if text.starts_with("container_") => text.parse().map(LogSource::Container),
+        Err(_) if !text.starts_with("application_") => Ok(LogSource::Service(text.into())),
+        application => application.map(LogSource::Application),
     }
 }
 
 impl Arguments {
     pub async fn execute(self) -> Result<ExitCode> {
         let mut printer = LogPrinter::new(self.connection.client()?, self.style);
-        (printer.follow, printer.file) = (self.follow, self.file);
+        (printer.follow, printer.file, printer.tail_lines) = (self.follow, self.file, self.tail);
         match self.stream {
             Some(LogStream::Stdout) => printer.streams = &[LogStream::Stdout],
             Some(LogStream::Stderr) => printer.streams = &[LogStream::Stderr],
@@ -70,18 +84,56 @@ impl Arguments {
                 );
                 printer.container(&printer.client.container(id).await?).await?;
             }
-            LogSource::Application(id) => {
-                let application =
-                    printer.client.application(id, &ApplicationQuery::default()).await?;
-                let tasks = application.tasks.total;
-                ensure!(
-                    self.task.is_none_or(|task| u64::from(task) < tasks),
-                    "{id} has {tasks} tasks, numbered from 0"
-                );
-                printer.shared = (tasks > 1 || application.master.is_some()) && self.task.is_none();
-                printer.application(id, self.task, |_| || {}).await?;
+            LogSource::Application(name) => {
+                let id = name.resolve(&printer.client).await?;
+                print_application(&mut printer, id, self.task).await?;
+            }
+            LogSource::Service(name) => {
+                let (client, id) = resolve_service(&self.connection, &name).await?;
+                let service = client.service(&id, &ServiceQuery::default()).await?;
+                let id = service
+                    .application
+                    .with_context(|| format!("the service {id} has never run"))?;
+                print_application(&mut printer, id, self.task).await?;
             }
         }
         Ok(if printer.has_missed_output() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
+}
+
+async fn print_application(
+    printer: &mut LogPrinter,
+    id: ApplicationId,
+    task: Option<u32>,
+) -> Result<()> {
+    let application = printer.client.application(id, &ApplicationQuery::default()).await?;
+    if let Some(index) = task {
+        check_has_task(&printer.client, &application, index).await?;
+    }
+    let is_job = application.master.is_none() && application.service.is_none();
+    printer.shared = (application.tasks.total > 1 || !is_job) && task.is_none();
+    printer.application(id, task, |_| || {}).await.map(drop)
+}
+
+async fn check_has_task(client: &Client, application: &Application, index: u32) -> Result<()> {
+    let (id, count) = (application.id, application.tasks.total);
+    let kept = match application.master.is_none() && application.service.is_none() {
+        true => client.tasks(id).await,
+        false => return check_is_below(id, count, index),
+    };
+    match kept {
+        Ok(JobTasks { all, .. }) if all != TaskIndexes::from_zero(count as u32) => {
+            ensure!(all.contains(index), "{id} has only the tasks {}", output::indexes(&all));
+            Ok(())
+        }
+        Ok(_) => check_is_below(id, count, index),
+        Err(error) if error.code() == Some(Code::SpecNotKept) => check_is_below(id, count, index),
+        // The check only explains why there is no output, so it must not keep a log from being read.
+        Err(_) => Ok(()),
+    }
+}
+
+fn check_is_below(id: ApplicationId, count: u64, index: u32) -> Result<()> {
+    ensure!(u64::from(index) < count, "{id} has {count} tasks, numbered from 0");
+    Ok(())
 }

@@ -6,6 +6,7 @@ pub mod app;
 pub mod completions;
 pub mod dev;
 mod follow;
+mod foreground;
 pub mod hadoop_config;
 pub mod keeper;
 pub mod label;

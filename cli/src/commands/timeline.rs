@@ -5,9 +5,10 @@ use anyhow::{Result, ensure};
 use heddle_api::client::Client;
 use heddle_api::limits::PAGE_ITEMS_MAX;
 use heddle_api::timeline::Entity;
-use heddle_api::{ApplicationId, QueueName, UserName};
+use heddle_api::{QueueName, UserName};
 use serde_json::Value;
 
+use crate::cli::application_name::ApplicationName;
 use crate::cli::connection::Connection;
 use crate::cli::exit::UsageError;
 use crate::cli::output::{self, Format};
@@ -28,8 +29,8 @@ pub enum Command {
     /// Delete an application's entities and metrics, to make room in its owner's quota. The
     /// application's history is kept
     Delete {
-        /// The application's id
-        id: ApplicationId,
+        /// The application's id, or its last digits
+        id: ApplicationName,
 
         #[command(flatten)]
         connection: Connection,
@@ -89,8 +90,8 @@ pub struct Applications {
 #[derive(clap::Args)]
 #[command(after_help = "docs/reference/timeline.md has the grammar of the filters.")]
 pub struct Entities {
-    /// The application's id
-    application: ApplicationId,
+    /// The application's id, or its last digits
+    application: ApplicationName,
 
     /// List the entities of this type [default: list the types]
     #[arg(id = "type", value_name = "TYPE")]
@@ -139,7 +140,9 @@ impl Command {
     pub async fn execute(self) -> Result<()> {
         match self {
             Self::Delete { id, connection } => {
-                connection.client()?.delete_timeline(id).await?;
+                let client = connection.client()?;
+                let id = id.resolve(&client).await?;
+                client.delete_timeline(id).await?;
                 Ok(output::line(&format!("Deleted the timeline of {id}"))?)
             }
             Self::Flows(flows) => flows.execute().await,
@@ -236,8 +239,10 @@ impl Entities {
             is_list || listing.since.or(listing.until).is_none(),
             UsageError::new("--since and --until go with a list of entities")
         );
+        let client = listing.connection.client()?;
+        let application = application.resolve(&client).await?;
         let Some(kind) = kind else {
-            let types = listing.connection.client()?.entity_types(application).await?;
+            let types = client.entity_types(application).await?;
             return Ok(listing.format.list(&types, ["TYPE"], |kind| [kind.clone()])?);
         };
         let application = application.to_string();
@@ -246,7 +251,6 @@ impl Entities {
         if let Some(id) = &id {
             path.push(id);
             parameters.push(("metricslimit", i64::MAX.to_string()));
-            let client = listing.connection.client()?;
             return Ok(output::json(&client.timeline_entity(&path, &parameters).await?)?);
         }
         let filters = [

@@ -47,6 +47,11 @@ impl Ability {
         "liveness-check".parse().expect("it is a name")
     }
 
+    /// The agent tells a gang's tasks how to find each other, and sets a port aside for rank 0.
+    pub fn gang() -> Self {
+        "gang".parse().expect("it is a name")
+    }
+
     /// Returns the abilities that this release's keeper has.
     pub fn of_keeper() -> Abilities {
         [Self::time_limit(), Self::disk_limit(), Self::mounts(), Self::volumes()].into()
@@ -54,7 +59,8 @@ impl Ability {
 
     /// Returns the abilities that this release's agent has with any keeper.
     pub fn of_agent() -> Abilities {
-        [Self::application_folder(), Self::hadoop_files(), Self::liveness_check()].into()
+        [Self::application_folder(), Self::hadoop_files(), Self::liveness_check(), Self::gang()]
+            .into()
     }
 
     /// Returns the abilities of this release's agent and keeper.

@@ -290,6 +290,9 @@ pub struct Program {
     pub resources: Resources,
     /// Present if the container runs an instance of a service.
     pub templating: Option<Templating>,
+    /// Present if the container runs a task of a gang.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gang: Option<Arc<GangLayout>>,
 }
 
 impl Program {

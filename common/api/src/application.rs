@@ -4,7 +4,7 @@ use heddle_codec::stored;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::words;
+use crate::text::{is_default, words};
 use crate::{
     ApplicationId, AttemptId, Master, Peak, Queue, QueueName, Resources, ServiceSummary, UserName,
     Wait,
@@ -65,6 +65,9 @@ pub struct Application {
     pub modify_acl: Vec<String>,
     pub state: ApplicationState,
     pub final_status: FinalStatus,
+    /// True while the application is on hold, and so starts no task.
+    #[serde(default)]
+    pub on_hold: bool,
     /// Why the application is waiting, or why it did not succeed.
     pub diagnostics: String,
     pub attempt: AttemptId,
@@ -162,6 +165,9 @@ pub struct UpdateRequest {
     /// The timeout, counted from the submission. 0 removes the timeout.
     #[schemars(range(max = crate::limits::TIMEOUT_SECONDS_MAX))]
     pub timeout_seconds: Option<u64>,
+    /// True keeps the waiting tasks from starting, and false releases them. Running tasks go on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_hold: Option<bool>,
 }
 
 words! {
@@ -169,6 +175,7 @@ words! {
     Reason, "a reason to wait" {
         After = "after",
         Held = "held",
+        GangStopping = "gang_stopping",
         BackingOff = "backing_off",
         MaxParallel = "max_parallel",
         HistoryBehind = "history_behind",

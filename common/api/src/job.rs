@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use heddle_codec::stored;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,12 @@ use crate::limits::*;
 use crate::text::is_default;
 use crate::*;
 
+/// The words that come before the command of an MPI job.
+const MPI_LAUNCHER: [&str; 4] = ["/bin/sh", "-c", include_str!("mpi.sh"), "mpi"];
+
 /// The body of `POST /v1/jobs`: `tasks` runs of one command.
+#[stored(record = "a job's spec")]
+#[since(2)]
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(example = serde_json::json!({ "command": ["sleep", "10"], "tasks": 4 }))]
@@ -20,6 +26,14 @@ pub struct JobRequest {
     #[serde(default = "one::<u32>")]
     #[schemars(range(min = 1, max = TASKS_MAX))]
     pub tasks: u32,
+    /// In place of `tasks`: one task for each of these indexes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<TaskIndexes>,
+    /// The value of `HEDDLE_TASK_COUNT`, if `array` selects some of the tasks of a larger job. A rerun
+    /// of failed tasks sets it, so that each task does the same part of the work as before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = TASKS_MAX))]
+    pub total_tasks: Option<u32>,
     /// The memory for each task.
     #[serde(default = "memory_mb_default")]
     #[schemars(range(min = 1, max = CONTAINER_MEMORY_MB_MAX))]
@@ -96,9 +110,13 @@ pub struct JobRequest {
     #[serde(default)]
     pub anti_affinity: Vec<Neighbours>,
     pub strategy: Option<Strategy>,
-    /// All tasks start together, or none does.
+    /// All tasks start together, or none does. If one fails or is lost, all stop and start again.
     #[serde(default)]
     pub gang: bool,
+    /// Run the command as an MPI program, with one rank for each task. It needs `gang`, and MPICH on
+    /// the nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mpi: bool,
     /// The most tasks to run at once.
     #[schemars(range(min = 1, max = TASKS_MAX))]
     pub max_parallel: Option<u32>,
@@ -169,6 +187,8 @@ impl JobRequest {
         Self {
             command: command.into_iter().map(Into::into).collect(),
             tasks: 1,
+            array: None,
+            total_tasks: None,
             memory_mb: Self::MEMORY_MB_DEFAULT,
             vcores: 1,
             name: None,
@@ -197,6 +217,7 @@ impl JobRequest {
             anti_affinity: Vec::new(),
             strategy: None,
             gang: false,
+            mpi: false,
             max_parallel: None,
             after: BTreeSet::new(),
             timeout_seconds: None,
@@ -211,7 +232,7 @@ impl JobRequest {
     /// Checks all that can be checked without the cluster's state.
     pub fn validate(&self) -> Result<(), Invalid> {
         within("tasks", self.tasks, 1..=TASKS_MAX)?;
-
+        self.validate_array()?;
         within("retries", self.retries, 0..=RETRIES_MAX)?;
         within("disk_mb", self.disk_mb.unwrap_or(1), 1..=NAMED_AMOUNT_MAX)?;
 
@@ -223,15 +244,22 @@ impl JobRequest {
         }
         self.ask().validate()?;
         self.validate_start_conditions()?;
+        self.validate_mpi()?;
         self.validate_tags()?;
         self.validate_master()
+    }
+
+    /// The number of tasks to run, which `array` or else `tasks` gives.
+    pub fn task_count(&self) -> u32 {
+        self.array.as_ref().map_or(self.tasks, |array| array.len().try_into().unwrap_or(u32::MAX))
     }
 
     /// Returns the job's tasks as an ask, the form in which a master would request them.
     pub fn ask(&self) -> AskRequest {
         let job = self.clone();
+        let launcher = MPI_LAUNCHER.into_iter().filter(|_| job.mpi).map(String::from);
         let launch = LaunchSpec {
-            command: job.command,
+            command: launcher.chain(job.command).collect(),
             env: job.env,
             files: job.files,
             ports: job.ports,
@@ -244,7 +272,7 @@ impl JobRequest {
         };
         AskRequest {
             name: String::new(),
-            count: job.tasks,
+            count: self.task_count(),
             memory_mb: job.memory_mb,
             vcores: job.vcores,
             resources: job
@@ -272,6 +300,36 @@ impl JobRequest {
 
     pub fn is_unmanaged(&self) -> bool {
         self.master.as_ref().is_some_and(|master| master.unmanaged)
+    }
+
+    fn validate_array(&self) -> Result<(), Invalid> {
+        let Some(array) = &self.array else {
+            return Invalid::unless(self.total_tasks.is_none(), || {
+                "total_tasks needs an array".into()
+            });
+        };
+        within("the number of indexes in array", array.len(), 1..=TASKS_MAX.into())?;
+        within("the number of ranges in array", array.range_count(), 1..=ARRAY_RANGES_MAX)?;
+        within(
+            "total_tasks",
+            self.total_tasks.unwrap_or(TASKS_MAX),
+            self.task_count()..=TASKS_MAX,
+        )?;
+        Invalid::unless(self.tasks == 1, || "give either tasks or array, not both".into())?;
+        Invalid::unless(!self.gang, || "a gang's ranks count from 0, so it takes no array".into())?;
+        Invalid::unless(self.master.is_none(), || {
+            "a master is one task, so it takes no array".into()
+        })
+    }
+
+    fn validate_mpi(&self) -> Result<(), Invalid> {
+        if !self.mpi {
+            return Ok(());
+        }
+        Invalid::unless(self.gang && self.master.is_none(), || {
+            "mpi needs gang, and takes no master".into()
+        })?;
+        LaunchSpec::new(&self.command).validate()
     }
 
     fn validate_master(&self) -> Result<(), Invalid> {

@@ -11,6 +11,10 @@ pub const ACL_NAMES_MAX: usize = 256;
 
 pub const JOB_NAME_BYTES_MAX: usize = 1024;
 pub const TASKS_MAX: u32 = 100_000_000;
+/// The most ranges in a job's array. A lone index counts as a range.
+pub const ARRAY_RANGES_MAX: usize = 100_000;
+/// The most ranges of failed or cancelled tasks that a job keeps.
+pub const FAILED_RANGES_MAX: usize = 50_000;
 pub const RETRIES_MAX: u32 = 1000;
 pub const TAGS_MAX: usize = 64;
 pub const JOB_NODES_MAX: usize = 10_000;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use heddle_codec::stored;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use crate::text::is_default;
 use crate::*;
 
 /// Makes a job's command the master of an application.
+#[stored]
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct MasterOptions {

@@ -51,6 +51,7 @@ pub enum Code {
     ForeignCluster,
     NodeUnreachable,
     LogsGone,
+    SpecNotKept,
     NoLeader,
     ShardUnavailable,
     HistoryBehind,
@@ -146,6 +147,7 @@ impl Code {
             Self::PageUnreachable => (502, "Check the master's tracking URL, and see its log."),
             Self::LogStoreFailed => (502, "Try again. `heddle admin status` checks the log store."),
             Self::LogsGone => (410, "Run the work again if you need its output."),
+            Self::SpecNotKept => (404, "Submit the work again as you did the first time."),
             Self::NoLeader => {
                 (503, "Check that a majority of the servers run. A write may yet take effect.")
             }

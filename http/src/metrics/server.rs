@@ -159,6 +159,16 @@ impl MetricsPage {
             "Containers taken for another queue",
             totals.containers_preempted,
         );
+        self.counter(
+            "gang_restarts",
+            "Times that a gang stopped to start again",
+            totals.gang_restarts,
+        );
+        self.gauge(
+            "applications_on_hold",
+            "Applications that users have put on hold",
+            state.applications_on_hold(),
+        );
         let applications =
             [("accepted", load.applications_accepted), ("running", load.applications_running)];
         self.labelled_gauge(

@@ -1,11 +1,13 @@
-//! `/v1/applications` and its alias `/v1/jobs`: submits, reads, updates and kills applications.
+//! `/v1/applications` and its alias `/v1/jobs`: submits, reads, updates, kills and reruns
+//! applications.
 
 use axum::response::NoContent;
 use axum::{Json, extract};
 use heddle_api::limits::TIMEOUT_SECONDS_MAX;
 use heddle_api::{
     self as api, ApplicationFilter, ApplicationId, ApplicationQuery, Explanation, JobRequest,
-    KillRequest, Page, ReservedId, Shell, ShellQuery, Submitted, UpdateRequest, within,
+    JobTasks, KillRequest, Page, RerunRequest, ReservedId, Shell, ShellQuery, Submitted,
+    UpdateRequest, within,
 };
 use heddle_server::queues::QueueView;
 use heddle_server::timeline::writes;
@@ -62,11 +64,12 @@ pub async fn update(
     Idempotent(idempotency): Idempotent,
     PathParameters(application): PathParameters<ApplicationId>,
     _: QueryParameters<Nothing>,
-    JsonBody(UpdateRequest { queue, priority, timeout_seconds }): JsonBody<UpdateRequest>,
+    JsonBody(request): JsonBody<UpdateRequest>,
 ) -> ApiResult<Json<api::Application>> {
+    let UpdateRequest { queue, priority, timeout_seconds, on_hold } = request;
     within("timeout_seconds", timeout_seconds.unwrap_or(0), 0..=TIMEOUT_SECONDS_MAX)?;
     let timeout_ms = timeout_seconds.map(|seconds| (seconds > 0).then_some(seconds * 1000));
-    let update = ApplicationUpdate { queue, priority, timeout_ms };
+    let update = ApplicationUpdate { queue, priority, timeout_ms, is_on_hold: on_hold };
     let updated = applications::update(&server, caller, application, update, idempotency).await?;
     Ok(Json(show(&server, updated)))
 }
@@ -133,6 +136,7 @@ fn show(
         modify_acl: record.acls.iter().flat_map(|acls| acls.modify.items()).collect(),
         state: record.state,
         final_status: record.final_status,
+        on_hold: record.is_on_hold,
         diagnostics: record.diagnostics,
         attempt: record.attempt.id,
         submitted_at: record.submitted_at,
@@ -206,8 +210,43 @@ pub async fn submit(
         job.application_folder = true;
     }
     let idempotency = key.idempotency(&caller, &job);
-    let id = applications::submit(&server, caller, idempotency, job).await?;
-    Ok(CreatedWithLocation { path: format!("/v1/applications/{id}"), created: Submitted { id } })
+    Ok(created(applications::submit(&server, caller, idempotency, job).await?))
+}
+
+pub async fn spec(
+    extract::State(server): extract::State<Server>,
+    ActingUser(caller): ActingUser,
+    PathParameters(id): PathParameters<ApplicationId>,
+    _: QueryParameters<Nothing>,
+    CurrentState(state): CurrentState,
+) -> ApiResult<Json<JobRequest>> {
+    Ok(Json(applications::spec(&server, &state, &caller, id).await?))
+}
+
+pub async fn tasks(
+    extract::State(server): extract::State<Server>,
+    PathParameters(id): PathParameters<ApplicationId>,
+    _: QueryParameters<Nothing>,
+    CurrentState(state): CurrentState,
+) -> ApiResult<Json<JobTasks>> {
+    Ok(Json(applications::tasks(&server, &state, id).await?))
+}
+
+pub async fn rerun(
+    extract::State(server): extract::State<Server>,
+    ActingUser(caller): ActingUser,
+    PathParameters(id): PathParameters<ApplicationId>,
+    _: QueryParameters<Nothing>,
+    IdempotencyKey(key): IdempotencyKey,
+    CurrentState(state): CurrentState,
+    JsonBody(request): JsonBody<RerunRequest>,
+) -> ApiResult<CreatedWithLocation<Submitted>> {
+    let idempotency = key.idempotency(&caller, &(id, &request));
+    Ok(created(applications::rerun(&server, &state, caller, idempotency, id, request).await?))
+}
+
+fn created(id: ApplicationId) -> CreatedWithLocation<Submitted> {
+    CreatedWithLocation { path: format!("/v1/applications/{id}"), created: Submitted { id } }
 }
 
 pub async fn reserve_id(

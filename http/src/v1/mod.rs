@@ -50,6 +50,11 @@ pub(crate) fn routes() -> Vec<Route<Server>> {
             patch("/{id}", ViewAcl, applications::update, &format!("Update {noun}")),
             get("/{id}/explain", ViewAcl, applications::explain, &format!("Explain {noun}")),
             post("/{id}/kill", ViewAcl, applications::kill, &format!("Kill {noun}")),
+            get("/{id}/tasks", ViewAcl, applications::tasks, &format!("Get tasks of {noun}"))
+                .served_by(ServedBy::LeaderOrHistory),
+            // A container's token may not read the spec, even if its job has `delegate`.
+            get("/{id}/spec", User, applications::spec, &format!("Get spec of {noun}")),
+            post("/{id}/rerun", User, applications::rerun, &format!("Rerun {noun}")).submission(),
             post(
                 "/{id}/master-token",
                 ViewAcl,

@@ -22,6 +22,7 @@ fn complete_assignments(index: u64, containers: &[u64]) -> NodeAssignments {
     };
     let program = Program {
         templating: None,
+        gang: None,
         user: UserName::anonymous(),
         secret: Default::default(),
         seal: None,

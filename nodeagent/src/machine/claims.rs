@@ -77,6 +77,14 @@ impl PortAndGpuAllocator {
         Ok(claim)
     }
 
+    /// Adds to `claim` the port that the leader has chosen for rank 0 of a gang. Returns false if the
+    /// port is in use.
+    pub fn claim_master_port(&self, claim: &mut PortAndGpuClaim, port: u16) -> bool {
+        let is_free = !self.in_use.borrow().ports.contains(&port) && is_unbound(port, false);
+        let lock = is_free.then(|| lock_port(port)).flatten();
+        lock.map(|lock| claim.port_locks.push(lock)).is_some()
+    }
+
     /// Waits for `count` free GPUs. The leader may have reassigned those of a container that is
     /// still being stopped.
     async fn allocate_gpus(&self, count: usize) -> PortAndGpuClaim {

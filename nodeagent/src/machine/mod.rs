@@ -11,6 +11,7 @@ mod containers;
 mod credentials;
 pub(crate) mod disk_space;
 mod formats;
+mod gangs;
 mod health;
 mod janitor;
 mod load;

@@ -63,8 +63,9 @@ impl ContainerPreparer {
         // Ports are claimed last, to leave little time for another process to bind one.
         let previous = |name| launch.watch.as_ref()?.ports.get(name).copied();
         let ports = Vec::from_iter(spec.ports.iter().map(|name| (name, previous(name))));
-        let claim =
+        let mut claim =
             self.allocator.allocate(&ports, resources.amount(GPU)).await.map_err(unavailable)?;
+        self.prepare_gang_task(&launch, &mut claim).await?;
         let allocation = LocalAllocation { claim, lease };
         allocation.save(&self.folder(id), &spec.files).map_err(|error| {
             ExitReport::new(

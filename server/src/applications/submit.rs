@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use heddle_api::{ApplicationId, Code, FinalStatus, JobRequest, MasterOptions, ReservedId};
+use heddle_api::{
+    Ability, ApplicationId, Code, FinalStatus, JobRequest, MasterOptions, ReservedId,
+};
 use heddle_statemachine::{
-    ApplicationAcls, AskSpec, Caller, Command, CommandReply, ContainerRole, Idempotency,
+    ApplicationAcls, AskSpec, Caller, Command, CommandReply, ContainerRole, Idempotency, KeptSpec,
     MasterSpec, ROOT, Submission,
 };
 
@@ -62,15 +64,20 @@ fn build_submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -
         job.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or("unmanaged");
     let program = program.chars().take(DEFAULT_NAME_CHARACTERS_MAX).collect();
     let role = if job.master.is_some() { ContainerRole::Master } else { ContainerRole::Task };
-    let ask = AskSpec {
+    let mut ask = AskSpec {
         retries: job.retries,
         no_requeue: job.no_requeue,
         max_parallel: job.max_parallel,
+        array: job.array.clone().map(Arc::new),
+        total_tasks: job.total_tasks,
         ..AskSpec::new(role, job.ask())
     };
+    // Unlike other gangs, an MPI job cannot do without the ability, so it is refused before format 2.
+    ask.selector.abilities.extend(job.mpi.then(Ability::gang));
     Submission {
         caller,
         idempotency,
+        kept_spec: Some(Arc::new(KeptSpec::new(job.clone()))),
         name: job.name.unwrap_or(program),
         queue: job.queue,
         priority: job.priority,

@@ -88,15 +88,17 @@ async fn publish_to_shard(server: &Server, shard: ShardId, cursors: &watch::Send
 /// Returns the next encoded write for `shard`, if the shard has any events, and the cursor after
 /// it.
 fn next_write(state: &State, shard: ShardId, cursor: u64) -> (Option<Vec<u8>>, u64) {
-    let (mut publications, mut next) = (Vec::new(), cursor);
+    let (mut publications, mut next, mut spec_bytes) = (Vec::new(), cursor, 0);
     for (sequence, event) in state.outbox_events_from(cursor).take(EVENTS_EXAMINED_MAX) {
-        if publications.len() == EVENTS_PER_WRITE_MAX {
+        if publications.len() == EVENTS_PER_WRITE_MAX || spec_bytes > WRITE_BYTES_MAX / 2 {
             break;
         }
         next = sequence + 1;
-        if state.topology().shard_of(event.kind.application()) == shard {
-            publications
-                .extend(Publication::new(state, &event).map(|publication| (sequence, publication)));
+        if state.topology().shard_of(event.kind.application()) == shard
+            && let Some(publication) = Publication::new(state, &event)
+        {
+            spec_bytes += publication.spec_bytes();
+            publications.push((sequence, publication));
         }
     }
     while !publications.is_empty() {

@@ -1,8 +1,10 @@
-//! Admission checks for applications, and changes to an application's queue, priority or timeout.
+//! Admission checks for applications, and changes to an application's queue, priority, timeout or
+//! hold.
 
 use heddle_api::{ApplicationId, UserName};
 
 use super::ApplyContext;
+use super::holds::check_may_hold;
 use crate::load::IndexUpdate;
 use crate::outbox::LATER_EVENTS_FORMAT;
 use crate::queue::QueueChoice;
@@ -146,6 +148,9 @@ impl ApplyContext<'_> {
         if !application.is_active() {
             return Err(Rejection::AlreadyEnded { application: id });
         }
+        if update.is_on_hold == Some(true) {
+            check_may_hold(application)?;
+        }
         let (tree, from) = (self.state.queues.clone(), self.state.leaf_of(application));
         let leaf = match update.queue {
             Some(name) => tree
@@ -214,6 +219,9 @@ impl ApplyContext<'_> {
         for ask in self.asks_where(id, |_| true) {
             // A reservation was made under the old queue's guarantee, so a move drops it.
             self.change_ask(ask, |ask| drop(ask.reservation.take_if(|_| leaf != from)));
+        }
+        if let Some(is_on_hold) = update.is_on_hold {
+            self.set_on_hold(id, is_on_hold);
         }
         Ok(())
     }

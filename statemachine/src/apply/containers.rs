@@ -128,11 +128,14 @@ impl ApplyContext<'_> {
         let is_instance = container.role == ContainerRole::Instance;
         let ask_spec = is_instance.then(|| AskSpec::clone(&self.state.asks[&container.ask()].spec));
 
+        let ask = self.state.ask(container.ask()).expect("it stays while its containers run");
+        let (next_run, is_gang) =
+            (ask.next_run(container.task, status, requeue), ask.gang.is_some());
         let (was_last_run, only_frees_capacity) =
             self.change_ask_without_notifying(container.ask(), |ask| {
                 let ready = ask.ready();
                 ask.stopping -= u32::from(container.stop.is_some());
-                let was_last_run = ask.on_task_ended(container.task, status, requeue, now);
+                let was_last_run = ask.on_task_ended(container.task, status, next_run, now);
                 (
                     was_last_run,
                     container.stop.is_none() && ask.ready() == ready && ask.running() + ready > 0,
@@ -147,14 +150,20 @@ impl ApplyContext<'_> {
             })),
             false => self.changes.extend([Change::Ask(container.ask()), Change::Node(node)]),
         }
-        if was_last_run {
-            self.application_mut(id.application()).results.record(container.task, &exit);
+        match was_last_run {
+            true => self.record_result(container.task, &exit),
+            false => self.record_if_cancelled(id.application(), container.task),
         }
         if status == ExitStatus::PREEMPTED {
             self.count_preemption(&container);
         }
         match container.role {
-            ContainerRole::Task => self.schedule_requeue(id.application()),
+            ContainerRole::Task => {
+                if is_gang {
+                    self.on_gang_task_ended(container.task, exit, next_run);
+                }
+                self.schedule_requeue(id.application());
+            }
             ContainerRole::Master => self.on_master_ended(&container, &exit),
             ContainerRole::Worker => self.on_worker_ended(container),
             ContainerRole::Instance => {

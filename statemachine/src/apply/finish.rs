@@ -1,14 +1,12 @@
 //! Ends applications: when their work is done, on request, at their timeout, or because a
 //! prerequisite did not succeed.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use heddle_api::{ApplicationId, ApplicationState, FinalStatus};
 
 use super::ApplyContext;
 use crate::application::attempt_state;
-use crate::load::IndexUpdate;
 use crate::*;
 
 impl ApplyContext<'_> {
@@ -47,6 +45,7 @@ impl ApplyContext<'_> {
         self.on_service_ending(id, &ending);
         self.end_attempt(id, attempt_state(state), ending.reason.clone());
         self.drop_master_events(id, |_, _| true);
+        self.record_waiting_as_cancelled(id);
         self.cancel_asks(id, |_| true);
         self.change_application(id, |application| {
             application.ending = Some(ending);
@@ -120,10 +119,11 @@ impl ApplyContext<'_> {
         }
     }
 
-    /// Makes an application eligible for scheduling, unless it still waits for prerequisites.
+    /// Makes an application eligible for scheduling, unless it waits for prerequisites or is on hold.
     pub(super) fn make_ready_if_unblocked(&mut self, id: ApplicationId) {
         let now = self.now;
-        if self.state.applications[&id].prerequisites.is_empty() {
+        let application = &self.state.applications[&id];
+        if application.prerequisites.is_empty() && !application.is_on_hold {
             self.change_ask(AskId::first_of(id), |ask| {
                 (ask.ready_at, ask.progress_at) = (Some(now), now)
             });
@@ -140,19 +140,16 @@ impl ApplyContext<'_> {
         }
         let by_tasks = if counts.failed > 0 { FinalStatus::Failed } else { FinalStatus::Succeeded };
         let status = application.ending.as_ref().map_or(by_tasks, |ending| ending.status);
-        self.state.indexes.update_pending_bytes(
-            IndexUpdate::Remove,
-            &application.user,
-            &application.ask,
-        );
         let event = self.emit(OutboxEventKind::ApplicationFinished(id));
         let outcome = ApplicationOutcome { at: self.now, status, event_sequence: event };
         let state = self.change_application(id, |application| {
             application.outcome = Some(outcome);
-            // Drop the launch spec: with its inline files it can be far larger than the rest.
-            Arc::make_mut(&mut application.ask.spec).launch = None;
+            application.is_on_hold = false;
             application.state()
         });
+        if self.state.applications[&id].kept_spec.is_none() {
+            self.drop_spec(id);
+        }
         let tally = &mut self.state.metadata.counters;
         *match status {
             FinalStatus::Succeeded => &mut tally.succeeded,

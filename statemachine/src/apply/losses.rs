@@ -10,7 +10,9 @@ use heddle_codec::Format;
 use super::ApplyContext;
 use crate::ask::{Requeue, TaskLosses};
 use crate::node::Crash;
-use crate::{Ask, AskId, Change, Container, ContainerExit, ContainerRole, Node, OutboxEventKind};
+use crate::{
+    Ask, AskId, Change, Container, ContainerExit, ContainerRole, Node, OutboxEventKind, StopCause,
+};
 
 pub(super) const LOSSES_FORMAT: Format = 2;
 
@@ -86,8 +88,11 @@ impl ApplyContext<'_> {
             exit.diagnostics += ", and its job has no_requeue";
             return Requeue::Never;
         }
+        // A crash makes a gang's other tasks fail first, so their order to stop comes after the crash.
+        let was_stopped =
+            stop.as_ref().is_some_and(|it| !matches!(it.cause, StopCause::GangFailed { .. }));
         let is_suspect =
-            blame != LossBlame::None && stop.is_none() && self.state.format() >= LOSSES_FORMAT;
+            blame != LossBlame::None && !was_stopped && self.state.format() >= LOSSES_FORMAT;
         if !is_requeued || !is_suspect {
             return Requeue::Retry { losses, at: None };
         }
@@ -167,8 +172,9 @@ impl ApplyContext<'_> {
     fn reinstate_container(&mut self, id: ContainerId) {
         let Some(container) = self.state.container(id) else { return };
         let (ask, task, node) = (container.ask(), container.task, container.node.clone());
-        let is_waiting = |ask: &Ask| ask.waiting() > 0;
-        if self.state.ask(ask).is_some_and(is_waiting)
+        // A gang's task cannot go on, since its peers have been stopped.
+        let may_go_on = |ask: &Ask| ask.waiting() > 0 && ask.gang.is_none();
+        if self.state.ask(ask).is_some_and(may_go_on)
             && self.change_ask(ask, |ask| ask.reinstate(task))
         {
             self.change_container(id, |container| container.end = None);

@@ -26,7 +26,10 @@ impl ApplyContext<'_> {
             let together = rest.iter().take(batch as usize).take_while(|it| it.ask == first.ask);
             let (together, later) = rest.split_at(together.count());
             if together.len() == batch as usize && self.are_placements_valid(together) {
-                together.iter().for_each(|placement| self.start_container(placement.clone()));
+                match self.state.ask(first.ask).is_some_and(|ask| ask.gang.is_some()) {
+                    true => self.start_gang(together),
+                    false => together.iter().for_each(|it| self.start_container(it.clone())),
+                }
                 placed += together.len();
             }
             rest = later;
@@ -165,7 +168,12 @@ impl ApplyContext<'_> {
                 MasterEvent::PreemptionWarning { container, deadline: self.now + grace_ms },
             );
         }
-        self.stop_container(container, StopCause::Preempted { queue, grace_ms });
+        let (id, cause) = (container.application(), StopCause::Preempted { queue, grace_ms });
+        match self.state.applications[&id].ask.gang.is_some() {
+            // All the tasks are warned at once, so that they can write a checkpoint together.
+            true => self.stop_gang(id, cause),
+            false => self.stop_container(container, cause),
+        }
         true
     }
 }

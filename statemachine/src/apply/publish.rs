@@ -15,10 +15,12 @@ impl ApplyContext<'_> {
         let new = cursors.iter().chain(std::iter::repeat(&0));
         self.state.metadata.shard_cursors =
             old.iter().zip(new).map(|(&old, &new)| old.max(new.min(end))).collect();
+        let published_before = self.state.outbox.published;
         self.state
             .outbox
             .drop_before(self.state.shard_cursors().iter().copied().min().unwrap_or(0));
         let (keep, published) = (self.state.metadata.retention, self.state.outbox.published);
+        self.drop_published_specs(published_before..published);
         while let Some(id) =
             next_to_evict(&self.state.indexes.ended_applications, keep.applications, published)
         {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use heddle_api::{ApplicationId, FinalStatus, QueueName, UserName};
+use heddle_api::{Ability, ApplicationId, FinalStatus, QueueName, UserName};
 
 use super::ApplyContext;
+use super::gangs::GANG_FORMAT;
+use super::kept_specs::KEPT_SPEC_FORMAT;
 use crate::load::IndexUpdate;
 use crate::queue::QueueChoice;
 use crate::*;
@@ -28,6 +30,7 @@ impl ApplyContext<'_> {
             ask: mut spec,
             master,
             delegate,
+            kept_spec,
         } = submission;
         if let Some(earlier) = self.state.receipts.find(&idempotency, self.now)?.flatten() {
             return Ok(CommandReply::Submitted(earlier));
@@ -55,7 +58,10 @@ impl ApplyContext<'_> {
         if master.as_ref().is_some_and(|master| master.unmanaged) {
             spec.tasks = 0;
         }
-        let plain = self.new_application(id, caller.user, name, tree[leaf].name.clone(), spec);
+        let is_gang = spec.gang && master.is_none() && self.state.format() >= GANG_FORMAT;
+        spec.selector.abilities.extend(is_gang.then(Ability::gang));
+        let mut plain = self.new_application(id, caller.user, name, tree[leaf].name.clone(), spec);
+        plain.ask.gang = is_gang.then(Box::default);
         let application = Application {
             priority: priority.unwrap_or(settings.default_priority).min(tree.policy.max_priority),
             tags,
@@ -66,6 +72,7 @@ impl ApplyContext<'_> {
             prerequisites: after,
             expires_at: settings.expiry(now, timeout_ms.or(settings.default_lifetime_ms)),
             time_limit_seconds: plain.ask.spec.launch.as_ref().and_then(|it| it.time_limit_seconds),
+            kept_spec: kept_spec.filter(|_| self.state.format() >= KEPT_SPEC_FORMAT),
             ..plain
         };
         let id = self.add_application(tree, application);
@@ -119,6 +126,8 @@ impl ApplyContext<'_> {
             delegate: false,
             owner_groups: Vec::new(),
             peaks: Vec::new(),
+            is_on_hold: false,
+            kept_spec: None,
         }
     }
 

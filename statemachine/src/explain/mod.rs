@@ -136,10 +136,23 @@ fn application_obstacle(application: &Application, ask: &Ask) -> Option<Obstacle
             "The admin can resume or drop it with `heddle admin held`.",
         );
     }
+    if application.is_on_hold {
+        let remedy = format!("`heddle app release {}` lets it start.", application.id);
+        return obstacle(Reason::Held, "it is on hold".into(), remedy);
+    }
     if let Some(first) = application.prerequisites.first() {
         let detail =
             format!("it runs after {}", first_and_count(first, application.prerequisites.len()));
         return obstacle(Reason::After, detail, "It starts when they have all succeeded.");
+    }
+    if let Some(failure) = ask.gang.as_ref().and_then(|gang| gang.failure.as_ref()) {
+        let detail =
+            format!("the gang is stopping, because task {} {}", failure.task.index, failure.exit);
+        return obstacle(
+            Reason::GangStopping,
+            detail,
+            "Once all its tasks have ended, it starts again or fails.",
+        );
     }
     if ask.is_backing_off() {
         let detail = "it has been lost more than once, and may be what brings its node down".into();

@@ -128,6 +128,7 @@ impl State {
             secret: self.application_secret(container.id.application()),
             seal: None,
             launch: recipe.launch.clone(),
+            gang: None,
             facts,
             resources: container.resources.with_at_least_one_vcore(),
             templating: Some(Templating { component: name.component, variables, env, files }),

@@ -57,7 +57,9 @@ impl<'a> Arguments<'a> {
 
     /// Reads the number of tasks, their size and their placement into `ask`.
     pub fn read_ask(&mut self, ask: &mut AskSpec) -> TestResult {
-        ask.tasks = self.or("tasks", 1)?;
+        ask.array = self.optional::<heddle_api::TaskIndexes>("array")?.map(Into::into);
+        ask.tasks = self.or("tasks", ask.array.as_ref().map_or(1, |array| array.len() as u32))?;
+        ask.no_requeue = self.or("no_requeue", false)?;
         ask.retries = self.or("retries", 0)?;
         ask.resources = self.resources(1024, 1)?;
         ask.selector.nodes = self.list("nodes")?;

@@ -1,6 +1,7 @@
 //! Applies random commands, some of them stale or invalid, and audits the state after each.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use heddle_api::{
     ExitStatus, FinalStatus, Incarnation, LabelName, LaunchSpec, Reason, Resources, Scope,
@@ -77,6 +78,10 @@ enum Action {
         memory: u64,
         kind: u8,
     },
+    Hold {
+        application: u64,
+        is_on_hold: bool,
+    },
     Drain {
         node: u8,
         how: u8,
@@ -121,6 +126,7 @@ fn action() -> impl Strategy<Value = Action> {
         2 => (0..4u8, 0..12u8).prop_map(|(node, how)| Action::Drain { node, how }),
         1 => (0..4u8, 0..12u8).prop_map(|(node, how)| Action::Label { node, how }),
         1 => (0..30u64).prop_map(|application| Action::Kill { application }),
+        1 => (0..12u64, any::<bool>()).prop_map(|(application, is_on_hold)| Action::Hold { application, is_on_hold }),
         1 => (0..4000u64).prop_map(|milliseconds| Action::Wait { milliseconds }),
         1 => (0..30u64, 0..QUEUES.len(), 0..3).prop_map(|(application, queue, priority)| Action::Move { application, queue, priority }),
 1 => (0..5u64).prop_map(|lag| Action::Publish { lag }),
@@ -170,6 +176,9 @@ fn perform(simulation: &mut Simulation, action: Action) {
             };
             it.queue = QUEUES[queue].parse().ok();
             add_constraint(&mut it, kind, simulation.application(state.counters().submitted));
+            if variety % 4 == 0 && kind < 14 && !it.ask.gang {
+                it.ask.array = Some(Arc::new(format!("7-{}:3", 4 + 3 * tasks).parse().unwrap()));
+            }
             Command::Submit(Box::new(if kind >= 14 {
                 with_master(it, 1 + retries, kind % 2 == 0)
             } else {
@@ -213,7 +222,7 @@ fn perform(simulation: &mut Simulation, action: Action) {
             let update = ApplicationUpdate {
                 queue: QUEUES[queue].parse().ok(),
                 priority: Some(priority),
-                timeout_ms: None,
+                ..ApplicationUpdate::default()
             };
             Command::UpdateApplication {
                 application: simulation.application(application),
@@ -221,6 +230,11 @@ fn perform(simulation: &mut Simulation, action: Action) {
                 update,
             }
         }
+        Action::Hold { application, is_on_hold } => Command::UpdateApplication {
+            application: simulation.application(application),
+            caller: caller("admin"),
+            update: ApplicationUpdate { is_on_hold: Some(is_on_hold), ..Default::default() },
+        },
         Action::Master { application, operation: deed, container, tasks, memory, kind } => {
             let live = Vec::from_iter(
                 state.applications(..).filter(|it| it.master.is_some() && it.ask.running() > 0),
@@ -437,6 +451,10 @@ fn check_nothing_waits_that_could_run(state: &State, now: Time) {
 /// Checks each job's task counts against its containers, from which those counts are not derived.
 fn check_tasks(state: &State) {
     for application in state.applications(..).filter(|it| it.master.is_none()) {
+        if application.ask.gang.is_some() {
+            check_gang(state, application);
+            continue;
+        }
         let mut runs: BTreeMap<u32, Vec<_>> = BTreeMap::new();
         for container in state.containers(application.id.containers()) {
             runs.entry(container.task.index)
@@ -444,16 +462,35 @@ fn check_tasks(state: &State) {
                 .push(container.end.as_ref().map(|end| end.status));
         }
         let is_failure = |status: &&Option<ExitStatus>| status.is_some_and(|it| it.0 > 0);
-        let (mut succeeded, mut failed) = (0, 0);
-        for statuses in runs.values() {
+        let (mut succeeded, mut failed) = (0, Vec::new());
+        for (&index, statuses) in &runs {
             let failures = statuses.iter().filter(is_failure).count() as u32;
             let successes = statuses.iter().filter(|it| **it == Some(ExitStatus::SUCCESS)).count();
             assert!(successes <= 1 && failures <= application.ask.spec.retries + 1);
             succeeded += successes as u64;
-            failed += u64::from(failures > application.ask.spec.retries);
+            failed.extend((failures > application.ask.spec.retries).then_some(index));
         }
         let counts = application.task_counts();
-        assert_eq!((counts.succeeded, counts.failed), (succeeded, failed));
+        assert_eq!((counts.succeeded, counts.failed), (succeeded, failed.len() as u64));
+        if let Some(kept) = application.job_tasks() {
+            assert!(kept.failed.iter().eq(failed));
+            assert!(runs.keys().all(|&index| kept.all.contains(index)));
+        }
+    }
+}
+
+/// Every run of a gang has all its ranks, and the gang succeeds only if its last run does.
+fn check_gang(state: &State, gang: &Application) {
+    let containers = Vec::from_iter(state.containers(gang.id.containers()));
+    let runs = Vec::from_iter(containers.chunk_by(|a, b| a.placed_index == b.placed_index));
+    for (attempt, run) in (1..).zip(&runs) {
+        let ranks = run.iter().map(|it| (it.task.index, it.task.attempt));
+        assert!(ranks.eq((0..gang.ask.spec.tasks).map(|rank| (rank, attempt))), "{run:?}");
+        assert!(run[0].task.failures <= gang.ask.spec.retries);
+    }
+    if gang.final_status() == FinalStatus::Succeeded {
+        let statuses = runs[runs.len() - 1].iter().map(|it| it.end.as_ref().unwrap().status);
+        assert!(statuses.into_iter().all(|status| status == ExitStatus::SUCCESS));
     }
 }
 

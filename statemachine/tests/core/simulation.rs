@@ -18,6 +18,10 @@ pub struct Simulation {
 
 impl Simulation {
     pub fn new(retention: Retention) -> Self {
+        Self::in_format(retention, heddle_codec::LATEST_FORMAT)
+    }
+
+    pub fn in_format(retention: Retention, format: heddle_codec::Format) -> Self {
         let (state, unplanned) = (State::default(), Changes::new());
         let scheduler = Scheduler::new(&state);
         let (planner, untended) = Default::default();
@@ -36,7 +40,7 @@ impl Simulation {
                 secret: Default::default(),
                 retention,
                 queues: None,
-                topology: Topology { format: heddle_codec::LATEST_FORMAT, ..Topology::default() },
+                topology: Topology { format, ..Topology::default() },
             })
             .unwrap();
         simulation
@@ -139,6 +143,7 @@ impl Simulation {
             master: None,
             ask: AskSpec::task(vec!["true".into()], Resources::new(1024, 1)),
             delegate: false,
+            kept_spec: Some(KeptSpec::new(heddle_api::JobRequest::new(["true"])).into()),
         }
     }
 }
@@ -186,7 +191,7 @@ pub fn registration(name: &str, incarnation: u64, capacity: Resources) -> NodeRe
         attributes: [].into(),
         isolation: heddle_api::Isolation::None,
         health_problem: None,
-        abilities: [].into(),
+        abilities: [heddle_api::Ability::gang()].into(),
         version: "test".into(),
     }
 }

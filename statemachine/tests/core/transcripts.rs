@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use goldenscript::Context;
 use heddle_api::agent::{LogPosition, NodeOffer, Poll};
-use heddle_api::{ApplicationId, ContainerId, parse_duration};
+use heddle_api::{ApplicationId, ContainerId, JobTasks, parse_duration};
 use heddle_statemachine::*;
 
 use crate::arguments::{Arguments, TestResult};
@@ -30,14 +30,19 @@ transcripts!(
     access,
     affinity,
     after,
+    arrays,
     capacity,
     configuration,
     drain,
     fair,
     fifo,
+    gang_failures,
     gang_limits,
+    gang_old_format,
+    gang_preemption,
     gang_together,
     gangs,
+    holds,
     idempotency,
     jobs,
     keeper_crashes,
@@ -161,7 +166,9 @@ impl Runner {
                 agent
                     .attributes
                     .extend(arguments.optional("arch")?.map(|it| ("arch".parse().unwrap(), it)));
-                agent.abilities = arguments.list("abilities")?;
+                if let Some(names) = arguments.0.take_key("abilities") {
+                    agent.abilities = names.split(',').map(str::parse).collect::<Result<_, _>>()?;
+                }
                 agent.health_problem = arguments.optional("trouble")?;
                 command(agent)
             }
@@ -217,6 +224,7 @@ impl Runner {
                     queue: arguments.optional("queue")?,
                     priority: arguments.optional("priority")?,
                     timeout_ms: arguments.milliseconds("timeout")?.map(Some),
+                    is_on_hold: arguments.optional("hold")?,
                 },
             },
             "exclusive" | "not_exclusive" => Command::ChangeLabels {
@@ -255,6 +263,10 @@ impl Runner {
                 return Ok(None);
             }
             "expire" => Command::FireTimers(std::mem::take(&mut self.expiries)),
+            "switch_format" => Command::SetTopology(Topology {
+                format: heddle_codec::LATEST_FORMAT,
+                ..Topology::clone(state.topology())
+            }),
             "issue" => Command::ReserveId,
             "master" => return self.master_command(arguments),
             "service" => return self.service_command(arguments),
@@ -310,6 +322,12 @@ impl Runner {
                     )?;
                 }
             }
+            "found_in_first_format" => {
+                self.simulation =
+                    Simulation::in_format(Retention::default(), heddle_codec::FIRST_FORMAT)
+            }
+            "tasks" => self.show_tasks(self.application(arguments.next()?)?)?,
+            "ranks" => self.show_ranks(self.application(arguments.next()?)?)?,
             "failover" => self.simulation.fail_over(),
             "status" => self.show_status(self.application(arguments.next()?)?)?,
             "orders" => self.show_orders(arguments)?,
@@ -379,6 +397,31 @@ impl Runner {
             format!("\n  {}", Explainer::new(state, self.simulation.now).diagnostics(application))
                 .trim_end()
         )?)
+    }
+
+    fn show_tasks(&mut self, id: ApplicationId) -> TestResult {
+        let application = self.simulation.state.application(id).ok_or("no such application")?;
+        Ok(match application.job_tasks() {
+            Some(JobTasks { all, failed, unsuccessful, .. }) => {
+                writeln!(
+                    self.output,
+                    "all [{all}], failed [{failed}], unsuccessful [{unsuccessful}]"
+                )
+            }
+            None => writeln!(self.output, "not kept"),
+        }?)
+    }
+
+    fn show_ranks(&mut self, id: ApplicationId) -> TestResult {
+        let ask = &self.simulation.state.application(id).ok_or("no such application")?.ask;
+        let layout =
+            ask.gang.as_ref().and_then(|gang| gang.layout.as_ref()).ok_or("no gang runs")?;
+        for rank in 0..ask.spec.tasks {
+            let variables =
+                layout.variables(rank).into_iter().map(|(name, value)| format!("{name}={value}"));
+            writeln!(self.output, "{}", Vec::from_iter(variables).join(" "))?;
+        }
+        Ok(())
     }
 
     fn show_orders(&mut self, arguments: &mut Arguments) -> TestResult {

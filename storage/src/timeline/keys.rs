@@ -83,6 +83,8 @@ pub(super) enum Table {
     ByFinishTime,
     /// (user, flow, submission time, run↓, application↓): empty.
     ByFlowAndTime,
+    /// (application): the `JobRecord` of an application that has ended. It is deleted with the head.
+    Jobs,
 }
 
 pub(super) type Key = Vec<u8>;

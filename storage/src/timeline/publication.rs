@@ -2,7 +2,9 @@
 
 use heddle_api::{ApplicationId, AttemptState, QueueName, Secret};
 use heddle_codec::stored;
-use heddle_statemachine::{ContainerRole, Explainer, OutboxEvent, OutboxEventKind, State, Time};
+use heddle_statemachine::{
+    ContainerRole, Explainer, JobRecord, OutboxEvent, OutboxEventKind, State, Time,
+};
 
 use super::{ApplicationRecord, AttemptRecord, ContainerRecord};
 
@@ -15,8 +17,13 @@ pub struct Publication(pub(super) PublicationContent);
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum PublicationContent {
     /// An application's record and secret. With the secret, a server can check the tokens of the
-    /// application's containers without the control state.
-    Application(Box<ApplicationRecord>, Secret, Option<QueueOrPriorityChange>),
+    /// application's containers without the control state. Only the application's end has a job record.
+    Application(
+        Box<ApplicationRecord>,
+        Secret,
+        Option<QueueOrPriorityChange>,
+        #[since(2)] Option<Box<JobRecord>>,
+    ),
     /// A container's record. A master container also carries its attempt and the next attempt,
     /// since attempts have no events of their own.
     Container(Box<ContainerRecord>, Vec<AttemptRecord>),
@@ -51,10 +58,12 @@ impl Publication {
                     }
                     _ => None,
                 };
+                let is_end = event.kind == OutboxEventKind::ApplicationFinished(id);
                 Some(Self(PublicationContent::Application(
                     Box::new(record),
                     state.application_secret(id),
                     update,
+                    is_end.then(|| application.job_record()).flatten().map(Box::new),
                 )))
             }
             OutboxEventKind::ContainerStarted(id)
@@ -71,7 +80,15 @@ impl Publication {
     }
 
     pub fn of_application(record: ApplicationRecord, secret: Secret) -> Self {
-        Self(PublicationContent::Application(Box::new(record), secret, None))
+        Self(PublicationContent::Application(Box::new(record), secret, None, None))
+    }
+
+    /// The size of the job's spec in this publication. A spec can be far larger than all the rest.
+    pub fn spec_bytes(&self) -> usize {
+        match &self.0 {
+            PublicationContent::Application(.., Some(job)) => job.spec.as_bytes().len(),
+            _ => 0,
+        }
     }
 
     pub fn of_container(record: ContainerRecord) -> Self {

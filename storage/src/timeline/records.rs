@@ -52,6 +52,8 @@ pub struct ApplicationRecord {
     pub revision: u64,
     #[since(2)]
     pub peaks: Vec<Peak>,
+    #[since(2)]
+    pub is_on_hold: bool,
 }
 
 #[stored]
@@ -174,6 +176,7 @@ impl ApplicationRecord {
             losses: application.preempted.clone(),
             revision: application.revision,
             peaks: application.peaks.clone(),
+            is_on_hold: application.is_on_hold,
         }
     }
 

@@ -189,6 +189,7 @@ pub fn running_record(id: ApplicationId, submitted_at: Time) -> ApplicationRecor
         losses: Default::default(),
         revision: 1,
         peaks: Vec::new(),
+        is_on_hold: false,
     }
 }
 

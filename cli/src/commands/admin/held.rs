@@ -1,8 +1,9 @@
 //! `heddle admin held`: lists, resumes and kills the applications that a restore has paused.
 
 use anyhow::Result;
-use heddle_api::{ApplicationId, HeldFilter, HeldSelection};
+use heddle_api::{HeldFilter, HeldSelection};
 
+use crate::cli::application_name::ApplicationName;
 use crate::cli::connection::{Connection, QueryFlags};
 use crate::cli::output;
 
@@ -18,9 +19,9 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Selection {
-    /// The ids of the applications
+    /// The ids of the applications, or their last digits
     #[arg(value_name = "ID", required_unless_present = "all", conflicts_with = "all")]
-    ids: Vec<ApplicationId>,
+    ids: Vec<ApplicationName>,
 
     /// Select all held applications
     #[arg(long)]
@@ -42,16 +43,11 @@ impl Command {
 
 impl Selection {
     async fn release(self, drops: bool) -> Result<()> {
-        let selection =
-            HeldSelection { ids: (!self.all).then(|| self.ids.iter().copied().collect()) };
-        let released = self
-            .connection
-            .client()?
-            .release_held(&selection, drops)
-            .await?
-            .ids
-            .unwrap_or_default();
-        for id in self.ids.iter().filter(|id| !released.contains(id)) {
+        let client = self.connection.client()?;
+        let ids = ApplicationName::resolve_all(&self.ids, &client).await?;
+        let selection = HeldSelection { ids: (!self.all).then(|| ids.iter().copied().collect()) };
+        let released = client.release_held(&selection, drops).await?.ids.unwrap_or_default();
+        for id in ids.iter().filter(|id| !released.contains(id)) {
             output::note(format!("{id} was not held"));
         }
         let verb = if drops { "Dropped" } else { "Resumed" };

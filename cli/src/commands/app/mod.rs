@@ -1,32 +1,49 @@
-//! `heddle app`: lists, shows, explains, updates and kills applications.
+//! `heddle app`: lists, shows, explains, waits for, updates, holds, reruns and kills
+//! applications.
 
+mod containers;
 mod list;
 
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use heddle_api::client::Client;
 use heddle_api::{
-    Application, ApplicationId, ApplicationQuery, ApplicationState, Container, ContainerFilter,
-    ContainerState, KillRequest, Peak, QueueName, TaskCounts, UpdateRequest, Wait,
+    Application, ApplicationId, ApplicationQuery, ApplicationState, KillRequest, Peak, QueueName,
+    RerunRequest, TaskCounts, TaskIndexes, UpdateRequest, Wait,
 };
 
 use self::list::List;
+use super::foreground::{self, Foreground, Submission};
+use crate::cli::application_name::ApplicationName;
 use crate::cli::connection::Connection;
 use crate::cli::exit::UsageError;
 use crate::cli::output::{self, Format};
 use crate::cli::values::whole_seconds;
 
-const CONTAINERS_SHOWN_MAX: usize = 50;
-
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List applications, newest first, including those in history
     List(List),
-    /// Show one application and its containers
+    /// Show one application and its containers, those of failed tasks first
     Status(Status),
     /// Say why an application waits, and what would let it start
-    Explain(Status),
+    Explain(Target),
+    /// Print the request that an application was submitted with, as JSON
+    Spec(Target),
+    /// Wait until an application has ended
+    #[command(
+        after_help = "Exits with 0 if the application succeeded, and 1 if not. Ctrl-C leaves it running."
+    )]
+    Wait(Target),
+    /// Run an application that has ended again, and show its output
+    #[command(after_help = foreground::EXIT_CODES)]
+    Rerun(Rerun),
+    /// Keep an application's waiting tasks from starting. Its running tasks go on
+    Hold(Target),
+    /// Let an application that is on hold start
+    Release(Target),
     /// Move an application to another queue, or change its priority or timeout
     Update(Update),
     /// Kill an application, and wait until its containers have stopped
@@ -34,9 +51,9 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Status {
-    /// The application's id
-    id: ApplicationId,
+pub struct Target {
+    /// The application's id, or its last digits
+    id: ApplicationName,
 
     #[command(flatten)]
     format: Format,
@@ -46,9 +63,35 @@ pub struct Status {
 }
 
 #[derive(clap::Args)]
+pub struct Status {
+    /// List only the containers of the tasks that have failed, and list all of them
+    #[arg(long)]
+    failed: bool,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct Rerun {
+    /// The application's id, or its last digits
+    id: ApplicationName,
+
+    /// Run only the tasks that failed or were cancelled. A gang runs again whole
+    #[arg(long)]
+    failed: bool,
+
+    #[command(flatten)]
+    foreground: Foreground,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
 pub struct Kill {
-    /// The application's id
-    id: ApplicationId,
+    /// The application's id, or its last digits
+    id: ApplicationName,
 
     /// A reason to show in the application's diagnostics
     #[arg(long, value_name = "TEXT")]
@@ -63,8 +106,8 @@ pub struct Kill {
 
 #[derive(clap::Args)]
 pub struct Update {
-    /// The application's id
-    id: ApplicationId,
+    /// The application's id, or its last digits
+    id: ApplicationName,
 
     /// The queue to move the application to
     #[arg(long)]
@@ -86,14 +129,20 @@ pub struct Update {
 }
 
 impl Command {
-    pub async fn execute(self) -> Result<()> {
-        match self {
+    pub async fn execute(self) -> Result<ExitCode> {
+        let outcome = match self {
             Self::List(list) => list.execute().await,
             Self::Status(status) => status.execute().await,
-            Self::Explain(status) => status.explain().await,
+            Self::Explain(target) => target.explain().await,
+            Self::Spec(target) => target.spec().await,
+            Self::Wait(target) => return target.wait().await,
+            Self::Rerun(rerun) => return rerun.execute().await,
+            Self::Hold(target) => target.set_on_hold(true).await,
+            Self::Release(target) => target.set_on_hold(false).await,
             Self::Update(update) => update.execute().await,
             Self::Kill(kill) => kill.execute().await,
-        }
+        };
+        outcome.map(|()| ExitCode::SUCCESS)
     }
 }
 
@@ -107,21 +156,32 @@ impl Update {
             queue: self.queue,
             priority: self.priority,
             timeout_seconds: self.timeout,
+            on_hold: None,
         };
-        let application = self.connection.client()?.update(self.id, &update).await?;
-        Ok(if self.format.json { output::json(&application) } else { describe(&application) }?)
+        let client = self.connection.client()?;
+        let application = client.update(self.id.resolve(&client).await?, &update).await?;
+        Ok(if self.format.json {
+            output::json(&application)
+        } else {
+            describe(&application, None)
+        }?)
     }
 }
 
-impl Status {
-    async fn explain(self) -> Result<()> {
+impl Target {
+    async fn connect(&self) -> Result<(Client, ApplicationId)> {
         let client = self.connection.client()?;
-        let explanation = client.explain(self.id).await?;
+        let id = self.id.resolve(&client).await?;
+        Ok((client, id))
+    }
+
+    async fn explain(self) -> Result<()> {
+        let (client, id) = self.connect().await?;
+        let explanation = client.explain(id).await?;
         if self.format.json {
             return Ok(output::json(&explanation)?);
         }
-        let (id, state, TaskCounts { waiting, total, .. }) =
-            (self.id, explanation.state, explanation.tasks);
+        let (state, TaskCounts { waiting, total, .. }) = (explanation.state, explanation.tasks);
         output::line(&format!("{id} is {state}, with {waiting} of {total} tasks waiting."))?;
         match explanation.obstacle {
             Some(obstacle) => {
@@ -137,22 +197,78 @@ impl Status {
         super::queue::list(explanation.queue.as_slice(), &self.format)
     }
 
-    async fn execute(self) -> Result<()> {
-        let client = self.connection.client()?;
-        let application = client.application(self.id, &ApplicationQuery::default()).await?;
+    async fn set_on_hold(self, is_on_hold: bool) -> Result<()> {
+        let (client, id) = self.connect().await?;
+        let update = UpdateRequest { on_hold: Some(is_on_hold), ..UpdateRequest::default() };
+        let application = client.update(id, &update).await?;
+        let TaskCounts { waiting, running, .. } = application.tasks;
+        Ok(match (is_on_hold, running) {
+            _ if self.format.json => output::json(&application),
+            (true, 0) => output::line(&format!("{id} is on hold")),
+            (true, _) => output::line(&format!(
+                "{id} is on hold, with {waiting} waiting and {running} still running"
+            )),
+            (false, _) => output::line(&format!("{id} is released")),
+        }?)
+    }
+
+    async fn spec(self) -> Result<()> {
+        let (client, id) = self.connect().await?;
+        Ok(output::json(&client.spec(id).await?)?)
+    }
+
+    async fn wait(self) -> Result<ExitCode> {
+        let (client, id) = self.connect().await?;
+        // The first request is not retried for long, so that a wrong address is reported quickly.
+        let mut application = client.application(id, &ApplicationQuery::default()).await?;
+        if !application.state.has_ended() {
+            application =
+                client.clone().with_retry_timeout(foreground::RETRY_TIMEOUT).wait(id).await?;
+        }
+        foreground::note_outcome(&client, &application).await;
         if self.format.json {
+            output::json(&application)?;
+        }
+        Ok(foreground::exit_code(&application))
+    }
+}
+
+impl Status {
+    async fn execute(self) -> Result<()> {
+        let ((client, id), format) = (self.target.connect().await?, &self.target.format);
+        let application = client.application(id, &ApplicationQuery::default()).await?;
+        if format.json && !self.failed {
             return Ok(output::json(&application)?);
         }
-        describe(&application)?;
+        let failed_tasks = containers::failed_tasks(&client, &application).await;
+        if self.failed {
+            return containers::list_failed(&client, &application, failed_tasks.as_ref(), format)
+                .await;
+        }
+        describe(&application, failed_tasks.as_ref())?;
         if application.containers > 0 {
             output::line("")?;
-            list_containers(&client, self.id, &self.format).await?;
+            containers::list_failed_first(&client, &application, failed_tasks.as_ref(), format)
+                .await?;
         }
         Ok(())
     }
 }
 
-fn describe(application: &Application) -> std::io::Result<()> {
+impl Rerun {
+    async fn execute(self) -> Result<ExitCode> {
+        let client = self.connection.client()?;
+        let id = self.id.resolve(&client).await?;
+        let earlier = client.application(id, &ApplicationQuery::default()).await?;
+        let (has_master, request) =
+            (earlier.master.is_some(), RerunRequest { failed: self.failed });
+        let has_many_tasks = earlier.tasks.total > 1 && !has_master;
+        let submission = Submission { has_many_tasks, has_master, id: client.rerun(id, &request) };
+        self.foreground.follow(&client, submission).await
+    }
+}
+
+fn describe(application: &Application, failed_tasks: Option<&TaskIndexes>) -> std::io::Result<()> {
     let TaskCounts { total, waiting, running, succeeded, failed, cancelled } = application.tasks;
     let counts = [
         (waiting, "waiting"),
@@ -176,7 +292,10 @@ fn describe(application: &Application) -> std::io::Result<()> {
         ("Tags", application.tags.join(", ")),
         ("Visible to", application.view_acl.join(", ")),
         ("Changeable by", application.modify_acl.join(", ")),
-        ("State", application.state.to_string()),
+        (
+            "State",
+            format!("{}{}", application.state, if application.on_hold { ", on hold" } else { "" }),
+        ),
         ("Result", application.final_status.to_string()),
         match application.service.as_ref().filter(|_| !application.state.has_ended()) {
             Some(service) => {
@@ -184,6 +303,7 @@ fn describe(application: &Application) -> std::io::Result<()> {
             }
             None => ("Tasks", tasks),
         },
+        ("Failed tasks", failed_tasks.map(output::indexes).unwrap_or_default()),
         (
             "Attempt",
             attempt
@@ -248,47 +368,19 @@ fn peak_rows(Peak { requested, memory_mb, millicores }: &Peak) -> [(&'static str
     ]
 }
 
-async fn list_containers(client: &Client, id: ApplicationId, format: &Format) -> Result<()> {
-    let filter =
-        ContainerFilter { limit: Some(CONTAINERS_SHOWN_MAX), ..ContainerFilter::default() };
-    let page = client.containers(id, &filter).await?;
-    let header = ["CONTAINER", "TASK", "RUN", "NODE", "STATE", "PEAK MB", "EXIT", "DIAGNOSTICS"];
-    format.list(&page.items, header, |container: &Container| {
-        [
-            container.id.to_string(),
-            output::task(container),
-            container.task_attempt.to_string(),
-            container.node.to_string(),
-            match container.state {
-                ContainerState::Running if !container.launched => "NOT LAUNCHED".into(),
-                state => state.to_string(),
-            },
-            container.usage.map_or("-".into(), |usage| usage.memory_mb_peak.to_string()),
-            container.exit_status.map_or("-".into(), |status| status.to_string()),
-            container.diagnostics.clone(),
-        ]
-    })?;
-    if page.next.is_some() {
-        output::note(format!("more containers are at /v1/applications/{id}/containers"));
-    }
-    Ok(())
-}
-
 impl Kill {
     async fn execute(self) -> Result<()> {
         let client = self.connection.client()?;
-        let mut application = client.kill(self.id, &KillRequest { reason: self.reason }).await?;
+        let id = self.id.resolve(&client).await?;
+        let mut application = client.kill(id, &KillRequest { reason: self.reason }).await?;
         if !application.state.has_ended() {
             output::note("waiting for its containers to stop");
-            application = client.wait(self.id).await?;
+            application = client.wait(id).await?;
         }
         Ok(match application.state {
             _ if self.format.json => output::json(&application),
-            ApplicationState::Killed => output::line(&format!("{} is KILLED", self.id)),
-            _ => output::line(&format!(
-                "{} had already ended: {}",
-                self.id, application.final_status
-            )),
+            ApplicationState::Killed => output::line(&format!("{id} is KILLED")),
+            _ => output::line(&format!("{id} had already ended: {}", application.final_status)),
         }?)
     }
 }

@@ -4,46 +4,39 @@ mod files;
 mod placement;
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use heddle_api::client::Client;
+use anyhow::{Context, Result, ensure};
 use heddle_api::timeline::Flow;
 use heddle_api::{
-    Application, ApplicationId, FinalStatus, JobRequest, KillRequest, LaunchSpec, MasterOptions,
-    PortName, QueueName, ResourceName, Submitted, quoted,
+    JobRequest, LaunchSpec, MasterOptions, PortName, QueueName, ResourceName, TaskIndexes, quoted,
 };
-use indicatif::{ProgressBar, ProgressStyle};
 
 use self::files::Files;
 use self::placement::Placement;
-use super::follow::{LineStyle, LogPrinter};
+use super::foreground::{self, Foreground, Submission};
 use crate::cli::connection::Connection;
-use crate::cli::exit::{self, UsageError};
-use crate::cli::output::{self, Format};
-use crate::cli::process::StopSignals;
-use crate::cli::values::{megabytes, pair, whole_seconds};
-
-/// How long requests are retried after the submission. The job keeps running while there is no
-/// quorum, so it is worth waiting for one.
-const RETRY_TIMEOUT: Duration = Duration::from_secs(600);
-/// The reason why a job waits is printed only after it has waited this long.
-const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(1);
+use crate::cli::exit::UsageError;
+use crate::cli::output;
+use crate::cli::values::{megabytes, memory, pair, whole_seconds};
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 0 if every task succeeded, 1 if not, and 130 after Ctrl-C, \
-                        which kills the job.")]
+#[command(after_help = foreground::EXIT_CODES)]
 pub struct Arguments {
     /// How many times to run the command. Each task finds its number in $HEDDLE_TASK_INDEX
     #[arg(short = 'n', long, value_name = "N", default_value_t = 1)]
     tasks: u32,
 
+    /// Run one task for each of these indexes, such as 5-8,20 or 0-15:4. A last %N runs at most N at
+    /// once
+    #[arg(long, value_name = "INDEXES", value_parser = array, conflicts_with_all = ["tasks", "master"])]
+    array: Option<Array>,
+
     /// The queue to run in [default: as the cluster's placement rules say, or else `default`]
     #[arg(long)]
     queue: Option<QueueName>,
 
-    /// Memory for each task
-    #[arg(long, value_name = "N", default_value_t = JobRequest::MEMORY_MB_DEFAULT)]
+    /// Memory for each task, in MB or as a size such as 2G
+    #[arg(long, visible_alias = "memory", value_name = "SIZE", value_parser = memory, default_value_t = JobRequest::MEMORY_MB_DEFAULT)]
     memory_mb: u64,
 
     /// The disk space that each task may use in its folder, such as 10G. The task's node sets that
@@ -136,15 +129,8 @@ pub struct Arguments {
           default_value_t = LaunchSpec::KILL_GRACE_SECONDS_DEFAULT)]
     kill_grace: u64,
 
-    /// Print the application's id and exit, leaving the job running
-    #[arg(short, long)]
-    detach: bool,
-
     #[command(flatten)]
-    style: LineStyle,
-
-    #[command(flatten)]
-    format: Format,
+    foreground: Foreground,
 
     /// The program and its arguments. They are not passed through a shell
     #[arg(required = true, trailing_var_arg = true)]
@@ -160,6 +146,21 @@ pub struct Arguments {
     connection: Connection,
 }
 
+#[derive(Clone)]
+struct Array {
+    indexes: TaskIndexes,
+    max_parallel: Option<u32>,
+}
+
+fn array(text: &str) -> Result<Array> {
+    let (indexes, limit) =
+        text.split_once('%').map_or((text, None), |(indexes, limit)| (indexes, Some(limit)));
+    let parse = |limit: &str| {
+        limit.parse().ok().with_context(|| format!("{} is not a number of tasks", quoted(limit)))
+    };
+    Ok(Array { indexes: indexes.parse()?, max_parallel: limit.map(parse).transpose()? })
+}
+
 fn variable(text: &str) -> Result<(String, String)> {
     if let Some((name, value)) = text.split_once('=') {
         return Ok((name.into(), value.into()));
@@ -171,35 +172,15 @@ fn variable(text: &str) -> Result<(String, String)> {
 
 impl Arguments {
     pub async fn execute(self) -> Result<ExitCode> {
-        let job = self.job()?;
+        let mut job = self.job()?;
         job.validate().map_err(UsageError::new)?;
         files::launch_warning(&job.command[0], &job.files).into_iter().for_each(output::note);
         let client = self.connection.client()?;
-        if self.detach {
-            let id = client.submit(&job).await?;
-            match self.format.json {
-                true => output::json(&Submitted { id })?,
-                false => output::line(&id.to_string())?,
-            }
-            return Ok(ExitCode::SUCCESS);
-        }
-
-        let mut printer =
-            LogPrinter::new(client.clone().with_retry_timeout(RETRY_TIMEOUT), self.style);
-        printer.shared = job.tasks > 1 || self.master;
-        if self.format.json {
-            printer.streams = &[];
-        }
-        let ended = ForegroundJob { client, printer: printer.clone(), stop: StopSignals::catch()? }
-            .run(&job)
-            .await?;
-        let Some(application) = ended else { return Ok(ExitCode::from(exit::INTERRUPTED)) };
-        if self.format.json {
-            output::json(&application)?;
-        }
-        let succeeded =
-            application.final_status == FinalStatus::Succeeded && !printer.has_missed_output();
-        Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        job.after = self.placement.prerequisites(&client).await?;
+        let has_many_tasks = job.task_count() > 1;
+        let submission =
+            Submission { has_many_tasks, has_master: self.master, id: client.submit(&job) };
+        self.foreground.follow(&client, submission).await
     }
 
     fn tags(&self) -> Vec<String> {
@@ -214,8 +195,9 @@ impl Arguments {
     }
 
     fn job(&self) -> Result<JobRequest> {
-        Ok(self.placement.constrain(JobRequest {
+        let mut job = self.placement.constrain(JobRequest {
             tasks: self.tasks,
+            array: self.array.as_ref().map(|array| array.indexes.clone()),
             memory_mb: self.memory_mb,
             vcores: self.vcores,
             name: self.name.clone(),
@@ -241,111 +223,13 @@ impl Arguments {
             disk_mb: self.disk,
             kill_grace_seconds: self.kill_grace,
             ..JobRequest::new(&self.command)
-        }))
+        });
+        if let Some(limit) = self.array.as_ref().and_then(|array| array.max_parallel) {
+            ensure!(
+                job.max_parallel.replace(limit).is_none(),
+                UsageError::new("give either --array's %N or --max-parallel, not both")
+            );
+        }
+        Ok(job)
     }
-}
-
-/// Submits a job, prints its output until it ends, and kills it on Ctrl-C.
-struct ForegroundJob {
-    client: Client,
-    printer: LogPrinter,
-    stop: StopSignals,
-}
-
-impl ForegroundJob {
-    /// Returns the ended application, or `None` if the user interrupted the command.
-    async fn run(mut self, job: &JobRequest) -> Result<Option<Application>> {
-        // After Ctrl-C the submission may already have succeeded, and only its reply has the id to
-        // kill.
-        let mut submitting = Box::pin(self.client.submit(job));
-        let (id, mut interrupted) = tokio::select! {
-            id = &mut submitting => (id?, false),
-            () = self.stop.next() => {
-                output::note("waiting to learn whether there is a job to kill; Ctrl-C again to leave");
-                tokio::select! {
-                    id = &mut submitting => (id?, true),
-                    () = self.stop.next() => return Ok(None),
-                }
-            }
-        };
-        output::note(format!("submitted {id}"));
-
-        // A bar would overwrite the unfinished lines of a single task.
-        if job.tasks > 1 {
-            self.printer.bar = progress_bar(job.tasks);
-        }
-        let (client, printer) = (&self.client, &self.printer);
-        let interruptions = async {
-            if !interrupted {
-                self.stop.next().await;
-                interrupted = true;
-            }
-            // This note bypasses the progress bar, whose lock may be held by a write to a full
-            // pipe.
-            output::note(format!("killing {id}; Ctrl-C again to leave without waiting"));
-            let killing = async {
-                kill(client, id, "interrupted").await?;
-                std::future::pending().await
-            };
-            tokio::select! {
-                failed = killing => failed,
-                () = self.stop.next() => Ok(None),
-            }
-        };
-        let outcome = tokio::select! {
-            ended = watch(printer, id) => ended.map(Some),
-            left = interruptions => left,
-        };
-        if !matches!(outcome, Ok(None)) {
-            printer.bar.finish_and_clear();
-        }
-        match &outcome {
-            Ok(Some(application)) => output::note(summary(application)),
-            // A local program would have been ended by SIGPIPE.
-            Err(error) if output::is_broken_pipe(error) => {
-                kill(client, id, "nobody reads its output").await?
-            }
-            _ => output::note(format!("{id} may still be running")),
-        }
-        Ok(outcome?.filter(|_| !interrupted))
-    }
-}
-
-async fn kill(client: &Client, id: ApplicationId, reason: &str) -> Result<()> {
-    client.kill(id, &KillRequest { reason: Some(reason.into()) }).await?;
-    Ok(())
-}
-
-async fn watch(printer: &LogPrinter, id: ApplicationId) -> Result<Application> {
-    let (mut busy_at, mut last_note) = (Instant::now(), String::new());
-    let on_update = |application: &Application| {
-        let (tasks, bar) = (application.tasks, printer.bar.clone());
-        let mut note = None;
-        if tasks.running > 0 || tasks.waiting == 0 {
-            busy_at = Instant::now();
-        } else if busy_at.elapsed() > EXPLAIN_WAIT_AFTER && application.diagnostics != last_note {
-            last_note = application.diagnostics.clone();
-            note = Some(last_note.clone());
-        }
-        move || {
-            bar.set_position(tasks.succeeded + tasks.failed);
-            bar.set_message(format!("{} running, {} failed", tasks.running, tasks.failed));
-            note.into_iter().for_each(|note| bar.suspend(|| output::note(note)));
-        }
-    };
-    printer.application(id, None, on_update).await
-}
-
-/// The bar is drawn only if stderr is a terminal.
-fn progress_bar(tasks: u32) -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} tasks, {msg} ({elapsed})");
-    let bar = ProgressBar::new(tasks.into()).with_style(style.expect("the template is fixed"));
-    bar.enable_steady_tick(Duration::from_millis(250));
-    bar
-}
-
-fn summary(application: &Application) -> String {
-    let Application { id, final_status, diagnostics, submitted_at, finished_at, .. } = application;
-    let took = output::duration(finished_at.unwrap_or(*submitted_at).saturating_sub(*submitted_at));
-    format!("{id} {final_status} after {took}. {diagnostics}").trim_end().to_owned()
 }

@@ -1,8 +1,12 @@
 //! The flags of `heddle run` that say where and when its tasks may start.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
+use heddle_api::client::Client;
 use heddle_api::{ApplicationId, JobRequest, LabelName, Neighbours, NodeName, RackName, Strategy};
 
+use crate::cli::application_name::ApplicationName;
 use crate::cli::values::pair;
 
 #[derive(clap::Args)]
@@ -45,9 +49,14 @@ pub struct Placement {
     #[arg(long)]
     strategy: Option<Strategy>,
 
-    /// Start all tasks together, or none
+    /// Start all tasks together, and start all again if one fails or is lost. Tasks get $RANK,
+    /// $WORLD_SIZE, $MASTER_ADDR and $MASTER_PORT
     #[arg(long)]
     gang: bool,
+
+    /// Run an MPI program that was built with MPICH, with one rank for each task. Implies --gang
+    #[arg(long)]
+    mpi: bool,
 
     /// Run at most this many tasks at once
     #[arg(long, value_name = "N")]
@@ -55,7 +64,7 @@ pub struct Placement {
 
     /// Start only when these applications have succeeded
     #[arg(long, value_name = "ID", value_delimiter = ',')]
-    after: Vec<ApplicationId>,
+    after: Vec<ApplicationName>,
 }
 
 fn affinity_rule(text: &str) -> Result<Neighbours> {
@@ -65,6 +74,10 @@ fn affinity_rule(text: &str) -> Result<Neighbours> {
 }
 
 impl Placement {
+    pub async fn prerequisites(&self, client: &Client) -> Result<BTreeSet<ApplicationId>> {
+        Ok(ApplicationName::resolve_all(&self.after, client).await?.into_iter().collect())
+    }
+
     pub fn constrain(&self, job: JobRequest) -> JobRequest {
         JobRequest {
             nodes: self.nodes.iter().cloned().collect(),
@@ -76,9 +89,9 @@ impl Placement {
             affinity: self.affinity.clone(),
             anti_affinity: self.anti_affinity.clone(),
             strategy: self.strategy,
-            gang: self.gang,
+            gang: self.gang || self.mpi,
+            mpi: self.mpi,
             max_parallel: self.max_parallel,
-            after: self.after.iter().copied().collect(),
             ..job
         }
     }

@@ -6,6 +6,7 @@ mod domains;
 mod questions;
 mod routes;
 mod services;
+mod specs;
 mod tokens;
 mod work;
 

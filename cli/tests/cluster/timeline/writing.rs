@@ -194,6 +194,7 @@ async fn each_change_of_queue_or_priority_is_an_event() {
     };
     for (count, queue, priority) in [(1, "default", -1), (2, "SYSTEM", -1)] {
         let update = heddle_api::UpdateRequest {
+            on_hold: None,
             queue: queue.parse().ok(),
             priority: Some(priority),
             timeout_seconds: None,

@@ -159,7 +159,27 @@ impl Client {
         self.post(&format!("/v1/applications/{id}/kill"), kill).await
     }
 
-    /// Moves an application, or changes its priority or timeout.
+    /// Returns the request that an application was submitted with.
+    pub async fn spec(&self, id: ApplicationId) -> Result<JobRequest, Error> {
+        self.get(&format!("/v1/applications/{id}/spec"), &()).await
+    }
+
+    pub async fn tasks(&self, id: ApplicationId) -> Result<JobTasks, Error> {
+        self.get(&format!("/v1/applications/{id}/tasks"), &()).await
+    }
+
+    /// Submits an ended application's spec again, and returns the new application's id.
+    pub async fn rerun(
+        &self,
+        id: ApplicationId,
+        rerun: &RerunRequest,
+    ) -> Result<ApplicationId, Error> {
+        let target = self.target(&format!("/v1/applications/{id}/rerun"), &());
+        let request = self.with_idempotency_key(json_request(Method::POST, &target, rerun));
+        self.call::<Submitted>(request).await.map(|submitted| submitted.id)
+    }
+
+    /// Moves an application, changes its priority or timeout, or holds or releases it.
     pub async fn update(
         &self,
         id: ApplicationId,

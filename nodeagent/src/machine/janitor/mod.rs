@@ -165,6 +165,7 @@ impl JanitorWorker {
         }
         let _ = fs::remove_file(folder.allocation_file());
         let _ = fs::remove_file(folder.token_file());
+        let _ = fs::remove_file(folder.host_file());
         folder.account_files().iter().for_each(|(_, copy)| drop(fs::remove_file(copy)));
         self.remove_earlier_run(id, &folder);
         if fs::remove_dir(folder.work()).is_err_and(|it| it.kind() != io::ErrorKind::NotFound)

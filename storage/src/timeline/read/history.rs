@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use heddle_api::{ApplicationId, ContainerId, ContainerState, QueueName, Secret, UserName};
 use heddle_codec::{Record, stored};
-use heddle_statemachine::{ApplicationAcls, Time};
+use heddle_statemachine::{ApplicationAcls, JobRecord, Time};
 
 use super::history_indexes::{choose_indexes, split_by_end};
 use super::reader::{KeyRange, QueryReader};
 use super::{PageRequest, ScanPage};
 use crate::Error;
 use crate::timeline::domains::DomainAcls;
-use crate::timeline::keys::Table;
+use crate::timeline::keys::{Table, key};
 use crate::timeline::rows::{ApplicationHead, PublishedRecord, UserBytes};
 use crate::timeline::{
     ApplicationCriteria, ApplicationRecord, AttemptRecord, ContainerRecord, DomainAcl,
@@ -54,6 +54,10 @@ pub struct AccessInfo {
 #[stored]
 #[derive(Debug, Clone)]
 pub struct GetHistory(pub ApplicationId);
+
+#[stored]
+#[derive(Debug, Clone)]
+pub struct GetJob(pub ApplicationId);
 
 #[stored]
 #[derive(Debug, Clone)]
@@ -117,6 +121,12 @@ impl GetHistory {
     pub(super) fn run(self, reader: &QueryReader<'_>) -> Result<Option<ApplicationHistory>, Error> {
         let head = reader.read::<ApplicationHead>(&ApplicationHead::key(self.0))?;
         head.map(|head| with_attempts(reader, head.record)).transpose()
+    }
+}
+
+impl GetJob {
+    pub(super) fn run(self, reader: &QueryReader<'_>) -> Result<Option<JobRecord>, Error> {
+        reader.read(&key((Table::Jobs, self.0)))
     }
 }
 

@@ -91,6 +91,8 @@ queries! {
     ListExpiredObjects => Vec<heddle_api::ContainerId>,
     ListDailySummaries => ScanPage<DayPosition, GroupSummary>,
     #[since(2)]
+    GetJob => Option<heddle_statemachine::JobRecord>,
+    #[since(2)]
     MigrationIsDue => bool,
     #[since(2)]
     ListUsage => Option<ScanPage<UsageAccount, super::UsageAmounts>>,
@@ -103,7 +105,11 @@ impl Query {
     pub fn is_scan(&self) -> bool {
         !matches!(
             self,
-            Self::GetAccessInfo(_) | Self::GetHistory(_) | Self::GetEntity(_) | Self::GetLogs(_)
+            Self::GetAccessInfo(_)
+                | Self::GetHistory(_)
+                | Self::GetJob(_)
+                | Self::GetEntity(_)
+                | Self::GetLogs(_)
         )
     }
 }

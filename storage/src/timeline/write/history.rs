@@ -13,6 +13,7 @@ use serde_json::json;
 
 use super::Applier;
 use crate::Error;
+use crate::timeline::keys::{Table, key};
 use crate::timeline::publication::{PublicationContent, QueueOrPriorityChange};
 use crate::timeline::rows::{ApplicationHead, EntityRow, PublishedRecord};
 use crate::timeline::{
@@ -36,7 +37,10 @@ impl Applier<'_> {
         let mut new_events = new_events.into_iter().peekable();
         while let Some(content) = new_events.next() {
             match content {
-                PublicationContent::Application(record, secret, update) => {
+                PublicationContent::Application(record, secret, update, job) => {
+                    if let Some(job) = job {
+                        self.overlay.put(key((Table::Jobs, record.id)), &*job);
+                    }
                     self.on_application(*record, secret, update)?
                 }
                 // A job's containers often arrive consecutively. Group them, so that the

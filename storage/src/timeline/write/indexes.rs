@@ -77,6 +77,9 @@ impl Applier<'_> {
             None => {
                 self.overlay.delete(ApplicationHead::key(id));
                 self.delete_domain_acls(id)?;
+                if self.format() >= 2 {
+                    self.overlay.delete(key((Table::Jobs, id)));
+                }
             }
         }
         Ok(())
