@@ -1,5 +1,6 @@
 .PHONY: build debug-build demo dist test lint setup test-setup
 .PHONY: chaos planted drill fuzz upgrade-test
+.PHONY: example-mpi example-pytorch
 .PHONY: hadoop hadoop-test frameworks
 .PHONY: bench compat footprint recovery-bench scheduler-bench timeline-bench
 
@@ -22,6 +23,10 @@ debug-build:
 
 demo: debug-build
 	examples/demo.sh target/debug/heddle
+
+# make example-pytorch PYTHON=path/to/python
+example-mpi example-pytorch: example-%: debug-build
+	examples/$*/run.sh target/debug/heddle
 
 hadoop:
 	@ops/setup.sh --java
@@ -99,7 +104,7 @@ test: lint hadoop-test
 lint: test-setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck .ci/run ops/*.sh ops/bench/*.sh ops/debian/postinst ops/runbooks/*.sh examples/*.sh examples/*/*.sh cli/tests/cluster/runbooks/shims/*
+	shellcheck .ci/run ops/*.sh ops/bench/*.sh ops/debian/postinst ops/runbooks/*.sh examples/*.sh examples/*/*.sh common/api/src/mpi.sh cli/tests/cluster/runbooks/shims/*
 	$(LINTERS)/ruff check
 	$(LINTERS)/ruff format --check
 	$(LINTERS)/mypy

@@ -4,36 +4,16 @@
 #
 #   examples/demo.sh path/to/heddle
 set -euo pipefail
-heddle=$(realpath "${1:?give the path of the heddle binary}")
-cd "$(dirname "$0")/.."
+# shellcheck source=examples/dev-cluster.sh
+source "$(dirname "$0")/dev-cluster.sh"
 
 tasks=32
-scratch=$(mktemp -d)
-started=()
-clean_up() {
-    kill "${started[@]}" 2>/dev/null || true
-    wait
-    rm -rf "$scratch"
-}
-trap clean_up EXIT
-
-# wait_for PID COMMAND...: until COMMAND succeeds, as long as the process PID lives.
-wait_for() {
-    until "${@:2}"; do
-        kill -0 "$1" 2>/dev/null || { echo "demo: process $1 ended too soon" >&2; exit 1; }
-        sleep 0.02
-    done
-}
 half_done() { [ "$(wc -l <"$scratch/counts")" -ge $((tasks / 2)) ]; }
 now_ms() { date +%s%3N; }
 
 echo "Starting three servers and two agents, with room for four tasks each."
-touch "$scratch/dev.out" "$scratch/counts"
-"$heddle" dev --port 0 --vcores 4 --data-dir "$scratch/cluster" >"$scratch/dev.out" &
-started+=($!)
-wait_for $! grep -q "is ready" "$scratch/dev.out"
-HEDDLE_SERVER=$(grep -o 'ready at [^ ]*' "$scratch/dev.out" | cut -d' ' -f3)
-export HEDDLE_SERVER
+touch "$scratch/counts"
+start_cluster --vcores 4
 "$heddle" node list
 
 find "$PWD" -name target -prune -o -name '*.rs' -print >"$scratch/files"
