@@ -25,6 +25,16 @@ async fn jobs() {
 }
 
 #[tokio::test]
+async fn sweeps() {
+    run_on_small_cluster("users/sweeps").await;
+}
+
+#[tokio::test]
+async fn gangs() {
+    run_on_small_cluster("users/gangs").await;
+}
+
+#[tokio::test]
 async fn queues() {
     let (cluster, page) =
         (Cluster::start(1, 1).await, Markdown::read_page("docs/operators/queues.md"));
