@@ -113,7 +113,7 @@ async fn a_bad_flag_is_refused_before_anything_is_created() {
         ("run -n 0 true".into(), "tasks must be from 1"),
         ("run --env=NO_SUCH_VARIABLE true".into(), "has no value here"),
         (format!("run --server={free} true"), "Connection refused"),
-        ("app status 12".into(), "is not an application id"),
+        ("app status app_12".into(), "is not an application id"),
     ] {
         let mut command = heddle(arguments.split_whitespace());
         let finished = Daemon::start(command.current_dir(cluster.path(""))).wait_for_exit().await;
