@@ -25,7 +25,7 @@ pub struct ServerSettings {
     pub retention: Retention,
     /// What each user may store in the timeline. By default the quota follows from the disk's size.
     pub timeline_quota_bytes: Option<u64>,
-    /// The folder of system services, which each new leader reads. It may be a URL.
+    /// The folder of system services, which the leader reads regularly. It may be a URL.
     pub system_services: Option<PathBuf>,
     /// `None` if the server has no proxy for masters' pages.
     pub pages: Option<PageSettings>,

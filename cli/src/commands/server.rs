@@ -94,7 +94,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     queues: Option<PathBuf>,
 
-    /// Yarnfiles of system services, which each new leader reads: *.json, and
+    /// Yarnfiles of system services, which the leader reads every few seconds: *.json, and
     /// {sync,async}/USER/*.yarnfile. The folder may be an hdfs: or s3a: URL
     #[arg(long, value_name = "DIR")]
     system_services: Option<PathBuf>,

@@ -1,4 +1,4 @@
-//! Creates system services from the files in a folder, which each new leader reads.
+//! Creates system services from the files in a folder, which the leader reads regularly.
 //!
 //! A file only creates its service. From then on the cluster has the spec, and changing or deleting
 //! the file has no effect.
@@ -22,8 +22,9 @@ use crate::Server;
 use crate::services::qualify_paths;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// HDFS or S3 may come up later than the servers do.
-const REMOTE_RETRY_PAUSE: Duration = Duration::from_secs(10);
+const LOCAL_SCAN_INTERVAL: Duration = Duration::from_secs(2);
+/// For a folder in HDFS or S3, which may also come up later than the servers do.
+const REMOTE_SCAN_INTERVAL: Duration = Duration::from_secs(10);
 /// The list of bad files is part of the replicated state, so it needs a limit.
 const BAD_FILES_MAX: usize = 1000;
 
@@ -42,26 +43,22 @@ pub struct SystemServiceFile {
 
 type FileErrors = BTreeMap<PathBuf, anyhow::Error>;
 
-enum ScanOutcome {
-    Complete,
-    /// The folder is in HDFS or S3, and could not be listed.
-    Unreachable,
-}
+/// Each file's document, or why the file could not be read.
+type FolderContents = BTreeMap<PathBuf, Result<Value, String>>;
 
 pub(super) async fn install(server: &Server) -> Infallible {
-    if let Some(path) = server.settings.system_services.clone() {
-        let folder = Arc::new(SystemServiceFolder { path, server: server.clone() });
-        loop {
-            tokio::time::sleep(match folder.scan(&server.host, &server.replica).await {
-                Ok(ScanOutcome::Complete) => break,
-                Ok(ScanOutcome::Unreachable) => REMOTE_RETRY_PAUSE,
-                // A scan fails only while there is no quorum.
-                Err(_) => RETRY_PAUSE,
-            })
-            .await;
-        }
+    let Some(path) = server.settings.system_services.clone() else {
+        return std::future::pending().await;
+    };
+    let is_remote = ServiceFolder::new(server, path.clone()).is_remote();
+    let interval = if is_remote { REMOTE_SCAN_INTERVAL } else { LOCAL_SCAN_INTERVAL };
+    let (folder, mut handled) =
+        (Arc::new(SystemServiceFolder { path, server: server.clone() }), None);
+    loop {
+        // A scan fails only while there is no quorum.
+        let scan = folder.scan(&server.host, &server.replica, &mut handled).await;
+        tokio::time::sleep(if scan.is_ok() { interval } else { RETRY_PAUSE }).await;
     }
-    std::future::pending().await
 }
 
 impl Server {
@@ -95,14 +92,22 @@ impl Server {
 }
 
 impl SystemServiceFolder {
+    /// Installs the folder's files and reports the bad ones, unless the folder is as it was when
+    /// `handled` was last set.
     async fn scan(
         self: &Arc<Self>,
         host: &SharedHost,
         replica: &Replica,
-    ) -> Result<ScanOutcome, Error> {
+        handled: &mut Option<FolderContents>,
+    ) -> Result<(), Error> {
         let (this, folder) = (self.clone(), ServiceFolder::new(&self.server, self.path.clone()));
-        let is_remote = folder.is_remote();
         let (mut files, mut failures) = host.unblock(move || this.read(&folder)).await;
+        let documents = files.iter().map(|file| (file.path.clone(), Ok(file.document.clone())));
+        let errors = failures.iter().map(|(path, error)| (path.clone(), Err(format!("{error:#}"))));
+        let contents = Some(documents.chain(errors).collect());
+        if contents == *handled {
+            return Ok(());
+        }
         let mut installed = BTreeMap::new();
         // A service may be composed of another, so the failed files are retried as long as each
         // pass installs at least one.
@@ -138,8 +143,8 @@ impl SystemServiceFolder {
         if *state.bad_service_files() != bad_files {
             replica.propose(Command::ReportSystemServiceScan { bad_files }).await?;
         }
-        let is_unreachable = is_remote && failures.contains_key(&self.path);
-        Ok(if is_unreachable { ScanOutcome::Unreachable } else { ScanOutcome::Complete })
+        *handled = contents;
+        Ok(())
     }
 
     async fn install_file(

@@ -65,13 +65,17 @@ async fn a_crashing_service_shows_the_log_of_its_last_crash() {
 async fn a_bad_file_of_a_system_service_is_shown_and_the_admin_sees_why() {
     let Some(browser) = Browser::start().await else { return };
     let mut cluster = Cluster::unstarted(1, &[]);
-    cluster.write_file("system/broken.json", "{");
+    cluster.write_file("system/README", "The files of system services go here.");
     cluster.server_flags.push(format!("--system-services={}", cluster.path("system").display()));
     let cluster = cluster.start_daemons(0).await;
 
     browser.open(&cluster.url(1), "/#/services").await;
+    cluster.write_file("system/broken.json", "{");
     browser.until_text(".notice.bad", &["broken.json: only the admin may see why"]).await;
-    browser.open(&cluster.url(1), &format!("/?user.name={}", admin_name())).await;
+    browser.open(&cluster.url(1), &format!("/?user.name={}#/services", admin_name())).await;
     browser.until_text(".notice.bad", &["broken.json", "line 1"]).await;
+    cluster.write_file("system/broken.json", &service_spec(json!({})).to_string());
+    browser.until_count(0, ".notice.bad").await;
+    browser.until_text("main", &["shop"]).await;
     browser.finish().await;
 }
