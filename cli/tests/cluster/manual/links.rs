@@ -11,7 +11,8 @@ fn pages_in(folder: &str) -> Vec<String> {
     let mut pages = Vec::new();
     for entry in fs::read_dir(Path::new(REPOSITORY).join(folder)).unwrap().map(Result::unwrap) {
         let path = format!("{folder}/{}", entry.file_name().display());
-        if entry.path().is_dir() {
+        // A hidden folder holds what `make test` has installed.
+        if entry.path().is_dir() && !path.contains("/.") {
             pages.extend(pages_in(&path));
         } else if path.ends_with(".md") {
             pages.push(path);
