@@ -113,6 +113,18 @@ export function getPage(target, query) {
 }
 
 /**
+ * Like `getPage`, for a route or a parameter that release 0.1.0 lacks. While a server of that
+ * release leads the cluster, the page is empty.
+ * @type {typeof getPage}
+ */
+export const getPageIfSupported = (target, query) =>
+  getPage(target, query).catch((error) => {
+    const isUnsupported = error instanceof Problem && [400, 404].includes(error.status);
+    if (isUnsupported && !query.cursor) return { items: [], next: null };
+    throw error;
+  });
+
+/**
  * Fetches a page of a timeline list, in the same shape that `getPage` returns.
  * @param {string} target
  * @param {Query & {limit: number}} query

@@ -23,7 +23,7 @@ export function applicationPage(id) {
   const target = path`/v1/applications/${id}`;
   /**
    * The containers whose log may be shown. Each is chosen once, so that the log switches only to
-   * show a failure.
+   * show a failure or a new master.
    * @type {{failed?: Api.Container, main?: Api.Container}}
    */
   const chosen = {};
@@ -43,6 +43,8 @@ export function applicationPage(id) {
       currentUser(),
     ]);
     chosen.failed ??= await failedContainer(application);
+    const master = application.master?.attempts.at(-1)?.container;
+    if (master && master !== chosen.main?.id) chosen.main = undefined;
     chosen.main ??= await mainContainer(application, containers.items);
     return { application, obstacle, containers, identity };
   }

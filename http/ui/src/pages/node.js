@@ -1,4 +1,4 @@
-import { get, getPage, path, Problem } from "../core/api.js";
+import { get, getPageIfSupported, path, Problem } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, dateTime, memory, resourceName, resources, runTime } from "../core/format.js";
 import { live } from "../core/live.js";
@@ -22,8 +22,8 @@ export function nodePage(name) {
   const load = () =>
     Promise.all([
       get(target),
-      getPage(`${target}/containers`, { cursor: parameter("cursor"), limit: 200 }),
-      getPage("/v1/volumes", { node: name, limit: VOLUMES_SHOWN_MAX }),
+      getPageIfSupported(`${target}/containers`, { cursor: parameter("cursor"), limit: 200 }),
+      getPageIfSupported("/v1/volumes", { node: name, limit: VOLUMES_SHOWN_MAX }),
     ]).catch((error) => {
       // Containers in history still name a node after it has been removed.
       if (error instanceof Problem && error.status === 404) return null;

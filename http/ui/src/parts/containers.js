@@ -1,6 +1,6 @@
 // What containers are called, and which container's log explains an application best.
 
-import { get, getPage, path } from "../core/api.js";
+import { get, getPageIfSupported, path } from "../core/api.js";
 import { containerState } from "./state.js";
 
 /** Hadoop's clients name an ask after its priority and size, which means nothing to a reader. */
@@ -39,7 +39,7 @@ export async function failedContainer({ id, master, service, tasks, final_status
   if (!hasFailed && (service || tasks.failed === 0)) return undefined;
   const query = { failed: "true", limit: FAILURES_COMPARED_MAX };
   /** @type {Api.Page<Api.Container>} */
-  const { items } = await getPage(path`/v1/applications/${id}/containers`, query);
+  const { items } = await getPageIfSupported(path`/v1/applications/${id}/containers`, query);
   // The diagnostics name a task that failed for good. Another may have succeeded on a later try.
   return items.find((it) => diagnostics.includes(it.id)) ?? items.at(-1);
 }
