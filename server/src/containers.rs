@@ -2,11 +2,10 @@
 
 use std::ops::Bound::{Excluded, Included};
 
-use heddle_api::limits::PAGE_ITEMS_MAX;
 use heddle_api::{
-    ApplicationId, ContainerFilter, ContainerId, ContainerState, ExitStatus, NodeContainerFilter,
-    Page, Signal,
+    ApplicationId, ContainerFilter, ContainerId, ContainerState, NodeContainerFilter, Page, Signal,
 };
+use heddle_codec::FIRST_FORMAT;
 use heddle_statemachine::{Application, Caller, Command, Container, Node, State, Viewer};
 use heddle_storage::timeline::{
     ContainerRecord, EntitySubject, ListContainers, PageRequest, ScanPage,
@@ -18,27 +17,6 @@ use crate::{Error, Result, Server, history};
 
 /// One page of an application's containers, from the control state and from history together.
 pub async fn list(
-    server: &Server,
-    state: &State,
-    id: ApplicationId,
-    filter: ContainerFilter,
-) -> Result<Page<ContainerRecord>> {
-    if !filter.failed {
-        return list_whatever_exit(server, state, id, filter).await;
-    }
-    // History cannot filter by exit status, so the largest page is read and filtered here.
-    let limit = checked_limit(filter.limit)?;
-    let filter = ContainerFilter { limit: Some(PAGE_ITEMS_MAX), ..filter };
-    let Page { mut items, mut next } = list_whatever_exit(server, state, id, filter).await?;
-    items.retain(|record| record.exit_status.is_some_and(ExitStatus::is_failure));
-    if items.len() > limit {
-        items.truncate(limit);
-        next = items.last().map(|record| record.id.to_string());
-    }
-    Ok(Page { items, next })
-}
-
-async fn list_whatever_exit(
     server: &Server,
     state: &State,
     id: ApplicationId,
@@ -66,9 +44,12 @@ async fn list_whatever_exit(
         ids: filter.cursor.map_or(first, position_after)..=examined_until.unwrap_or(last),
         state: filter.state,
         task_index: filter.task_index,
+        // A server of release 0.1.0 cannot read this condition, so it is tested below too.
+        failed: filter.failed && state.format() > FIRST_FORMAT,
         page: PageRequest::new(None, limit),
     };
-    let forgotten = history::forgotten_containers(server, state, query).await?;
+    let mut forgotten = history::forgotten_containers(server, state, query).await?;
+    forgotten.items.retain(|(_, record)| !filter.failed || record.has_failed());
     let from_state = ScanPage {
         items: from_state.items.into_iter().map(|record| (record.id.into(), record)).collect(),
         next: examined_until.map(|id| position_after(id).into()),
@@ -102,7 +83,9 @@ fn page_from_state(
     };
     let render = |container: &Container| {
         let matches = filter.state.is_none_or(|state| state == container.state())
-            && filter.task_index.is_none_or(|index| index == container.task.index);
+            && filter.task_index.is_none_or(|index| index == container.task.index)
+            && (!filter.failed
+                || container.end.as_ref().is_some_and(|end| end.status.is_failure()));
         matches.then(|| ContainerRecord::new(state, container))
     };
     page(containers, filter.limit, |container| container.id.to_string(), render)

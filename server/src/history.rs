@@ -115,6 +115,10 @@ async fn forgotten_application(
     Err(unknown_application(id))
 }
 
+pub(crate) fn may_match_ended(criteria: &ApplicationCriteria) -> bool {
+    criteria.states.is_empty() || criteria.states.iter().any(|state| state.has_ended())
+}
+
 /// Returns one partial result from each shard, or none if `state` has every application that could
 /// match.
 pub async fn search_applications(
@@ -123,9 +127,7 @@ pub async fn search_applications(
     criteria: ApplicationCriteria,
     window: PageRequest<HistoryPosition>,
 ) -> Result<Vec<ScanPage<HistoryPosition, ApplicationHistory>>> {
-    let may_have_ended =
-        criteria.states.is_empty() || criteria.states.iter().any(|state| state.has_ended());
-    let may_be_forgotten = state.has_evicted_applications() && may_have_ended;
+    let may_be_forgotten = state.has_evicted_applications() && may_match_ended(&criteria);
     if !may_be_forgotten && !is_without_leader() {
         return Ok(Vec::new());
     }
@@ -151,6 +153,7 @@ pub async fn container(server: &Server, state: &State, id: ContainerId) -> Resul
         ids: id..=id,
         state: None,
         task_index: None,
+        failed: false,
         page: PageRequest::new(None, 1),
     };
     if !state_has_all_containers(state, &query.ids) {
@@ -171,8 +174,13 @@ pub async fn attempt_containers(
     let (mut all, mut from) = (Vec::new(), None);
     while all.len() < HISTORY_CONTAINERS_MAX {
         let window = PageRequest::new(from, PAGE_ITEMS_MAX);
-        let query =
-            ListContainers { ids: ids.clone(), state: None, task_index: None, page: window };
+        let query = ListContainers {
+            ids: ids.clone(),
+            state: None,
+            task_index: None,
+            failed: false,
+            page: window,
+        };
         let mut found = forgotten_containers(server, state, query).await?;
         from = found.next.take();
         all.extend(found.into_items());

@@ -12,6 +12,7 @@ mod accounts;
 pub mod applications;
 pub mod auxiliary_events;
 pub mod containers;
+pub mod cursor;
 mod error;
 pub mod history;
 pub mod idempotency;

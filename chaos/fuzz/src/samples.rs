@@ -95,6 +95,7 @@ impl Samples {
                 ids: application.containers(),
                 state: None,
                 task_index: None,
+                failed: false,
                 page: window(),
             }
             .into(),

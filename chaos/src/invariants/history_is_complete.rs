@@ -3,7 +3,7 @@
 //! failed tasks of every job that keeps them.
 
 use anyhow::{Context, Result, ensure};
-use heddle_api::timeline::{Entity, Field, Number};
+use heddle_api::timeline::{Field, Number};
 use heddle_api::{ApplicationId, JobRequest};
 use heddle_statemachine::Application;
 use heddle_storage::Store;
@@ -48,8 +48,13 @@ fn check_lifecycle(world: &World, store: &dyn Store, application: &Application) 
     ensure!(recorded == actual, "{id} is recorded as {recorded:?}, not {actual:?}");
 
     let window = PageRequest::new(None, 1000);
-    let query =
-        ListContainers { ids: id.containers(), state: None, task_index: None, page: window };
+    let query = ListContainers {
+        ids: id.containers(),
+        state: None,
+        task_index: None,
+        failed: false,
+        page: window,
+    };
     let recorded = Vec::from_iter(
         run_typed_query(store, query)?.into_items().map(|it| (it.id, it.exit_status)),
     );
@@ -87,8 +92,7 @@ fn check_entities(store: &dyn Store, id: ApplicationId, values: &[i64]) -> Resul
             any_prefix: false,
             projection: EntityProjection::of([Field::All]),
         };
-        let entity: Entity = run_typed_query(store, query).ok()??.1?.into_entity().ok()?;
-        entity.metric("rows")
+        run_typed_query(store, query).ok()??.1?.render().ok()?.metric("rows")
     };
     for &value in values {
         let subject =

@@ -144,7 +144,8 @@ pub struct ApplicationFilter {
     pub finished_since: Option<u64>,
     /// The latest time of the end. Only applications that have ended match.
     pub finished_until: Option<u64>,
-    pub cursor: Option<ApplicationId>,
+    /// The `next` of the previous page.
+    pub cursor: Option<String>,
     #[schemars(range(min = 1, max = crate::limits::PAGE_ITEMS_MAX))]
     pub limit: Option<usize>,
 }

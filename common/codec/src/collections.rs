@@ -68,13 +68,20 @@ fn skip_list<T: Stored>(decoder: &mut Decoder<'_>) -> Result<(), Malformed> {
     (0..read_length(decoder)?).try_for_each(|_| T::skip(decoder))
 }
 
-fn read_list<T: Stored>(decoder: &mut Decoder<'_>) -> Result<Vec<T>, Malformed> {
-    let length = read_length(decoder)?;
-    let mut items = Vec::with_capacity(length.min(RESERVED_ITEMS_MAX));
-    for _ in 0..length {
-        items.push(T::read(decoder)?);
+impl Decoder<'_> {
+    /// Reads a list, and each of its items with `read_item`.
+    #[inline]
+    pub fn read_list<T>(
+        &mut self,
+        mut read_item: impl FnMut(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<Vec<T>, Malformed> {
+        let length = read_length(self)?;
+        let mut items = Vec::with_capacity(length.min(RESERVED_ITEMS_MAX));
+        for _ in 0..length {
+            items.push(read_item(self)?);
+        }
+        Ok(items)
     }
-    Ok(items)
 }
 
 /// A list is its length, and then its items.
@@ -90,7 +97,7 @@ macro_rules! lists {
             }
 
             fn read(decoder: &mut Decoder<'_>) -> Result<Self, Malformed> {
-                read_list::<T>(decoder).map(Self::from_iter)
+                decoder.read_list(T::read).map(Self::from_iter)
             }
 
             fn skip(decoder: &mut Decoder<'_>) -> Result<(), Malformed> {
@@ -127,7 +134,7 @@ macro_rules! maps {
             }
 
             fn read(decoder: &mut Decoder<'_>) -> Result<Self, Malformed> {
-                read_list::<(K, V)>(decoder).map(Self::from_iter)
+                decoder.read_list(<(K, V)>::read).map(Self::from_iter)
             }
 
             fn skip(decoder: &mut Decoder<'_>) -> Result<(), Malformed> {

@@ -1,8 +1,11 @@
 //! A part of a record that is decoded only if it is used.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
+
+use itertools::Either;
 
 use crate::{Decoder, Encoder, Format, Layout, Malformed, NeedsFormat, Stored};
 
@@ -37,23 +40,39 @@ impl<T: Stored> Lazy<T> {
     }
 }
 
+impl<K: Stored + Ord + Clone, V: Stored + Clone> Lazy<BTreeMap<K, V>> {
+    /// Returns the map's entries in order. If the map is encoded, only one is decoded at a time.
+    pub fn entries(&self) -> impl Iterator<Item = (K, V)> {
+        match &self.0 {
+            Form::Decoded(map) => Either::Left(map.clone().into_iter()),
+            Form::Encoded(bytes, _) => {
+                let mut decoder = Decoder { rest: bytes, format: Format::MAX };
+                let length: usize = read_checked(&mut decoder);
+                Either::Right((0..length).map(move |_| read_checked(&mut decoder)))
+            }
+        }
+    }
+}
+
+fn read_checked<T: Stored>(decoder: &mut Decoder<'_>) -> T {
+    T::read(decoder).expect("`skip` accepted the bytes")
+}
+
 fn decode<T: Stored>(bytes: &[u8]) -> T {
-    T::read(&mut Decoder { rest: bytes, format: Format::MAX }).expect("`skip` accepted the bytes")
+    read_checked(&mut Decoder { rest: bytes, format: Format::MAX })
 }
 
 impl<T: Stored> Stored for Lazy<T> {
     fn write(&self, encoder: &mut Encoder) -> Result<(), NeedsFormat> {
         match &self.0 {
             Form::Decoded(value) => value.write(encoder)?,
-            Form::Encoded(bytes, _) => encoder.bytes.extend_from_slice(bytes),
+            Form::Encoded(bytes, _) => encoder.write_raw(bytes),
         }
         Ok(())
     }
 
     fn read(decoder: &mut Decoder<'_>) -> Result<Self, Malformed> {
-        let start = decoder.rest;
-        T::skip(decoder)?;
-        Ok(match &start[..start.len() - decoder.rest.len()] {
+        Ok(match decoder.read_raw::<T>()? {
             short @ ([] | [_]) => decode::<T>(short).into(),
             bytes => Self(Form::Encoded(bytes.into(), OnceLock::new())),
         })
@@ -151,6 +170,7 @@ mod tests {
     fn it_is_written_without_decoding_until_it_changes() {
         let mut value = Nested::from([((Reverse(1), "a".into()), BTreeSet::new())]);
         let (mut lazy, _) = read::<Lazy<Nested>>(&bytes_of(&value)).unwrap();
+        assert!(lazy.entries().eq(value.clone()));
         assert_eq!((bytes_of(&lazy), lazy.if_decoded()), (bytes_of(&value), None));
         for map in [&mut value, &mut lazy] {
             map.insert((Reverse(2), "b".into()), BTreeSet::new());

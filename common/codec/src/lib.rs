@@ -42,7 +42,7 @@ pub use lazy::Lazy;
 pub use record::{Error, RECORD_BYTES_MAX, Record};
 pub use stored::{Decoder, Encoder, Malformed, NeedsFormat, Stored, is_default};
 
-pub use streaming::{ListRecord, Preencoded};
+pub use streaming::Preencoded;
 
 /// A format number, which determines the fields and variants that exist. Each release that stores
 /// something new adds a format.

@@ -56,6 +56,16 @@ pub trait Record: Stored {
         format_min: Format,
         format_max: Format,
     ) -> Result<Vec<u8>, NeedsFormat> {
+        Self::encode_from_parts(format_min, format_max, |encoder| self.write(encoder))
+    }
+
+    /// Like [`encode_between`](Self::encode_between), for a caller that has the record's parts
+    /// rather than the record. `write` must write the same bytes as [`Stored::write`] would.
+    fn encode_from_parts(
+        format_min: Format,
+        format_max: Format,
+        mut write: impl FnMut(&mut Encoder) -> Result<(), NeedsFormat>,
+    ) -> Result<Vec<u8>, NeedsFormat> {
         let bytes = Vec::with_capacity(INITIAL_BYTES);
         let mut encoder = Encoder { bytes, format: format_min.max(Self::SINCE), format_max };
         // Each attempt ends at the first field that its format cannot hold.
@@ -63,7 +73,7 @@ pub trait Record: Stored {
             encoder.bytes.clear();
             encoder.bytes.extend([0; CHECKSUM_BYTES]);
             encoder.bytes.extend((encoder.format + Self::VERSION_OFFSET).to_le_bytes());
-            match self.write(&mut encoder) {
+            match write(&mut encoder) {
                 Err(NeedsFormat(format)) => encoder.format = format,
                 Ok(()) => {
                     let (checksum, checked) = encoder.bytes.split_at_mut(CHECKSUM_BYTES);

@@ -80,6 +80,7 @@ impl Encoder {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Decoder<'a> {
     pub(crate) rest: &'a [u8],
     pub(crate) format: Format,

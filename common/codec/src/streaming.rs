@@ -1,6 +1,6 @@
-//! Encodes and decodes a long list one item at a time.
+//! Encodes and decodes a large value one part at a time.
 //!
-//! Decoded items take many times their encoded size. Holding only one keeps the work within the
+//! Decoded parts take many times their encoded size. Holding only one keeps the work within the
 //! CPU's cache.
 
 use std::marker::PhantomData;
@@ -26,7 +26,7 @@ impl<T: Stored> Preencoded<T> {
 
 impl<T: Stored> Stored for Preencoded<T> {
     fn write(&self, encoder: &mut Encoder) -> Result<(), NeedsFormat> {
-        encoder.require(LATEST_FORMAT).map(|()| encoder.bytes.extend_from_slice(&self.0))
+        encoder.require(LATEST_FORMAT).map(|()| encoder.write_raw(&self.0))
     }
 
     fn read(decoder: &mut Decoder<'_>) -> Result<Self, Malformed> {
@@ -38,17 +38,38 @@ impl<T: Stored> Stored for Preencoded<T> {
     }
 }
 
-/// A record whose only field is a list of `Item`.
-pub trait ListRecord: Record {
-    type Item: Stored;
+impl<'a> Decoder<'a> {
+    /// Moves past a `T`, and returns its bytes for [`Encoder::write_raw`]. `T` must have the same
+    /// bytes in every format.
+    pub fn read_raw<T: Stored>(&mut self) -> Result<&'a [u8], Malformed> {
+        let start = self.rest;
+        T::skip(self)?;
+        Ok(&start[..start.len() - self.rest.len()])
+    }
 }
 
-impl<R: ListRecord> Encoded<R> {
-    /// Decodes each item as the iterator reaches it. Stop at the first error.
-    pub fn items(&self) -> Result<impl Iterator<Item = Result<R::Item, Error>>, Error> {
+impl Encoder {
+    /// Appends bytes that are already encoded.
+    #[inline]
+    pub fn write_raw(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub fn bytes_written(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+impl<R: Record> Encoded<R> {
+    /// For a record whose only field is a list: reads each item with `read_item` as the iterator
+    /// reaches it. Stop at the first error.
+    pub fn items<'a, T>(
+        &'a self,
+        read_item: impl Fn(&mut Decoder<'a>) -> Result<T, Malformed>,
+    ) -> Result<impl Iterator<Item = Result<T, Error>>, Error> {
         let malformed = |cause: Malformed| damaged(R::NAME, &cause.to_string());
         let mut decoder = open(R::NAME, self.as_bytes(), R::VERSION_OFFSET, LATEST_FORMAT)?;
         let length = usize::read(&mut decoder).map_err(malformed)?;
-        Ok((0..length).map(move |_| R::Item::read(&mut decoder).map_err(malformed)))
+        Ok((0..length).map(move |_| read_item(&mut decoder).map_err(malformed)))
     }
 }

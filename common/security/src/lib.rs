@@ -12,6 +12,7 @@ mod certificates;
 mod files;
 mod kerberos;
 mod keys;
+mod sealing;
 mod secrets;
 mod token;
 

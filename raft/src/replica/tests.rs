@@ -59,7 +59,7 @@ async fn an_oversized_or_undecodable_payload_is_not_proposed() {
     let refusals = async {
         drop(replica.0.leader_term.subscribe().wait_for(Option::is_some).await);
         let huge = Command::MarkPublished { cursors: vec![u64::MAX; PAYLOAD_BYTES_MAX / 8] };
-        let garbled = ShardRequest::write(vec![0; 9]).map(drop);
+        let garbled = ShardRequest::write(vec![0; 9], heddle_codec::LATEST_FORMAT).map(drop);
         [replica.propose(huge).await.unwrap_err(), garbled.unwrap_err()]
     };
     let [huge, garbled] = tokio::select! {

@@ -50,9 +50,11 @@ pub enum ShardResponse {
 }
 
 impl ShardRequest {
-    /// Refuses an encoded [`TimelineWrite`] that could not be replicated or read back.
-    pub fn write(encoded: Vec<u8>) -> Result<Self, Error> {
-        check_payload::<TimelineWrite>(&encoded).map(|()| Self::Write(encoded.into()))
+    /// Refuses an encoded [`TimelineWrite`] that could not be replicated or read back. `format` is
+    /// the one that the cluster has agreed on.
+    pub fn write(encoded: Vec<u8>, format: Format) -> Result<Self, Error> {
+        check_payload::<TimelineWrite>(&encoded)?;
+        Ok(Self::Write(TimelineWrite::compress(encoded, format).into()))
     }
 }
 

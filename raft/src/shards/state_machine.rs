@@ -19,9 +19,9 @@ use crate::peers::StreamableSnapshot;
 
 /// One atomic write applies this much of the log, plus at most one entry.
 const BATCH_BYTES: usize = 1 << 20;
-/// A batch of this size takes milliseconds to apply. It runs at a low priority, so that many of
+/// A batch of this size, with its large writes compressed, takes milliseconds to apply. It runs at a low priority, so that many of
 /// them do not slow the control group.
-const LARGE_BATCH_BYTES: usize = 32 << 10;
+const LARGE_BATCH_BYTES: usize = 16 << 10;
 
 type Snapshot = SnapshotOf<Types, Checkpoint>;
 

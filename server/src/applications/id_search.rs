@@ -5,6 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use futures_util::future::join_all;
 use heddle_api::{ApplicationId, Code};
 use heddle_statemachine::State;
 use heddle_storage::timeline::{
@@ -29,11 +30,15 @@ pub(super) async fn find_by_id_suffix(
         |criteria: &ApplicationCriteria| ApplicationCriteria { search: None, ..criteria.clone() };
     let alternatives = Vec::from_iter(alternatives.iter().map(without_search));
     let ids = state.last_application_id().map(|last| ids_ending_with(suffix, last));
+    let ids = ids.into_iter().flatten().filter(|&id| cursor.is_none_or(|cursor| id < cursor));
+    // Only an application that has ended leaves the control state.
+    let may_have_ended = alternatives.iter().any(history::may_match_ended);
+    let ids = ids.filter(|&id| may_have_ended || state.application(id).is_some());
     let mut found = ScanPage::default();
-    for id in ids.into_iter().flatten().filter(|&id| cursor.is_none_or(|cursor| id < cursor)) {
-        match history::application(server, state, id).await {
+    for outcome in join_all(ids.map(|id| history::application(server, state, id))).await {
+        match outcome {
             Ok(history) if alternatives.iter().any(|it| it.matches(&history.record)) => {
-                found.items.push((Reverse(id), history));
+                found.items.push((Reverse(history.record.id), history));
             }
             Err(error) if error.code != Code::UnknownApplication => return Err(error),
             _ => {}

@@ -13,7 +13,9 @@ use heddle_storage::timeline::{
 use super::id_search::find_by_id_suffix;
 use crate::lookup::{find_queue, strip_root_prefix};
 use crate::page::{checked_limit, page};
-use crate::{Error, Result, Server, history};
+use crate::{Error, Result, Server, cursor, history};
+
+const LIST_NAME: &str = "applications";
 
 pub async fn list(
     server: &Server,
@@ -22,6 +24,8 @@ pub async fn list(
     filter: ApplicationFilter,
 ) -> Result<Page<ApplicationHistory>> {
     let ApplicationFilter { state: states, queue, since, until, cursor, .. } = filter;
+    let cursor = cursor.map(|text| cursor::open(server, LIST_NAME, text)).transpose()?;
+    let cursor = cursor.map(|id| id.parse::<ApplicationId>()).transpose()?;
     let states = states.iter().flat_map(|list| list.split(',')).map(|name| name.trim().parse());
     let known_queue = queue.as_ref().map(|name| find_queue(state, name)).transpose();
     if filter.result.is_some() && filter.final_status.is_some() {
@@ -29,7 +33,7 @@ pub async fn list(
     }
     let finished = period("finished_", filter.finished_since, filter.finished_until)?;
     let criteria = ApplicationCriteria {
-        viewer,
+        viewer: viewer.clone(),
         states: states.collect::<Result<_, _>>()?,
         final_status: filter.final_status.or(filter.result),
         user: filter.user.map(|user| user.to_string()),
@@ -87,7 +91,8 @@ pub async fn list(
     }
     let found = ScanPage::merge(parts, limit, history::keep_later);
     let next = found.next.map(|Reverse(id)| ApplicationId { sequence: id.sequence + 1, ..id });
-    Ok(Page { items: found.into_items().collect(), next: next.map(|id| id.to_string()) })
+    let next = next.map(|id| cursor::seal(server, &viewer, LIST_NAME, id.to_string()));
+    Ok(Page { items: found.into_items().collect(), next })
 }
 
 /// The period between the parameters `{prefix}since` and `{prefix}until`, if either is given.

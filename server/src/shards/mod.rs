@@ -110,7 +110,8 @@ impl ShardRouter {
         write: Vec<u8>,
         failures: u32,
     ) -> Result<WriteOutcome> {
-        match self.route(shard, ShardRequest::write(write)?, failures).await? {
+        let request = ShardRequest::write(write, self.topology()?.format)?;
+        match self.route(shard, request, failures).await? {
             ShardResponse::Written(outcome) => Ok(outcome),
             _ => Err(Error::shard_unavailable(shard)),
         }

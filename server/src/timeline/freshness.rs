@@ -35,7 +35,12 @@ pub(crate) fn accepts_stale() -> bool {
     FRESHNESS.try_with(|freshness| freshness.accepts_stale).unwrap_or(false)
 }
 
-/// Records that a stale result was used. Call this only if [`is_read`] is true.
+pub(crate) fn has_fallen_back() -> bool {
+    FRESHNESS.try_with(|freshness| freshness.fell_back.load(Ordering::Relaxed)).unwrap_or(false)
+}
+
+/// Records that a stale result was used. A streamed body is read outside the request's scope, and
+/// falls back only if its headers already say so.
 pub(crate) fn on_fallback() {
-    FRESHNESS.with(|freshness| freshness.fell_back.store(true, Ordering::Relaxed));
+    let _ = FRESHNESS.try_with(|freshness| freshness.fell_back.store(true, Ordering::Relaxed));
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod backlog;
 pub mod collected;
+mod deferred;
 pub mod flows;
 pub mod freshness;
 mod reader;
@@ -9,3 +10,4 @@ pub mod writes;
 
 pub use self::backlog::Backlog;
 pub use self::reader::ShardReader;
+pub use deferred::DeferredFetcher;

@@ -17,9 +17,9 @@ const PUBLICATION_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub struct ShardReader<'a> {
-    server: &'a Server,
-    allow_stale: bool,
-    may_fall_back: bool,
+    pub(super) server: &'a Server,
+    pub(super) allow_stale: bool,
+    pub(super) may_fall_back: bool,
 }
 
 impl<'a> ShardReader<'a> {
@@ -97,7 +97,11 @@ impl<'a> ShardReader<'a> {
         try_join_all(shards.map(|shard| self.query_shard(shard, question.clone()))).await
     }
 
-    async fn query_shard<Q: TypedQuery>(self, shard: ShardId, question: Q) -> Result<Q::Reply> {
+    pub(super) async fn query_shard<Q: TypedQuery>(
+        self,
+        shard: ShardId,
+        question: Q,
+    ) -> Result<Q::Reply> {
         let (router, query) = (&self.server.shards, question.into());
         let (answer, fell_back) = match self.may_fall_back {
             true => Box::pin(router.read_or_fall_back(shard, query)).await?,

@@ -80,6 +80,10 @@ enum Operation {
 }
 
 impl Batch {
+    pub fn with_capacity(operations: usize) -> Self {
+        Self(Vec::with_capacity(operations))
+    }
+
     pub fn put(&mut self, key: impl Into<Vec<u8>>, record: &impl Record) -> &mut Self {
         self.put_bytes(key, record.encode())
     }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use heddle_codec::{Record, stored};
 use parking_lot::Mutex;
 use rocksdb::{
-    DB, DBRawIterator, ErrorKind, Options, ReadOptions, Snapshot, WriteBatch, WriteOptions,
-    properties,
+    ColumnFamilyDescriptor, DB, DBRawIterator, DEFAULT_COLUMN_FAMILY_NAME, ErrorKind, Options,
+    ReadOptions, Snapshot, WriteBatch, WriteOptions, properties,
 };
 
 use super::wal::WalDamage;
@@ -86,8 +86,10 @@ impl RocksStore {
     }
 
     pub(crate) fn open_with(path: &Path, options: &Options) -> Result<Self, Error> {
-        let database =
-            DB::open(options, path).map_err(|error| storage_error("open", path, error))?;
+        // Naming the only column family gives the handle that `get_many` needs.
+        let family = ColumnFamilyDescriptor::new(DEFAULT_COLUMN_FAMILY_NAME, options.clone());
+        let database = DB::open_cf_descriptors(options, path, [family])
+            .map_err(|error| storage_error("open", path, error))?;
         let (mark, synced) = (path.join(SYNC_MARK_FILE), SyncMark::read(path));
         if synced.is_some_and(|it| u64::from_le_bytes(it.after) > database.latest_sequence_number())
         {
@@ -155,8 +157,10 @@ impl Store for RocksStore {
     }
 
     fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, Error> {
-        let values = self.database.multi_get(keys).into_iter().collect::<Result<_, _>>();
-        values.map_err(|error| storage_error("read", &self.path, error))
+        let family = self.database.cf_handle(DEFAULT_COLUMN_FAMILY_NAME).expect("`open` named it");
+        let values = self.database.batched_multi_get_cf(family, keys, false).into_iter();
+        let values = values.map(|value| Ok(value?.map(|it| it.to_vec())));
+        values.collect::<Result<_, _>>().map_err(|error| storage_error("read", &self.path, error))
     }
 
     fn scan(&self, keys: Range<&[u8]>, visit: ScanVisitor<'_>) -> Result<(), Error> {

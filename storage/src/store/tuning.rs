@@ -84,9 +84,13 @@ impl MemoryBudget {
         // Most writes first look up an entity that does not exist yet, which a Bloom filter makes
         // cheap.
         table.set_bloom_filter(10.0, false);
-        // Indexes and filters are partitioned, so that a cache miss never loads megabytes.
+        // Rows repeat each other's names, so larger blocks compress better and faster.
+        table.set_block_size(16 << 10);
+        // Indexes and filters are partitioned, so that a cache miss never loads megabytes. Finding a
+        // key's partition is quicker if there are few.
         table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
         table.set_partition_filters(true);
+        table.set_metadata_block_size(64 << 10);
         let mut options = self.budgeted_options(table, self.buffer_bytes().1);
         options.set_memtable_prefix_bloom_ratio(0.02);
         options.set_memtable_whole_key_filtering(true);

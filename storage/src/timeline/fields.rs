@@ -7,17 +7,17 @@ use heddle_api::timeline::{self as api, Aggregation, Field, MetricKind, Number, 
 use heddle_codec::{Lazy, Stored, stored};
 use heddle_statemachine::Time;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// Most writes and reads pass the lazy fields on as they are.
+/// Most writes and reads pass the lazy fields on as they are. `write/first_write.rs` reads and
+/// writes this layout too.
 #[stored]
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct EntityFields {
     pub created_at: Option<Time>,
     pub info: Lazy<Info>,
-    pub configs: Lazy<BTreeMap<String, String>>,
-    pub events: Lazy<BTreeMap<(Reverse<Time>, String), Info>>,
+    pub configs: Lazy<Configs>,
+    pub events: Lazy<Events>,
     pub metrics: BTreeMap<String, StoredMetric>,
     pub relates_to: Lazy<Relations>,
     pub is_related_to: Lazy<Relations>,
@@ -26,6 +26,9 @@ pub(super) struct EntityFields {
 /// An entity's or event's info map. The values are JSON text in one canonical form, so that
 /// replicas can store and compare them without parsing.
 pub(super) type Info = BTreeMap<String, String>;
+pub(super) type Configs = BTreeMap<String, String>;
+/// The info of each event, by the event's time and id.
+pub(super) type Events = BTreeMap<(Reverse<Time>, String), Info>;
 
 #[stored]
 #[derive(Debug, Clone, PartialEq)]
@@ -51,7 +54,6 @@ pub(super) struct MetricPoint {
 
 /// The change that a merge made to one metric.
 pub(super) struct MetricChange {
-    pub name: String,
     pub before: Option<(Aggregation, MetricPoint)>,
     pub after: (Aggregation, MetricPoint),
     /// The earlier points, which the caller stores as samples outside the row.
@@ -62,18 +64,9 @@ impl EntityFields {
     /// Merges in a later write. Info and config values overwrite, while events, points and
     /// relations accumulate. Merging the same write twice has no further effect. The change to each
     /// metric is added to `changes`.
-    pub fn merge(&mut self, mut new: Self, changes: &mut Vec<MetricChange>) {
+    pub fn merge(&mut self, mut new: Self, changes: &mut Vec<(String, MetricChange)>) {
         for (name, metric) in &mut new.metrics {
-            let old = self.metrics.get(name);
-            old.inspect(|old| metric.merge_earlier(old));
-            metric.stops_aggregating = false;
-            let older = std::mem::take(&mut metric.older);
-            changes.push(MetricChange {
-                name: name.clone(),
-                before: old.map(|old| (old.aggregation, old.newest)),
-                after: (metric.aggregation, metric.newest),
-                older: if metric.is_series { older } else { Vec::new() },
-            });
+            changes.push((name.clone(), metric.prepare_for_row(self.metrics.get(name))));
         }
         self.overwrite_with(new);
     }
@@ -145,6 +138,18 @@ impl StoredMetric {
         Self { is_series: false, aggregation, newest, older: Vec::new(), stops_aggregating: false }
     }
 
+    /// Turns a written metric into what the row stores in place of `old`, and returns the change.
+    pub fn prepare_for_row(&mut self, old: Option<&Self>) -> MetricChange {
+        old.inspect(|old| self.merge_earlier(old));
+        self.stops_aggregating = false;
+        let older = std::mem::take(&mut self.older);
+        MetricChange {
+            before: old.map(|old| (old.aggregation, old.newest)),
+            after: (self.aggregation, self.newest),
+            older: if self.is_series { older } else { Vec::new() },
+        }
+    }
+
     /// Merges in an earlier write of the metric. The newest point is chosen by timestamp, not by
     /// arrival order, so a late or repeated write cannot roll the value back.
     fn merge_earlier(&mut self, earlier: &Self) {
@@ -209,28 +214,4 @@ fn merge_duplicate_metrics(mut metrics: Vec<api::Metric>) -> Vec<api::Metric> {
         true
     });
     metrics
-}
-
-impl<V: DeserializeOwned + Default> From<EntityFields> for api::Entity<V> {
-    fn from(fields: EntityFields) -> Self {
-        let value = |text: &str| serde_json::from_str::<V>(text).unwrap_or_default();
-        let json = |info: Info| info.into_iter().map(|(key, text)| (key, value(&text))).collect();
-        let event =
-            |((Reverse(timestamp), id), info)| api::Event { id, timestamp, info: json(info) };
-        let metric = |(id, StoredMetric { is_series, aggregation, newest, older, .. })| {
-            let kind = if is_series { MetricKind::TimeSeries } else { MetricKind::SingleValue };
-            let values = [newest].into_iter().chain(older).map(|it| (Reverse(it.at), it.value));
-            api::Metric { id, kind, aggregation: Some(aggregation), values: values.collect() }
-        };
-        Self {
-            created_at: fields.created_at,
-            info: json(fields.info.into_inner()),
-            configs: fields.configs.into_inner(),
-            events: fields.events.into_inner().into_iter().map(event).collect(),
-            metrics: fields.metrics.into_iter().map(metric).collect(),
-            relates_to: fields.relates_to.into_inner(),
-            is_related_to: fields.is_related_to.into_inner(),
-            ..Self::default()
-        }
-    }
 }

@@ -228,6 +228,11 @@ impl AttemptRecord {
 }
 
 impl ContainerRecord {
+    /// True if the container did not succeed, and its own task is at fault.
+    pub fn has_failed(&self) -> bool {
+        self.exit_status.is_some_and(ExitStatus::is_failure)
+    }
+
     pub fn new(state: &State, container: &Container) -> Self {
         let end = container.end.as_ref();
         // A container outlives its node's record only in a master's unread events.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use heddle_api::timeline::{Aggregation, Billionths, Flow, Number};
 use heddle_api::{ApplicationId, ContainerId, ExitStatus, Secret, UserName};
-use heddle_codec::{Format, stored};
+use heddle_codec::{Encoder, Format, NeedsFormat, Record, Stored, stored};
 use heddle_statemachine::Time;
 
 use super::fields::{EntityFields, MetricPoint, StoredMetric};
@@ -120,6 +120,7 @@ pub(super) struct MetricTotal {
     pub own_at: Option<Time>,
 }
 
+/// [`RowParts::encode_counted`] writes this layout too.
 #[stored(record = "an entity")]
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct EntityRow {
@@ -262,18 +263,53 @@ impl EntityRow {
         key((Table::Rows, application, subject))
     }
 
-    /// Returns the index keys that point to this row.
-    pub fn index_keys(&self, head: &ApplicationHead, subject: &EntitySubject) -> Vec<Key> {
+    /// Returns the index keys that point to the row of `subject`.
+    pub fn index_keys(
+        head: &ApplicationHead,
+        subject: &EntitySubject,
+        filed_under: &BTreeSet<UserName>,
+    ) -> Vec<Key> {
         let EntitySubject::Custom { kind, prefix, id } = subject else { return Vec::new() };
         let (application, owner_and_id) = (head.record.id, (&head.record.user, head.record.id));
         let by_id = (*prefix != 0).then(|| key((Table::IdPrefixes, application, kind, id, prefix)));
-        let filed = self.filed_under.iter().flat_map(|user| {
+        let filed = filed_under.iter().flat_map(|user| {
             [
                 key((Table::FiledEntities, user, kind, (prefix, id), owner_and_id)),
                 key((Table::FiledEntitiesById, user, kind, (id, prefix), owner_and_id)),
             ]
         });
         by_id.into_iter().chain(filed).collect()
+    }
+}
+
+/// An [`EntityRow`] in format 2, whose fields may never have been decoded.
+pub(super) struct RowParts<'a> {
+    pub written_at: Time,
+    /// Writes the bytes of the row's [`EntityFields`].
+    pub write_fields: &'a dyn Fn(&mut Encoder) -> Result<(), NeedsFormat>,
+    pub filed_under: &'a BTreeSet<UserName>,
+    pub overflowed: bool,
+    pub segments: &'a SegmentIndex,
+}
+
+impl RowParts<'_> {
+    /// Returns the encoded row, and the bytes that it counts against its owner's quota. The row
+    /// contains that number, which depends on the row's size.
+    pub fn encode_counted(&self, key: &Key, index_keys: &[Key]) -> (Vec<u8>, u64) {
+        let segment_keys = self.segments.counts.values().sum::<u32>() as usize * key.len();
+        let other_keys = index_keys.iter().map(Vec::len).sum::<usize>() + segment_keys;
+        let mut counted_bytes = 0;
+        let row = EntityRow::encode_from_parts(2, 2, |encoder| {
+            self.written_at.write(encoder)?;
+            (self.write_fields)(encoder)?;
+            self.filed_under.write(encoder)?;
+            self.overflowed.write(encoder)?;
+            counted_bytes = UserBytes::entry_bytes(key, encoder.bytes_written() + other_keys)
+                + self.segments.bytes;
+            counted_bytes.write(encoder)?;
+            self.segments.write(encoder)
+        });
+        (row.expect("no part of a row is from a later format"), counted_bytes)
     }
 }
 

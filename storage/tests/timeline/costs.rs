@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use fastrand::Rng;
 use heddle_api::timeline::{Aggregation, Entity, Event, Field, Metric};
 use heddle_api::{ApplicationId, ApplicationState, FinalStatus};
+use heddle_codec::Record;
 use heddle_statemachine::{Time, Viewer};
 use heddle_storage::timeline::*;
 
@@ -252,4 +253,41 @@ fn repeated_writes_neither_fill_an_entity_nor_slow_its_reads() {
         assert_eq!(shard.apply(&[(1, put(id(1), vec![entity.clone()]))]), []);
         assert!(shard.bytes_read_by(|it| get(it, Field::All)).1 < 2_000_000);
     }
+}
+
+#[test]
+fn a_reply_has_only_the_first_entities_of_a_large_page() {
+    let shard = shard_with(&[running_record(id(1), 0)], TestShard::default());
+    let entities = Vec::from_iter((0..10).map(|number| Entity {
+        configs: [("text".into(), number.to_string().repeat(REPLY_BYTES / 2))].into(),
+        ..Entity::new("T", number)
+    }));
+    shard.apply(&[(1, put(id(1), entities.clone()))]);
+    let (filters, projection) = (EntityFilters::default(), EntityProjection::of([Field::All]));
+    let options =
+        ListOptions { filters, projection: projection.clone(), page: PageRequest::new(None, 100) };
+    let (_, page) = shard
+        .query(ListEntities { application: id(1), kind: "T".into(), attempt: None, options })
+        .unwrap();
+    let (deferred, present): (Vec<_>, Vec<_>) =
+        page.into_items().partition(|it| it.deferred_bytes.is_some());
+    assert_eq!((present.len(), deferred.len()), (2, 8));
+
+    let mut wanted = vec![(id(2), EntitySubject::Application)];
+    wanted.extend(deferred.into_iter().map(|it| (id(1), it.subject)));
+    let fetched = shard.query(GetEntities { entities: wanted, projection });
+    let configs = fetched.into_iter().map(|it| it.map(|it| entity_of(it).configs));
+    assert!(configs.eq([
+        None,
+        Some(entities[2].configs.clone()),
+        Some(entities[3].configs.clone())
+    ]));
+}
+
+#[test]
+fn a_large_write_is_compressed_only_for_replicas_that_can_read_it() {
+    let entities = (0..500).map(|number| Entity::new("TASK", format!("task-{number}"))).collect();
+    let plain = put(id(1), entities).encode();
+    assert!(TimelineWrite::compress(plain.clone(), 2).len() < plain.len() / 2);
+    assert_eq!(TimelineWrite::compress(plain.clone(), 1), plain);
 }

@@ -537,6 +537,32 @@ fn random_entity(random: &mut Rng) -> Entity {
     entity
 }
 
+/// A second, empty write of an entity in the same put makes the shard decode and merge the first.
+#[test]
+fn a_row_that_is_copied_from_its_first_write_equals_one_that_is_merged() {
+    for seed in 0..600 {
+        let mut random = Rng::with_seed(seed);
+        let mut entity = random_entity(&mut random);
+        if seed % 2 == 0 {
+            // Around the size at which a field moves to a segment.
+            let configs = [("k".into(), "x".repeat(random.usize(1950..2060)))].into();
+            entity = Entity { configs, metrics: entity.metrics, ..Entity::new("T", "a") };
+        }
+        let empty = Entity { prefix: entity.prefix, ..Entity::new(&entity.kind, &entity.id) };
+        let filed_under = random.bool().then(|| "bo".parse::<UserName>().unwrap());
+        let [copied, merged] = [vec![entity.clone()], vec![entity, empty]].map(|entities| {
+            let (shard, put) =
+                (TestShard::default(), Put::new(id(1), entities, filed_under.clone()));
+            shard.apply(&[
+                (1, publish(0, &running_record(id(1), 1))),
+                (2, TimelineWrite::Entities(vec![put.unwrap()])),
+            ]);
+            shard.contents()
+        });
+        assert!(copied == merged, "seed {seed}");
+    }
+}
+
 fn random_projection(random: &mut Rng) -> EntityProjection {
     let prefixes =
         |random: &mut Rng| random.bool().then(|| pick(random, &["a", "!(ab,b)"]).parse().unwrap());

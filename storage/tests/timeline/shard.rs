@@ -84,7 +84,14 @@ impl TestShard {
         for (at, write) in writes {
             refusals.extend(
                 applier
-                    .apply(*at, TimelineWrite::decode(&write.encode()).unwrap())
+                    .apply(
+                        *at,
+                        TimelineWrite::decode(&TimelineWrite::compress(
+                            write.encode(),
+                            LATEST_FORMAT,
+                        ))
+                        .unwrap(),
+                    )
                     .unwrap()
                     .refusals,
             );
@@ -136,7 +143,7 @@ pub fn id(sequence: u64) -> ApplicationId {
 }
 
 pub fn entity_of(projected: ProjectedEntity) -> Entity {
-    projected.into_entity().unwrap()
+    serde_json::from_slice(&serde_json::to_vec(&projected.render().unwrap()).unwrap()).unwrap()
 }
 
 pub fn put(application: ApplicationId, entities: Vec<Entity>) -> TimelineWrite {

@@ -92,7 +92,13 @@ impl Shard {
 
     fn containers(&self, id: ApplicationId) -> Vec<ContainerRecord> {
         let page = PageRequest::new(None, 10_000);
-        let query = ListContainers { ids: id.containers(), state: None, task_index: None, page };
+        let query = ListContainers {
+            ids: id.containers(),
+            state: None,
+            task_index: None,
+            failed: false,
+            page,
+        };
         run_typed_query(self, query).unwrap().into_items().collect()
     }
 

@@ -136,7 +136,7 @@ impl List {
             filter.limit = Some(PAGE_ITEMS_MAX.min(self.limit - applications.len()));
             let page = client.applications(&filter).await?;
             applications.extend(page.items);
-            filter.cursor = page.next.map(|next| next.parse()).transpose()?;
+            filter.cursor = page.next;
             if filter.cursor.is_none() || applications.len() >= self.limit {
                 return Ok((applications, filter.cursor.is_some()));
             }

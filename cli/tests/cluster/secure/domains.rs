@@ -38,12 +38,13 @@ async fn domains_replace_the_view_acl_for_entities_and_admit_writers() {
             for (list, secret) in
                 [("entities/NOTE", "private"), ("flows/nightly/apps", "application_")]
             {
-                let reply = web.get(&format!("/ws/v2/timeline/users/ana/{list}?limit=0")).await;
-                assert_eq!(
-                    reply.header("heddle-next-fromid").contains(secret),
-                    readers.contains(name),
-                    "{name}"
-                );
+                let list = format!("/ws/v2/timeline/users/ana/{list}");
+                let empty = web.get(&format!("{list}?limit=0")).await;
+                let cursor = empty.header("heddle-next-fromid");
+                assert_eq!(!cursor.is_empty(), readers.contains(name), "{name}");
+                assert!(!cursor.contains(secret), "{name} can read the cursor {cursor}");
+                let rest = web.get(&format!("{list}?fromid={cursor}")).await;
+                assert_eq!(rest.text.contains(secret), readers.contains(name), "{name}");
             }
             let status = web.send("PUT", &entities, &note).await.status;
             assert_eq!(status, if writers.contains(name) { 200 } else { 403 }, "{name}");

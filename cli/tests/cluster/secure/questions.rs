@@ -78,7 +78,20 @@ async fn a_teammate_sees_the_runs_of_the_applications_that_are_shared() {
 
     // The cursor skips run 2, and a hidden run cannot be told from one that does not exist.
     let first = mo.get(&format!("{runs}?limit=1")).await;
-    assert!(first.header("heddle-next-fromid").ends_with('1'), "{first:?}");
+    let cursor = first.header("heddle-next-fromid");
+    let second = mo.get(&format!("{runs}?limit=1&fromid={cursor}")).await;
+    assert_eq!(second.json[0]["info"]["SYSTEM_INFO_FLOW_RUN_ID"], 1, "{second:?}");
+    let elsewhere = mo.get(&format!("/ws/v2/timeline/flows?fromid={cursor}")).await;
+    assert_contains(&elsewhere.text, "is not a cursor of this list");
+    // Neither list of applications shows the id at which its scan has stopped.
+    let page = mo.get("/v1/applications?limit=1").await.json;
+    let next = page["next"].as_str().unwrap();
+    assert!(!next.contains("application_"), "{next}");
+    let rest = mo.get(&format!("/v1/applications?cursor={next}")).await.json;
+    let all = mo.get("/v1/applications").await.json;
+    assert_eq!(rest["items"].as_array().unwrap()[..], all["items"].as_array().unwrap()[1..]);
+    let history = mo.get("/ws/v1/applicationhistory/apps?limit=1").await;
+    assert!(history.header("heddle-next-fromid").starts_with("%7E"), "{history:?}");
     let [hidden, absent] = [mo.get(&format!("{runs}/2")).await, mo.get(&format!("{runs}/9")).await];
     assert_eq!((hidden.status, hidden.text), (403, absent.text));
     assert_eq!(mo.get(&format!("{runs}?createdtimeend=1")).await.json, json!([]));

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use futures_util::future::join_all;
+use heddle_storage::timeline::REPLY_BYTES;
 
 use super::*;
 
@@ -27,6 +28,33 @@ async fn a_large_page_is_streamed_whole() {
         assert_eq!(field_of_each(&reply.json, "id").concat(), "012345678");
         assert!(reply.json.as_array().unwrap().iter().all(|it| it["events"] == events(1..2001)));
     }
+}
+
+#[tokio::test]
+async fn a_page_larger_than_the_shards_replies_is_fetched_in_parts() {
+    let cluster = Cluster::start(3, 0).await;
+    let (web, text) = (cluster.http(1), "x".repeat(REPLY_BYTES / 3));
+    let mut ids = Vec::new();
+    for _ in 0..3 {
+        let id = submit_to_flow(&cluster, "etl", 1).await;
+        let entity = |number| json!({ "type": "T", "id": format!("{number}"), "info": { "text": text, "of": id } });
+        let target = timeline_url(&format!("/entities?appid={id}&user.name=ana&subappwrite=true"));
+        for number in 0..8 {
+            assert_eq!(
+                web.send("PUT", &target, json!({ "entities": [entity(number)] })).await.status,
+                200
+            );
+        }
+        ids.push(id);
+    }
+    let listed = get_timeline(&web, "/users/ana/entities/T?fields=ALL").await;
+    let shown = listed.as_array().unwrap().iter().map(|entity| {
+        assert!(entity["info"]["text"] == text);
+        json!([entity["id"], entity["info"]["of"]])
+    });
+    let written =
+        (0..8).flat_map(|number| ids.iter().map(move |id| json!([number.to_string(), id])));
+    assert_eq!(Vec::from_iter(shown), Vec::from_iter(written));
 }
 
 #[tokio::test]

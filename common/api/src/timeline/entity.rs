@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::Number;
 use super::written::{self, WrittenMetric};
@@ -42,9 +41,10 @@ pub struct Entities<T = Entity> {
     pub entities: Vec<T>,
 }
 
+/// A server renders entities with other types for info values and events, which take less memory.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Entity<V = Value> {
+pub struct Entity<V = Value, Events = Vec<Event<V>>> {
     #[serde(rename = "type")]
     pub kind: String,
     pub id: String,
@@ -60,7 +60,7 @@ pub struct Entity<V = Value> {
     pub configs: BTreeMap<String, String>,
     /// Queries return the newest event first.
     #[serde(default)]
-    pub events: Vec<Event<V>>,
+    pub events: Events,
     #[serde(default)]
     pub metrics: Vec<Metric>,
     #[serde(default, rename = "relatesto")]
@@ -71,9 +71,6 @@ pub struct Entity<V = Value> {
     #[serde(default, rename = "flowruns", skip_serializing_if = "Vec::is_empty")]
     pub flow_runs: Vec<Entity>,
 }
-
-/// An entity whose info values stay as JSON text. Parsing them can take a hundred times the memory.
-pub type RawEntity = Entity<Box<RawValue>>;
 
 /// The ids of other entities, by their type.
 pub type Relations = BTreeMap<String, BTreeSet<String>>;
@@ -123,7 +120,7 @@ words! {
     }
 }
 
-impl<V: DeserializeOwned> Entity<V> {
+impl<V: DeserializeOwned, Events> Entity<V, Events> {
     pub fn with_info(mut self, key: &str, text: String) -> Self {
         self.info.insert(key.into(), serde_json::from_value(text.into()).expect("it is JSON"));
         self
@@ -134,7 +131,9 @@ impl Entity {
     pub fn new(kind: impl Into<String>, id: impl ToString) -> Self {
         Self { kind: kind.into(), id: id.to_string(), ..Self::default() }
     }
+}
 
+impl<V, Events> Entity<V, Events> {
     /// Returns the newest value of a metric.
     pub fn metric(&self, id: &str) -> Option<Number> {
         self.metrics.iter().find(|it| it.id == id)?.values.values().next().copied()

@@ -12,9 +12,7 @@ pub mod uid;
 mod written;
 
 pub use days::{DAY_MS, DayRange};
-pub use entity::{
-    Aggregation, Entities, Entity, Event, Metric, MetricKind, RawEntity, Relations, kind,
-};
+pub use entity::{Aggregation, Entities, Entity, Event, Metric, MetricKind, Relations, kind};
 pub use filter::{Comparison, Filter, MembershipTest, Operator, Relation};
 pub use flow::Flow;
 pub use number::{Billionths, Number};

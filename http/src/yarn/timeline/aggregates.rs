@@ -98,7 +98,7 @@ pub async fn flows(
     let (limit, cluster) = (window.limit, request.cluster);
     let parts = request
         .shards()
-        .query_all_shards(ListFlowActivities { viewer, days, page: window })
+        .query_all_shards(ListFlowActivities { viewer: viewer.clone(), days, page: window })
         .await?;
     let from_id =
         move |(day, user, flow): &FlowActivityPosition| uid::join(&[&cluster, &day.0, user, flow]);
@@ -121,8 +121,9 @@ pub async fn flows(
         Ok(entity)
     };
     list::entity_page(
-        &request.server,
-        ScanPage::merge(parts, limit, GroupSummary::merge),
+        &request,
+        &viewer,
+        (ScanPage::merge(parts, limit, GroupSummary::merge), ()),
         from_id,
         show,
     )
@@ -142,12 +143,12 @@ pub async fn runs(
         })?;
     request.finish()?;
 
-    let query = path.runs_query(viewer, metrics, window);
+    let query = path.runs_query(viewer.clone(), metrics, window);
     let (found, flow) =
         (list_runs(&request.server, request.shards(), query, created).await?, path.clone());
     let from_id = move |run: &FlowRunPosition| flow.uid(&[&run.0]);
     let show = move |run: &FlowRunPosition, summary| Ok(show_run(&path, run.0, summary));
-    list::entity_page(&request.server, found, from_id, show).await
+    list::entity_page(&request, &viewer, (found, ()), from_id, show).await
 }
 
 pub async fn run(
@@ -205,8 +206,9 @@ pub async fn days(
     let from_id = move |day: &DayPosition| uid::join(&[&cluster, &day.0]);
     let show = move |day: &DayPosition, summary| Ok(show_day(cluster, &scope, day.0, summary));
     list::entity_page(
-        &request.server,
-        ScanPage::merge(parts, limit, GroupSummary::merge),
+        &request,
+        &viewer,
+        (ScanPage::merge(parts, limit, GroupSummary::merge), ()),
         from_id,
         show,
     )

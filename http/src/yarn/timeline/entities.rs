@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
-use heddle_api::timeline::{RawEntity, kind, uid};
+use heddle_api::timeline::{kind, uid};
 use heddle_api::{ApplicationId, AttemptId, ClusterId, Code, UserName, quoted};
+use heddle_server::timeline::DeferredFetcher;
 use heddle_statemachine::Viewer;
 use heddle_storage::timeline::{
     EntityFilters, EntitySubject, FiledEntityPosition, FlowApplicationPosition, FlowContext,
     GetEntity, ListEntities, ListEntityTypes, ListFiledEntities, ListFlowApplications, ListOptions,
-    PageRequest, ProjectedEntity, ScanPage,
+    PageRequest, ProjectedEntity, RenderedEntity, ScanPage,
 };
 
 use super::aggregates::FlowPath;
@@ -33,9 +34,9 @@ pub async fn applications(
             [run, id] => Some((Reverse(run.parse().ok()?), Reverse(id.parse().ok()?))),
             _ => None,
         })?;
-    let (limit, cluster) = (list.page.limit, request.cluster);
+    let (limit, cluster, projection) = (list.page.limit, request.cluster, list.projection.clone());
     let query = ListFlowApplications {
-        viewer,
+        viewer: viewer.clone(),
         user: path.user.clone(),
         flow: path.flow.clone(),
         run,
@@ -43,8 +44,9 @@ pub async fn applications(
     };
     let found = ScanPage::merge(request.shards().query_all_shards(query).await?, limit, |_, _| {});
     let from_id = move |(run, id): &FlowApplicationPosition| path.uid(&[&run.0, &id.0]);
-    list::entity_page(&request.server, found, from_id, move |_, shown| show(cluster, true, shown))
-        .await
+    let fetcher = DeferredFetcher::new(request.shards(), projection);
+    let show = move |_: &FlowApplicationPosition, shown| show(cluster, true, shown);
+    list::entity_page(&request, &viewer, (found, fetcher), from_id, show).await
 }
 
 pub async fn application(mut request: TimelineRequest) -> ApiResult<Response> {
@@ -132,6 +134,7 @@ async fn list_of_kind(kind: String, mut request: TimelineRequest) -> ApiResult<R
         }
         _ => None,
     })?;
+    let projection = list.projection.clone();
     let query = ListEntities {
         application,
         kind,
@@ -142,7 +145,9 @@ async fn list_of_kind(kind: String, mut request: TimelineRequest) -> ApiResult<R
     let ((context, found), cluster) = (claimed_flow.check(reply)?, request.cluster);
     let from_id = move |subject: &EntitySubject| uid_with_flow(cluster, &context, subject);
     let show = move |_: &EntitySubject, shown| show(cluster, claimed_flow.0.is_some(), shown);
-    list::entity_page(&request.server, found, from_id, show).await
+    let fetcher = DeferredFetcher::new(request.shards(), projection);
+    // A caller who may read one entity of an application may read them all.
+    list::entity_page(&request, &Viewer::All, (found, fetcher), from_id, show).await
 }
 
 /// Lists the sub-application entities, written with `subappwrite`, that are filed under a user.
@@ -164,15 +169,22 @@ pub async fn list_sub_application(
         _ => None,
     })?;
     let (id, limit) = (request.optional_path_parameter("id")?, list.page.limit);
-    let query =
-        ListFiledEntities { viewer, user: user.clone(), kind: kind.clone(), id, options: list };
+    let projection = list.projection.clone();
+    let query = ListFiledEntities {
+        viewer: viewer.clone(),
+        user: user.clone(),
+        kind: kind.clone(),
+        id,
+        options: list,
+    };
     let found = ScanPage::merge(request.shards().query_all_shards(query).await?, limit, |_, _| {});
     let (cluster, caller) = (request.cluster, user.clone());
     let from_id = move |(prefix, id, owner, application): &FiledEntityPosition| {
         uid::join(&[&caller, &cluster, &kind, &prefix.cast_signed(), id, owner, application])
     };
     let show = move |_: &FiledEntityPosition, shown| show_sub_application(cluster, &user, shown);
-    list::entity_page(&request.server, found, from_id, show).await
+    let fetcher = DeferredFetcher::new(request.shards(), projection);
+    list::entity_page(&request, &viewer, (found, fetcher), from_id, show).await
 }
 
 async fn get_sub_application(viewer: Viewer, mut request: TimelineRequest) -> ApiResult<Response> {
@@ -244,7 +256,11 @@ impl ClaimedFlow {
     }
 }
 
-fn show(cluster: ClusterId, has_context: bool, shown: ProjectedEntity) -> ApiResult<RawEntity> {
+fn show(
+    cluster: ClusterId,
+    has_context: bool,
+    shown: ProjectedEntity,
+) -> ApiResult<RenderedEntity> {
     let ProjectedEntity { context, subject, .. } = &shown;
     let uid = match has_context {
         true => uid_with_flow(cluster, context, subject),
@@ -257,15 +273,15 @@ fn show_sub_application(
     cluster: ClusterId,
     user: &UserName,
     shown: ProjectedEntity,
-) -> ApiResult<RawEntity> {
+) -> ApiResult<RenderedEntity> {
     let ProjectedEntity { context, subject, .. } = &shown;
     let writer = uid::join(&[&context.user, &context.application]);
     let uid = format!("{}!{writer}", child_uid(uid::join(&[&cluster, user]), context, subject));
     with_uid(shown, uid)
 }
 
-fn with_uid(shown: ProjectedEntity, uid: String) -> ApiResult<RawEntity> {
-    let entity = shown.into_entity().map_err(|error| ApiError::new(Code::Internal, error))?;
+fn with_uid(shown: ProjectedEntity, uid: String) -> ApiResult<RenderedEntity> {
+    let entity = shown.render().map_err(|error| ApiError::new(Code::Internal, error))?;
     Ok(entity.with_info("UID", uid))
 }
 

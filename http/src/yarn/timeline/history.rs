@@ -38,7 +38,7 @@ pub async fn applications(
         return Err(ApiError::invalid(format!("states={state}: use FINISHED, FAILED or KILLED")));
     }
     let criteria = ApplicationCriteria {
-        viewer,
+        viewer: viewer.clone(),
         states,
         final_status: request.take("finalStatus")?,
         user: request.take("user")?,
@@ -50,7 +50,7 @@ pub async fn applications(
         finished: request.take_period("finishedTimeBegin", "finishedTimeEnd")?,
         ..ApplicationCriteria::default()
     };
-    let (from, limit) = (request.take("fromid")?.map(Reverse), take_limit(&mut request)?);
+    let (from, limit) = (request.take_cursor()?.map(Reverse), take_limit(&mut request)?);
     request.finish()?;
     let parts = request
         .shards()
@@ -58,9 +58,9 @@ pub async fn applications(
         .await?;
     let (base_url, now) = (base_url(&headers), request.server.replica.now());
     let server = request.server.clone();
+    let found = ScanPage::merge(parts, limit, |_, _| {});
+    let next = found.next.map(|id| request.cursor_for(&viewer, id.0.to_string()));
     let respond = move || {
-        let found = ScanPage::merge(parts, limit, |_, _| {});
-        let next = found.next.map(|id| id.0.to_string());
         with_next_cursor(
             bare_list(
                 "app",
@@ -136,7 +136,10 @@ async fn containers_in(
     let (id, window) = (ids.start().application(), PageRequest::new(None, limit));
     Ok(request
         .shards()
-        .query(id, ListContainers { ids, state: None, task_index: None, page: window })
+        .query(
+            id,
+            ListContainers { ids, state: None, task_index: None, failed: false, page: window },
+        )
         .await?)
 }
 

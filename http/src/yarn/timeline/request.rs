@@ -10,8 +10,9 @@ use axum::http::request::Parts;
 use heddle_api::limits::{PAGE_ITEMS_DEFAULT, PAGE_ITEMS_MAX};
 use heddle_api::timeline::{Filter, uid};
 use heddle_api::{ApplicationId, ClusterId, ClusterName, Code, Invalid, quoted};
-use heddle_server::Server;
 use heddle_server::timeline::ShardReader;
+use heddle_server::{Server, cursor};
+use heddle_statemachine::Viewer;
 use heddle_storage::timeline::{EntityFilters, EntityProjection, PageRequest};
 
 use crate::error::{ApiError, ApiResult};
@@ -28,6 +29,7 @@ pub struct TimelineRequest {
     pub cluster: ClusterId,
     cluster_name: Option<ClusterName>,
     is_stale: bool,
+    path: String,
     path_parameters: BTreeMap<String, String>,
     query_parameters: Vec<(String, String)>,
     taken_names: Vec<String>,
@@ -45,6 +47,7 @@ impl FromRequestParts<Server> for TimelineRequest {
             cluster: server.shards.cluster()?,
             cluster_name: server.replica.topology().name.clone(),
             is_stale: accepts_stale(&parts.uri)?,
+            path: parts.uri.path().into(),
             query_parameters: own.map(|(name, value)| (name.into(), value.into())).collect(),
             path_parameters: names,
             taken_names: Vec::new(),
@@ -127,6 +130,17 @@ impl TimelineRequest {
         period((start, first), (end, last))
     }
 
+    /// Takes `fromid`, which is a plain position or comes from [`Self::cursor_for`].
+    pub fn take_cursor<T: FromStr<Err: Display>>(&mut self) -> ApiResult<Option<T>> {
+        let Some(text) = self.take("fromid")? else { return Ok(None) };
+        parse("fromid", &cursor::open(&self.server, &self.path, text)?).map(Some)
+    }
+
+    /// Returns the `fromid` with which `viewer` continues this list at `position`.
+    pub fn cursor_for(&self, viewer: &Viewer, position: String) -> String {
+        cursor::seal(&self.server, viewer, &self.path, position)
+    }
+
     /// Takes `limit` and `fromid`. `parse_position` gets the parts of `fromid`, and returns `None`
     /// if they do not belong to this list.
     pub fn take_window<P>(
@@ -134,7 +148,7 @@ impl TimelineRequest {
         parse_position: impl Fn(&Self, &[&str]) -> Option<P>,
     ) -> ApiResult<PageRequest<P>> {
         let limit = self.take::<i64>("limit")?.and_then(|limit| limit.try_into().ok());
-        let from = self.take::<String>("fromid")?.map(|text| {
+        let from = self.take_cursor::<String>()?.map(|text| {
             let parts = uid::split(&text)?;
             let foreign =
                 || Invalid(format!("fromid={} is not a FROM_ID of this list", quoted(&text)));

@@ -33,6 +33,15 @@ pub struct GetEntity {
     pub projection: EntityProjection,
 }
 
+/// Fetches entities that a list has deferred. The reply ends once it is full, so it may cover only
+/// the first of them. It has `None` for an entity that no longer exists.
+#[stored]
+#[derive(Debug, Clone)]
+pub struct GetEntities {
+    pub entities: Vec<(ApplicationId, EntitySubject)>,
+    pub projection: EntityProjection,
+}
+
 #[stored]
 #[derive(Debug, Clone)]
 pub struct ListEntities {
@@ -128,6 +137,23 @@ impl GetEntity {
             entity = reader.read_entity(&head, &subject, &EntityFilters::default(), &view)?;
         }
         Ok(Some((head.context(), entity)))
+    }
+}
+
+impl GetEntities {
+    pub(super) fn run(
+        self,
+        reader: &QueryReader<'_>,
+    ) -> Result<Vec<Option<ProjectedEntity>>, Error> {
+        let (mut found, filters) = (Vec::new(), EntityFilters::default());
+        for same_application in self.entities.chunk_by(|a, b| a.0 == b.0) {
+            let head = reader.read(&ApplicationHead::key(same_application[0].0))?;
+            for (_, subject) in same_application.iter().take_while(|_| !reader.is_reply_full()) {
+                let read = |head| reader.read_entity(head, subject, &filters, &self.projection);
+                found.push(head.as_ref().map_or(Ok(None), read)?);
+            }
+        }
+        Ok(found)
     }
 }
 

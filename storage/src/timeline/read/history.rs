@@ -83,6 +83,9 @@ pub struct ListContainers {
     pub state: Option<ContainerState>,
     pub task_index: Option<u32>,
     pub page: PageRequest<EntitySubject>,
+    /// If true, only containers that failed by their own fault are listed.
+    #[since(2)]
+    pub failed: bool,
 }
 
 impl GetAccessInfo {
@@ -135,7 +138,7 @@ impl ListHistories {
         self,
         reader: &QueryReader<'_>,
     ) -> Result<ScanPage<HistoryPosition, ApplicationHistory>, Error> {
-        let Self { criteria, page: window } = self;
+        let (window, criteria) = (self.page.for_viewer(&self.criteria.viewer), self.criteria);
         let visit = |&Reverse(id): &HistoryPosition, bytes: &[u8]| {
             let head = match bytes {
                 [] => reader.read(&ApplicationHead::key(id))?,
@@ -185,6 +188,7 @@ impl ListContainers {
         let is_wanted = |container: &ContainerRecord| {
             self.state.is_none_or(|state| state == container.state())
                 && self.task_index.is_none_or(|index| index == container.task_index)
+                && (!self.failed || container.has_failed())
         };
         reader.read_page(range, &self.page, |_, bytes| {
             Ok(match PublishedRecord::decode(bytes)? {

@@ -7,6 +7,7 @@ mod history_indexes;
 mod index_choice;
 mod logs;
 mod maintenance;
+mod projected;
 mod projection;
 mod published;
 mod reader;
@@ -19,7 +20,8 @@ pub use self::groups::*;
 pub use self::history::*;
 pub use self::logs::*;
 pub use self::maintenance::*;
-pub use self::projection::{EntityFilters, EntityProjection, ProjectedEntity};
+pub use self::projected::{EncodedEvents, ProjectedEntity, REPLY_BYTES, RenderedEntity};
+pub use self::projection::{EntityFilters, EntityProjection};
 use self::reader::QueryReader;
 pub use self::reader::{PageRequest, SCAN_BYTES_MAX, SCAN_ROWS_MAX, ScanPage};
 pub use self::usage::*;
@@ -98,6 +100,8 @@ queries! {
     ListUsage => Option<ScanPage<UsageAccount, super::UsageAmounts>>,
     #[since(2)]
     GetNextSequence => u64,
+    #[since(2)]
+    GetEntities => Vec<Option<ProjectedEntity>>,
 }
 
 impl Query {

@@ -7,22 +7,22 @@ use std::ops::RangeInclusive;
 
 use heddle_api::ApplicationId;
 use heddle_api::timeline::{
-    Comparison, Entity, Field, Filter, MembershipTest, PrefixFilter, Relation, Relations,
+    Comparison, Field, Filter, MembershipTest, PrefixFilter, Relation, Relations,
 };
 use heddle_codec::{Encoded, Record, stored};
 use heddle_statemachine::Time;
-use serde::de::DeserializeOwned;
 
+use super::projected::{ProjectedEntity, merge_segments};
 use super::published::{add_totals, child_links, overlay_published};
 use super::reader::{KeyRange, QueryReader};
 use crate::Error;
+use crate::timeline::EntitySubject;
 use crate::timeline::fields::{EntityFields, MetricPoint, StoredMetric};
 use crate::timeline::keys::Table;
 use crate::timeline::rows::{
     ApplicationHead, ApplicationTotals, EntityRow, MetricSample, PublishedRecord,
 };
 use crate::timeline::segments::Segment;
-use crate::timeline::{EntitySubject, FlowContext};
 
 /// The most points returned for one entity, shared evenly among the selected metrics.
 const POINTS_SHOWN_MAX: usize = 50_000;
@@ -53,45 +53,6 @@ pub struct EntityProjection {
     /// How many of each metric's newest points within `period` are returned.
     pub points: usize,
     pub period: RangeInclusive<Time>,
-}
-
-/// An entity with only the fields that an [`EntityProjection`] selected.
-#[stored]
-#[derive(Debug, Clone, PartialEq)]
-pub struct ProjectedEntity {
-    pub context: FlowContext,
-    pub subject: EntitySubject,
-    fields: EntityFields,
-    /// More of the entity, to be merged in order and before `fields`. Decoded fields take up to 30
-    /// times the memory, so a large page stays encoded until each entity is rendered.
-    #[since(2)]
-    segments: Vec<Encoded<Segment>>,
-}
-
-impl ProjectedEntity {
-    /// Estimates the memory that the entity takes.
-    pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.segments.iter().map(|it| it.as_bytes().len()).sum::<usize>()
-    }
-
-    pub fn into_entity<V: DeserializeOwned + Default>(self) -> Result<Entity<V>, Error> {
-        let Self { context, subject, fields, segments } = self;
-        let fields = merge_segments(&segments, fields)?;
-        let (kind, id) = (subject.kind().into(), subject.id(context.application));
-        Ok(Entity { kind, id, prefix: subject.prefix(), ..fields.into() })
-    }
-}
-
-fn merge_segments(
-    segments: &[Encoded<Segment>],
-    newest: EntityFields,
-) -> Result<EntityFields, Error> {
-    let mut all = EntityFields::default();
-    for segment in segments {
-        all.overwrite_with(segment.decode()?.0);
-    }
-    all.overwrite_with(newest);
-    Ok(all)
 }
 
 impl QueryReader<'_> {
@@ -141,12 +102,8 @@ impl QueryReader<'_> {
         if self.bytes_read() > DECODED_BYTES_MAX && self.has_later_format()? {
             segments.push(Encoded::new(&Segment(std::mem::take(&mut fields))));
         }
-        Ok(Some(ProjectedEntity {
-            context: head.context(),
-            subject: subject.clone(),
-            fields,
-            segments,
-        }))
+        let entity = ProjectedEntity::new(head.context(), subject.clone(), fields, segments);
+        Ok(Some(self.defer_if_reply_is_full(entity)?))
     }
 
     /// Gives each metric the points that `view` selects, and removes the metrics that have none.

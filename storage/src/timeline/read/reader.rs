@@ -47,8 +47,8 @@ impl<P> PageRequest<P> {
         Self { from, limit, examined_max: SCAN_ROWS_MAX }
     }
 
-    /// A page's cursor is the next position in the shard, which `viewer` may not be allowed to see.
-    /// So such a viewer's page gets one more item, which [`ScanPage::merge`] turns into the cursor.
+    /// That a page has a cursor must not tell `viewer` of an item that is hidden from them. So such
+    /// a viewer's page gets one more item, which [`ScanPage::merge`] turns into the cursor.
     pub(super) fn for_viewer(self, viewer: &Viewer) -> Self {
         Self { limit: self.limit.saturating_add((*viewer != Viewer::All).into()), ..self }
     }
@@ -159,12 +159,19 @@ impl Cursor {
 pub(super) struct QueryReader<'a> {
     store: &'a dyn Store,
     bytes_read: Cell<usize>,
+    /// The size of the entities that the query is going to return.
+    pub reply_bytes: Cell<usize>,
     metadata: OnceCell<ShardMetadata>,
 }
 
 impl<'a> QueryReader<'a> {
     pub fn new(store: &'a dyn Store) -> Self {
-        Self { store, bytes_read: Cell::new(0), metadata: OnceCell::new() }
+        Self {
+            store,
+            bytes_read: Cell::new(0),
+            reply_bytes: Cell::new(0),
+            metadata: OnceCell::new(),
+        }
     }
 
     pub fn metadata(&self) -> Result<&ShardMetadata, Error> {

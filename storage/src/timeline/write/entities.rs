@@ -7,15 +7,16 @@ use std::collections::BTreeSet;
 use heddle_api::UserName;
 use heddle_api::limits::{ENTITY_BYTES_MAX, TOTALS_MAX};
 use heddle_api::timeline::{Aggregation, kind};
-use heddle_codec::{LATEST_FORMAT, Record};
+use heddle_codec::{Record, Stored};
 
+use super::first_write::EncodedFields;
 use super::segments::SEGMENT_BYTES_MIN;
 use super::{Applier, Put, WriteOutcome, WriteRefusal};
 use crate::Error;
 use crate::timeline::EntitySubject;
-use crate::timeline::fields::{EntityFields, MetricChange, MetricPoint};
+use crate::timeline::fields::{MetricChange, MetricPoint};
 use crate::timeline::keys::{Key, Table, key};
-use crate::timeline::rows::{ApplicationHead, EntityRow, EntityStub, MetricSample, UserBytes};
+use crate::timeline::rows::{ApplicationHead, EntityRow, EntityStub, MetricSample, RowParts};
 use crate::timeline::segments::SegmentIndex;
 
 /// Looking up rows together is faster than one by one. This many large rows still fit in memory.
@@ -57,24 +58,35 @@ impl Applier<'_> {
         while changes.peek().is_some() {
             let next = changes.by_ref().take(ROWS_PER_LOOKUP).collect::<Result<Vec<_>, _>>()?;
             let keys = next.iter().map(|(subject, _)| EntityRow::key(put.application, subject));
-            for (found, (subject, fields)) in self.overlay.look_up(keys.collect())?.zip(next) {
+            for (found, (subject, mut writes)) in self.overlay.look_up(keys.collect())?.zip(next) {
                 if self.is_over_budget() {
                     return Ok(Some(done));
                 }
                 let (key, stored) = self.overlay.read_looked_up(found)?;
-                let row = self.touch_or_create_row(head, &subject, &key, stored)?;
-                let filed_under = put.filed_under.as_ref();
-                refusals.extend(self.merge_entity(
-                    head,
-                    &subject,
-                    (key, row),
-                    fields,
-                    filed_under,
-                )?);
+                let filed_under = put.filed_under.as_ref().filter(|_| self.may_be_filed(&subject));
+                if stored.is_none()
+                    && writes.len() == 1
+                    && let Some(only) = writes.pop_if(|it| self.can_copy_to_row(head, &subject, it))
+                {
+                    self.copy_to_new_row(head, &subject, key, only, filed_under)?;
+                } else {
+                    let row = self.touch_or_create_row(head, &subject, &key, stored)?;
+                    refusals.extend(self.merge_entity(
+                        head,
+                        &subject,
+                        (key, row),
+                        writes,
+                        filed_under,
+                    )?);
+                }
                 done += 1;
             }
         }
         Ok(None)
+    }
+
+    fn may_be_filed(&self, subject: &EntitySubject) -> bool {
+        subject.is_custom() && !(self.format() >= 2 && kind::spans_applications(subject.kind()))
     }
 
     /// Returns the row at `key`, or a new row, with its write time updated. The caller must store
@@ -120,28 +132,26 @@ impl Applier<'_> {
         head: &mut ApplicationHead,
         subject: &EntitySubject,
         (row_key, mut row): (Key, EntityRow),
-        changes: Vec<EntityFields>,
+        writes: Vec<EncodedFields<'_>>,
         filed_under: Option<&UserName>,
     ) -> Result<Option<WriteRefusal>, Error> {
         let (application, now, format) = (head.record.id, self.metadata.now, self.format());
         let mut metrics = Vec::new();
-        changes.into_iter().for_each(|it| row.fields.merge(it, &mut metrics));
+        writes.into_iter().for_each(|it| row.fields.merge(it.decode(), &mut metrics));
         row.fields.created_at.get_or_insert(now);
-        let may_be_filed =
-            subject.is_custom() && !(format >= 2 && kind::spans_applications(subject.kind()));
-        row.filed_under.extend(filed_under.filter(|_| may_be_filed).cloned());
-        let mut bytes = row.encode();
+        row.filed_under.extend(filed_under.cloned());
+        let mut bytes = row.encode().len();
 
         // Segments may repeat each other, so only merging them tells whether the entity is full.
-        let may_be_full = bytes.len() + row.segments.bytes as usize > ENTITY_BYTES_MAX;
+        let may_be_full = bytes + row.segments.bytes as usize > ENTITY_BYTES_MAX;
         let mut merged_segments = SegmentIndex::default();
         if may_be_full || row.segments.needs_compaction() {
             merged_segments = self.merge_segments_into_row(application, subject, &mut row)?;
-            bytes = row.encode();
+            bytes = row.encode().len();
         }
 
         let id = || subject.id(application);
-        let refusal = if bytes.len() > ENTITY_BYTES_MAX {
+        let refusal = if bytes > ENTITY_BYTES_MAX {
             Some(WriteRefusal::EntityFull { application, id: id() })
         } else if has_too_many_totals(head, subject, &metrics) {
             Some(WriteRefusal::TooManyTotals { application, id: id() })
@@ -156,66 +166,76 @@ impl Applier<'_> {
             // on the entity.
             let stored = self.overlay.read(&row_key)?.unwrap_or_default();
             row = EntityRow { written_at: now, overflowed: true, ..stored };
-            (bytes, metrics) = (row.encode(), Vec::new());
+            metrics.clear();
         } else {
             self.delete_segments(application, subject, &merged_segments);
             // A domain stays whole, since its lists are read from its row.
-            if format >= 2 && bytes.len() > SEGMENT_BYTES_MIN && !subject.is_domain() {
+            if format >= 2 && bytes > SEGMENT_BYTES_MIN && !subject.is_domain() {
                 self.move_large_fields_to_segments(application, subject, &mut row);
-                bytes = row.encode();
             }
         }
-        self.store_row(head, subject, row_key, row, bytes);
-        for metric in metrics {
-            self.store_samples(head, subject, &metric)?;
-            if affects_totals(subject, &metric) {
-                self.add_to_totals(head, subject, metric)?;
-            }
+        if format >= 2 {
+            head.counted_bytes = head.counted_bytes.saturating_sub(row.counted_bytes);
+            let parts = RowParts {
+                written_at: row.written_at,
+                write_fields: &|encoder| row.fields.write(encoder),
+                filed_under: &row.filed_under,
+                overflowed: row.overflowed,
+                segments: &row.segments,
+            };
+            self.store_counted_row(head, subject, row_key, parts);
+        } else {
+            self.store_row(
+                row_key,
+                row.encode(),
+                EntityRow::index_keys(head, subject, &row.filed_under),
+            );
+        }
+        for (name, change) in metrics {
+            self.store_metric_change(head, subject, &name, change)?;
         }
         Ok(refusal)
     }
 
-    /// Stores a row that encodes to `bytes`, with its index entries, and counts it against the
-    /// owner's quota.
-    fn store_row(
+    /// Stores a row with its index entries, and counts it against the owner's quota.
+    pub(super) fn store_counted_row(
         &mut self,
         head: &mut ApplicationHead,
         subject: &EntitySubject,
         key: Key,
-        row: EntityRow,
-        mut bytes: Vec<u8>,
+        row: RowParts<'_>,
     ) {
-        let index_keys = row.index_keys(head, subject);
-        if self.format() >= 2 {
-            let segment_keys = row.segments.counts.values().sum::<u32>() as usize * key.len();
-            let other_keys = index_keys.iter().map(Vec::len).sum::<usize>() + segment_keys;
-            let counted_bytes =
-                UserBytes::entry_bytes(&key, bytes.len() + other_keys) + row.segments.bytes;
-            head.counted_bytes =
-                head.counted_bytes.saturating_sub(row.counted_bytes) + counted_bytes;
-            bytes = EntityRow { counted_bytes, ..row }
-                .encode_between(2, LATEST_FORMAT)
-                .expect("no field is from a later format than the latest");
-        }
-        index_keys.into_iter().for_each(|key| self.overlay.put_bytes(key, Vec::new()));
-        self.overlay.put_bytes(key, bytes);
+        let index_keys = EntityRow::index_keys(head, subject, row.filed_under);
+        let (bytes, counted_bytes) = row.encode_counted(&key, &index_keys);
+        head.counted_bytes += counted_bytes;
+        self.store_row(key, bytes, index_keys);
     }
 
-    fn store_samples(
+    fn store_row(&mut self, key: Key, row: Vec<u8>, index_keys: Vec<Key>) {
+        index_keys.into_iter().for_each(|key| self.overlay.put_bytes(key, Vec::new()));
+        self.overlay.put_bytes(key, row);
+    }
+
+    /// Stores a metric's earlier points as samples, and brings the application's totals up to date.
+    pub(super) fn store_metric_change(
         &mut self,
         head: &mut ApplicationHead,
         subject: &EntitySubject,
-        metric: &MetricChange,
+        name: &str,
+        change: MetricChange,
     ) -> Result<(), Error> {
         let (written_at, is_counted) = (self.metadata.now, self.format() >= 2);
-        for &MetricPoint { at, value } in &metric.older {
-            let key = key((Table::Samples, head.record.id, subject, &metric.name, Reverse(at)));
+        for &MetricPoint { at, value } in &change.older {
+            let key = key((Table::Samples, head.record.id, subject, name, Reverse(at)));
             self.schedule_expiry(written_at, key.clone());
             if is_counted && !self.overlay.read(&key)?.is_some_and(|it: MetricSample| it.is_counted)
             {
                 head.counted_bytes += MetricSample::counted_bytes(&key);
             }
             self.overlay.put(key, &MetricSample { written_at, value, is_counted });
+        }
+        if affects_totals(subject, &change) {
+            self.add_to_totals(head, subject, name, change)?;
         }
         Ok(())
     }
@@ -229,11 +249,11 @@ fn affects_totals(subject: &EntitySubject, metric: &MetricChange) -> bool {
 fn has_too_many_totals(
     head: &ApplicationHead,
     subject: &EntitySubject,
-    metrics: &[MetricChange],
+    metrics: &[(String, MetricChange)],
 ) -> bool {
-    let is_new =
-        |it: &&MetricChange| affects_totals(subject, it) && !head.totals.contains_key(&it.name);
-    let new_names = || BTreeSet::from_iter(metrics.iter().filter(is_new).map(|it| &it.name));
+    let new = metrics.iter().filter(|(name, change)| {
+        affects_totals(subject, change) && !head.totals.contains_key(name)
+    });
     head.totals.len() + metrics.len() > TOTALS_MAX
-        && head.totals.len() + new_names().len() > TOTALS_MAX
+        && head.totals.len() + BTreeSet::from_iter(new.map(|(name, _)| name)).len() > TOTALS_MAX
 }

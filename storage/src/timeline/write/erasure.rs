@@ -58,7 +58,7 @@ impl Applier<'_> {
         head.counted_bytes = head.counted_bytes.saturating_sub(row.counted_bytes);
         self.delete_segments(head.record.id, &subject, &row.segments);
         if subject.is_custom() {
-            row.index_keys(head, &subject)
+            EntityRow::index_keys(head, &subject, &row.filed_under)
                 .into_iter()
                 .chain([key])
                 .for_each(|it| self.overlay.delete(it));

@@ -103,7 +103,10 @@ impl Applier<'_> {
             return Ok(());
         }
         published_key.iter().try_for_each(|key| self.uncount_published(head, key))?;
-        let keys = row.index_keys(head, subject).into_iter().chain(published_key).chain([key]);
+        let keys = EntityRow::index_keys(head, subject, &row.filed_under)
+            .into_iter()
+            .chain(published_key)
+            .chain([key]);
         keys.for_each(|key| self.overlay.delete(key));
         self.delete_segments(head.record.id, subject, &row.segments);
         head.counted_bytes = head.counted_bytes.saturating_sub(row.counted_bytes);

@@ -4,6 +4,7 @@ mod domains;
 mod entities;
 mod erasure;
 mod expiry;
+mod first_write;
 mod history;
 mod indexes;
 mod logs;
@@ -21,7 +22,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use heddle_api::ApplicationId;
 use heddle_api::limits::{ENTITY_BYTES_MAX, TOTALS_MAX};
-use heddle_codec::stored;
+use heddle_codec::{Format, Record, stored};
 use heddle_statemachine::Time;
 
 use self::overlay::Overlay;
@@ -39,6 +40,9 @@ const KEYS_PER_EXPIRY_LIST_MAX: usize = 250;
 /// after the entity that exceeds the budget. No log entry can then stall a shard or fill its
 /// memory.
 const WORK_BYTES_MAX: usize = 16 << 20;
+
+/// A smaller write costs too little to be worth compressing.
+const COMPRESSED_BYTES_MIN: usize = 4 << 10;
 
 /// A change to a shard. Every write is idempotent.
 #[stored(record = "a write to the timeline")]
@@ -63,6 +67,9 @@ pub enum TimelineWrite {
     /// One bounded step of bringing what an older release stored up to the shard's format.
     #[since(2)]
     Migrate,
+    /// Another write, encoded and then compressed with LZ4. See [`TimelineWrite::compress`].
+    #[since(2)]
+    Compressed(Bytes),
 }
 
 #[stored(record = "the outcome of a write to the timeline")]
@@ -96,6 +103,21 @@ impl TimelineWrite {
 
     pub fn erase(application: ApplicationId) -> Self {
         Self::Erase { application, from: Bytes::new() }
+    }
+
+    /// Takes an encoded write, and returns an encoded write with the same effect, which is smaller
+    /// if `format` allows that. Every replica receives a write, checksums it and syncs it, while
+    /// only the server that took it from the client compresses it.
+    pub fn compress(encoded: Vec<u8>, format: Format) -> Vec<u8> {
+        if encoded.len() < COMPRESSED_BYTES_MIN {
+            return encoded;
+        }
+        let compressed = Self::Compressed(lz4_flex::compress_prepend_size(&encoded).into());
+        compressed
+            .encode_up_to(format)
+            .ok()
+            .filter(|it| it.len() < encoded.len())
+            .unwrap_or(encoded)
     }
 
     /// Returns the part of this write that is left to do after `outcome`, if any.
@@ -156,6 +178,11 @@ impl<'a> Applier<'a> {
             }
             TimelineWrite::Expire { retention_ms } => self.on_expire(retention_ms)?,
             TimelineWrite::Migrate => self.on_migrate()?,
+            TimelineWrite::Compressed(bytes) => {
+                let encoded = lz4_flex::decompress_size_prepended(&bytes)
+                    .map_err(|error| Error::damaged("a compressed write to the timeline", error))?;
+                return self.apply(at, TimelineWrite::decode(&encoded)?);
+            }
             TimelineWrite::Erase { application, from } => {
                 outcome.erased_until = self.on_erase(application, from.into())?.map(Into::into)
             }

@@ -6,22 +6,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{ControlFlow, Range};
 
 use heddle_codec::Record;
+use indexmap::IndexMap;
 
 use crate::timeline::keys::Key;
 use crate::{Batch, Error, Store};
 
 pub struct Overlay<'a> {
     store: &'a dyn Store,
-    written: BTreeMap<Key, Vec<u8>>,
-    deleted: BTreeSet<Key>,
-    /// The keys in `written` that are known to be absent from the store. Deleting such a key needs
-    /// no tombstone.
-    absent_from_store: BTreeSet<Key>,
+    /// In the order of each key's first change. A put's rows are sorted, and RocksDB inserts sorted
+    /// keys fastest.
+    changes: IndexMap<Key, Change>,
+    /// The keys in `changes` that have a value. Few writes need them in order, so they are only
+    /// kept from the first call of `first_key` on.
+    written_in_order: Option<BTreeSet<Key>>,
     /// The ranges, as a map from start to end, in which every stored key is overwritten or deleted
     /// by the overlay. Scans step over the store's tombstones one by one, so these ranges are never
     /// scanned again.
     scanned: BTreeMap<Key, Key>,
     work_bytes: Cell<usize>,
+}
+
+struct Change {
+    /// `None` if the key is deleted.
+    value: Option<Vec<u8>>,
+    /// True if the store is known not to have the key. Deleting the key then needs no tombstone.
+    is_absent_from_store: bool,
 }
 
 /// A key, and its value in the store, which the overlay may have replaced.
@@ -32,8 +41,8 @@ pub struct LookedUp {
 
 impl<'a> Overlay<'a> {
     pub fn new(store: &'a dyn Store) -> Self {
-        let (written, deleted, unstored, scanned, work) = Default::default();
-        Self { store, written, deleted, absent_from_store: unstored, scanned, work_bytes: work }
+        let (changes, written_in_order, scanned, work_bytes) = Default::default();
+        Self { store, changes, written_in_order, scanned, work_bytes }
     }
 
     /// Returns the bytes read and written so far. A record counts the same whether it came from the
@@ -73,9 +82,8 @@ impl<'a> Overlay<'a> {
             self.add_work(bytes.len());
             Ok(R::decode(bytes)?)
         };
-        match self.written.get(key) {
-            Some(bytes) => decode(bytes).map(Some),
-            None if self.deleted.contains(key) => Ok(None),
+        match self.changes.get(key) {
+            Some(change) => change.value.as_deref().map(decode).transpose(),
             None => stored()?.as_deref().map(decode).transpose(),
         }
     }
@@ -84,7 +92,11 @@ impl<'a> Overlay<'a> {
         if keys.is_empty() {
             return Ok(None);
         }
-        let written = self.written.range(keys.clone()).next().map(|(key, _)| key.clone());
+        let written = self.written_in_order.get_or_insert_with(|| {
+            let written = self.changes.iter().filter(|(_, change)| change.value.is_some());
+            written.map(|(key, _)| key.clone()).collect()
+        });
+        let written = written.range(keys.clone()).next().cloned();
         let end = written.clone().unwrap_or(keys.end);
         Ok(self.first_untouched_key(keys.start..end)?.or(written))
     }
@@ -103,7 +115,7 @@ impl<'a> Overlay<'a> {
                 let next_scanned = self.scanned.range(reached.clone()..keys.end.clone()).next();
                 let gap_end = next_scanned.map_or(&keys.end, |(start, _)| start).clone();
                 self.store.scan(&reached[..]..&gap_end[..], &mut |key, _| {
-                    if self.deleted.contains(key) || self.written.contains_key(key) {
+                    if self.changes.contains_key(key) {
                         return Ok(ControlFlow::Continue(()));
                     }
                     found = Some(key.to_vec());
@@ -124,32 +136,37 @@ impl<'a> Overlay<'a> {
 
     /// Like `put`, for a key that the caller has just read and found absent.
     pub fn put_new(&mut self, key: Key, record: &impl Record) {
-        if !self.deleted.contains(&key) {
-            self.absent_from_store.insert(key.clone());
-        }
-        self.put(key, record);
+        self.set(key, Some(record.encode()), true);
     }
 
     pub fn put_bytes(&mut self, key: Key, value: Vec<u8>) {
-        self.work_bytes.update(|work| work + key.len() + value.len());
-        self.deleted.remove(&key);
-        self.written.insert(key, value);
+        self.set(key, Some(value), false);
     }
 
     pub fn delete(&mut self, key: Key) {
-        self.written.remove(&key);
-        if !self.absent_from_store.remove(&key) {
-            self.deleted.insert(key);
+        self.set(key, None, false);
+    }
+
+    /// `is_absent_from_store` counts only if this is the key's first change.
+    fn set(&mut self, key: Key, value: Option<Vec<u8>>, is_absent_from_store: bool) {
+        self.add_work(value.as_ref().map_or(0, |value| key.len() + value.len()));
+        match &mut self.written_in_order {
+            Some(keys) if value.is_some() => drop(keys.insert(key.clone())),
+            Some(keys) => drop(keys.remove(&key)),
+            None => {}
         }
+        self.changes.entry(key).or_insert(Change { value: None, is_absent_from_store }).value =
+            value;
     }
 
     pub fn into_batch(self) -> Batch {
-        let mut batch = Batch::default();
-        for key in self.deleted {
-            batch.delete(key);
-        }
-        for (key, value) in self.written {
-            batch.put_bytes(key, value);
+        let mut batch = Batch::with_capacity(self.changes.len() + 1);
+        for (key, change) in self.changes {
+            match change.value {
+                Some(value) => batch.put_bytes(key, value),
+                None if change.is_absent_from_store => continue,
+                None => batch.delete(key),
+            };
         }
         batch
     }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use heddle_api::limits::{ENTITY_ID_BYTES_MAX, NAME_BYTES_MAX, POINTS_PER_WRITE_MAX};
 use heddle_api::timeline::{Entity, kind};
 use heddle_api::{ApplicationId, Invalid, UserName, quoted, within};
-use heddle_codec::{Encoded, Format, ListRecord, NeedsFormat, Preencoded, Record, stored};
+use heddle_codec::{Encoded, Format, NeedsFormat, Preencoded, Record, Stored, stored};
 
+use super::first_write::EncodedFields;
 use crate::Error;
 use crate::timeline::EntitySubject;
 use crate::timeline::fields::EntityFields;
@@ -31,14 +32,10 @@ pub struct Put {
 #[derive(Debug)]
 struct EntityChanges(Vec<EntityChange>);
 
-impl ListRecord for EntityChanges {
-    type Item = EntityChange;
-}
-
 /// Has the same bytes as [`EntityChanges`].
 #[stored(record = "the prepared entities of a write")]
 #[since(2)]
-struct PreparedChanges(Vec<(EntitySubject, Vec<Preencoded<EntityFields>>)>);
+struct PreparedChanges(Vec<EntityChange<Preencoded<EntityFields>>>);
 
 /// An entity that has been validated and encoded, as far as that needs no application.
 pub struct PreparedEntity {
@@ -66,7 +63,7 @@ impl From<Entity> for PreparedEntity {
 
 /// All of a put's changes to one entity, in order, so that the entity's row is decoded and encoded
 /// only once.
-pub(super) type EntityChange = (EntitySubject, Vec<EntityFields>);
+type EntityChange<Fields = EntityFields> = (EntitySubject, Vec<Fields>);
 
 impl Put {
     /// Rejects the whole put if any entity is invalid, or imitates data that only the servers may
@@ -120,8 +117,11 @@ impl Put {
 
     pub(super) fn changes(
         &self,
-    ) -> Result<impl Iterator<Item = Result<EntityChange, Error>>, Error> {
-        Ok(self.changes.items()?.map(|change| Ok(change?)))
+    ) -> Result<impl Iterator<Item = Result<EntityChange<EncodedFields<'_>>, Error>>, Error> {
+        let changes = self.changes.items(|decoder| {
+            Ok((EntitySubject::read(decoder)?, decoder.read_list(EncodedFields::read)?))
+        });
+        Ok(changes?.map(|change| Ok(change?)))
     }
 
     pub(super) fn without_first(&self, count: usize) -> Self {

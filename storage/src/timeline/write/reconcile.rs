@@ -79,6 +79,7 @@ fn running_containers(store: &dyn Store, id: ApplicationId) -> Result<Vec<Contai
         ids: id.containers(),
         state,
         task_index: None,
+        failed: false,
         page: window,
     })
 }

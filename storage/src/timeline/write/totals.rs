@@ -21,13 +21,14 @@ impl Applier<'_> {
         &mut self,
         head: &mut ApplicationHead,
         subject: &EntitySubject,
-        MetricChange { name, before, after: (aggregation, point), .. }: MetricChange,
+        name: &str,
+        MetricChange { before, after: (aggregation, point), .. }: MetricChange,
     ) -> Result<(), Error> {
-        if !head.totals.contains_key(&name) {
-            head.totals.insert(name.clone(), MetricTotal::default());
+        if !head.totals.contains_key(name) {
+            head.totals.insert(name.into(), MetricTotal::default());
         }
-        let total = head.totals.get_mut(&name).expect("the total was inserted above");
-        let (metric, value) = ((head.record.id, name.as_str()), Billionths::from(point.value));
+        let total = head.totals.get_mut(name).expect("the total was inserted above");
+        let (metric, value) = ((head.record.id, name), Billionths::from(point.value));
         let is_own = *subject == EntitySubject::Application;
         if is_own && self.format() >= 2 {
             total.own_at = Some(point.at);
@@ -57,7 +58,7 @@ impl Applier<'_> {
         }
         self.subtract_old_value(metric, total, before)?;
         if total.point().is_none() {
-            head.totals.remove(&name);
+            head.totals.remove(name);
         }
         Ok(())
     }
