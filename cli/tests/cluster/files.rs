@@ -114,6 +114,7 @@ async fn run_refuses_what_it_cannot_ship_before_it_asks_a_server() {
         (&["/dev/zero"], 1, "512 KiB"),
         (&["absent"], 1, "cannot ship \"absent\": No such file"),
         (&["."], 1, "it is a folder"),
+        (&["half#sha256=0"], 2, "only a URL takes options"),
         (&["../a=half"], 2, "must be a relative path"),
         (&["a=/dev/null", "a=/dev/null"], 2, "two files have this name"),
         (&["ftp://127.0.0.1/a"], 2, "is not a file:, http:, https:, hdfs:, viewfs: or s3a: URL"),

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use heddle_api::limits::SHIPPED_BYTES_MAX;
 use heddle_api::{Base64, LocalFile, quoted};
 
@@ -37,6 +37,12 @@ impl Files {
 }
 
 fn local_file(text: &str, archive: bool, bytes_left: &mut usize) -> Result<LocalFile> {
+    if let Some((path, _)) = text.split_once('#')
+        && !Path::new(text).exists()
+        && Path::new(path).exists()
+    {
+        bail!(UsageError::new(format!("{}: only a URL takes options after #", quoted(text))));
+    }
     let (name, source) = match text.split_once('=') {
         // A path or a URL can contain "=" too.
         Some((name, source)) if !is_url(text) && !Path::new(text).exists() => (Some(name), source),
