@@ -119,6 +119,9 @@ async fn a_master_goes_on_through_a_failover_and_a_repeated_call_allocates_nothi
         ("counted", 4, 1)
     );
     assert_eq!(cluster.read_lines("pids").len(), 3);
+    let status = cluster.cli(&["app", "status", &id.to_string()]).await.stdout;
+    let row = status.lines().find(|line| line.starts_with(&id.attempt(1).container(1).to_string()));
+    assert_eq!(row.unwrap().split_whitespace().nth(1), Some("master"));
 }
 
 #[tokio::test]

@@ -28,7 +28,11 @@ pub async fn list_failed(
     failed_tasks: Option<&TaskIndexes>,
     format: &Format,
 ) -> Result<()> {
-    print(&failed_containers(client, application, failed_tasks, usize::MAX).await?, format)
+    print(
+        application,
+        &failed_containers(client, application, failed_tasks, usize::MAX).await?,
+        format,
+    )
 }
 
 pub async fn list_failed_first(
@@ -48,7 +52,7 @@ pub async fn list_failed_first(
     shown.extend(page.items);
     let has_more = page.next.is_some() || shown.len() > CONTAINERS_SHOWN_MAX;
     shown.truncate(CONTAINERS_SHOWN_MAX);
-    print(&shown, format)?;
+    print(application, &shown, format)?;
     if has_more {
         output::note(format!("more containers are at /v1/applications/{id}/containers"));
     }
@@ -106,12 +110,14 @@ async fn find(
     }
 }
 
-fn print(containers: &[Container], format: &Format) -> Result<()> {
+fn print(application: &Application, containers: &[Container], format: &Format) -> Result<()> {
+    let attempts = application.master.iter().flat_map(|master| &master.attempts);
+    let masters = Vec::from_iter(attempts.filter_map(|attempt| attempt.container));
     let header = ["CONTAINER", "TASK", "RUN", "NODE", "STATE", "PEAK MB", "EXIT", "DIAGNOSTICS"];
     Ok(format.list(containers, header, |container| {
         [
             container.id.to_string(),
-            output::task(container),
+            if masters.contains(&container.id) { "master".into() } else { output::task(container) },
             container.task_attempt.to_string(),
             container.node.to_string(),
             match container.state {
