@@ -61,6 +61,7 @@ async fn the_limit_holds_while_the_agent_is_down_and_against_a_task_that_ignores
         json!([
             "application-folder",
             "disk-limit",
+            "gang",
             "hadoop-files",
             "liveness-check",
             "mounts",
