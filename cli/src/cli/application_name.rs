@@ -6,9 +6,6 @@ use anyhow::{Result, bail};
 use heddle_api::client::Client;
 use heddle_api::{ApplicationFilter, ApplicationId, Invalid};
 
-/// An id's last number is padded with zeros to this many digits.
-const SEQUENCE_DIGITS_MIN: usize = 4;
-
 #[derive(Clone)]
 pub enum ApplicationName {
     Id(ApplicationId),
@@ -27,19 +24,13 @@ impl FromStr for ApplicationName {
 }
 
 impl ApplicationName {
-    /// `42` means the id that ends in `0042` or, if there is none, the id that ends in `42`. Digits that
-    /// fit several of the applications that the caller may see are refused.
+    /// Digits that fit several of the applications that the caller may see are refused.
     pub async fn resolve(&self, client: &Client) -> Result<ApplicationId> {
         let digits = match self {
             Self::Id(id) => return Ok(*id),
             Self::LastDigits(digits) => digits,
         };
-        let padded = format!("{digits:0>SEQUENCE_DIGITS_MIN$}");
-        let mut found = find_two_ending_with(client, &padded).await?;
-        if found.is_empty() && padded != *digits {
-            found = find_two_ending_with(client, digits).await?;
-        }
-        match found[..] {
+        match find_two_ending_with(client, digits).await?[..] {
             [id] => Ok(id),
             [] => bail!("there is no application whose id ends with {digits}"),
             [newer, older, ..] => {
@@ -69,7 +60,7 @@ async fn find_two_ending_with(client: &Client, digits: &str) -> Result<Vec<Appli
         found.extend(ids.filter(|id| id.to_string().ends_with(digits)));
         let has_oldest = found.last().is_some_and(|id| digits.parse() == Ok(id.sequence));
         match page.next {
-            Some(cursor) if found.len() < 2 && !has_oldest => filter.cursor = Some(cursor.parse()?),
+            Some(cursor) if found.len() < 2 && !has_oldest => filter.cursor = Some(cursor),
             _ => return Ok(found),
         }
     }

@@ -24,6 +24,12 @@ async fn the_last_digits_of_an_id_name_an_application_unless_they_fit_several() 
     assert_eq!(cluster.cli_stdout(&["logs", "12"]).await.trim(), ids[1]);
     cluster.cli_stdout(&["run", "--after=12,13", "true"]).await;
     assert_contains(cluster.cli_error(&["app", "kill", "1"]).await, "give more of the id");
+    // The ids up to 111 are used up too, so that 12 fits both 0012 and 0112.
+    for _ in 23..=111 {
+        web.post("/v1/application-ids?user.name=ana", "").await;
+    }
+    assert_eq!(cluster.submit(&shell_job("true")).await.sequence, 112);
+    assert_contains(cluster.cli_error(&["app", "kill", "12"]).await, "give more of the id");
     assert_contains(
         cluster.cli_error(&["app", "status", "99"]).await,
         "no application whose id ends",
