@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use heddle_api::limits::FAILED_RANGES_MAX;
+use heddle_api::limits::{FAILED_RANGES_MAX, KEPT_FILES_BYTES_MAX};
 use heddle_api::{JobRequest, JobTasks, TaskIndexes};
 use heddle_codec::{Encoded, stored};
 use imbl::OrdMap;
@@ -28,7 +28,8 @@ pub struct KeptSpec {
 #[since(2)]
 #[derive(Debug, Clone, PartialEq)]
 pub struct JobRecord {
-    pub spec: Encoded<JobRequest>,
+    /// `None` if the job's uploaded files are too large to keep on every replica of its shard.
+    pub spec: Option<Encoded<JobRequest>>,
     pub tasks: JobTasks,
 }
 
@@ -95,7 +96,11 @@ impl Application {
     }
 
     pub fn job_record(&self) -> Option<JobRecord> {
-        Some(JobRecord { spec: Encoded::new(&self.submitted_request()?), tasks: self.job_tasks()? })
+        let request = self.submitted_request()?;
+        let uploaded = request.files.iter().filter_map(|file| Some(file.content.as_ref()?.0.len()));
+        let spec =
+            (uploaded.sum::<usize>() <= KEPT_FILES_BYTES_MAX).then(|| Encoded::new(&request));
+        Some(JobRecord { spec, tasks: self.job_tasks()? })
     }
 
     /// True while the first ask has its launch spec and its array, which then count against the

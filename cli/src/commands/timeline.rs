@@ -26,8 +26,8 @@ pub enum Command {
     Entities(Box<Entities>),
     /// Show each day's totals for a user, a queue or the cluster
     Days(Days),
-    /// Delete an application's entities and metrics, to make room in its owner's quota. The
-    /// application's history is kept
+    /// Delete an application's entities and metrics, to make room in its owner's quota, and its
+    /// spec. The application's history is kept
     Delete {
         /// The application's id, or its last digits
         id: ApplicationName,

@@ -329,6 +329,10 @@ impl JobRequest {
         Invalid::unless(self.gang && self.master.is_none(), || {
             "mpi needs gang, and takes no master".into()
         })?;
+        let is_option = self.command.first().is_some_and(|program| program.starts_with('-'));
+        Invalid::unless(!is_option && !self.command.iter().any(|word| word == ":"), || {
+            "mpiexec would take a lone \":\", or a program that begins with \"-\", for its own argument".into()
+        })?;
         LaunchSpec::new(&self.command).validate()
     }
 

@@ -15,6 +15,8 @@ pub const TASKS_MAX: u32 = 100_000_000;
 pub const ARRAY_RANGES_MAX: usize = 100_000;
 /// The most ranges of failed or cancelled tasks that a job keeps.
 pub const FAILED_RANGES_MAX: usize = 50_000;
+/// History keeps no spec whose uploaded files are larger than this in all.
+pub const KEPT_FILES_BYTES_MAX: usize = 64 << 10;
 pub const RETRIES_MAX: u32 = 1000;
 pub const TAGS_MAX: usize = 64;
 pub const JOB_NODES_MAX: usize = 10_000;

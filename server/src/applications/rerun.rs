@@ -3,6 +3,7 @@
 //! A rerun never passes the spec through the client. So it is not bound by the size of a request, and
 //! whatever the spec's files refer to is submitted by the user who was allowed to submit it before.
 
+use heddle_api::limits::KEPT_FILES_BYTES_MAX;
 use heddle_api::{ApplicationId, Code, FinalStatus, JobRequest, JobTasks, RerunRequest, UserName};
 use heddle_codec::FIRST_FORMAT;
 use heddle_statemachine::{Application, Caller, Idempotency, JobRecord, State};
@@ -21,7 +22,7 @@ pub async fn spec(
     id: ApplicationId,
 ) -> Result<JobRequest> {
     let owner = history::application(server, state, id).await?.record.user;
-    if !caller.admin && !has_rights_of(caller, &owner) {
+    if !caller.admin && !has_rights_of(server, caller, &owner) {
         let detail = format!("only its owner and the admin may read the spec of {id}");
         return Err(Error::new(Code::Forbidden, detail));
     }
@@ -48,7 +49,7 @@ pub async fn rerun(
     request: RerunRequest,
 ) -> Result<ApplicationId> {
     let record = history::application(server, state, id).await?.record;
-    check_may_rerun(&caller, &record, &request)?;
+    check_may_rerun(server, &caller, &record, &request)?;
     let kept = match state.application(id).and_then(Application::job_record) {
         Some(kept) => kept,
         None => job_in_history(server, state, id).await?,
@@ -70,6 +71,7 @@ pub async fn rerun(
 }
 
 fn check_may_rerun(
+    server: &Server,
     caller: &Caller,
     record: &ApplicationRecord,
     request: &RerunRequest,
@@ -77,7 +79,7 @@ fn check_may_rerun(
     let ApplicationRecord { id, user: owner, .. } = record;
     let (code, detail) = match record.final_status {
         // Not even the admin may, since the owner's command would then run with the admin's rights.
-        _ if !has_rights_of(caller, owner) => {
+        _ if !has_rights_of(server, caller, owner) => {
             (Code::Forbidden, format!("only its owner may run {id} again"))
         }
         _ if !record.state.has_ended() => (Code::Conflict, format!("{id} has not ended")),
@@ -103,9 +105,9 @@ fn only_unsuccessful(id: ApplicationId, job: JobRequest, tasks: JobTasks) -> Res
     Err(Error::new(Code::Conflict, format!("{id} {why}")))
 }
 
-/// Every user has the anonymous user's rights, since anyone can call anonymously.
-fn has_rights_of(caller: &Caller, owner: &UserName) -> bool {
-    caller.user == *owner || *owner == UserName::anonymous()
+/// Without secrets, every user has the anonymous user's rights, since anyone can call anonymously.
+fn has_rights_of(server: &Server, caller: &Caller, owner: &UserName) -> bool {
+    caller.user == *owner || (*owner == UserName::anonymous() && server.secrets.is_none())
 }
 
 /// A job's record never changes, so any replica that has it can serve it. Only the shard's leader can
@@ -121,12 +123,18 @@ async fn job_in_history(server: &Server, state: &State, id: ApplicationId) -> Re
     }
     history::application(server, state, id).await?;
     let detail = format!(
-        "no spec is kept for {id}: it is a service, its history has expired, or it was submitted \
-         before every server was upgraded"
+        "no spec is kept for {id}: it is a service, its history has expired or was deleted, or it \
+         was submitted before every server was upgraded"
     );
     Err(Error::new(Code::SpecNotKept, detail))
 }
 
 fn decode(job: &JobRecord) -> Result<JobRequest> {
-    job.spec.decode().map_err(|error| Error::new(Code::Internal, error))
+    let Some(spec) = &job.spec else {
+        let kib = KEPT_FILES_BYTES_MAX >> 10;
+        let detail =
+            format!("the job's spec was not kept, since it uploaded over {kib} KiB of files");
+        return Err(Error::new(Code::SpecNotKept, detail));
+    };
+    spec.decode().map_err(|error| Error::new(Code::Internal, error))
 }

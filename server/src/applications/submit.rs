@@ -10,7 +10,7 @@ use heddle_statemachine::{
     MasterSpec, ROOT, Submission,
 };
 
-use crate::{Result, Server, history};
+use crate::{Error, Result, Server, history};
 
 const DEFAULT_NAME_CHARACTERS_MAX: usize = 64;
 
@@ -29,6 +29,12 @@ pub async fn submit(
     job: JobRequest,
 ) -> Result<ApplicationId> {
     job.validate()?;
+    // A rank runs whatever the listener on the gang's port sends, and any user's task can listen there.
+    if job.mpi && server.secrets.is_some() {
+        let detail =
+            "a secure cluster runs no MPI jobs, since MPICH does not authenticate its ranks";
+        return Err(Error::new(Code::Forbidden, detail));
+    }
     let acls = ApplicationAcls::parse(&job.view_acl, &job.modify_acl)?.map(Arc::new);
     let mut submission = Submission { acls, ..build_submission(caller, idempotency, job) };
     drop_succeeded_prerequisites(server, &mut submission).await?;

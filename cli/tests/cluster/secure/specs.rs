@@ -33,4 +33,14 @@ async fn only_the_owner_and_the_admin_read_a_spec_and_only_the_owner_reruns_it()
         assert_contains(cli_with_token(&cluster, token, &rerun).await.stderr, "only its owner may");
     }
     assert_eq!(cli_with_token(&cluster, &ana, &rerun).await.stdout, "classified\n");
+
+    assert_eq!(
+        cli_with_token(&cluster, &ana, &["timeline", "delete", &id.to_string()]).await.code,
+        Some(0)
+    );
+    assert_contains(cli_with_token(&cluster, &ana, &rerun).await.stderr, "no spec is kept");
+    let mpi = cli_with_token(&cluster, &ana, &["run", "-n2", "--mpi", "true"]).await;
+    assert_contains(mpi.stderr, "a secure cluster runs no MPI jobs");
+    let two_programs = cli_with_token(&cluster, &ana, &["run", "--mpi", "--", "a", ":", "b"]).await;
+    assert_contains(two_programs.stderr, "for its own argument");
 }

@@ -1,5 +1,5 @@
-//! Deletes what users and containers have written about one application. The history that the
-//! servers have published is kept.
+//! Deletes what users and containers have written about one application, and its kept spec. The
+//! history that the servers have published is kept.
 //!
 //! Each step leaves the totals exact, so the application may go on writing meanwhile.
 
@@ -26,6 +26,7 @@ impl Applier<'_> {
     ) -> Result<Option<Key>, Error> {
         let mut is_complete = true;
         self.change_head(id, |this, head| {
+            this.overlay.delete(key((Table::Jobs, id)));
             let mut keys_left = KEYS_PER_STEP;
             for table in [Table::Rows, Table::Stubs, Table::Samples] {
                 let all = key((table, id));
