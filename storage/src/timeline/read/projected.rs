@@ -132,6 +132,10 @@ impl Serialize for EncodedEvents {
         let parts =
             parts.map(|(number, part)| part.entries().map(move |(key, info)| (key, number, info)));
         // An event that is in several segments gets the info of all, and the later segment wins.
+        #[expect(
+            clippy::result_large_err,
+            reason = "`coalesce` takes both events back as the error"
+        )]
         let merged = parts.kmerge().coalesce(|mut earlier, later| {
             if earlier.0 != later.0 {
                 return Err((earlier, later));
