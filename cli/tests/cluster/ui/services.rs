@@ -74,7 +74,7 @@ async fn a_bad_file_of_a_system_service_is_shown_and_the_admin_sees_why() {
     browser.until_text(".notice.bad", &["broken.json: only the admin may see why"]).await;
     browser.open(&cluster.url(1), &format!("/?user.name={}#/services", admin_name())).await;
     browser.until_text(".notice.bad", &["broken.json", "line 1"]).await;
-    cluster.write_file("system/broken.json", &service_spec(json!({})).to_string());
+    cluster.write_file("system/broken.json", service_spec(json!({})));
     browser.until_count(0, ".notice.bad").await;
     browser.until_text("main", &["shop"]).await;
     browser.finish().await;
