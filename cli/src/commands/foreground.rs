@@ -39,8 +39,8 @@ pub struct Foreground {
 pub struct Submission<F> {
     pub has_many_tasks: bool,
     pub has_master: bool,
-    /// The call that submits the job.
-    pub id: F,
+    /// The call that submits the job, and returns its id.
+    pub call: F,
 }
 
 impl Foreground {
@@ -50,7 +50,7 @@ impl Foreground {
         submission: Submission<impl Future<Output = Result<ApplicationId, client::Error>>>,
     ) -> Result<ExitCode> {
         if self.detach {
-            let id = submission.id.await?;
+            let id = submission.call.await?;
             match self.format.json {
                 true => output::json(&Submitted { id })?,
                 false => output::line(&id.to_string())?,
@@ -111,7 +111,7 @@ impl ForegroundJob {
     ) -> Result<Option<Application>> {
         // After Ctrl-C the submission may already have succeeded, and only its reply has the id to
         // kill.
-        let mut submitting = Box::pin(submission.id);
+        let mut submitting = Box::pin(submission.call);
         let (id, mut interrupted) = tokio::select! {
             id = &mut submitting => (id?, false),
             () = self.stop.next() => {

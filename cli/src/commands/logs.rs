@@ -110,18 +110,21 @@ async fn print_application(
     if let Some(index) = task {
         check_has_task(&printer.client, &application, index).await?;
     }
-    let is_job = application.master.is_none() && application.service.is_none();
-    printer.shared = (application.tasks.total > 1 || !is_job) && task.is_none();
+
+    printer.shared = (application.tasks.total > 1 || !is_job(&application)) && task.is_none();
     printer.application(id, task, |_| || {}).await.map(drop)
+}
+
+fn is_job(application: &Application) -> bool {
+    application.master.is_none() && application.service.is_none()
 }
 
 async fn check_has_task(client: &Client, application: &Application, index: u32) -> Result<()> {
     let (id, count) = (application.id, application.tasks.total);
-    let kept = match application.master.is_none() && application.service.is_none() {
-        true => client.tasks(id).await,
-        false => return check_is_below(id, count, index),
-    };
-    match kept {
+    if !is_job(application) {
+        return check_is_below(id, count, index);
+    }
+    match client.tasks(id).await {
         Ok(JobTasks { all, .. }) if all != TaskIndexes::from_zero(count as u32) => {
             ensure!(all.contains(index), "{id} has only the tasks {}", output::indexes(&all));
             Ok(())

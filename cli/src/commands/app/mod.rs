@@ -263,7 +263,8 @@ impl Rerun {
         let (has_master, request) =
             (earlier.master.is_some(), RerunRequest { failed: self.failed });
         let has_many_tasks = earlier.tasks.total > 1 && !has_master;
-        let submission = Submission { has_many_tasks, has_master, id: client.rerun(id, &request) };
+        let submission =
+            Submission { has_many_tasks, has_master, call: client.rerun(id, &request) };
         self.foreground.follow(&client, submission).await
     }
 }

@@ -179,7 +179,7 @@ impl Arguments {
         job.after = self.placement.prerequisites(&client).await?;
         let has_many_tasks = job.task_count() > 1;
         let submission =
-            Submission { has_many_tasks, has_master: self.master, id: client.submit(&job) };
+            Submission { has_many_tasks, has_master: self.master, call: client.submit(&job) };
         self.foreground.follow(&client, submission).await
     }
 
