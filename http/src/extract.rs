@@ -25,7 +25,7 @@ pub(crate) const USER_PARAMETER: &str = "user.name";
 pub(crate) const STALE_PARAMETER: &str = "stale";
 /// How long the rest of an oversize body is read and dropped. A client that is cut off while it
 /// sends sees a reset, and never the 413.
-const DRAIN_TIME: Duration = Duration::from_secs(2);
+pub(crate) const DRAIN_TIME: Duration = Duration::from_secs(2);
 /// The time allowed for a body to arrive is this, plus a second per megabyte of the route's limit.
 const BODY_TIME_MIN: Duration = Duration::from_secs(29);
 

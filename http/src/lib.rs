@@ -33,6 +33,7 @@ mod router;
 mod service_caller;
 mod timeline_body;
 mod timeline_uid;
+mod transfer;
 mod ui;
 mod v1;
 mod yarn;

@@ -2,14 +2,16 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::http::StatusCode;
 use axum::http::header::{
     CONTENT_LENGTH, CONTENT_TYPE, HeaderName, LOCATION, X_CONTENT_TYPE_OPTIONS,
 };
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt};
 use heddle_api::{BaseUrl, ContainerId, LogEvent, header};
 use serde::Serialize;
+
+use crate::extract::parsed_header;
 
 pub(crate) struct Created<T>(pub T);
 
@@ -148,6 +150,16 @@ pub struct LogChunkHeaders {
 }
 
 impl LogChunkHeaders {
+    /// Returns `None` if the headers are not those of a chunk of a log.
+    pub fn parse(headers: &HeaderMap) -> Option<Self> {
+        Some(Self {
+            dropped: parsed_header(headers, header::LOG_DROPPED)?,
+            length: parsed_header(headers, CONTENT_LENGTH)?,
+            next_offset: parsed_header(headers, header::LOG_OFFSET)?,
+            complete: parsed_header(headers, header::LOG_COMPLETE)?,
+        })
+    }
+
     pub fn with_body(self, body: Body) -> Response {
         let position = [
             (CONTENT_LENGTH.as_str(), self.length.to_string()),

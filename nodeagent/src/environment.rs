@@ -76,7 +76,8 @@ impl ContainerLaunch {
         // A job cannot override these variables. Otherwise a job that is submitted from within
         // another, with the submitter's whole environment, would take on the other job's identity.
         let fixed = [
-            ("PWD", work.clone()),
+            ("PWD", program.launch.chdir.clone().unwrap_or(work.clone())),
+            ("HEDDLE_TASK_DIR", work.clone()),
             (
                 LOCAL_DIRS,
                 self.application_folder().map_or(work, |it| it.path.display().to_string()),

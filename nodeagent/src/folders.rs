@@ -72,6 +72,11 @@ impl ContainerFolder {
         self.0.join("instance")
     }
 
+    /// The file that lists the container's outputs, until the file store has them.
+    pub fn outputs_file(&self) -> PathBuf {
+        self.0.join("outputs")
+    }
+
     pub fn data_directory(&self) -> &Path {
         self.0.ancestors().nth(2).expect("it is two levels below")
     }

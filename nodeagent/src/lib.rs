@@ -24,6 +24,7 @@ mod owner;
 
 pub use agent::{
     Agent, AgentError, AgentSettings, LogListing, LogReply, LogRequest, LogScope, LogUploadStatus,
+    TaskFilesReply,
 };
 pub use container_table::{ContainerPhase, ContainerTable, RunningContainer};
 pub use folders::work_folder;

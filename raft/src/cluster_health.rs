@@ -49,7 +49,7 @@ pub struct ServerHealth {
     logs: Box<LogHealth>,
 }
 
-/// What one server knows about the aggregation of containers' logs.
+/// What one server knows about the file store and the aggregation of containers' logs.
 #[stored]
 #[derive(Clone, Default, PartialEq)]
 pub struct LogHealth {
@@ -57,6 +57,8 @@ pub struct LogHealth {
     pub store_problem: Option<String>,
     /// Only the leader has this, from the agents' polls.
     pub unsent: Option<ClusterUnsentLogs>,
+    /// For each shard that the server holds, the number of files of which it has yet to get a copy.
+    pub missing_files: BTreeMap<ShardId, u64>,
 }
 
 /// The free space on a server's disk.
@@ -205,6 +207,11 @@ impl ClusterHealth {
             let problem = server.logs.store_problem.as_ref();
             problems
                 .extend(problem.map(|why| format!("server {id} cannot use its log store: {why}")));
+            let missing = server.logs.missing_files.values().sum::<u64>();
+            problems.extend(
+                (missing > 0)
+                    .then(|| format!("server {id} lacks {missing} files of the file store")),
+            );
         }
         for Shard { id, leader, placement, replicas, .. } in self.shards() {
             let checks = [

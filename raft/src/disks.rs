@@ -1,7 +1,7 @@
-//! The stores on a server's disk: the control group's log and snapshots, and the shards.
+//! The stores on a server's disk: the control group's log and snapshots, the shards and their files.
 
 use heddle_storage::shard::SharedVolume;
-use heddle_storage::{DataDirectory, Error, SharedStore};
+use heddle_storage::{DataDirectory, Error, SharedFileDisk, SharedStore};
 
 /// The control group has two stores, so that writing a snapshot does not delay the log.
 #[derive(Clone)]
@@ -9,6 +9,7 @@ pub struct Disks {
     pub log: SharedStore,
     pub snapshots: SharedStore,
     pub shards: SharedVolume,
+    pub files: SharedFileDisk,
 }
 
 impl Disks {
@@ -20,6 +21,7 @@ impl Disks {
             log: directory.store("log")?,
             snapshots: directory.store("snapshots")?,
             shards: directory.volume("timeline", timeline_memory_bytes)?,
+            files: directory.file_disk("files")?,
         })
     }
 }

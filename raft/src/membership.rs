@@ -248,8 +248,8 @@ pub(crate) async fn maintain_topology(replica: &Replica, term: &LeaderTerm) -> I
     }
 }
 
-/// The servers that are still in a group, or that have asynchronous writes to commit. Returns
-/// `None` while any shard has no leader.
+/// The servers that are still in a group, or that have asynchronous writes to commit or files
+/// to hand over. Returns `None` while any shard has no leader.
 async fn servers_still_needed(
     replica: &Replica,
     topology: &Topology,

@@ -14,6 +14,7 @@ pub mod auxiliary_events;
 pub mod containers;
 pub mod cursor;
 mod error;
+pub mod files;
 pub mod history;
 pub mod idempotency;
 mod leader;

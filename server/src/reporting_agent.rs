@@ -1,6 +1,6 @@
 //! Checks that an agent reports only on its own node and containers.
 
-use heddle_api::{Code, ContainerId, NodeName};
+use heddle_api::{Code, ContainerId, NodeName, UserName};
 
 use crate::access::find_in_state;
 use crate::{Error, Result, Server, history};
@@ -17,6 +17,32 @@ impl ReportingAgent {
                 format!("the agent of {own} may not report for {node}"),
             )),
             None => Ok(()),
+        }
+    }
+
+    /// Returns the owner and the task index of a container. Fails if it is another node's, or unknown.
+    pub(crate) async fn own_container(
+        &self,
+        server: &Server,
+        id: ContainerId,
+    ) -> Result<(UserName, u32)> {
+        let find = async || {
+            let state = server.replica.read_stale();
+            let container = history::container(server, &state, id).await?;
+            self.require_node(&container.node)?;
+            let owner = match state.application(id.application()) {
+                Some(application) => application.user.clone(),
+                None => history::application(server, &state, id.application()).await?.record.user,
+            };
+            Ok::<_, Error>((owner, container.task_index))
+        };
+        // The agent may have heard of the container sooner than this server.
+        match find().await {
+            Err(error) if error.code != Code::Forbidden => {
+                find_in_state(server, |state| state.container(id).map(drop)).await?;
+                find().await
+            }
+            found => found,
         }
     }
 

@@ -12,8 +12,9 @@ use heddle_statemachine::Caller;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use crate::files::{FileService, FileStoreSettings, clean_up_files, repair_files};
 use crate::leader::{LeaderState, lead_whenever_elected};
-use crate::logs::{LogService, LogStore, remove_expired_objects, report_log_health};
+use crate::logs::{LogService, remove_expired_objects, report_log_health};
 use crate::pages::PageProxy;
 use crate::shards::{ShardRouter, expire_old_data, migrate_shards};
 use crate::timeline::Backlog;
@@ -29,7 +30,7 @@ pub struct ServerEnvironment {
     pub accounts: Accounts,
     pub secrets: Option<Secrets>,
     pub kerberos: Option<Kerberos>,
-    pub logs: LogStore,
+    pub files: FileStoreSettings,
     /// The most threads that work on clients' requests at once.
     pub workers: usize,
 }
@@ -51,6 +52,7 @@ pub struct ServerInner {
     pub pages: Option<PageProxy>,
     pub(crate) settings: ServerSettings,
     pub(crate) logs: LogService,
+    pub(crate) files: FileService,
     /// `Some` while this server leads.
     pub(crate) leader: Mutex<Option<Arc<LeaderState>>>,
     worker_permits: Arc<Semaphore>,
@@ -80,13 +82,14 @@ const _: () = {
             pages,
             settings,
             logs,
+            files,
             leader,
             worker_permits: workers,
             account_worker_permits: account_workers,
             lookup_permits: lookups,
         } = shared;
         let public = (replica, shards, host, transport, accounts, secrets, kerberos, backlog);
-        (public, pages, settings, logs, leader, workers, account_workers, lookups)
+        (public, pages, settings, logs, files, leader, workers, account_workers, lookups)
     }
     let _ = check_fields;
 };
@@ -107,9 +110,11 @@ impl Server {
         disks: Disks,
         environment: ServerEnvironment,
     ) -> Result<(Self, impl Future<Output = ServerFault>), ServerFault> {
-        let ServerEnvironment { host, accounts, secrets, kerberos, logs, workers } = environment;
+        let ServerEnvironment { host, accounts, secrets, kerberos, files, workers } = environment;
+        let file_disk = disks.files.clone();
         let (replica, consensus) =
             Replica::open(host.clone(), settings.replica.clone(), disks).await?;
+        let peers = Transport::new(host.clone()).with_credential(replica.credential());
         let server = Self(Arc::new(ServerInner {
             shards: ShardRouter::new(replica.clone()),
             transport: Transport::new(host.clone()),
@@ -125,7 +130,8 @@ impl Server {
             secrets,
             kerberos,
             settings,
-            logs: LogService::new(logs),
+            logs: LogService::new(),
+            files: FileService::new(files, file_disk, peers),
         }));
         Ok((server.clone(), server.run(Box::pin(consensus))))
     }
@@ -140,6 +146,8 @@ impl Server {
             never = Box::pin(migrate_shards(&self.shards)) => match never {},
             never = Box::pin(remove_expired_objects(self.clone())) => match never {},
             never = Box::pin(report_log_health(&self)) => match never {},
+            never = Box::pin(repair_files(&self)) => match never {},
+            never = Box::pin(clean_up_files(&self)) => match never {},
             never = self.settings.warn_of_ignored_flags(&self.replica) => match never {},
         }
     }

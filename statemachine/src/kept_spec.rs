@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use heddle_api::limits::{FAILED_RANGES_MAX, KEPT_FILES_BYTES_MAX};
-use heddle_api::{JobRequest, JobTasks, TaskIndexes};
+use heddle_api::{FileDigest, JobRequest, JobTasks, TaskIndexes};
 use heddle_codec::{Encoded, stored};
 use imbl::OrdMap;
 
@@ -28,8 +28,7 @@ pub struct KeptSpec {
 #[since(2)]
 #[derive(Debug, Clone, PartialEq)]
 pub struct JobRecord {
-    /// `None` if the job's uploaded files are too large to keep on every replica of its shard.
-    pub spec: Option<Encoded<JobRequest>>,
+    pub spec: Encoded<JobRequest>,
     pub tasks: JobTasks,
 }
 
@@ -42,6 +41,13 @@ struct PositionSet {
     ranges: OrdMap<u32, u32>,
     /// True if a task was left out, because the set had [`FAILED_RANGES_MAX`] ranges.
     is_truncated: bool,
+}
+
+/// True if the job's inline files are too large to keep on every replica of its shard. Its kept spec
+/// then names copies of them in the file store.
+pub fn has_large_inline_files(job: &JobRequest) -> bool {
+    let sizes = job.files.iter().filter_map(|file| Some(file.content.as_ref()?.0.len()));
+    sizes.sum::<usize>() > KEPT_FILES_BYTES_MAX
 }
 
 impl KeptSpec {
@@ -96,11 +102,13 @@ impl Application {
     }
 
     pub fn job_record(&self) -> Option<JobRecord> {
-        let request = self.submitted_request()?;
-        let uploaded = request.files.iter().filter_map(|file| Some(file.content.as_ref()?.0.len()));
-        let spec =
-            (uploaded.sum::<usize>() <= KEPT_FILES_BYTES_MAX).then(|| Encoded::new(&request));
-        Some(JobRecord { spec, tasks: self.job_tasks()? })
+        let mut request = self.submitted_request()?;
+        if has_large_inline_files(&request) {
+            for file in &mut request.files {
+                file.parts.extend(file.content.take().map(|content| FileDigest::of(&content.0)));
+            }
+        }
+        Some(JobRecord { spec: Encoded::new(&request), tasks: self.job_tasks()? })
     }
 
     /// True while the first ask has its launch spec and its array, which then count against the

@@ -60,7 +60,7 @@ pub use explain::Explainer;
 pub use gang::Gang;
 pub use idempotency::{Digest, Idempotency};
 pub use indexes::NodeTotals;
-pub use kept_spec::{JobRecord, KeptSpec};
+pub use kept_spec::{JobRecord, KeptSpec, has_large_inline_files};
 pub use load::Load;
 pub use master::*;
 pub use node::{Drain, Node, NodeRegistration, RemovedNode};

@@ -221,6 +221,11 @@ impl State {
         Some(ApplicationId { cluster, sequence: self.metadata.last_application_sequence })
     }
 
+    /// True if `id` has been reserved, and may still be submitted.
+    pub fn is_reserved(&self, id: ApplicationId) -> bool {
+        self.reserved_ids.contains(&id)
+    }
+
     /// True if some applications may be missing from the state, and exist only in the timeline's
     /// history.
     pub fn has_evicted_applications(&self) -> bool {

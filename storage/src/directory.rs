@@ -7,9 +7,10 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::file_disk::FileFolder;
 use crate::shard::{RocksVolume, SharedVolume};
 use crate::store::tuning::MemoryBudget;
-use crate::{Error, RocksStore, SharedStore};
+use crate::{Error, RocksStore, SharedFileDisk, SharedStore};
 
 /// The file that holds the id of the process that has locked the directory.
 const LOCK_FILE: &str = "heddle.lock";
@@ -113,6 +114,11 @@ impl DataDirectory {
     pub fn volume(&self, name: &str, memory_bytes: usize) -> Result<SharedVolume, Error> {
         let path = make_private_folder(&self.path, name)?;
         Ok(Arc::new(RocksVolume { path, budget: MemoryBudget::new(memory_bytes) }))
+    }
+
+    /// Opens the folder `name`, which holds this server's copies of the file store's files.
+    pub fn file_disk(&self, name: &str) -> Result<SharedFileDisk, Error> {
+        Ok(Arc::new(FileFolder::open(make_private_folder(&self.path, name)?)?))
     }
 
     /// Replaces the file `name` atomically and durably.

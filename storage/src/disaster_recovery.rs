@@ -1,7 +1,9 @@
 //! Disaster recovery: reads the disks of a stopped server, and writes the disks of a new
 //! single-server cluster.
 
-use heddle_api::{ReplicaId, ShardId};
+use std::collections::BTreeMap;
+
+use heddle_api::{FileDigest, ReplicaId, ShardId};
 use heddle_codec::Record;
 use heddle_statemachine::{Changes, Proposal, State};
 use openraft::EntryPayload;
@@ -10,7 +12,8 @@ use openraft::impls::leader_id_adv::LeaderId;
 use crate::consensus::{AppliedMembership, LogId, Membership};
 use crate::log::offline;
 use crate::shard::{ApplyProgress, ShardDisk};
-use crate::{ControlSnapshot, Error, SharedStore, snapshot, timeline};
+use crate::timeline::{Applier, FILE_PAGE_MAX, FileChange, FileNumber, ListFiles, TimelineWrite};
+use crate::{ControlSnapshot, Durability, Error, SharedStore, snapshot, timeline};
 
 /// The log is not trimmed during a copy, so the segment size does not matter.
 const SEGMENT_ENTRIES: u64 = u64::MAX;
@@ -53,6 +56,29 @@ pub fn copy_shard(from: &ShardDisk, to: &ShardDisk) -> Result<(), Error> {
     offline::replay(&from.log_store(), applied, |entries| {
         to.apply(entries, SEGMENT_ENTRIES).map(drop)
     })
+}
+
+/// Returns the digest of each committed file of a shard that is kept on the servers' disks.
+pub fn list_files_on_disks(disk: &ShardDisk) -> Result<BTreeMap<FileNumber, FileDigest>, Error> {
+    let (mut digests, mut from) = (BTreeMap::new(), 0);
+    loop {
+        let (_, files) = timeline::run_typed_query(&*disk.data(), ListFiles { from })?;
+        let Some(last) = files.last() else { return Ok(digests) };
+        from = last.location.number + 1;
+        let on_disks = files.into_iter().filter(|file| file.location.object.is_none());
+        digests.extend(on_disks.filter_map(|file| Some((file.location.number, file.digest?))));
+    }
+}
+
+/// Deletes the records of files whose bytes the new cluster does not have.
+pub fn delete_files(disk: &ShardDisk, numbers: Vec<FileNumber>) -> Result<(), Error> {
+    let data = disk.data();
+    for numbers in numbers.chunks(FILE_PAGE_MAX) {
+        let mut applier = Applier::new(&*data)?;
+        applier.apply(0, TimelineWrite::Files(vec![FileChange::Delete(numbers.to_vec())]))?;
+        data.write(applier.finish(), Durability::Synced)?;
+    }
+    Ok(())
 }
 
 /// The only server of a rebuilt cluster, and the index at which the logs of all its groups begin.

@@ -10,6 +10,7 @@ pub mod consensus;
 mod directory;
 pub mod disaster_recovery;
 mod error;
+mod file_disk;
 mod frames;
 mod log;
 pub mod shard;
@@ -19,6 +20,7 @@ pub mod timeline;
 
 pub use directory::DataDirectory;
 pub use error::Error;
+pub use file_disk::{FileDisk, FileId, NewCopy, SharedFileDisk, StoredCopy};
 pub use log::{RaftLog, SyncStatus};
 pub use snapshot::{ControlSnapshot, SnapshotDecoder, SnapshotStore};
 pub use store::{

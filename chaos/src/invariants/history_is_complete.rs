@@ -72,7 +72,7 @@ fn check_kept_spec(store: &dyn Store, application: &Application, sent: &JobReque
         ensure!(sent.array.is_none() || application.outcome.is_none(), "the spec of {id} is lost");
         return Ok(());
     };
-    let spec = kept.spec.context("the spec is not kept")?.decode()?;
+    let spec = kept.spec.decode()?;
     ensure!(JobRequest { total_tasks: None, ..spec.clone() } == *sent, "{id} is kept as {spec:?}");
     let tasks = [kept.tasks.failed.len(), kept.tasks.unsuccessful.len()];
     let counted = [counts.failed, counts.failed + counts.cancelled];

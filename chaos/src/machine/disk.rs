@@ -12,6 +12,7 @@ use heddle_storage::{
 use parking_lot::Mutex;
 
 use super::MachineConditions;
+use super::files::SimulatedFiles;
 use crate::coverage::RarePath;
 
 /// The name of the store that holds the control group's snapshots.
@@ -40,10 +41,11 @@ pub struct SimulatedDisk {
     /// The stores of the control group and the agent, which `Volume::names` does not list.
     fixed_stores: Mutex<BTreeMap<&'static str, Arc<SimulatedStore>>>,
     shard_stores: Mutex<BTreeMap<String, Arc<SimulatedStore>>>,
+    pub files: SimulatedFiles,
 }
 
-struct DiskController {
-    conditions: Arc<MachineConditions>,
+pub(super) struct DiskController {
+    pub conditions: Arc<MachineConditions>,
     scheduled_fault: Mutex<Option<ScheduledDiskFault>>,
     triggered_fault: Mutex<Option<DiskFault>>,
 }
@@ -60,14 +62,15 @@ struct SimulatedStore {
 
 impl SimulatedDisk {
     pub fn new(conditions: Arc<MachineConditions>) -> Arc<Self> {
-        let controller = DiskController {
+        let controller = Arc::new(DiskController {
             conditions,
             scheduled_fault: Mutex::default(),
             triggered_fault: Mutex::default(),
-        };
+        });
         let (fixed, volume) = Default::default();
         Arc::new(Self {
-            controller: Arc::new(controller),
+            files: SimulatedFiles::new(controller.clone()),
+            controller,
             fixed_stores: fixed,
             shard_stores: volume,
         })
@@ -102,6 +105,7 @@ impl SimulatedDisk {
 
     /// Simulates a power loss. Each store keeps its synced writes and a random prefix of the rest.
     pub fn lose_power(&self) {
+        self.files.lose_power();
         let conditions = &self.controller.conditions;
         for store in self.fixed_stores.lock().values().chain(self.shard_stores.lock().values()) {
             let unsynced = std::mem::take(&mut *store.unsynced.lock());
@@ -157,12 +161,19 @@ impl DiskFault {
 impl DiskController {
     /// Fails after a power loss. The daemon keeps running until the end of the tick, and must not
     /// change the disk in that time.
-    fn check_power(&self) -> Result<(), Error> {
+    pub fn check_power(&self) -> Result<(), Error> {
         if self.triggered_fault.lock().is_some_and(DiskFault::cuts_power) {
             Err(io_error())
         } else {
             Ok(())
         }
+    }
+
+    /// Of the scheduled faults only a loss of power hits a file, since a server outlives other failures of
+    /// its files.
+    pub fn check_file_write(&self) -> Result<(), Error> {
+        self.check_power()?;
+        self.check_scheduled_fault(|fault| fault == DiskFault::PowerLossInWrite)
     }
 
     fn check_scheduled_fault(

@@ -2,6 +2,7 @@
 
 mod daemon;
 mod disk;
+mod files;
 mod host;
 mod keeper;
 mod kernel;

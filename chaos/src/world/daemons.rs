@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use heddle::daemon;
 use heddle_api::agent::{NodeOffer, VolumeFolder};
@@ -135,8 +136,12 @@ impl World {
         let (settings, handle) = (settings.clone(), replica.clone());
         let machine = self.machine(&Self::server_host(id));
         let (host, disk) = (machine.host(), machine.disk.clone());
-        let disks =
-            Disks { log: disk.store("log"), snapshots: disk.store(SNAPSHOT_STORE), shards: disk };
+        let disks = Disks {
+            log: disk.store("log"),
+            snapshots: disk.store(SNAPSHOT_STORE),
+            files: Arc::new(disk.files.clone()),
+            shards: disk,
+        };
         machine.start_daemon(run_until_error(async move {
             let port = host.listen(format!(":{PORT}")).await?.into();
             let accounts =
@@ -146,7 +151,7 @@ impl World {
                 accounts,
                 secrets: None,
                 kerberos: None,
-                logs: Default::default(),
+                files: Default::default(),
                 workers: 4,
             };
             let (server, main_task) =

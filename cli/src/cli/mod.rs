@@ -7,11 +7,11 @@ mod config_sources;
 pub mod connection;
 mod examples;
 pub mod exit;
+pub mod file_store;
 pub mod groups;
 pub mod hadoop;
 pub mod java;
 pub mod listen;
-pub mod log_store;
 pub mod output;
 pub mod pages;
 pub mod process;
@@ -74,6 +74,11 @@ enum Command {
     Volume(volume::Command),
     /// Show the output of an application, a service or a container
     Logs(logs::Arguments),
+    /// Copy a job's outputs, or files from a running task, to this machine
+    Cp(cp::Arguments),
+    /// Show what the file store holds, and delete an application's files
+    #[command(subcommand)]
+    Files(files::Command),
     /// Show who holds the cluster now, by user, queue and application
     Top(top::Arguments),
     /// Show the vcore, memory and GPU hours that each user or queue reserved and used
@@ -150,6 +155,8 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::App(command) => command.execute().await,
             Command::Service(command) => command.execute().await.map(succeed),
             Command::Logs(arguments) => arguments.execute().await,
+            Command::Cp(arguments) => arguments.execute().await,
+            Command::Files(command) => command.execute().await.map(succeed),
             Command::Top(arguments) => arguments.execute().await.map(succeed),
             Command::Usage(arguments) => arguments.execute().await.map(succeed),
             Command::Node(command) => command.execute().await.map(succeed),

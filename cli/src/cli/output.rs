@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use super::streams;
@@ -130,4 +131,15 @@ pub fn task(container: &heddle_api::Container) -> String {
         None | Some("") => container.task_index.to_string(),
         Some(ask) => format!("{} {}", ask.escape_debug(), container.task_index),
     }
+}
+
+/// A bar for a transfer of `bytes`. It is drawn only if stderr is a terminal.
+pub fn transfer_bar(action: &'static str, bytes: u64) -> ProgressBar {
+    let template =
+        "{msg} {bar:30} {binary_bytes}/{binary_total_bytes}, {binary_bytes_per_sec} ({eta})";
+    let style = ProgressStyle::with_template(template).expect("the template is fixed");
+    ProgressBar::new(bytes)
+        .with_style(style)
+        .with_message(action)
+        .with_finish(ProgressFinish::AndClear)
 }

@@ -18,9 +18,9 @@ use heddle_storage::DataDirectory;
 
 use crate::cli::auxiliary::AuxiliaryFlags;
 use crate::cli::exit::UsageError;
+use crate::cli::file_store::FileStoreFlags;
 use crate::cli::hadoop::HadoopFlags;
 use crate::cli::listen::{self, BoundPort, ListenFlags};
-use crate::cli::log_store::LogStoreFlags;
 use crate::cli::pages::PageFlags;
 use crate::cli::process::{self, LoggingFlags, StopFlags};
 use crate::cli::{groups, values, yarn_services};
@@ -35,7 +35,7 @@ pub struct Arguments {
     #[command(flatten)]
     listen: ListenFlags,
 
-    /// Where to keep the log, the snapshots and the timeline
+    /// Where to keep the log, the snapshots, the timeline and the file store
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
 
@@ -75,7 +75,7 @@ pub struct Arguments {
           value_parser = clap::value_parser!(u32).range(32..=1 << 20))]
     timeline_memory_mb: u32,
 
-    /// How long a new cluster keeps entities, history and logs after they were last written
+    /// How long a new cluster keeps entities, history and files after they were last written
     #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = timeline_retention)]
     timeline_retention: Duration,
 
@@ -145,7 +145,7 @@ pub struct Arguments {
     logging: LoggingFlags,
 
     #[command(flatten)]
-    log_store: Box<LogStoreFlags>,
+    file_store: Box<FileStoreFlags>,
 
     #[command(flatten)]
     pages: Box<PageFlags>,
@@ -203,7 +203,7 @@ impl Arguments {
         } else {
             DaemonRole::Timeline
         };
-        let (mut plan, logs) = (self.auxiliary.plan(role)?, self.log_store.open()?);
+        let (mut plan, files) = (self.auxiliary.plan(role)?, self.file_store.open()?);
         yarn_services::add(&mut plan, &self.hadoop, role, false)?;
         let accounts = self.accounts()?;
         process::raise_open_files_limit();
@@ -238,7 +238,7 @@ impl Arguments {
             accounts,
             secrets: secrets.clone(),
             kerberos,
-            logs,
+            files,
             workers,
         };
         let opened = daemon::server(port, disks, settings, environment, services.clone()).await;

@@ -108,12 +108,10 @@ async fn a_bad_file_fails_its_task_and_not_the_node() {
 #[tokio::test]
 async fn run_refuses_what_it_cannot_ship_before_it_asks_a_server() {
     let cluster = Cluster::unstarted(1, &[]);
-    fs::write(cluster.path("half"), vec![0; SHIPPED_BYTES_MAX / 2 + 1]).unwrap();
+    cluster.write_file("half", "text");
     for (files, code, why) in [
-        (&["half", "again=half"][..], 1, "512 KiB in all: put it where the nodes can fetch it"),
-        (&["/dev/zero"], 1, "512 KiB"),
+        (&["/dev/zero"][..], 1, "it is a device"),
         (&["absent"], 1, "cannot ship \"absent\": No such file"),
-        (&["."], 1, "it is a folder"),
         (&["half#sha256=0"], 2, "only a URL takes options"),
         (&["../a=half"], 2, "must be a relative path"),
         (&["a=/dev/null", "a=/dev/null"], 2, "two files have this name"),

@@ -13,6 +13,7 @@ mod data_directories;
 mod drain;
 mod failover;
 mod faults;
+mod file_store;
 mod files;
 mod gangs;
 mod hadoop_config;

@@ -52,15 +52,32 @@ impl Ability {
         "gang".parse().expect("it is a name")
     }
 
+    /// The agent fetches inputs from the file store, and sends outputs there.
+    pub fn file_store() -> Self {
+        "file-store".parse().expect("it is a name")
+    }
+
+    /// The keeper can start a container outside its work folder.
+    pub fn chdir() -> Self {
+        "chdir".parse().expect("it is a name")
+    }
+
     /// Returns the abilities that this release's keeper has.
     pub fn of_keeper() -> Abilities {
-        [Self::time_limit(), Self::disk_limit(), Self::mounts(), Self::volumes()].into()
+        [Self::time_limit(), Self::disk_limit(), Self::mounts(), Self::volumes(), Self::chdir()]
+            .into()
     }
 
     /// Returns the abilities that this release's agent has with any keeper.
     pub fn of_agent() -> Abilities {
-        [Self::application_folder(), Self::hadoop_files(), Self::liveness_check(), Self::gang()]
-            .into()
+        [
+            Self::application_folder(),
+            Self::hadoop_files(),
+            Self::liveness_check(),
+            Self::gang(),
+            Self::file_store(),
+        ]
+        .into()
     }
 
     /// Returns the abilities of this release's agent and keeper.

@@ -51,6 +51,8 @@ impl ExitStatus {
     pub const OVER_TIME_LIMIT: Self = Self(-110);
     /// The instance of a service was stopped because it failed its liveness check.
     pub const HUNG: Self = Self(-111);
+    /// The process succeeded, but the file store did not take its outputs.
+    pub const OUTPUTS_NOT_KEPT: Self = Self(-112);
     /// Something that the container needs, such as a file, was not available. `env` uses the same
     /// code when it fails before it runs its command.
     pub const NOT_PREPARED: Self = Self(125);

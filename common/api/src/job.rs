@@ -143,6 +143,12 @@ pub struct JobRequest {
     /// change all that the owner may.
     #[serde(default, skip_serializing_if = "is_default")]
     pub delegate: bool,
+    /// Files, folders and globs in each task's folder, which the file store keeps when the task ends.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outputs: Vec<String>,
+    /// The absolute path on the node at which each task starts. Defaults to the task's folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chdir: Option<String>,
 }
 
 /// The parameters of the routes that take a command.
@@ -226,6 +232,8 @@ impl JobRequest {
             master: None,
             id: None,
             delegate: false,
+            outputs: Vec::new(),
+            chdir: None,
         }
     }
 
@@ -269,6 +277,8 @@ impl JobRequest {
             application_folder: job.application_folder,
             credentials: job.credentials,
             master_files: BTreeSet::new(),
+            outputs: job.outputs,
+            chdir: job.chdir,
         };
         AskRequest {
             name: String::new(),

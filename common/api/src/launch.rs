@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::*;
 use crate::text::{schema_as_text, serde_as_text, words};
-use crate::{Abilities, Ability, Invalid, PortName, ServiceName, quoted, within};
+use crate::{Abilities, Ability, FileDigest, Invalid, PortName, ServiceName, quoted, within};
 
 #[stored]
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -50,15 +50,23 @@ pub struct LaunchSpec {
     /// master need not send their content again.
     #[since(2)]
     pub master_files: BTreeSet<String>,
+    /// Files, folders and globs in the container's folder, which the file store keeps when the container
+    /// ends.
+    #[since(2)]
+    pub outputs: Vec<String>,
+    /// The absolute path on the node at which the process starts. Defaults to the container's folder.
+    #[since(2)]
+    pub chdir: Option<String>,
 }
 
-/// A file to put in a container's folder before the container starts. Give either `url` or
-/// `content`.
+/// A file to put in a container's folder before the container starts. Give one of `url`,
+/// `content` and `parts`.
 #[stored]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LocalFile {
-    /// The file's path, relative to the container's folder.
+    /// The file's path, relative to the container's folder. An archive of `parts` may be named `.`, and is
+    /// then unpacked into that folder itself.
     pub name: String,
     /// A `file:`, `http:`, `https:`, `hdfs:`, `viewfs:` or `s3a:` URL, or an absolute path on Hadoop's
     /// default file system. Except on the web, it may name a folder.
@@ -80,6 +88,10 @@ pub struct LocalFile {
     /// expression are unpacked, and the archive itself is kept beside them, as in YARN's `PATTERN`.
     #[since(2)]
     pub pattern: Option<String>,
+    /// The digests of files that the job's owner has uploaded with `PUT /v1/files/{sha256}`. Their bytes,
+    /// in this order, are this file.
+    #[since(2)]
+    pub parts: Vec<FileDigest>,
 }
 
 words! {
@@ -140,6 +152,8 @@ impl LaunchSpec {
             application_folder: false,
             credentials: None,
             master_files: BTreeSet::new(),
+            outputs: Vec::new(),
+            chdir: None,
         }
     }
 
@@ -150,6 +164,9 @@ impl LaunchSpec {
             self.application_folder.then(Ability::application_folder),
             self.credentials.as_ref().map(|_| Ability::hadoop_files()),
             self.files.iter().any(LocalFile::needs_hadoop_files).then(Ability::hadoop_files),
+            self.files.iter().any(|file| !file.parts.is_empty()).then(Ability::file_store),
+            (!self.outputs.is_empty()).then(Ability::file_store),
+            self.chdir.as_ref().map(|_| Ability::chdir()),
         ];
         needs.into_iter().flatten().collect()
     }
@@ -204,6 +221,7 @@ impl LaunchSpec {
         self.validate_command()?;
         self.validate_env()?;
         self.validate_ports()?;
+        self.validate_paths()?;
         self.validate_files()
     }
 
@@ -240,8 +258,20 @@ impl LaunchSpec {
         })
     }
 
+    fn validate_paths(&self) -> Result<(), Invalid> {
+        within("the number of outputs", self.outputs.len(), 0..=OUTPUTS_MAX)?;
+        self.outputs.iter().try_for_each(|output| validate_output(output))?;
+        let Some(folder) = &self.chdir else { return Ok(()) };
+        within("the length of chdir", folder.len(), 1..=PATH_BYTES_MAX)?;
+        Invalid::unless(folder.starts_with('/') && !folder.contains('\0'), || {
+            format!("chdir must be an absolute path, not {}", quoted(folder))
+        })
+    }
+
     fn validate_files(&self) -> Result<(), Invalid> {
         within("the number of files", self.files.len(), 0..=FILES_MAX)?;
+        let parts = self.files.iter().map(|file| file.parts.len());
+        within("the number of parts of files", parts.sum(), 0..=PARTS_MAX)?;
         let shipped = self.files.iter().flat_map(|file| &file.content).map(|it| it.0.len());
         within("the bytes of shipped files", shipped.sum(), 0..=SHIPPED_BYTES_MAX)?;
         for file in &self.files {
@@ -250,6 +280,18 @@ impl LaunchSpec {
         }
         validate_file_names(self.files.iter().map(|file| &file.name))
     }
+}
+
+/// Checks a file, folder or glob that is to be copied out of a container's folder.
+pub fn validate_output(path: &str) -> Result<(), Invalid> {
+    within("the length of an output's path", path.len(), 1..=PATH_BYTES_MAX)?;
+    let is_inside = !path.starts_with('/') && path.split('/').all(|part| part != "..");
+    Invalid::unless(is_inside && !path.contains('\0'), || {
+        format!(
+            "output {} must be relative to the task's folder, with no \"..\" in it",
+            quoted(path)
+        )
+    })
 }
 
 fn validate_file_names<'a>(all: impl Iterator<Item = &'a String>) -> Result<(), Invalid> {
@@ -269,6 +311,9 @@ fn validate_file_names<'a>(all: impl Iterator<Item = &'a String>) -> Result<(), 
 }
 
 impl LocalFile {
+    /// The name of an archive that is unpacked into the container's folder itself.
+    pub const WHOLE_FOLDER: &str = ".";
+
     pub fn visibility(&self) -> Visibility {
         self.visibility.unwrap_or(Visibility::Application)
     }
@@ -282,11 +327,14 @@ impl LocalFile {
     pub fn validate(&self) -> Result<(), Invalid> {
         let is_plain = |part: &str| !["", ".", ".."].contains(&part) && !part.contains('\0');
         within("the length of its name", self.name.len(), 1..=NAME_BYTES_MAX)?;
-        Invalid::unless(self.name.split('/').all(is_plain), || {
+        let fills_folder =
+            self.name == Self::WHOLE_FOLDER && self.archive && !self.parts.is_empty();
+        Invalid::unless(fills_folder || self.name.split('/').all(is_plain), || {
             "its name must be a relative path, with no \".\" or \"..\" in it".into()
         })?;
-        Invalid::unless(self.url.is_some() != self.content.is_some(), || {
-            "it needs either a url or a content".into()
+        let sources = [self.url.is_some(), self.content.is_some(), !self.parts.is_empty()];
+        Invalid::unless(sources.into_iter().filter(|&is_given| is_given).count() == 1, || {
+            "it needs exactly one of url, content and parts".into()
         })?;
         self.url.as_deref().map(validate_url).transpose()?;
         if let Some(pattern) = &self.pattern {

@@ -14,6 +14,7 @@ mod ask;
 pub mod client;
 mod cluster;
 mod container;
+mod file_store;
 mod gang;
 pub mod header;
 mod held;
@@ -55,6 +56,7 @@ pub use application::*;
 pub use ask::*;
 pub use cluster::*;
 pub use container::*;
+pub use file_store::*;
 pub use gang::*;
 #[doc(hidden)]
 pub use heddle_codec;

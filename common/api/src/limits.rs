@@ -15,7 +15,7 @@ pub const TASKS_MAX: u32 = 100_000_000;
 pub const ARRAY_RANGES_MAX: usize = 100_000;
 /// The most ranges of failed or cancelled tasks that a job keeps.
 pub const FAILED_RANGES_MAX: usize = 50_000;
-/// History keeps no spec whose uploaded files are larger than this in all.
+/// If a job's inline files are larger than this in all, its kept spec names copies in the file store.
 pub const KEPT_FILES_BYTES_MAX: usize = 64 << 10;
 pub const RETRIES_MAX: u32 = 1000;
 pub const TAGS_MAX: usize = 64;
@@ -65,6 +65,17 @@ pub const FILES_MAX: usize = 1000;
 pub const URL_BYTES_MAX: usize = 8192;
 /// The largest total size of the files that a request carries inline, rather than by URL.
 pub const SHIPPED_BYTES_MAX: usize = 512 << 10;
+/// The most uploaded files that one job may use, and that one request may ask about.
+pub const PARTS_MAX: usize = 8192;
+/// The largest upload, and the largest size of one task's outputs.
+pub const STORED_FILE_BYTES_MAX: u64 = 1 << 40;
+pub const OUTPUTS_MAX: usize = 256;
+/// The most files, folders and links in one task's outputs.
+pub const OUTPUT_ENTRIES_MAX: usize = 250_000;
+pub const PATH_BYTES_MAX: usize = 4095;
+/// An upload that no job uses yet is safe from eviction for this long after it was last sent or asked
+/// about.
+pub const UPLOAD_PROTECTION: Duration = Duration::from_secs(600);
 
 pub const CONTAINER_MEMORY_MB_MAX: u64 = 4 << 20;
 pub const CONTAINER_VCORES_MAX: u64 = 4096;

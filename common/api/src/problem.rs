@@ -70,6 +70,10 @@ pub enum Code {
     DuplicateAgent,
     PageUnreachable,
     LogStoreFailed,
+    FileStoreFull,
+    FileStoreUnavailable,
+    InputsGone,
+    OutputsGone,
     Internal,
     // A code from a later version. A doc comment would keep the schema from being a plain list.
     #[serde(other)]
@@ -146,6 +150,18 @@ impl Code {
             Self::NodeUnreachable => (502, "Try again when the node's agent is back."),
             Self::PageUnreachable => (502, "Check the master's tracking URL, and see its log."),
             Self::LogStoreFailed => (502, "Try again. `heddle admin status` checks the log store."),
+            Self::FileStoreFull => {
+                (507, "Free some room with `heddle files delete ID`, or ask the admin for more.")
+            }
+            Self::FileStoreUnavailable => {
+                (503, "Try again. `heddle admin status` shows which servers are down.")
+            }
+            Self::InputsGone => {
+                (410, "Upload the files again, as `heddle run` does, and submit the job anew.")
+            }
+            Self::OutputsGone => {
+                (410, "Run the work again with --output, which keeps its results.")
+            }
             Self::LogsGone => (410, "Run the work again if you need its output."),
             Self::SpecNotKept => (404, "Submit the work again as you did the first time."),
             Self::NoLeader => {

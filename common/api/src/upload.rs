@@ -1,5 +1,5 @@
-//! What agents send to the timeline: ended containers' logs, and what their collectors have
-//! batched.
+//! What agents send to the file store and the timeline: containers' logs and outputs, and what their
+//! collectors have batched.
 //!
 //! Any server accepts these requests, and none needs the control group's leader. Every request is
 //! safe to repeat.
@@ -15,6 +15,15 @@ use crate::{ApplicationId, Base64, BaseUrl, Code, ContainerId, Token, UserName};
 pub const LOG_INTENTS_PATH: &str = "/internal/logs/intents";
 /// A request to `{container}/{name}` below this path uploads one log to the bucket.
 pub const LOG_OBJECTS_PATH: &str = "/internal/logs/objects";
+/// A request to `{container}/{name}` below this path, with a [`LogPartQuery`], uploads a part of one log
+/// to the file store.
+pub const LOG_PARTS_PATH: &str = "/internal/logs/parts";
+/// A request to `{container}` below this path uploads the tar of that container's outputs.
+pub const OUTPUTS_PATH: &str = "/internal/files/outputs";
+/// A request to `{container}/{sha256}` below this path downloads one of that container's inputs.
+pub const INPUTS_PATH: &str = "/internal/files/inputs";
+/// On an agent, a request to `{container}` below this path downloads a tar of the container's files.
+pub const TASK_FILES_PATH: &str = "/internal/files/tasks";
 /// Takes [`LogBundle`]s, and makes their logs readable.
 pub const LOG_BUNDLES_PATH: &str = "/internal/logs/bundles";
 /// Takes [`LogBundle`]s that lack some logs, because their upload failed. Such a bundle is read until
@@ -23,14 +32,37 @@ pub const LOG_PARTIAL_BUNDLES_PATH: &str = "/internal/logs/partial-bundles";
 /// Takes [`CollectedWrite`]s, and returns a [`CollectedWriteResult`] for each.
 pub const COLLECTED_PATH: &str = "/internal/timeline/collected";
 
+/// A whole log of up to this size stays in its bundle, since the record of a file would be no smaller.
+pub const INLINE_LOG_BYTES_MAX: u64 = 256;
 /// The most containers in one upload.
 pub const BUNDLES_MAX: usize = 512;
 pub const TAIL_BYTES_MAX: u64 = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum LogDestination {
+    /// Until format 2 is on, the end of each log goes into the application's shard.
     Shard { tail_bytes: u64 },
+    /// Each log is one object, at [`LOG_OBJECTS_PATH`].
     Bucket,
+    /// Each log is made of parts, at [`LOG_PARTS_PATH`].
+    Parts,
+}
+
+/// The parameters of [`LOG_INTENTS_PATH`].
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct LogIntentQuery {
+    /// True if the agent knows [`LogDestination::Parts`], which an agent of release 0.1.0 does not.
+    #[serde(default)]
+    pub knows_parts: bool,
+}
+
+/// The parameters of [`LOG_PARTS_PATH`].
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct LogPartQuery {
+    /// The offset in the log of the part's first byte.
+    pub offset: u64,
+    /// True if the container has ended, and the log ends with this part.
+    pub is_last: bool,
 }
 
 /// The logs of one ended container.
@@ -58,6 +90,7 @@ pub enum LogContent {
     /// The bytes are uncompressed, because they are too short to gain from compression.
     Plain(LogBytes),
     Deflated(LogBytes),
+    /// The log was uploaded on its own, as an object or in parts.
     InBucket,
     /// In a partial bundle, a log that its node has yet to upload. Its `kept` is empty.
     #[since(2)]

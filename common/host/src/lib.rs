@@ -29,7 +29,7 @@ pub use real::RealHost;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 use tokio_rustls::TlsConnector;
-pub use transport::{Credential, Transport};
+pub use transport::{Chunks, Credential, Transport};
 
 pub type SharedHost = Arc<dyn Host>;
 

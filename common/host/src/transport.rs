@@ -8,12 +8,14 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::AUTHORIZATION;
 use http::uri::Scheme;
 use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -29,6 +31,8 @@ const REPLY_BYTES_MAX: usize = 1 << 30;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
+/// The bytes of a file or a body that may be too large for memory.
+pub type Chunks = BoxStream<'static, io::Result<Bytes>>;
 pub type StreamingResponse = Response<Incoming>;
 
 /// A failed request. Unless `is_connect_failure` is set, the server may have received the request.
@@ -148,6 +152,20 @@ impl Transport {
 
 pub fn full(bytes: Bytes) -> Body {
     Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
+}
+
+/// Returns a body that is sent as `chunks` produces it.
+pub fn streamed(chunks: Chunks) -> Body {
+    StreamBody::new(chunks.map_ok(Frame::data).err_into()).boxed_unsync()
+}
+
+/// Returns the body of a response from `address`. It fails if no chunk comes within `deadline`.
+pub fn chunks_of(address: String, response: StreamingResponse, deadline: Duration) -> Chunks {
+    let next = move |(address, mut response): (String, StreamingResponse)| async move {
+        let chunk = next_chunk(&address, &mut response, deadline).await;
+        Ok(chunk.map_err(io::Error::other)?.map(|chunk| (chunk, (address, response))))
+    };
+    stream::try_unfold((address, response), next).boxed()
 }
 
 /// Reads the rest of a reply from `address`.

@@ -6,11 +6,13 @@ pub(crate) mod log_links;
 mod logs;
 mod metrics;
 mod services;
+mod task_files;
 mod yarn;
 
 use axum::extract::State;
 use axum::response::IntoResponse;
 use heddle_api::Code;
+use heddle_api::upload::TASK_FILES_PATH;
 use heddle_auxiliary::Services;
 use heddle_nodeagent::Agent;
 
@@ -24,6 +26,7 @@ pub(crate) fn routes(services: &Services) -> Vec<Route<Agent>> {
         get(v1::LOG_FILES_ROUTE, RequiredRole::ViewAcl, logs::list_files),
         get(v1::LOG_FILE_ROUTE, RequiredRole::ViewAcl, logs::read_file),
         get(v1::LOG_EVENTS_ROUTE, RequiredRole::ViewAcl, logs::follow_events),
+        get(&format!("{TASK_FILES_PATH}/{{id}}"), RequiredRole::PeerServer, task_files::pack),
         get("/healthz", RequiredRole::Anyone, health::liveness),
         get("/readyz", RequiredRole::Anyone, readiness),
         get("/metrics", RequiredRole::User, metrics::agent_metrics),

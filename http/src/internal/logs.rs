@@ -1,38 +1,31 @@
 //! The routes by which agents upload logs.
 
-use std::time::Duration;
-
-use anyhow::Context;
 use axum::Json;
-use axum::body::BodyDataStream;
 use axum::extract::{Request, State};
-use axum::http::header::CONTENT_LENGTH;
-use futures_util::{TryStreamExt, stream};
 use heddle_api::upload::{
     BUNDLES_MAX, LOG_BUNDLES_PATH, LOG_INTENTS_PATH, LOG_OBJECTS_PATH, LOG_PARTIAL_BUNDLES_PATH,
-    LogDestination,
+    LOG_PARTS_PATH, LogDestination, LogIntentQuery, LogPartQuery,
 };
 use heddle_api::{ContainerId, within};
 use heddle_server::Server;
 use heddle_server::logs::upload;
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
 
 use crate::auth::CallingAgent;
-use crate::error::{ApiError, ApiResult};
-use crate::extract::{PathParameters, parse_json_array, parsed_header, read_body};
+use crate::error::ApiResult;
+use crate::extract::{PathParameters, QueryParameters, parse_json_array, read_body};
 use crate::route::{RequiredRole, Route, post, put, served_locally};
+use crate::transfer::StreamedBody;
 
 /// Larger than the largest batch, which has full log tails and thousands of file names of the
 /// maximum length with every byte escaped.
 const BODY_BYTES_MAX: usize = 24 << 20;
 
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-
 pub fn routes() -> Vec<Route<Server>> {
     served_locally([
         post(LOG_INTENTS_PATH, RequiredRole::Agent, announce_uploads).refused_when_disk_full(),
         put(&format!("{LOG_OBJECTS_PATH}/{{container}}/{{name}}"), RequiredRole::Agent, put_object),
+        put(&format!("{LOG_PARTS_PATH}/{{container}}/{{name}}"), RequiredRole::Agent, put_part),
         post(LOG_BUNDLES_PATH, RequiredRole::Agent, record_bundles::<false>)
             .refused_when_disk_full(),
         post(LOG_PARTIAL_BUNDLES_PATH, RequiredRole::Agent, record_bundles::<true>)
@@ -43,31 +36,30 @@ pub fn routes() -> Vec<Route<Server>> {
 async fn announce_uploads(
     State(server): State<Server>,
     CallingAgent(reporter): CallingAgent,
+    QueryParameters(query): QueryParameters<LogIntentQuery>,
     request: Request,
 ) -> ApiResult<Json<LogDestination>> {
     let containers = read_json_array(&server, request).await?;
-    Ok(Json(upload::begin_upload(&server, &reporter, containers).await?))
+    Ok(Json(upload::begin_upload(&server, &reporter, containers, query).await?))
 }
 
 async fn put_object(
     State(server): State<Server>,
-    PathParameters((container, name)): PathParameters<(ContainerId, String)>,
+    PathParameters(log): PathParameters<(ContainerId, String)>,
     CallingAgent(reporter): CallingAgent,
-    request: Request,
+    StreamedBody { length, chunks }: StreamedBody,
 ) -> ApiResult<Json<()>> {
-    if !reporter.ran_container(&server, container).await? {
-        let unwanted = request.into_body().into_data_stream().try_for_each(async |_| Ok(()));
-        return unwanted.await.map(Json).map_err(ApiError::invalid);
-    }
-    let length = parsed_header(request.headers(), CONTENT_LENGTH);
-    let length = length.ok_or_else(|| ApiError::invalid("the request has no Content-Length"))?;
-    let next = |mut body: BodyDataStream| async move {
-        let chunk =
-            timeout(STALL_TIMEOUT, body.try_next()).await.context("the agent has stalled")??;
-        anyhow::Ok(chunk.map(|chunk| (chunk, body)))
-    };
-    let chunks = stream::try_unfold(request.into_body().into_data_stream(), next);
-    Ok(Json(upload::put_object(&server, container, name, length, chunks).await?))
+    Ok(Json(upload::put_object(&server, &reporter, log, length, chunks).await?))
+}
+
+async fn put_part(
+    State(server): State<Server>,
+    PathParameters(log): PathParameters<(ContainerId, String)>,
+    QueryParameters(query): QueryParameters<LogPartQuery>,
+    CallingAgent(reporter): CallingAgent,
+    StreamedBody { length, chunks }: StreamedBody,
+) -> ApiResult<Json<()>> {
+    Ok(Json(upload::put_part(&server, &reporter, log, query, length, chunks).await?))
 }
 
 async fn record_bundles<const ARE_PARTIAL: bool>(

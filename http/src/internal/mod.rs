@@ -1,5 +1,6 @@
 //! The routes that agents and other servers call on a server.
 
+mod files;
 mod logs;
 
 use std::sync::Arc;
@@ -41,7 +42,7 @@ pub(crate) fn routes() -> Vec<Route<Server>> {
         post(secrets::RELOAD_PATH, RequiredRole::PeerServer, reload_secrets)
             .served_by(ServedBy::Local),
     ];
-    [routes, logs::routes()].concat()
+    [routes, files::routes(), logs::routes()].concat()
 }
 
 async fn poll(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::http::HeaderMap;
 use axum::response::Response;
 use axum::{Extension, extract};
-use heddle_api::{NodeState, Queue};
+use heddle_api::{FileStoreStatus, NodeState, Queue};
 use heddle_raft::{GroupView, LatencyMetrics, LogHealth, Replica};
 use heddle_server::Server;
 use heddle_server::queues::QueueView;
@@ -45,13 +45,32 @@ pub(crate) async fn server_metrics(
         "How far the wall clock is ahead of cluster time",
         server.replica.clock_skew_ms() as f64 / 1000.0,
     );
-    let LogHealth { store_problem, unsent } = server.replica.log_health().clone();
+    let LogHealth { store_problem, unsent, missing_files } = server.replica.log_health().clone();
     page.gauge(
         "log_store_is_failing",
         "1 if the check of --log-store fails",
         store_problem.is_some(),
     );
     page.add_unsent_logs("unsent_logs", &unsent.map(|sum| sum.logs).unwrap_or_default());
+    page.gauge(
+        "files_missing",
+        "Files of the store of which this server has yet to get a copy",
+        missing_files.values().sum::<u64>(),
+    );
+    if let Ok(FileStoreStatus { limit_bytes, used, .. }) =
+        heddle_server::files::total_usage(&server).await
+    {
+        page.gauge("file_store_input_bytes", "The space that jobs' inputs take", used.input_bytes);
+        page.gauge(
+            "file_store_output_bytes",
+            "The space that tasks' outputs take",
+            used.output_bytes,
+        );
+        page.gauge("file_store_log_bytes", "The space that logs take", used.log_bytes);
+        limit_bytes.into_iter().for_each(|it| {
+            page.gauge("file_store_limit_bytes", "The most that the file store holds", it)
+        });
+    }
     let finish = move || {
         page.add_workload(&state);
         page.add_nodes(&state);

@@ -22,6 +22,7 @@ use crate::reply::{
 };
 use crate::route::Operation;
 use crate::service_caller::ServiceCaller;
+use crate::transfer::StreamedBody;
 
 impl<T> OperationPart for State<T> {}
 impl<T> OperationPart for Extension<T> {}
@@ -135,6 +136,12 @@ impl<T: JsonSchema> OperationPart for JsonOrCsv<T> {
     fn describe(operation: &mut Operation) {
         Json::<T>::describe(operation);
         operation.add_response_media_type(200, "text/csv");
+    }
+}
+
+impl OperationPart for StreamedBody {
+    fn describe(operation: &mut Operation) {
+        operation.set_text_body(&[Binary::MEDIA_TYPE]);
     }
 }
 

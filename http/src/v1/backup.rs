@@ -1,4 +1,5 @@
-//! `/v1/backup`: streams the control state and each shard, in the format used to catch replicas up.
+//! `/v1/backup`: streams the control state and each shard, in the format used to catch replicas up,
+//! and each shard's files.
 
 use std::convert::Infallible;
 
@@ -42,4 +43,13 @@ pub async fn shard(
         return Ok(Binary(response));
     }
     Err(Error::shard_unavailable(shard).into())
+}
+
+pub async fn files(
+    State(server): State<Server>,
+    PathParameters(shard): PathParameters<ShardId>,
+    _: QueryParameters<Nothing>,
+) -> ApiResult<Binary> {
+    within("the shard", shard, 0..=server.shards.shard_count()? - 1)?;
+    Ok(Binary::new(Body::from_stream(heddle_server::files::backup::stream(&server, shard))))
 }

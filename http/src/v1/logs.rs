@@ -7,9 +7,11 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use axum::{Extension, Json};
-use heddle_api::upload::LogBundle;
+
+use futures_util::{StreamExt, TryStreamExt};
 use heddle_api::{ApplicationId, ContainerId, LogEventQuery, LogFile, LogQuery, LogStream, Page};
-use heddle_server::logs::{LogExcerpt, LogSource, logs_gone};
+use heddle_host::transport::StreamingResponse;
+use heddle_server::logs::{AggregatedLogs, ContainerLocation, LogExcerpt, LogSource, logs_gone};
 use heddle_server::{Server, logs};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -80,8 +82,9 @@ async fn read(
     }
     let open = |query: &LogQuery| {
         let parameters = serde_urlencoded::to_string(query).expect("the values came from a query");
-        let (target, location) = (format!("{path}?{parameters}"), location.clone());
-        async move { logs::open(server, location, Some(name), &target, wait.unwrap_or_default()).await }
+        let (target, location, log) =
+            (format!("{path}?{parameters}"), location.clone(), Some((name, query.offset)));
+        async move { logs::open(server, location, log, &target, wait.unwrap_or_default()).await }
     };
     let source = match open(&query).await? {
         // An agent of release 0.1.0 refuses the parameter `tail`.
@@ -93,21 +96,56 @@ async fn read(
         source => source,
     };
     Ok(LogResponse(match source {
-        LogSource::Node(response) => relay::relay_response(response),
-        LogSource::Aggregated(bundle) => from_bundle(server, bundle, name, &query).await?,
+        LogSource::Node(response) => {
+            with_dropped_head(server, &location, name, &query, response).await?
+        }
+        LogSource::Aggregated(logs) => from_aggregated(server, id, logs, &query).await?,
     }))
 }
 
-async fn from_bundle(
+/// Relays the node's response. If the node has rotated away bytes that the file store has, those come first.
+async fn with_dropped_head(
     server: &Server,
-    LogBundle { container, logs, .. }: LogBundle,
+    location: &ContainerLocation,
     name: &str,
     query: &LogQuery,
+    response: StreamingResponse,
 ) -> ApiResult<Response> {
-    let log = logs.into_iter().find(|log| log.name == name).ok_or(logs_gone(container))?;
-    let end = log.kept.end;
+    let Some(node) = LogChunkHeaders::parse(response.headers()).filter(|node| node.dropped > 0)
+    else {
+        return Ok(relay::relay_response(response));
+    };
+    let node_start = node.next_offset.saturating_sub(node.length);
+    let dropped = node_start.saturating_sub(node.dropped)..node_start;
+    let Some(head) = logs::open_dropped_head(server, location, name, dropped, query.limit).await?
+    else {
+        return Ok(relay::relay_response(response));
+    };
+    let LogExcerpt { dropped, length, next_offset, chunks } = head;
+    if next_offset < node_start || query.limit.is_some() {
+        return Ok(LogChunkHeaders { dropped, length, next_offset, complete: false }
+            .with_body(Body::from_stream(chunks)));
+    }
+    let rest = Body::new(response.into_body()).into_data_stream().map_err(std::io::Error::other);
+    Ok(LogChunkHeaders { dropped, length: length + node.length, ..node }
+        .with_body(Body::from_stream(chunks.chain(rest))))
+}
+
+async fn from_aggregated(
+    server: &Server,
+    id: ContainerId,
+    mut found: AggregatedLogs,
+    query: &LogQuery,
+) -> ApiResult<Response> {
+    let log = found.logs.pop().ok_or(logs_gone(id))?;
+    let (end, is_complete) = (log.kept.end, log.is_complete);
     let LogExcerpt { dropped, length, next_offset, chunks } =
-        LogExcerpt::read(server, container, log, query.start(end), query.limit).await?;
-    let piece = LogChunkHeaders { dropped, length, next_offset, complete: next_offset >= end };
+        LogExcerpt::read(server, id, log, query.start(end), query.limit).await?;
+    let piece = LogChunkHeaders {
+        dropped,
+        length,
+        next_offset,
+        complete: is_complete && next_offset >= end,
+    };
     Ok(piece.with_body(Body::from_stream(chunks)))
 }

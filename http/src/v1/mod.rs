@@ -6,6 +6,7 @@ mod applications;
 mod backup;
 mod cluster;
 mod containers;
+mod files;
 mod held;
 mod labels;
 mod logs;
@@ -102,6 +103,19 @@ pub(crate) fn routes() -> Vec<Route<Server>> {
             .served_by(ServedBy::LocalThenLeader),
         get(LOG_EVENTS_ROUTE, ViewAcl, logs::follow_events, "Follow log events")
             .served_by(ServedBy::LocalThenLeader),
+        get("/v1/applications/{id}/outputs", ViewAcl, files::list_outputs, "List outputs")
+            .served_by(ServedBy::LocalThenLeader),
+        get("/v1/containers/{id}/outputs", ViewAcl, files::download_outputs, "Download outputs")
+            .served_by(ServedBy::LocalThenLeader),
+        get("/v1/containers/{id}/files", ViewAcl, files::copy_from_node, "Copy files from task")
+            .served_by(ServedBy::LocalThenLeader)
+            .audited(true),
+        delete(
+            "/v1/applications/{id}/files",
+            ViewAcl,
+            files::delete_all,
+            "Delete files of application",
+        ),
         post("/v1/containers/{id}/signal", ViewAcl, containers::signal, "Signal container"),
         post("/v1/containers/{id}/launch", Container, masters::launch, "Launch container"),
         post("/v1/containers/{id}/stop", Container, masters::stop, "Stop container"),
@@ -175,6 +189,12 @@ pub(crate) fn routes() -> Vec<Route<Server>> {
         get("/v1/replicas", User, replicas::list, "List replicas"),
         get("/v1/shards", User, replicas::shards, "List shards"),
         get("/v1/backup/shards/{shard}", Admin, backup::shard, "Back up shard").audited(true),
+        get("/v1/backup/shards/{shard}/files", Admin, backup::files, "Back up files of shard")
+            .audited(true),
+        post("/v1/files/missing", UserOrContainer, files::missing, "List missing uploads")
+            .submission(),
+        put("/v1/files/{sha256}", UserOrContainer, files::upload, "Upload file").submission(),
+        get("/v1/file-store", User, files::status, "Get file store"),
         get("/v1/whoami", UserOrContainer, tokens::whoami, "Identify caller"),
         post("/v1/sign-in", User, tokens::sign_in, "Sign in"),
         post("/v1/applications/{id}/page-link", ViewAcl, pages::link, "Link to master's page"),

@@ -1,13 +1,16 @@
 //! `/ws/v1/cluster/apps`: lists, reads, counts and kills applications.
 
+use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
 
 use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, extract};
 use heddle_api::{ApplicationId, ApplicationState, Resources};
+use heddle_server::logs::{AggregationStatus, aggregation_statuses};
 use heddle_server::{Server, applications, history};
 use heddle_statemachine::{Explainer, State, Time};
 use heddle_storage::timeline::{ApplicationRecord, application_type};
@@ -35,7 +38,15 @@ pub async fn list(
 ) -> ApiResult<Response> {
     let criteria = criteria(&YarnQuery(&uri), &state, viewer)?;
     let limit = YarnQuery(&uri).first::<NonZero<usize>>("limit")?.map_or(usize::MAX, Into::into);
-    let view = ApplicationRenderer::new(&server, &uri, &headers)?;
+    let (view, listed, criteria) =
+        (ApplicationRenderer::new(&server, &uri, &headers)?, state.clone(), Arc::new(criteria));
+    let selecting = criteria.clone();
+    let with_logs = server.unblock(move || {
+        let matching = listed.applications(..).filter(|&it| selecting.matches(it)).take(limit);
+        let begun = matching.filter(|it| it.started_at.is_some() || it.outcome.is_some());
+        Vec::from_iter(begun.map(|it| (it.id, it.finished_at())))
+    });
+    let view = view.with_log_statuses(&with_logs.await).await;
     let (mut from, mut left, for_progress) = (Unbounded, limit, server.clone());
     let next = move || {
         let explainer = Explainer::new(&state, view.now);
@@ -69,6 +80,7 @@ pub async fn get_one(
 ) -> ApiResult<Json<Value>> {
     let view = ApplicationRenderer::new(&server, &uri, &headers)?;
     let record = history::application(&server, &state, id).await?.record;
+    let view = view.with_log_statuses(&[(id, record.finished_at)]).await;
     Ok(Json(json!({ "app": view.show(&Explainer::new(&state, view.now), &record) })))
 }
 
@@ -130,6 +142,7 @@ struct ApplicationRenderer {
     now: Time,
     base_url: String,
     deselected: Vec<&'static str>,
+    log_statuses: BTreeMap<ApplicationId, AggregationStatus>,
 }
 
 impl ApplicationRenderer {
@@ -140,7 +153,12 @@ impl ApplicationRenderer {
             now: server.replica.now(),
             base_url: base_url(headers),
             deselected,
+            log_statuses: BTreeMap::new(),
         })
+    }
+
+    async fn with_log_statuses(self, applications: &[(ApplicationId, Option<Time>)]) -> Self {
+        Self { log_statuses: aggregation_statuses(&self.server, applications).await, ..self }
     }
 
     fn show(&self, explainer: &Explainer<'_>, application: &ApplicationRecord) -> Value {
@@ -212,7 +230,13 @@ impl ApplicationRenderer {
             "amRPCAddress": contact.and_then(|contact| {
                 Some(format!("{}:{}", contact.host.as_ref()?, contact.port?))
             }),
-            "logAggregationStatus": "DISABLED",
+            "logAggregationStatus": match self.log_statuses.get(&application.id) {
+                None if started || ended => None,
+                None | Some(AggregationStatus::NotStarted) => Some("NOT_START"),
+                Some(AggregationStatus::Running) => Some("RUNNING"),
+                Some(AggregationStatus::Succeeded) => Some("SUCCEEDED"),
+                Some(AggregationStatus::TimedOut) => Some("TIME_OUT"),
+            },
             "unmanagedApplication":
                 application.master.as_ref().is_some_and(|master| master.0.unmanaged),
             "amNodeLabelExpression": master_labels,

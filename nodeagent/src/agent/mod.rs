@@ -9,6 +9,7 @@ mod poll_extras;
 mod polling;
 
 mod reports;
+mod task_files;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -26,6 +27,7 @@ use heddle_host::{Backoff, Credential, SharedHost};
 use heddle_storage::SharedStore;
 pub use log_watcher::LogScope;
 pub use logs::{LogListing, LogReply, LogRequest};
+pub use task_files::TaskFilesReply;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::watch;
 use tokio::time::sleep;

@@ -35,6 +35,7 @@ pub struct ChildSetup {
     /// The child's stdin, stdout and stderr.
     streams: [OwnedFd; 3],
     work: CString,
+    chdir: Option<CString>,
     namespace: Option<MountNamespace>,
     open_files: Rlimit,
     owner: Option<Account>,
@@ -54,6 +55,7 @@ impl ChildSetup {
             cgroup_files,
             streams: [File::open("/dev/null")?.into(), stdout.into(), stderr.into()],
             work: CString::new(folder.work().as_os_str().as_bytes())?,
+            chdir: spec.chdir.as_deref().map(CString::new).transpose()?,
             namespace: spec
                 .mounts
                 .as_ref()
@@ -79,7 +81,12 @@ impl ChildSetup {
             libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
             let forked = check_syscall(libc::fork());
             if let Ok(0) = forked {
-                match self.apply(launch_errors.descriptor()) {
+                let applied = self
+                    .apply(launch_errors.descriptor())
+                    .map_err(|error| (LaunchStage::SetUp, error));
+                match applied.and_then(|()| {
+                    self.change_folder().map_err(|error| (LaunchStage::Chdir, error))
+                }) {
                     Ok(()) => {
                         libc::pthread_sigmask(libc::SIG_SETMASK, &none, null_mut());
                         let error = executable.exec();
@@ -94,7 +101,7 @@ impl ChildSetup {
                             &error,
                         );
                     }
-                    Err(error) => launch_errors.record_failure(LaunchStage::SetUp, &error),
+                    Err((stage, error)) => launch_errors.record_failure(stage, &error),
                 }
                 libc::_exit(1);
             }
@@ -117,6 +124,11 @@ impl ChildSetup {
         rustix::process::chdir(self.work.as_c_str())?;
         close_all_but(kept);
         self.owner.as_ref().map_or(Ok(()), switch_user)
+    }
+
+    /// This comes after the switch to the owner, so that only a folder that the owner may enter will do.
+    fn change_folder(&self) -> io::Result<()> {
+        Ok(self.chdir.as_deref().map_or(Ok(()), rustix::process::chdir)?)
     }
 
     fn apply_limits(&self) -> io::Result<()> {

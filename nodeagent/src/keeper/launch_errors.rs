@@ -23,11 +23,14 @@ pub enum LaunchStage {
     Exec,
     /// The program exists, but its interpreter or dynamic loader does not.
     Interpreter,
+    /// The folder that the job has asked to start in cannot be entered.
+    Chdir,
 }
 
 pub struct LaunchErrors {
     id: ContainerId,
     program: String,
+    chdir: String,
     /// The failed stage in the upper 32 bits, and the error number in the lower 32.
     failure: EventFd,
 }
@@ -35,7 +38,8 @@ pub struct LaunchErrors {
 impl LaunchErrors {
     pub fn new(spec: &SpawnSpec) -> io::Result<Self> {
         let program = quoted(spec.command.first().map_or("", String::as_str)).to_string();
-        Ok(Self { id: spec.id, program, failure: EventFd::new()? })
+        let chdir = quoted(spec.chdir.as_deref().unwrap_or_default());
+        Ok(Self { id: spec.id, program, chdir, failure: EventFd::new()? })
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -50,9 +54,10 @@ impl LaunchErrors {
     /// Returns the exit for a recorded failure. The keeper calls this once it has reaped the child.
     pub fn recorded_exit(&self) -> Option<ExitReport> {
         let value = self.failure.value();
-        let stage = [LaunchStage::SetUp, LaunchStage::Exec, LaunchStage::Interpreter]
-            .into_iter()
-            .find(|&it| it as u64 == value >> 32)?;
+        let stage =
+            [LaunchStage::SetUp, LaunchStage::Exec, LaunchStage::Interpreter, LaunchStage::Chdir]
+                .into_iter()
+                .find(|&it| it as u64 == value >> 32)?;
         Some(self.exit_for(stage, &io::Error::from_raw_os_error(value as i32)))
     }
 
@@ -60,6 +65,10 @@ impl LaunchErrors {
         let (status, action) = match stage {
             LaunchStage::Fork => (ExitStatus::DISKS_FAILED, "start a process for"),
             LaunchStage::SetUp => (ExitStatus::DISKS_FAILED, "confine"),
+            LaunchStage::Chdir => {
+                let why = format!("cannot start in {}: {error}", self.chdir);
+                return ExitReport::new(self.id, ExitStatus::NOT_PREPARED, why);
+            }
             LaunchStage::Interpreter => {
                 let why = "it exists, but its interpreter does not. That is the program in a script's #! line, which must not end in CRLF, or a binary's dynamic loader";
                 return ExitReport::new(

@@ -88,6 +88,9 @@ pub struct SpawnSpec {
     pub disk: Option<DiskLimits>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volumes: Option<VolumeUsage>,
+    /// Where the process starts, if not in the work folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chdir: Option<String>,
 }
 
 /// The folder of an instance's volumes, and what it held before the container started.
@@ -123,6 +126,7 @@ impl SpawnSpec {
             .into_iter()
             .chain(self.disk.and_then(|it| it.limit_mb).map(|_| Ability::disk_limit()))
             .chain(self.volumes.as_ref().map(|_| Ability::volumes()))
+            .chain(self.chdir.as_ref().map(|_| Ability::chdir()))
             .collect()
     }
 

@@ -34,6 +34,7 @@ fn spawn_spec(command: &[&str]) -> SpawnSpec {
         open_files: None,
         log_bytes_max: 1 << 20,
         volumes: None,
+        chdir: None,
     }
 }
 

@@ -138,6 +138,13 @@ impl LogSlice {
         Self { next_offset: offset, ..Self::default() }
     }
 
+    /// Returns the slice without the bytes before `offset`.
+    pub(crate) fn skip_to(self, offset: u64) -> Self {
+        let retained = self.next_offset - self.length..self.next_offset;
+        OpenLog { modified: SystemTime::UNIX_EPOCH, retained, segments: self.segments }
+            .slice(offset, None)
+    }
+
     /// Returns the next chunk of bytes, or `None` after the last. This call blocks.
     pub fn read_chunk(&mut self) -> io::Result<Option<Vec<u8>>> {
         let Some(LogSegment { file, base, offsets }) = self.segments.front_mut() else {

@@ -1,4 +1,5 @@
-//! Takes each container through preparation, then to the keeper, and finally to the janitor.
+//! Takes each container through preparation, then to the keeper, then through the collection of its
+//! outputs, and finally to the janitor.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -35,6 +36,10 @@ pub struct ContainerManager {
     preparations: JoinSet<(ContainerId, Result<PreparedContainer, ExitReport>)>,
     preparing: BTreeMap<ContainerId, Preparing>,
     started: BTreeMap<ContainerId, LocalAllocation>,
+    /// The containers that have outputs, each with a flag that is set when it is told to stop.
+    with_outputs: BTreeMap<ContainerId, watch::Sender<bool>>,
+    /// A collection holds on to its receiver of that flag until its exit has been handled.
+    collections: JoinSet<(ExitReport, watch::Receiver<bool>)>,
     /// The owners of the applications for which this process has started a container.
     owners: BTreeMap<ApplicationId, UserName>,
 }
@@ -66,6 +71,8 @@ impl ContainerManager {
             preparing,
             started,
             owners: BTreeMap::new(),
+            with_outputs: BTreeMap::new(),
+            collections: JoinSet::new(),
         }
     }
 
@@ -74,7 +81,7 @@ impl ContainerManager {
             tokio::select! {
                 Some(instruction) = instructions.recv() => self.handle_instruction(instruction).await,
                 Some(event) = self.keeper.events.recv() => match event {
-                    KeeperEvent::Exited(exit) => self.on_exit(exit),
+                    KeeperEvent::Exited(exit) => self.on_process_exit(exit),
                     KeeperEvent::Measured(usage) => self.on_usage(usage),
                     // The keeper's client consumes this event while it connects.
                     KeeperEvent::Abilities(_) => {}
@@ -82,6 +89,10 @@ impl ContainerManager {
                 Some(joined) = self.preparations.join_next() => match joined {
                     Ok((id, outcome)) => self.on_prepared(id, outcome),
                     Err(error) if error.is_cancelled() => {}
+                    Err(error) => std::panic::resume_unwind(error.into_panic()),
+                },
+                Some(joined) = self.collections.join_next() => match joined {
+                    Ok((exit, _is_stopped)) => self.on_exit(exit),
                     Err(error) => std::panic::resume_unwind(error.into_panic()),
                 },
                 else => std::future::pending().await,
@@ -133,6 +144,10 @@ impl ContainerManager {
             let allocation =
                 LocalAllocation::restore(&self.preparer, &self.preparer.folder(id)).await;
             self.send_to_agent(LauncherEvent::Started(id, allocation.claim.ports.clone()));
+            let outputs_file = self.preparer.folder(id).outputs_file();
+            if self.preparer.host.unblock(move || outputs_file.exists()).await {
+                self.with_outputs.insert(id, watch::Sender::default());
+            }
             self.started.insert(id, allocation);
             self.send_to_keeper(KeeperRequest::Adopt(id));
         }
@@ -144,6 +159,9 @@ impl ContainerManager {
     fn prepare(&mut self, launch: ContainerLaunch) {
         let (id, is_exclusive, program) = (launch.id, launch.is_exclusive(), &launch.program);
         self.owners.insert(id.application(), program.user.clone());
+        if !program.launch.outputs.is_empty() {
+            self.with_outputs.insert(id, watch::Sender::default());
+        }
         let is_awaited = !program.launch.files.is_empty() || program.templating.is_some();
         let (site, (lease, mut leased)) = (self.preparer.clone(), watch::channel(None));
         let task = self.preparations.spawn(async move {
@@ -181,6 +199,12 @@ impl ContainerManager {
     }
 
     fn stop(&mut self, id: ContainerId, order: StopOrder) {
+        if let Some(is_stopped) = self.with_outputs.get(&id) {
+            is_stopped.send_replace(true);
+            if is_collecting(is_stopped) {
+                return;
+            }
+        }
         let Some(preparing) = self.preparing.remove(&id) else {
             return self.send_to_keeper(KeeperRequest::Stop(id, order));
         };
@@ -207,7 +231,22 @@ impl ContainerManager {
         self.on_exit(exit);
     }
 
+    fn on_process_exit(&mut self, exit: ExitReport) {
+        match self.with_outputs.get(&exit.id) {
+            None => self.on_exit(exit),
+            // A keeper can report an exit more than once.
+            Some(is_stopped) if is_collecting(is_stopped) => {}
+            Some(is_stopped) => {
+                let (preparer, is_stopped) = (self.preparer.clone(), is_stopped.subscribe());
+                self.collections.spawn(async move {
+                    (preparer.collect_outputs(exit, &is_stopped).await, is_stopped)
+                });
+            }
+        }
+    }
+
     fn on_exit(&mut self, exit: ExitReport) {
+        self.with_outputs.remove(&exit.id);
         self.started.remove(&exit.id);
         self.preparer.services.on_container_stop(exit.id, exit.status);
         self.send_to_agent(LauncherEvent::Exited(exit));
@@ -237,4 +276,8 @@ impl ContainerManager {
     fn send_to_agent(&self, event: LauncherEvent) {
         let _ = self.events.send(event);
     }
+}
+
+fn is_collecting(is_stopped: &watch::Sender<bool>) -> bool {
+    is_stopped.receiver_count() > 0
 }

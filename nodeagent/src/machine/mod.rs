@@ -1,7 +1,7 @@
 //! The backend of a [`Launcher`] on a real machine.
 //!
 //! This module prepares each container and hands it to the keeper, checks the node's health, and
-//! aggregates ended containers' logs before it removes their files.
+//! sends containers' outputs and logs to the file store before it removes their files.
 
 mod aggregation;
 mod allocation;
@@ -10,11 +10,13 @@ mod claims;
 mod containers;
 mod credentials;
 pub(crate) mod disk_space;
+mod file_store;
 mod formats;
 mod gangs;
 mod health;
 mod janitor;
 mod load;
+pub(crate) mod outputs;
 mod preparation;
 pub(crate) mod removal;
 mod settings;
@@ -39,6 +41,7 @@ pub use settings::{HealthCheckSettings, LogRetention, MachineSettings};
 use self::aggregation::SharedUploadQueue;
 use self::claims::PortAndGpuAllocator;
 use self::containers::ContainerManager;
+use self::file_store::FileStoreLink;
 use self::janitor::Janitor;
 use self::preparation::ContainerPreparer;
 use crate::cgroup::{self, Limits};
@@ -89,8 +92,16 @@ impl Machine {
         let data_directory = settings.data_directory.clone();
         let (queue, log_bytes_max) = (SharedUploadQueue::default(), settings.log_bytes_max);
         let janitor = Janitor::spawn(&settings, settings.aggregates_logs.then(|| queue.clone()))?;
-        let aggregator =
-            LogAggregator { host: host.clone(), janitor: janitor.clone(), queue, log_bytes_max };
+        let file_store = FileStoreLink::default();
+        let aggregator = LogAggregator {
+            host: host.clone(),
+            janitor: janitor.clone(),
+            queue,
+            log_bytes_max,
+            file_store: file_store.clone(),
+            sends_running_logs: settings.aggregates_logs,
+            sent_parts: Default::default(),
+        };
         let options =
             keeper::KeeperOptions { data_directory, stops_with_agent: settings.stop_containers };
         let (launcher, LauncherBackend { instructions, events, health, abilities }) =
@@ -110,6 +121,7 @@ impl Machine {
             services,
             confinement,
             settings,
+            file_store,
         });
         let containers = ContainerManager::new(site, keeper, janitor, events);
         let serve = async move {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::sync::Arc;
 
 use heddle_api::agent::{ExitReport, Program};
 use heddle_api::{ContainerId, ExitStatus, LocalFile, ResourceName};
@@ -13,8 +14,9 @@ use heddle_host::SharedHost;
 use super::allocation::LocalAllocation;
 use super::claims::{PortAndGpuAllocator, PortAndGpuClaim};
 use super::credentials::{self, TOKEN_FILE_VARIABLE};
+use super::file_store::{ContainerInputs, FileStoreLink};
 use super::templates::TemplateRenderer;
-use super::{MachineSettings, volumes};
+use super::{MachineSettings, outputs, volumes};
 use crate::ContainerLaunch;
 use crate::cgroup::Limits;
 use crate::folders::ContainerFolder;
@@ -32,6 +34,7 @@ pub struct ContainerPreparer {
     pub localizer: Localizer,
     pub allocator: PortAndGpuAllocator,
     pub services: Services,
+    pub(super) file_store: FileStoreLink,
 }
 
 pub type PreparedContainer = (Box<SpawnSpec>, LocalAllocation);
@@ -67,13 +70,19 @@ impl ContainerPreparer {
             self.allocator.allocate(&ports, resources.amount(GPU)).await.map_err(unavailable)?;
         self.prepare_gang_task(&launch, &mut claim).await?;
         let allocation = LocalAllocation { claim, lease };
-        allocation.save(&self.folder(id), &spec.files).map_err(|error| {
-            ExitReport::new(
-                id,
-                ExitStatus::DISKS_FAILED,
-                format!("cannot note what it holds: {error}"),
-            )
-        })?;
+        let declare_outputs = |()| match spec.outputs.is_empty() {
+            true => Ok(()),
+            false => outputs::declare(&self.folder(id), &spec.outputs),
+        };
+        allocation.save(&self.folder(id), &spec.files).and_then(declare_outputs).map_err(
+            |error| {
+                ExitReport::new(
+                    id,
+                    ExitStatus::DISKS_FAILED,
+                    format!("cannot note what it holds: {error}"),
+                )
+            },
+        )?;
 
         let MachineSettings {
             cpu_cap, processes_max: processes, open_files, log_bytes_max, ..
@@ -99,6 +108,7 @@ impl ContainerPreparer {
             lease: None,
             time_limit_seconds: spec.time_limit_seconds,
             mounts: mounts.flatten(),
+            chdir: spec.chdir.clone(),
             volumes,
             disk: Some(DiskLimits {
                 limit_mb: Some(
@@ -197,6 +207,10 @@ impl ContainerPreparer {
             application: id.application(),
             account: owner.cloned(),
             credentials: credentials::of_job(&launch.program),
+            uploads: Some(Arc::new(ContainerInputs {
+                link: self.file_store.clone(),
+                container: id,
+            })),
         };
         self.localizer.localize(&owner, files, &work).await.map_err(|error| {
             let status = match error.fault {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use heddle_host::RealHost;
 use heddle_statemachine::Command;
-use heddle_storage::MemoryStore;
 use heddle_storage::consensus::Payload;
 use heddle_storage::shard::MemoryVolume;
+use heddle_storage::{DataDirectory, MemoryStore};
 
 use crate::group::PAYLOAD_BYTES_MAX;
 use crate::{Disks, Raft, RaftSettings, Replica, ServerFault, ShardRequest};
@@ -15,8 +15,14 @@ use crate::{Disks, Raft, RaftSettings, Replica, ServerFault, ShardRequest};
 async fn cluster_of_one() -> (Replica, impl Future<Output = ServerFault>) {
     let store = || Arc::new(MemoryStore::default());
     let settings = RaftSettings::new(1, [(1, "127.0.0.1:1".parse().unwrap())].into());
-    let disks =
-        Disks { log: store(), snapshots: store(), shards: Arc::new(MemoryVolume::default()) };
+    let folder = tempfile::tempdir().unwrap();
+    let files = DataDirectory::lock(folder.path()).unwrap().file_disk("files").unwrap();
+    let disks = Disks {
+        files,
+        log: store(),
+        snapshots: store(),
+        shards: Arc::new(MemoryVolume::default()),
+    };
     let (replica, running) = Replica::open(RealHost::shared(), settings, disks).await.unwrap();
     let leader = replica.clone();
     let lead = async move {

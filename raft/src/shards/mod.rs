@@ -9,7 +9,7 @@ mod requests;
 mod state_machine;
 mod trimming;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,6 +45,8 @@ struct LocalShardsInner {
     /// The guard that every pending write holds a clone of, and whether this server has stopped
     /// accepting asynchronous writes.
     pending_writes: Mutex<(PendingWriteGuard, bool)>,
+    /// The shards of whose files this server may have copies that others have yet to get.
+    shards_with_files: Mutex<BTreeSet<ShardId>>,
     /// The size and the free space of this server's disk, as last measured.
     space: Mutex<Option<VolumeSpace>>,
 }
@@ -64,6 +66,7 @@ impl LocalShards {
             background_read_permits: Arc::new(Semaphore::new(BACKGROUND_READS_MAX)),
             pending_writes: Mutex::default(),
             space: Mutex::default(),
+            shards_with_files: Mutex::default(),
         }))
     }
 
@@ -89,11 +92,18 @@ impl LocalShards {
         (!is_draining).then(|| guard.clone())
     }
 
-    /// Stops accepting asynchronous writes. Returns true if any are still pending.
+    /// A leaving server is not removed until it has handed over the files of every shard.
+    pub fn set_has_files(&self, shard: ShardId, has_files: bool) {
+        let shards = &mut self.0.shards_with_files.lock();
+        let _ = if has_files { shards.insert(shard) } else { shards.remove(&shard) };
+    }
+
+    /// Stops accepting asynchronous writes. Returns true if any are still pending, or if this server has
+    /// files to hand over.
     pub(crate) fn drain_writes(&self) -> bool {
         let (guard, is_draining) = &mut *self.0.pending_writes.lock();
         *is_draining = true;
-        Arc::strong_count(&guard.0) > 1
+        Arc::strong_count(&guard.0) > 1 || !self.0.shards_with_files.lock().is_empty()
     }
 
     pub(crate) fn get(&self, shard: ShardId) -> Option<Arc<LocalShard>> {

@@ -3,7 +3,6 @@
 //! A rerun never passes the spec through the client. So it is not bound by the size of a request, and
 //! whatever the spec's files refer to is submitted by the user who was allowed to submit it before.
 
-use heddle_api::limits::KEPT_FILES_BYTES_MAX;
 use heddle_api::{ApplicationId, Code, FinalStatus, JobRequest, JobTasks, RerunRequest, UserName};
 use heddle_codec::FIRST_FORMAT;
 use heddle_statemachine::{Application, Caller, Idempotency, JobRecord, State};
@@ -67,7 +66,13 @@ pub async fn rerun(
     if request.failed && !job.gang && job.master.is_none() {
         job = only_unsuccessful(id, job, kept.tasks)?;
     }
-    submit(server, caller, idempotency, job).await
+    submit(server, caller, idempotency, job).await.map_err(|error| match error.code {
+        Code::InputsGone => {
+            let why = "the file store drops ended applications' inputs when it is short of room";
+            Error::new(error.code, format!("the input files of {id} are gone: {why}"))
+        }
+        _ => error,
+    })
 }
 
 fn check_may_rerun(
@@ -130,11 +135,5 @@ async fn job_in_history(server: &Server, state: &State, id: ApplicationId) -> Re
 }
 
 fn decode(job: &JobRecord) -> Result<JobRequest> {
-    let Some(spec) = &job.spec else {
-        let kib = KEPT_FILES_BYTES_MAX >> 10;
-        let detail =
-            format!("the job's spec was not kept, since it uploaded over {kib} KiB of files");
-        return Err(Error::new(Code::SpecNotKept, detail));
-    };
-    spec.decode().map_err(|error| Error::new(Code::Internal, error))
+    job.spec.decode().map_err(|error| Error::new(Code::Internal, error))
 }

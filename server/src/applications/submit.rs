@@ -5,11 +5,13 @@ use std::sync::Arc;
 use heddle_api::{
     Ability, ApplicationId, Code, FinalStatus, JobRequest, MasterOptions, ReservedId,
 };
+use heddle_files::packing::PathPattern;
 use heddle_statemachine::{
     ApplicationAcls, AskSpec, Caller, Command, CommandReply, ContainerRole, Idempotency, KeptSpec,
     MasterSpec, ROOT, Submission,
 };
 
+use crate::files::inputs::JobInputs;
 use crate::{Error, Result, Server, history};
 
 const DEFAULT_NAME_CHARACTERS_MAX: usize = 64;
@@ -29,6 +31,7 @@ pub async fn submit(
     job: JobRequest,
 ) -> Result<ApplicationId> {
     job.validate()?;
+    job.outputs.iter().try_for_each(|output| PathPattern::new(output).map(drop))?;
     // A rank runs whatever the listener on the gang's port sends, and any user's task can listen there.
     if job.mpi && server.secrets.is_some() {
         let detail =
@@ -36,13 +39,19 @@ pub async fn submit(
         return Err(Error::new(Code::Forbidden, detail));
     }
     let acls = ApplicationAcls::parse(&job.view_acl, &job.modify_acl)?.map(Arc::new);
+    let inputs = JobInputs::of(server, &caller.user, &job).await;
     let mut submission = Submission { acls, ..build_submission(caller, idempotency, job) };
     drop_succeeded_prerequisites(server, &mut submission).await?;
-    let command = Command::Submit(Box::new(submission));
-    let CommandReply::Submitted(id) = server.replica.propose(command).await? else {
-        unreachable!("a submission is answered with an id");
-    };
-    Ok(id)
+    let own_hold = inputs.hold(server, &mut submission.id).await?;
+    let outcome = server.replica.propose(Command::Submit(Box::new(submission))).await;
+    let outcome = outcome.map_err(Error::from).map(|reply| match reply {
+        CommandReply::Submitted(id) => id,
+        _ => unreachable!("a submission is answered with an id"),
+    });
+    if let Some(hold) = own_hold {
+        hold.release_unless_submitted(server, &outcome).await;
+    }
+    outcome
 }
 
 /// Removes the prerequisites that history shows have succeeded. The state machine would reject a

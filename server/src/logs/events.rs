@@ -15,7 +15,7 @@ use heddle_api::limits::WAIT_MAX;
 use heddle_api::{
     ApplicationId, ContainerId, LogEvent, LogEventKind, LogEventQuery, NodeName, Wait,
 };
-use heddle_files::FairPermit;
+use heddle_files::{FairPermit, FairPermits};
 use heddle_host::{Backoff, transport};
 use heddle_statemachine::State;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -24,12 +24,25 @@ use super::node::request_to_agent;
 use crate::lookup::find_application;
 use crate::{Result, Server, request_scope};
 
+/// The most streams of log events that a server has open to agents. One caller gets half.
+const NODE_STREAMS_MAX: usize = 4096;
 /// How often the list of nodes is updated, and the client is sent a sign of life.
 const TICK: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// An agent sends a line every 20 seconds.
 const AGENT_SILENCE_MAX: Duration = Duration::from_secs(45);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+
+pub(crate) struct LogService {
+    /// The streams to agents, by the caller's account.
+    node_streams: FairPermits<Arc<str>>,
+}
+
+impl LogService {
+    pub fn new() -> Self {
+        Self { node_streams: FairPermits::new(NODE_STREAMS_MAX, NODE_STREAMS_MAX / 2) }
+    }
+}
 
 /// Returns batches of events until `query.wait` has passed or the application has ended. An empty
 /// batch is a sign of life.

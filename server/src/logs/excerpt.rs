@@ -1,78 +1,105 @@
-//! Reads a byte range of an aggregated log, from a shard or from the bucket.
+//! Reads a byte range of an aggregated log, from its shard, the file store or the bucket.
 
-use std::io;
-use std::io::Read;
+use std::io::{self, Read};
+use std::ops::Range;
 
 use bytes::Bytes;
 use flate2::read::DeflateDecoder;
-use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use heddle_api::upload::{AggregatedLog, LogContent, TAIL_BYTES_MAX};
+use heddle_api::upload::TAIL_BYTES_MAX;
 use heddle_api::{Code, ContainerId, quoted};
-use heddle_files::bucket::BucketErrorKind;
+use heddle_files::bucket::Object;
+use heddle_host::Chunks;
 
-use crate::{Error, Result, Server};
+use super::stored::{PieceSource, StoredLog};
+use crate::{Error, Result, Server, files};
 
 pub struct LogExcerpt {
     /// How many bytes between the requested offset and the start of the excerpt were not kept.
     pub dropped: u64,
     pub length: u64,
     pub next_offset: u64,
-    pub chunks: BoxStream<'static, io::Result<Bytes>>,
+    pub chunks: Chunks,
+}
+
+/// A range of one piece of a log, counted from the piece's first byte.
+struct PieceRange {
+    container: ContainerId,
+    name: String,
+    source: PieceSource,
+    range: Range<u64>,
 }
 
 impl LogExcerpt {
+    /// The excerpt begins at the first byte from `offset` on that is kept, and ends at the next gap.
     pub async fn read(
         server: &Server,
-        id: ContainerId,
-        AggregatedLog { name, kept, content, .. }: AggregatedLog,
+        container: ContainerId,
+        StoredLog { name, kept, is_complete, pieces, .. }: StoredLog,
         offset: u64,
         limit: Option<u64>,
     ) -> Result<Self> {
-        let start = offset.max(kept.start);
-        let length = kept.end.saturating_sub(start).min(limit.unwrap_or(u64::MAX));
-        let wanted = start - kept.start..start - kept.start + length;
+        let first = pieces.iter().find(|piece| piece.offsets.end > offset);
+        let start =
+            offset.max(first.map_or(if is_complete { kept.end } else { 0 }, |it| it.offsets.start));
+        let (end_max, mut end) = (start.saturating_add(limit.unwrap_or(u64::MAX)), start);
+        let mut ranges = Vec::new();
+        for piece in pieces {
+            if piece.offsets.contains(&end) && end < end_max {
+                let from = std::mem::replace(&mut end, piece.offsets.end.min(end_max));
+                let range = from - piece.offsets.start..end - piece.offsets.start;
+                ranges.push(PieceRange {
+                    container,
+                    name: name.clone(),
+                    source: piece.source,
+                    range,
+                });
+            }
+        }
+        // The first piece is opened now, since after the response has begun, a failure can only truncate it.
+        let (mut ranges, server) = (ranges.into_iter(), server.clone());
+        let first = match ranges.next() {
+            Some(range) => range.open(server.clone()).await?,
+            None => stream::empty().boxed(),
+        };
+        let rest = stream::iter(ranges).then(move |range| range.open(server.clone()));
+        let chunks = first.chain(rest.map_err(io::Error::other).try_flatten()).boxed();
+        Ok(Self { dropped: start - offset, length: end - start, next_offset: end, chunks })
+    }
+}
+
+impl PieceRange {
+    async fn open(self, server: Server) -> Result<Chunks> {
+        let Self { container, name, source, range } = self;
+        let wanted = range.start as usize..range.end as usize;
         let slice = move |all: Vec<u8>| {
-            let part = all.get(wanted.start as usize..wanted.end as usize);
-            part.map(Bytes::copy_from_slice).ok_or(io::ErrorKind::UnexpectedEof.into())
+            all.get(wanted).map(Bytes::copy_from_slice).ok_or(io::ErrorKind::UnexpectedEof.into())
         };
         let only_chunk = |part: io::Result<Bytes>| match part {
-            Ok(part) => Ok(stream::iter([Ok(part)]).boxed()),
+            Ok(part) => Ok(Some(stream::iter([Ok(part)]).boxed())),
             Err(error) => Err(Error::new(
                 Code::Internal,
-                format!("cannot read the aggregated logs of {id}: {error}"),
+                format!("cannot read the aggregated logs of {container}: {error}"),
             )),
         };
-        let chunks = match content {
-            _ if length == 0 => stream::empty().boxed(),
-            LogContent::Unsent => stream::empty().boxed(),
-            LogContent::Plain(plain) => only_chunk(slice(plain.0))?,
-            LogContent::Deflated(deflated) => {
-                only_chunk(server.unblock(move || inflate(&deflated.0).and_then(slice)).await)?
+        let chunks = match source {
+            PieceSource::Plain(plain) => only_chunk(slice(plain))?,
+            PieceSource::Deflated(deflated) => {
+                only_chunk(server.unblock(move || inflate(&deflated).and_then(slice)).await)?
             }
-            LogContent::InBucket => {
-                let detail = format!(
-                    "the logs of {id} are in a log store, and this server has no --log-store"
-                );
-                let bucket = server.logs.bucket().ok_or(Error::new(Code::Internal, detail))?;
-                let skipped = start - kept.start;
-                let mut pieces = bucket.get(id, &name, skipped..skipped + length).boxed();
-                // Read the first piece now, since after the response has begun, a failure can only
-                // truncate it.
-                let first = pieces.try_next().await.map_err(|error| match error.kind {
-                    BucketErrorKind::NoSuchObject => Error::new(
-                        Code::LogsGone,
-                        format!(
-                            "the log {} of {id} has been deleted from the log store",
-                            quoted(&name)
-                        ),
-                    ),
-                    _ => server.logs.on_bucket_error("cannot read from the log store", &error),
-                })?;
-                stream::iter(first.map(Ok)).chain(pieces.map_err(io::Error::other)).boxed()
+            PieceSource::Object => server.open_object(Object::Log(container, &name), range).await?,
+            PieceSource::File(file) => {
+                files::open(&server, server.shards.shard_of(container.application())?, file, range)
+                    .await?
             }
         };
-        Ok(Self { dropped: start - offset, length, next_offset: start + length, chunks })
+        chunks.ok_or_else(|| {
+            let detail = format!(
+                "the log {} of {container} has been deleted from the log store",
+                quoted(&name)
+            );
+            Error::new(Code::LogsGone, detail)
+        })
     }
 }
 

@@ -21,7 +21,7 @@ const CONTAINERS_PER_BATCH: usize = 256;
 const REMOVALS_AT_ONCE_MAX: usize = 16;
 
 pub(crate) async fn remove_expired_objects(server: Server) -> Infallible {
-    let Some(bucket) = server.logs.bucket() else { return std::future::pending().await };
+    let Some(bucket) = server.files.bucket() else { return std::future::pending().await };
     loop {
         // The number of shards is known once the cluster is founded, and never changes.
         let shards = 0..server.shards.shard_count().unwrap_or(0);
@@ -64,7 +64,7 @@ async fn remove_batch(
     while let Some((id, outcome)) = removals.next().await {
         match outcome {
             Ok(()) => removed.push(LogChange::ObjectsRemoved(id)),
-            Err(error) => failure = Some(server.logs.on_bucket_error(&id.to_string(), &error)),
+            Err(error) => failure = Some(server.files.on_bucket_error(&id.to_string(), &error)),
         }
     }
     if removed.is_empty() {

@@ -30,7 +30,7 @@ pub(crate) async fn report_log_health(server: &Server) -> Infallible {
 /// Checks the bucket at the start and after a request has failed, until a check passes. A bucket that
 /// works gets no further checks, since each would leave a version in a bucket that keeps versions.
 async fn check_store(server: &Server) -> Infallible {
-    let Some(bucket) = server.logs.bucket() else { return std::future::pending().await };
+    let Some(bucket) = server.files.bucket() else { return std::future::pending().await };
     let (name, mut backoff) = (format!("server-{}", server.replica.id()), CHECK_BACKOFF);
     server.replica.log_health().store_problem = Some("the first check has not ended".into());
     loop {
@@ -49,7 +49,7 @@ async fn check_store(server: &Server) -> Infallible {
         } else {
             backoff.reset();
             sleep(PAUSE_AFTER_SUCCESS).await;
-            server.logs.needs_check.notified().await;
+            server.files.needs_check.notified().await;
         }
     }
 }

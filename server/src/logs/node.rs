@@ -27,6 +27,8 @@ pub struct ContainerLocation {
     /// True unless the node is lost, shut down or removed.
     pub is_node_present: bool,
     node: NodeName,
+    /// The URL at which the node served the container.
+    pub(super) node_url: BaseUrl,
     /// `None` if the node has been removed, or now has another data directory.
     url: Option<BaseUrl>,
     /// The agent's incarnation and the log index of the launch. `None` before the launch, and once
@@ -35,7 +37,7 @@ pub struct ContainerLocation {
 }
 
 impl ContainerLocation {
-    pub(super) fn new(state: &State, record: ContainerRecord) -> Self {
+    pub(crate) fn new(state: &State, record: ContainerRecord) -> Self {
         let (node, live) = (state.node(&record.node), state.container(record.id));
         let same_node = node.filter(|node| {
             live.is_none_or(|container| container.incarnation == node.agent.incarnation)
@@ -46,6 +48,7 @@ impl ContainerLocation {
             has_ended: record.finished_at.is_some(),
             is_node_present: node.is_some_and(|node| node.is_present()),
             node: record.node,
+            node_url: record.node_url,
             url: same_node.map(|node| node.agent.url.clone()),
             placement: live
                 .and_then(|container| Some((container.incarnation, container.launched_index?))),
@@ -59,7 +62,20 @@ impl ContainerLocation {
         target: &str,
         wait: Duration,
     ) -> Result<StreamingResponse> {
-        let url = self.url.clone().ok_or_else(|| logs_gone(self.container))?;
+        self.request(server, target, wait, "the log")
+            .await?
+            .ok_or_else(|| logs_gone(self.container))
+    }
+
+    /// Sends a GET to the container's agent. Returns `None` if the node no longer has `subject`.
+    pub(crate) async fn request(
+        &self,
+        server: &Server,
+        target: &str,
+        wait: Duration,
+        subject: &str,
+    ) -> Result<Option<StreamingResponse>> {
+        let Some(url) = self.url.clone() else { return Ok(None) };
         let mut request = request_to_agent(server, &self.node, url.clone(), target);
         if let Some((incarnation, index)) = self.placement {
             request = request
@@ -71,18 +87,21 @@ impl ContainerLocation {
         let response = tokio::time::timeout(deadline, server.transport.send(request)).await;
         let late = |_| Err(transport::Error::timeout(url.authority(), deadline));
         let response = response.unwrap_or_else(late).map_err(|error| {
-            let detail = format!("cannot reach node {}, which has the log: {error}", self.node);
+            let detail = format!("cannot reach node {}, which has {subject}: {error}", self.node);
             Error::new(Code::NodeUnreachable, detail)
         })?;
         match response.status() {
-            StatusCode::GONE | StatusCode::NOT_FOUND => Err(logs_gone(self.container)),
+            StatusCode::GONE | StatusCode::NOT_FOUND => Ok(None),
             // A 401 is about this server's token, and not the client's, so it is not passed on.
             StatusCode::UNAUTHORIZED | StatusCode::SERVICE_UNAVAILABLE => {
-                let detail =
-                    format!("node {}, which has the log, answers {}", self.node, response.status());
+                let detail = format!(
+                    "node {}, which has {subject}, answers {}",
+                    self.node,
+                    response.status()
+                );
                 Err(Error::new(Code::NodeUnreachable, detail))
             }
-            _ => Ok(response),
+            _ => Ok(Some(response)),
         }
     }
 }

@@ -1,18 +1,18 @@
 //! Finds a container's log: on its node, or else where it has been aggregated.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use heddle_api::client::read_json;
-use heddle_api::upload::{LogBundle, LogContent};
+
 use heddle_api::{Code, ContainerId, LogFile, Page};
 use heddle_host::transport::{self, StreamingResponse};
 use heddle_statemachine::{Change, State};
-use heddle_storage::timeline::GetLogs;
+
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use crate::logs::ContainerLocation;
-use crate::timeline::ShardReader;
+use crate::logs::{AggregatedLogs, ContainerLocation, LogExcerpt};
 use crate::{Error, Result, Server, history};
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,7 +20,7 @@ const LISTING_TIMEOUT: Duration = Duration::from_secs(10);
 pub enum LogSource {
     /// The agent's response, to be forwarded unchanged.
     Node(StreamingResponse),
-    Aggregated(LogBundle),
+    Aggregated(AggregatedLogs),
 }
 
 /// Finds a container's record and its node. With `wait`, this first waits for the container's
@@ -48,48 +48,78 @@ pub async fn locate(
     Ok(ContainerLocation::new(&state, history::container(server, &state, id).await?))
 }
 
-/// Requests the URL `target` from the node first, since the node may have more than the aggregated
-/// tail. `name` is the log that is wanted, or `None` for a listing.
+/// Requests the URL `target` from the node first, since the node may have more than has been aggregated.
+/// `log` is the name of the log that is wanted and the offset to read from, or `None` for a listing.
+///
+/// Of a log that its node has not finished sending, the aggregated parts are served. A read past them
+/// fails for as long as the node cannot be reached.
 pub async fn open(
     server: &Server,
     location: ContainerLocation,
-    name: Option<&str>,
+    log: Option<(&str, u64)>,
     target: &str,
     wait: Duration,
 ) -> Result<LogSource> {
-    let is_unsent = |bundle: &LogBundle| {
-        bundle.logs.iter().any(|log| Some(&*log.name) == name && log.content == LogContent::Unsent)
+    let (name, offset) = log.unzip();
+    let find = |allow_stale| {
+        AggregatedLogs::find(server, location.container, name, &location.node_url, allow_stale)
+    };
+    let is_of_use = |found: &AggregatedLogs| {
+        found.is_final(name) || found.logs.iter().any(|log| log.has_bytes_from(offset.unwrap_or(0)))
     };
     // If the node is gone, try the aggregated log first, since a request to a dead machine can take
     // seconds to fail.
     if location.has_ended
         && !location.is_node_present
-        && let Ok(Some(bundle)) = find_bundle(server, location.container, true).await
-        && !is_unsent(&bundle)
+        && let Ok(found) = find(true).await
+        && is_of_use(&found)
     {
-        return Ok(LogSource::Aggregated(bundle));
+        return Ok(LogSource::Aggregated(found));
     }
     let failure = match location.fetch_log(server, target, wait).await {
         Ok(response) => return Ok(LogSource::Node(response)),
-        Err(failure) if failure.code == Code::NodeUnreachable && !location.has_ended => {
-            return Err(failure);
-        }
         Err(failure) => failure,
     };
     for allow_stale in [true, false] {
-        match find_bundle(server, location.container, allow_stale).await {
-            // An unsent log counts as dropped only once its node no longer has it, and a current
-            // replica has no later bundle.
-            Ok(Some(bundle))
-                if is_unsent(&bundle) && (allow_stale || failure.code != Code::LogsGone) => {}
-            Ok(Some(bundle)) => return Ok(LogSource::Aggregated(bundle)),
+        match find(allow_stale).await {
+            Ok(found) if is_of_use(&found) => return Ok(LogSource::Aggregated(found)),
+            // An unsent log counts as dropped only once its node no longer has it, and a current replica
+            // has no later bundle.
+            Ok(mut found) if found.is_listed && !allow_stale && failure.code == Code::LogsGone => {
+                found.logs.iter_mut().for_each(|log| log.is_complete = true);
+                return Ok(LogSource::Aggregated(found));
+            }
             // The log may have been aggregated, so do not report it as gone.
             Err(unavailable) if failure.code == Code::LogsGone => return Err(unavailable),
-            Ok(None) => {}
+            Ok(_) => {}
             Err(_) => break,
         }
     }
     Err(failure)
+}
+
+/// Reads from the file store what the node has rotated away, which is the offsets `dropped`. Returns
+/// `None` if the store has none of them either.
+pub async fn open_dropped_head(
+    server: &Server,
+    location: &ContainerLocation,
+    name: &str,
+    dropped: Range<u64>,
+    limit: Option<u64>,
+) -> Result<Option<LogExcerpt>> {
+    let found =
+        AggregatedLogs::find(server, location.container, Some(name), &location.node_url, true)
+            .await;
+    // The node's part of the log is worth having even while the shard is down.
+    let Some(mut log) = found.ok().and_then(|mut found| found.logs.pop()) else { return Ok(None) };
+    log.pieces.retain_mut(|piece| {
+        piece.offsets.end = piece.offsets.end.min(dropped.end);
+        piece.offsets.end > dropped.start.max(piece.offsets.start)
+    });
+    if log.pieces.is_empty() {
+        return Ok(None);
+    }
+    LogExcerpt::read(server, location.container, log, dropped.start, limit).await.map(Some)
 }
 
 /// Lists the files in a container's log folder.
@@ -103,7 +133,7 @@ pub async fn list_files(server: &Server, location: ContainerLocation) -> Result<
         Ok(LogSource::Node(response)) => {
             Ok(read_listing::<Page<LogFile>>(id, response).await?.items)
         }
-        Ok(LogSource::Aggregated(LogBundle { logs, .. })) => Ok(Vec::from_iter(
+        Ok(LogSource::Aggregated(AggregatedLogs { logs, .. })) => Ok(Vec::from_iter(
             logs.into_iter()
                 .map(|log| LogFile { bytes: log.kept.end - log.kept.start, name: log.name }),
         )),
@@ -124,13 +154,4 @@ pub async fn read_listing<T: DeserializeOwned>(
     let reading = timeout(LISTING_TIMEOUT, transport::collect("its node", response)).await;
     let response = reading.map_err(|it| unreachable(&it))?.map_err(|it| unreachable(&it))?;
     read_json(response).map_err(|it| unreachable(&it))
-}
-
-/// Any replica that has a bundle can serve it, since only a partial one is ever replaced.
-async fn find_bundle(
-    server: &Server,
-    id: ContainerId,
-    allow_stale: bool,
-) -> Result<Option<LogBundle>> {
-    ShardReader::new(server, allow_stale).query(id.application(), GetLogs(id)).await
 }

@@ -97,7 +97,7 @@ impl<'a> ShardReader<'a> {
         try_join_all(shards.map(|shard| self.query_shard(shard, question.clone()))).await
     }
 
-    pub(super) async fn query_shard<Q: TypedQuery>(
+    pub(crate) async fn query_shard<Q: TypedQuery>(
         self,
         shard: ShardId,
         question: Q,

@@ -3,7 +3,7 @@
 //!
 //! - The [`Localizer`] runs on agents. It fetches, verifies, unpacks and caches the files that
 //!   containers need. Start reading in `localizer.rs`.
-//! - A [`bucket::Bucket`] is used by servers. It stores containers' whole logs in a folder or in
+//! - A [`bucket::Bucket`] is used by servers. It keeps the file store's files in a folder or in
 //!   S3. Start reading in `bucket/mod.rs`.
 //!
 //! An agent keeps one [`Localizer`], and calls it before each container starts:
@@ -18,6 +18,8 @@
 //! that runs as the agent's user gets copies, because permissions would not stop it from writing.
 //!
 //! `hadoop/mod.rs` reads HDFS and S3, for the localizer and for a daemon's [`RemoteFolder`].
+//!
+//! [`packing`] makes a tar of a folder that a user ships, or of a task's outputs.
 //!
 //! [`install`] fetches one program for a daemon's own use, and [`Client`] sends HTTP and HTTPS
 //! requests.
@@ -36,6 +38,7 @@ mod hadoop;
 mod install;
 pub mod limits;
 mod localizer;
+pub mod packing;
 mod permits;
 mod source;
 mod web;
@@ -49,5 +52,5 @@ pub use hadoop::{Credentials, RemoteFolder, default_file_system, run_hdfs_helper
 pub use install::install;
 pub use localizer::{Localizer, Owner, Settings};
 pub use permits::{FairPermit, FairPermits};
-pub use source::file_name;
+pub use source::{UploadSource, file_name};
 pub use web::{Client, Url, unix_socket_client};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use heddle_api::limits::STORED_FILE_BYTES_MAX;
 use heddle_api::{ApplicationId, LocalFile, UserName, Visibility, quoted};
 use heddle_host::SharedHost;
 use sha2::{Digest, Sha256};
@@ -20,7 +21,9 @@ use crate::error::{DiskErrorExt, Error, Result};
 use crate::hadoop::{Credentials, Identity, Session};
 use crate::limits::*;
 use crate::permits::{FairPermit, FairPermits};
-use crate::source::{FetchOutcome, FetchRequest, FileSource, SourceVersion, file_name};
+use crate::source::{
+    FetchOutcome, FetchRequest, FileSource, SourceVersion, UploadSource, file_name,
+};
 use crate::web::Client;
 use crate::work_folder::{PreparedFile, WorkFolder};
 use crate::writer::{FileRequirements, hex};
@@ -51,6 +54,8 @@ pub struct Owner {
     /// `None` if containers run as the agent's own user.
     pub account: Option<Account>,
     pub credentials: Credentials,
+    /// `None` where there is no file store to fetch from.
+    pub uploads: Option<Arc<dyn UploadSource>>,
 }
 
 /// Fetches and caches containers' files. Each agent has one localizer, and clones share its cache.
@@ -191,21 +196,33 @@ impl Shared {
         session: &Arc<Session>,
     ) -> Result<PreparedFile> {
         file.validate().map_err(Error::task)?;
-        let expected = FileRequirements::of(file, self.settings.file_bytes_max, room.clone());
-        match FileSource::resolve(file, &self.client.host, session).await? {
+        // An upload has been within the file store's limits already.
+        let (source, bytes_max) = match (&file.parts[..], &owner.uploads) {
+            ([], _) => (
+                FileSource::resolve(file, &self.client.host, session).await?,
+                self.settings.file_bytes_max,
+            ),
+            (parts, Some(uploads)) => {
+                (FileSource::Uploaded(parts, &**uploads), STORED_FILE_BYTES_MAX)
+            }
+            (_, None) => return Err(Error::task("this node cannot fetch from the file store")),
+        };
+        let expected = FileRequirements::of(file, bytes_max, room.clone());
+        match source {
             FileSource::Shipped(content) if !file.archive => {
                 Ok(PreparedFile::Shipped(content.into(), expected))
             }
             source => {
                 let limits = UnpackLimits {
-                    bytes_max: self.settings.file_bytes_max,
+                    bytes_max,
                     entries_max: self.settings.archive_entries_max,
                     space: room.clone(),
                 };
                 let selection = selection_of(file)?;
                 let key = cache_key(owner, file, selection.as_ref());
                 let request = FileRequest { owner, file, source, expected, limits, selection, key };
-                self.get_or_fetch(&request).await.map(PreparedFile::Cached)
+                let pinned = self.get_or_fetch(&request).await?;
+                Ok(PreparedFile::Cached { pinned, is_uploaded: !file.parts.is_empty() })
             }
         }
     }
@@ -308,7 +325,7 @@ impl FileRequest<'_> {
     /// source.
     fn can_reuse(&self, pinned: &PinnedEntry, version: Option<SourceVersion>) -> bool {
         match self.source {
-            FileSource::Shipped(_) => true,
+            FileSource::Shipped(_) | FileSource::Uploaded(..) => true,
             // Knowing a checksum gives no right to a file, so the entry must be a copy of the file
             // that the owner could open.
             FileSource::Local(_) => {
@@ -335,17 +352,20 @@ fn selection_of(file: &LocalFile) -> Result<Option<Selection>> {
 /// digest, which keeps a URL's secrets off the disk.
 fn cache_key(owner: &Owner, file: &LocalFile, selection: Option<&Selection>) -> String {
     let sharers = match file.visibility() {
-        Visibility::Public => String::new(),
-        Visibility::Private => owner.user.to_string(),
+        // Knowing an upload's digest must give no access to another user's copy.
+        Visibility::Public if file.parts.is_empty() => String::new(),
+        Visibility::Public | Visibility::Private => owner.user.to_string(),
         Visibility::Application => format!("{} {}", owner.user, owner.application),
     };
     let LocalFile { url, content, sha256, size, archive, executable, .. } = file;
     let identity = serde_json::to_vec(&(sharers, url, content, sha256, size, archive, executable));
     let mut digest = Sha256::new_with_prefix(identity.expect("it is plain data"));
-    // A pattern is added only if there is one, so that the entries of release 0.1.0 keep their keys.
+    // A pattern and parts are added only if there are any, so that the entries of release 0.1.0 keep
+    // their keys.
     if let Some(selection) = selection {
         digest.update(format!("{:?}", (&file.pattern, &selection.archive_name)));
     }
+    file.parts.iter().for_each(|part| digest.update(part.to_string()));
     hex(&digest.finalize())
 }
 

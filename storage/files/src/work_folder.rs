@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
-use heddle_api::quoted;
+use heddle_api::{LocalFile, quoted};
 use walkdir::WalkDir;
 
 use crate::account::Account;
@@ -20,11 +20,14 @@ use crate::writer::{FileRequirements, create};
 
 /// The bytes to copy between two checks for cancellation and for free space.
 const COPY_STEP_BYTES: u64 = 4 << 20;
+/// A task gets a copy of its own of an uploaded file up to this size, since a program often rewrites
+/// files of its project.
+const WRITABLE_UPLOAD_BYTES_MAX: u64 = 16 << 20;
 
 /// A file that needs no more fetching.
 pub enum PreparedFile {
     Shipped(Vec<u8>, FileRequirements),
-    Cached(PinnedEntry),
+    Cached { pinned: PinnedEntry, is_uploaded: bool },
 }
 
 pub struct WorkFolder {
@@ -37,9 +40,11 @@ pub struct WorkFolder {
 impl WorkFolder {
     pub fn fill(
         &self,
-        files: Vec<(String, PreparedFile)>,
+        mut files: Vec<(String, PreparedFile)>,
         cancellation: &Cancellation,
     ) -> Result<CacheLease> {
+        // An archive for the folder itself comes last, so that no other file is put below one of its links.
+        files.sort_by_key(|(name, _)| name == LocalFile::WHOLE_FOLDER);
         for (name, prepared) in &files {
             let placed = self.place(Path::new(name), prepared, cancellation);
             placed.map_err(|error| error.with_context(format!("file {}", quoted(name))))?;
@@ -47,7 +52,7 @@ impl WorkFolder {
         let tops: BTreeSet<_> = files.iter().flat_map(|(name, _)| name.split('/').next()).collect();
         tops.into_iter().try_for_each(|top| self.chown_tree(&self.path.join(top)))?;
         let pinned = files.into_iter().filter_map(|(_, prepared)| match prepared {
-            PreparedFile::Cached(pinned) => Some(pinned),
+            PreparedFile::Cached { pinned, .. } => Some(pinned),
             PreparedFile::Shipped(..) => None,
         });
         Ok(CacheLease(pinned.collect()))
@@ -76,35 +81,45 @@ impl WorkFolder {
                 source::write(content, path.clone(), expected.clone())?;
                 self.chown_to_account(&path)
             }
-            PreparedFile::Cached(pinned) => {
-                self.link_or_copy(&pinned.data_path(), &path, cancellation)
+            PreparedFile::Cached { pinned, is_uploaded } => {
+                self.link_or_copy(&pinned.data_path(), &path, *is_uploaded, cancellation)
             }
         }
     }
 
     /// Recreates the cached file or tree `original` at `mirror`, with hard links where that is safe
-    /// and copies otherwise.
+    /// and copies otherwise. What is at `mirror` already stays as it is.
     fn link_or_copy(
         &self,
         original: &Path,
         mirror: &Path,
+        is_uploaded: bool,
         cancellation: &Cancellation,
     ) -> Result<()> {
         // A packed conda environment rewrites its own files to put its new path in them, so it
         // needs writable copies.
         let is_rewritten = original.join("bin/conda-unpack").symlink_metadata().is_ok();
-        for entry in WalkDir::new(original) {
+        let mut entries = WalkDir::new(original).into_iter();
+        while let Some(entry) = entries.next() {
             cancellation.check()?;
             let entry = entry.map_disk_error(original)?;
             self.space.charge(&self.path, BLOCK_BYTES)?;
             let (from, kind) = (entry.path(), entry.file_type());
             let below = from.components().skip(original.components().count());
             let to = &mirror.components().chain(below).collect::<PathBuf>();
-            if kind.is_dir() {
+            let is_small =
+                || entry.metadata().is_ok_and(|it| it.len() <= WRITABLE_UPLOAD_BYTES_MAX);
+            if let Some(existing) =
+                (mirror == self.path).then(|| to.symlink_metadata().ok()).flatten()
+            {
+                if kind.is_dir() && !existing.is_dir() {
+                    entries.skip_current_dir();
+                }
+            } else if kind.is_dir() {
                 fs::create_dir(to).map_disk_error(to)?;
             } else if kind.is_symlink() {
                 fs::read_link(from).and_then(|target| symlink(target, to)).map_disk_error(to)?;
-            } else if is_rewritten {
+            } else if is_rewritten || (is_uploaded && is_small()) {
                 copy(from, to, &self.space, cancellation)?;
                 let mode = entry.metadata().map_disk_error(from)?.mode() | 0o200;
                 fs::set_permissions(to, Permissions::from_mode(mode)).map_disk_error(to)?;
@@ -125,7 +140,11 @@ impl WorkFolder {
         }
         WalkDir::new(top).contents_first(true).into_iter().try_for_each(|entry| {
             let entry = entry.map_disk_error(top)?;
-            if entry.file_type().is_file() { Ok(()) } else { self.chown_to_account(entry.path()) }
+            if entry.file_type().is_file() || entry.path() == self.path {
+                Ok(())
+            } else {
+                self.chown_to_account(entry.path())
+            }
         })
     }
 

@@ -85,6 +85,31 @@ pub(super) enum Table {
     ByFlowAndTime,
     /// (application): the `JobRecord` of an application that has ended. It is deleted with the head.
     Jobs,
+    /// A single key: the `FileCounters`.
+    FileCounters,
+    /// (number): a `FileRecord`.
+    Files,
+    /// (revision): the `ChangedFile` of one of the latest commits and deletions of files.
+    FileChanges,
+    /// (upload id): a `PendingUpload`.
+    Uploads,
+    /// (number): the `FileLocation` of a deleted file that may still be in the bucket.
+    DeletedFiles,
+    /// (user, or the empty name for all users): a `FileUsage`.
+    FileUsage,
+    /// (user, or the empty name for all users; class, time, the key of an input or a log): a
+    /// `Reclaimable`.
+    Reclaimable,
+    /// (user, digest): an `InputRecord`.
+    Inputs,
+    /// (application, user): an `InputHold`.
+    InputHolds,
+    /// (application, task index, container): an `OutputsRecord`.
+    Outputs,
+    /// (container, name): a `LogPartsRecord`.
+    LogParts,
+    /// (application): the `LogCounts`.
+    LogCounts,
 }
 
 pub(super) type Key = Vec<u8>;
@@ -259,6 +284,7 @@ macro_rules! encode_as {
 
 encode_as! {
     Billionths: it => it.0, amount => Self(amount);
+    heddle_api::FileDigest: it => it.to_string(), text => str::parse(String::as_str(&text)).ok()?;
     UserName: it => it.as_str(), name => str::parse(String::as_str(&name)).ok()?;
     heddle_api::QueueName: it => it.as_str(), name => str::parse(String::as_str(&name)).ok()?;
     ApplicationId: it => (it.cluster.0, it.sequence),

@@ -13,6 +13,7 @@ mod aggregates;
 mod criteria;
 mod domains;
 mod fields;
+mod files;
 mod keys;
 mod logs;
 mod publication;
@@ -27,6 +28,11 @@ mod write;
 pub use aggregates::{ApplicationGroup, MetricSum, SummaryScope};
 pub use criteria::{ApplicationAttributes, ApplicationCriteria};
 pub use domains::{DomainAcl, may_read_entities};
+pub use files::{
+    FILES_FORMAT, FileChange, FileCounters, FileLocation, FileNumber, FileOutcome, FilePurpose,
+    FileRecord, LogCounts, LogPart, LogPartKind, LogPartsRecord, NewFile, NewLogPart,
+    OutputsRecord, Reclaimable, ReclaimableSubject, ShardLimits, UPLOAD_LEASE_MS, UploadId,
+};
 pub use logs::LogChange;
 pub use publication::Publication;
 pub use read::*;

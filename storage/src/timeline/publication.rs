@@ -86,9 +86,7 @@ impl Publication {
     /// The size of the job's spec in this publication. A spec can be far larger than all the rest.
     pub fn spec_bytes(&self) -> usize {
         match &self.0 {
-            PublicationContent::Application(.., Some(job)) => {
-                job.spec.as_ref().map_or(0, |spec| spec.as_bytes().len())
-            }
+            PublicationContent::Application(.., Some(job)) => job.spec.as_bytes().len(),
             _ => 0,
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! The control state is copied first. History events that have left the outbox by then are already
 //! in the shards, and the others are delivered again after a restore. The files therefore need not
-//! be copied at the same moment.
+//! be copied at the same moment. A shard's part of the file store is copied after the shard, so it has
+//! every file that the shard's copy lists, except those that were deleted in between.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{BufRead, BufReader, Write};
@@ -10,14 +11,17 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::TryStreamExt;
 use heddle_api::client::Client;
 use heddle_api::{ClusterId, ShardId};
 use heddle_codec::LATEST_FORMAT;
-use heddle_host::RealHost;
+use heddle_host::{Chunks, RealHost};
 use heddle_storage::shard::CheckpointDecoder;
+use heddle_storage::timeline::FILES_FORMAT;
 use heddle_storage::{Error, SnapshotDecoder};
 use serde::{Deserialize, Serialize};
 
+use super::stored_files;
 use crate::cli::connection::Connection;
 use crate::cli::output;
 
@@ -57,14 +61,24 @@ impl Arguments {
 impl Backup<'_> {
     async fn take(&self, client: &Client) -> Result<u64> {
         let (taken_at, mut reader) = (RealHost::shared().now_ms(), SnapshotDecoder::default());
-        let mut parts = vec![self.download(client, None, |bytes| reader.push(bytes)).await?];
+        let control = client.backup(None).await?;
+        let mut parts =
+            vec![self.save(control, &self.path(None), |bytes| reader.push(bytes)).await?];
         let state = reader.finish()?.state;
         for shard in state.topology().shard_ids() {
             let mut check = CheckpointDecoder::default();
-            parts.push(
-                self.download(client, Some(shard), |bytes| check.push(bytes).map(drop)).await?,
-            );
+            let (chunks, path) = (client.backup(Some(shard)).await?, self.path(Some(shard)));
+            parts.push(self.save(chunks, &path, |bytes| check.push(bytes).map(drop)).await?);
             check.finish()?;
+            if state.format() >= FILES_FORMAT {
+                parts.push(
+                    self.save(client.backup_files(shard).await?, &self.files_path(shard), |_| {
+                        Ok(())
+                    })
+                    .await?,
+                );
+                stored_files::check(&self.files_path(shard))?;
+            }
         }
         let cluster = state.cluster().context("the cluster has not been founded")?;
         let manifest = Manifest { format: state.topology().format, cluster, taken_at };
@@ -75,17 +89,16 @@ impl Backup<'_> {
         Ok(parts.into_iter().sum())
     }
 
-    /// Downloads a shard, or with `None` the control state, and returns the file's size in bytes.
-    async fn download(
+    /// Writes a download to `path`, and returns the file's size in bytes.
+    async fn save(
         &self,
-        client: &Client,
-        shard: Option<ShardId>,
+        mut chunks: Chunks,
+        path: &Path,
         mut check: impl FnMut(&[u8]) -> Result<(), Error>,
     ) -> Result<u64> {
-        let mut download = client.backup(shard).await?;
         DirBuilder::new().recursive(true).mode(0o700).create(self.0)?;
-        let mut file = create(&self.path(shard))?;
-        while let Some(chunk) = download.chunk().await? {
+        let mut file = create(path)?;
+        while let Some(chunk) = chunks.try_next().await? {
             check(&chunk)?;
             file.write_all(&chunk)?;
         }
@@ -121,6 +134,10 @@ impl Backup<'_> {
             file.consume(length);
         }
         Ok(())
+    }
+
+    pub fn files_path(&self, shard: ShardId) -> PathBuf {
+        self.0.join(format!("files-{shard}.tar"))
     }
 
     pub fn path(&self, shard: Option<ShardId>) -> PathBuf {

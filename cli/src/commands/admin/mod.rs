@@ -7,6 +7,7 @@ mod replica;
 mod secrets;
 mod service;
 mod status;
+mod stored_files;
 mod token;
 
 use anyhow::Result;

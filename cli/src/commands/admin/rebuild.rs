@@ -9,9 +9,10 @@ use heddle_host::RealHost;
 use heddle_raft::Disks;
 use heddle_statemachine::State;
 use heddle_storage::shard::ShardDisk;
-use heddle_storage::{DataDirectory, SnapshotDecoder, disaster_recovery};
+use heddle_storage::{DataDirectory, SharedFileDisk, SnapshotDecoder, disaster_recovery};
 
 use super::backup::Backup;
+use super::stored_files;
 use crate::cli::output;
 
 const TIMELINE_MEMORY_BYTES: usize = 64 << 20;
@@ -69,11 +70,12 @@ impl Restore {
                 .held_applications()
                 .map(|application| format!("  {} of {}", application.id, application.user)),
         );
-        self.target.build(state, |shard, disk| {
+        self.target.build(state, |shard, disk, files| {
             let mut reader = disk.receive_checkpoint()?;
             let read = backup.read(Some(shard), |bytes| reader.push(bytes));
             let checkpoint = read.and_then(|()| Ok(reader.finish()?));
-            Ok(disk.install(checkpoint.with_context(|| error_context(Some(shard)))?)?)
+            disk.install(checkpoint.with_context(|| error_context(Some(shard)))?)?;
+            stored_files::restore(&backup.files_path(shard), shard, disk, files)
         })?;
         output::line(
             "With --secrets, every token from before now is void: the admin's, the agents' and the users'",
@@ -90,6 +92,7 @@ impl Restore {
 impl Recover {
     pub fn execute(self) -> Result<()> {
         let (mut directories, mut states, mut volumes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut file_disks = Vec::new();
         for path in &self.from {
             let directory = DataDirectory::lock_for_any_server(path)?;
             let disks = Disks::in_directory(&directory, TIMELINE_MEMORY_BYTES)?;
@@ -101,6 +104,7 @@ impl Recover {
             );
             states.push((end, state));
             volumes.push(disks.shards);
+            file_disks.push(disks.files);
             directories.push(directory);
         }
         let identity = |state: &State| (state.cluster(), state.epoch());
@@ -125,8 +129,11 @@ impl Recover {
             );
             sources.push(latest);
         }
-        self.target.build(state, |shard, disk| match &sources[shard as usize] {
-            Some(source) => Ok(disaster_recovery::copy_shard(source, disk)?),
+        self.target.build(state, |shard, disk, files| match &sources[shard as usize] {
+            Some(source) => {
+                disaster_recovery::copy_shard(source, disk)?;
+                stored_files::recover(&file_disks, shard, disk, files)
+            }
             None => {
                 output::note(format!("shard {shard} starts empty"));
                 Ok(())
@@ -139,13 +146,14 @@ impl NewDataDirectory {
     fn build(
         &self,
         state: State,
-        fill: impl FnMut(ShardId, &ShardDisk) -> Result<()>,
+        mut fill: impl FnMut(ShardId, &ShardDisk, &SharedFileDisk) -> Result<()>,
     ) -> Result<()> {
         let (id, shown) = (self.id, self.data_dir.display());
         heddle_host::folder::ensure_empty(&self.data_dir)?;
         let directory = DataDirectory::claim(&self.data_dir, UNFINISHED_OWNER)?;
         let disks = Disks::in_directory(&directory, TIMELINE_MEMORY_BYTES)?;
-        let rebuilt = disks.rebuild(&RealHost::shared(), id, state, fill);
+        let rebuilt = disks
+            .rebuild(&RealHost::shared(), id, state, |shard, disk| fill(shard, disk, &disks.files));
         let epoch = rebuilt.with_context(|| format!("{shown} is unfinished, so empty it"))?.epoch();
         drop(disks);
         directory.set_owner(&format!("replica {id}"))?;

@@ -1,14 +1,18 @@
-//! The flags of `heddle run` that put files in each task's folder.
+//! The flags of `heddle run` that put files in each task's folder, and that keep files from it.
 
 use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::io::{self, Read};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use heddle_api::limits::SHIPPED_BYTES_MAX;
-use heddle_api::{Base64, LocalFile, quoted};
+use heddle_api::{Base64, LocalFile, Visibility, quoted};
+use heddle_files::packing::PathPattern;
+use tempfile::NamedTempFile;
 
+use super::folder;
+use super::upload::Shipment;
 use crate::cli::exit::UsageError;
 
 const ARCHIVE_ENDINGS: [&str; 4] = [".tar.gz", ".tgz", ".tar", ".zip"];
@@ -16,27 +20,54 @@ const ARCHIVE_ENDINGS: [&str; 4] = [".tar.gz", ".tgz", ".tar", ".zip"];
 #[derive(clap::Args)]
 #[command(next_help_heading = "Files")]
 pub struct Files {
-    /// Put a file in each task's folder. A path is shipped with the job. A file:, http:, https:,
-    /// hdfs: or s3a: URL is fetched by the node. A URL may end in options: #sha256=HEX,executable,public
+    /// Put a file or a folder in each task's folder. A path is uploaded, and "." uploads what is in the
+    /// current folder, less what .gitignore names. A file:, http:, https:, hdfs: or s3a: URL is fetched
+    /// by the node. A URL may end in options: #sha256=HEX,executable,public
     #[arg(long, value_name = "[NAME=]PATH|URL")]
     file: Vec<String>,
 
     /// Like --file, but unpack a tar, tar.gz or zip into the folder NAME
     #[arg(long, value_name = "[NAME=]PATH|URL")]
     archive: Vec<String>,
+
+    /// Keep this file, folder or glob from each task's folder when the task ends. `heddle cp` fetches it
+    #[arg(long, value_name = "PATH", value_parser = output)]
+    pub output: Vec<String>,
+
+    /// Start each task in this folder of its node, as on a shared mount [default: the task's own folder]
+    #[arg(long, value_name = "DIR", value_parser = absolute)]
+    pub chdir: Option<String>,
+}
+
+/// A file of the job. If it has a shipment, it gets its `parts` once that has been hashed.
+pub struct JobFile {
+    pub spec: LocalFile,
+    pub shipment: Option<Shipment>,
+}
+
+fn output(text: &str) -> Result<String> {
+    PathPattern::new(text)?;
+    Ok(text.into())
+}
+
+fn absolute(text: &str) -> Result<String> {
+    let path = PathBuf::from_iter(std::path::absolute(text)?.components());
+    path.into_os_string()
+        .into_string()
+        .map_err(|_| anyhow!("the current folder's path is not UTF-8"))
 }
 
 impl Files {
-    /// Parses the flags, and reads the files that are shipped with the job.
-    pub fn local_files(&self) -> Result<Vec<LocalFile>> {
+    /// Parses the flags, lists the folders, and reads the files that are small enough to go with the job.
+    pub fn job_files(&self) -> Result<Vec<JobFile>> {
         let mut bytes_left = SHIPPED_BYTES_MAX;
         let plain = self.file.iter().map(|text| (text, false));
         let all = plain.chain(self.archive.iter().map(|text| (text, true)));
-        all.map(|(text, archive)| local_file(text, archive, &mut bytes_left)).collect()
+        all.map(|(text, archive)| job_file(text, archive, &mut bytes_left)).collect()
     }
 }
 
-fn local_file(text: &str, archive: bool, bytes_left: &mut usize) -> Result<LocalFile> {
+fn job_file(text: &str, archive: bool, bytes_left: &mut usize) -> Result<JobFile> {
     if let Some((path, _)) = text.split_once('#')
         && !Path::new(text).exists()
         && Path::new(path).exists()
@@ -48,15 +79,15 @@ fn local_file(text: &str, archive: bool, bytes_left: &mut usize) -> Result<Local
         Some((name, source)) if !is_url(text) && !Path::new(text).exists() => (Some(name), source),
         _ => (None, text),
     };
-    let file = match is_url(source) {
-        true => from_url(source).map_err(UsageError::new)?,
-        false => from_path(source, bytes_left)
+    let JobFile { spec: file, shipment } = match is_url(source) {
+        true => JobFile { spec: from_url(source).map_err(UsageError::new)?, shipment: None },
+        false => from_path(Path::new(source), bytes_left)
             .with_context(|| format!("cannot ship {}", quoted(source)))?,
     };
     let stem = ARCHIVE_ENDINGS.iter().find_map(|ending| file.name.strip_suffix(ending));
     let name = name.or(stem.filter(|_| archive)).unwrap_or(&file.name).to_owned();
     ensure!(!name.is_empty(), UsageError::new("a file has no name: give it one, as in NAME=URL"));
-    Ok(LocalFile { name, archive, ..file })
+    Ok(JobFile { spec: LocalFile { name, archive: archive || file.archive, ..file }, shipment })
 }
 
 /// Accepts any scheme, so that an unsupported scheme is reported as a bad URL and not as a missing
@@ -84,25 +115,39 @@ fn unknown_option(option: &str) -> anyhow::Error {
     anyhow!("{} is not an option of a URL: use {options}", quoted(option))
 }
 
-fn from_path(path: &str, bytes_left: &mut usize) -> Result<LocalFile> {
-    let file = File::open(path)?;
+fn from_path(path: &Path, bytes_left: &mut usize) -> Result<JobFile> {
+    let mut file = File::open(path)?;
     let metadata = file.metadata()?;
-    ensure!(!metadata.is_dir(), "it is a folder: pack it with tar or zip, and use --archive");
-    let mut content = Vec::new();
-    file.take(*bytes_left as u64 + 1).read_to_end(&mut content)?;
-    *bytes_left = bytes_left.checked_sub(content.len()).with_context(|| {
-        format!(
-            "a job can ship {} KiB in all: put it where the nodes can fetch it, and give a file:, \
-             http:, https:, hdfs: or s3a: URL",
-            SHIPPED_BYTES_MAX >> 10
-        )
-    })?;
-    Ok(LocalFile {
-        name: path.rsplit('/').next().unwrap_or(path).into(),
-        content: Some(Base64(content)),
-        executable: metadata.mode() & 0o111 != 0,
-        ..LocalFile::default()
-    })
+    let is_current = path.components().all(|part| part == std::path::Component::CurDir);
+    let name = match path.file_name() {
+        Some(name) => name.to_owned(),
+        None if is_current => LocalFile::WHOLE_FOLDER.into(),
+        None => path.canonicalize()?.file_name().unwrap_or_default().into(),
+    };
+    let name = name.into_string().map_err(|_| anyhow!("its name is not UTF-8"))?;
+    // The owner's later jobs then find an upload in the node's cache.
+    let uploaded =
+        LocalFile { name, visibility: Some(Visibility::Private), ..LocalFile::default() };
+    if metadata.is_dir() {
+        let shipment = Some(folder::pack(path, is_current)?);
+        return Ok(JobFile { spec: LocalFile { archive: true, ..uploaded }, shipment });
+    }
+    let spec = LocalFile { executable: metadata.mode() & 0o111 != 0, ..uploaded };
+    let mut head = Vec::new();
+    (&mut file).take(*bytes_left as u64 + 1).read_to_end(&mut head)?;
+    if let Some(left) = bytes_left.checked_sub(head.len()) {
+        *bytes_left = left;
+        let spec = LocalFile { content: Some(Base64(head)), visibility: None, ..spec };
+        return Ok(JobFile { spec, shipment: None });
+    }
+    if metadata.is_file() {
+        return Ok(JobFile { spec, shipment: Some(Shipment::of_file(path, &metadata)) });
+    }
+    ensure!(metadata.file_type().is_fifo(), "it is a device");
+    // A pipe can be read only once, and an upload reads its file twice.
+    let mut copy = NamedTempFile::new()?;
+    io::copy(&mut head.chain(file), &mut copy)?;
+    Ok(JobFile { spec, shipment: Some(Shipment::of_temporary_file(copy)?) })
 }
 
 /// Warns if `program` is one of `files` but is unlikely to start. The node's error in these cases

@@ -1,7 +1,10 @@
 //! `heddle run`: submits a job, and prints its output until it ends.
 
+mod digests;
 mod files;
+mod folder;
 mod placement;
+mod upload;
 
 use std::process::ExitCode;
 
@@ -13,6 +16,7 @@ use heddle_api::{
 
 use self::files::Files;
 use self::placement::Placement;
+use self::upload::Uploads;
 use super::foreground::{self, Foreground, Submission};
 use crate::cli::connection::Connection;
 use crate::cli::exit::UsageError;
@@ -172,11 +176,14 @@ fn variable(text: &str) -> Result<(String, String)> {
 
 impl Arguments {
     pub async fn execute(self) -> Result<ExitCode> {
-        let mut job = self.job()?;
+        let job = self.job()?;
+        let (files, uploads) = Uploads::hash(self.files.job_files()?).await?;
+        let mut job = JobRequest { files, ..job };
         job.validate().map_err(UsageError::new)?;
         files::launch_warning(&job.command[0], &job.files).into_iter().for_each(output::note);
         let client = self.connection.client()?;
         job.after = self.placement.prerequisites(&client).await?;
+        uploads.send(&client).await?;
         let has_many_tasks = job.task_count() > 1;
         let submission =
             Submission { has_many_tasks, has_master: self.master, call: client.submit(&job) };
@@ -204,7 +211,8 @@ impl Arguments {
             queue: self.queue.clone(),
             priority: self.priority,
             env: self.env.iter().cloned().collect(),
-            files: self.files.local_files()?,
+            outputs: self.files.output.clone(),
+            chdir: self.files.chdir.clone(),
             ports: self.ports.iter().cloned().collect(),
             tags: self.tags(),
             view_acl: self.view_acl.clone(),

@@ -3,8 +3,9 @@
 mod faults;
 mod log_store;
 mod mock_s3;
+mod own_disks;
+mod running;
 pub mod seaweed;
-mod tails;
 
 use std::fs;
 use std::process::Command;

@@ -41,7 +41,7 @@ async fn jobs_that_have_ended_leave_no_shipped_files_on_a_servers_disk() {
         cluster.run_to_success(&JobRequest { files: vec![file], ..cluster.job(1, "true") }).await;
     }
     assert!(disk.free_mb() > 64);
-    assert_contains(cluster.cli_error(&["app", "rerun", "0001"]).await, "uploaded over 64 KiB");
+    assert_contains(cluster.cli_error(&["app", "rerun", "0001"]).await, "input files of");
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod accounts;
 mod certificates;
 mod domains;
+mod files;
 mod questions;
 mod routes;
 mod services;

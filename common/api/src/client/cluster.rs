@@ -1,30 +1,14 @@
 //! The client's calls for administering the servers.
 
-use std::time::Duration;
-
 use bytes::Bytes;
-use heddle_host::transport::{self, StreamingResponse};
+use heddle_host::Chunks;
 use http::Method;
 
-use super::{Client, Error, error_for_status, get_request, json_request, request};
+use super::{Client, Error, json_request, request};
 use crate::{
     AddReplica, HeldApplication, HeldFilter, HeldSelection, Member, Page, ReplicaId, ReplicaRef,
     Shard, ShardId, Status, TimelineRetention,
 };
-
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// The streamed body of one part of a backup.
-pub struct Download(StreamingResponse);
-
-impl Download {
-    /// Returns the next chunk, or `None` at the end.
-    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
-        transport::next_chunk("the server", &mut self.0, STALL_TIMEOUT)
-            .await
-            .map_err(Error::Unreachable)
-    }
-}
 
 impl Client {
     /// Returns the cluster's status. This works even without a leader.
@@ -45,16 +29,14 @@ impl Client {
 
     /// Downloads a shard's data, or the control state if `shard` is `None`. The backup includes
     /// every write that was acknowledged before the call.
-    pub async fn backup(&self, shard: Option<ShardId>) -> Result<Download, Error> {
+    pub async fn backup(&self, shard: Option<ShardId>) -> Result<Chunks, Error> {
         let part = shard.map_or("control".into(), |shard| format!("shards/{shard}"));
-        let request = get_request(&self.target(&format!("/v1/backup/{part}"), &()));
-        let reply =
-            self.servers.stream(&request, self.retry_timeout).await.map_err(Error::Unreachable)?;
-        if reply.status().is_success() {
-            return Ok(Download(reply));
-        }
-        let refusal = transport::collect("the server", reply).await.map_err(Error::Unreachable)?;
-        Err(error_for_status(refusal).expect_err("it is no success"))
+        self.download(&format!("/v1/backup/{part}"), &()).await
+    }
+
+    /// Downloads a tar of the files that a shard keeps on the servers' disks.
+    pub async fn backup_files(&self, shard: ShardId) -> Result<Chunks, Error> {
+        self.download(&format!("/v1/backup/shards/{shard}/files"), &()).await
     }
 
     pub async fn held_applications(

@@ -5,6 +5,7 @@
 
 mod access;
 mod cluster;
+mod files;
 mod log_events;
 mod master;
 mod nodes;
@@ -16,7 +17,7 @@ mod timeline;
 use std::time::Duration;
 
 use bytes::Bytes;
-pub use cluster::Download;
+pub use files::{download, upload};
 use heddle_host::{Credential, SharedHost, transport};
 use http::{Method, Request, Response};
 pub use log_events::LogEventReader;

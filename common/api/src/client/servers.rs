@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use heddle_host::transport::{self, Error, StreamingResponse};
+use heddle_host::transport::{self, Body, Error, StreamingResponse};
 use heddle_host::{Credential, SharedHost, Transport};
 use http::{HeaderMap, Request, Response, StatusCode};
 use parking_lot::Mutex;
@@ -110,7 +110,18 @@ impl Servers {
         request: &Request<Bytes>,
         retry_timeout: Duration,
     ) -> Result<Response<Bytes>, Error> {
-        self.send_with_retries(request, retry_timeout, |url, response| async move {
+        self.call_with_body(request, || transport::full(request.body().clone()), retry_timeout)
+            .await
+    }
+
+    /// Like [`call`](Self::call), but streams a new `body` in each try, in place of the request's own.
+    pub async fn call_with_body(
+        &self,
+        request: &Request<Bytes>,
+        body: impl Fn() -> Body,
+        retry_timeout: Duration,
+    ) -> Result<Response<Bytes>, Error> {
+        self.send_with_retries(request, body, retry_timeout, |url, response| async move {
             transport::collect(&url.authority(), response).await
         })
         .await
@@ -122,12 +133,15 @@ impl Servers {
         request: &Request<Bytes>,
         retry_timeout: Duration,
     ) -> Result<StreamingResponse, Error> {
-        self.send_with_retries(request, retry_timeout, |_, response| async { Ok(response) }).await
+        let body = || transport::full(request.body().clone());
+        self.send_with_retries(request, body, retry_timeout, |_, response| async { Ok(response) })
+            .await
     }
 
     async fn send_with_retries<B, F: Future<Output = Result<Response<B>, Error>>>(
         &self,
         request: &Request<Bytes>,
+        body: impl Fn() -> Body,
         retry_timeout: Duration,
         read: impl Fn(BaseUrl, StreamingResponse) -> F,
     ) -> Result<Response<B>, Error> {
@@ -136,8 +150,7 @@ impl Servers {
         loop {
             let url = self.current();
             let exchange = async {
-                let sent =
-                    self.transport.send(request_for_server(request, &url).map(transport::full));
+                let sent = self.transport.send(request_for_server(request, &url).map(|_| body()));
                 let response = sent.await?;
                 self.update_from_headers(response.headers());
                 read(url.clone(), response).await

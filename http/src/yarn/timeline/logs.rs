@@ -9,10 +9,10 @@ use axum::extract::State;
 use axum::http::Uri;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use heddle_api::upload::{AggregatedLog, LogBundle};
+
 use heddle_api::{BaseUrl, Code, ContainerId, quoted};
 use heddle_nodeagent::LogListing;
-use heddle_server::logs::{LogExcerpt, LogSource, logs_gone};
+use heddle_server::logs::{AggregatedLogs, LogExcerpt, LogSource, StoredLog, logs_gone};
 use heddle_server::{Server, logs};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -57,7 +57,7 @@ async fn list<const IS_READER: bool>(
         match opened.map_err(|error| as_not_found(error, format!("there are no logs of {id}")))? {
             LogSource::Node(response) if !is_array => return Ok(relay::relay_response(response)),
             LogSource::Node(response) => Json(logs::read_listing::<Value>(id, response).await?),
-            LogSource::Aggregated(LogBundle { node_url, logs, .. }) => {
+            LogSource::Aggregated(AggregatedLogs { node_url, logs, .. }) => {
                 log_origin(id, &node_url).list(logs.iter().map(listing))
             }
         };
@@ -76,13 +76,15 @@ async fn get_one<const IS_READER: bool>(
     let target = format!("/ws/v1/node/containers/{id}/logs/{escaped}?{query}");
     let location = logs::locate(&server, id, last_try.is_some(), None).await?;
     let not_found = |error| as_not_found(error, format!("{id} has no log {}", quoted(&name)));
-    let opened = logs::open(&server, location, Some(&name), &target, Duration::ZERO).await;
-    let LogBundle { node_url, logs, .. } = match opened.map_err(not_found)? {
+    let opened = logs::open(&server, location, Some((&name, 0)), &target, Duration::ZERO).await;
+    let AggregatedLogs { node_url, logs, .. } = match opened.map_err(not_found)? {
         LogSource::Node(response) => return Ok(relay::relay_response(response)),
         LogSource::Aggregated(bundle) => bundle,
     };
     let log =
         logs.into_iter().find(|log| log.name == name).ok_or_else(|| not_found(logs_gone(id)))?;
+    // YARN's framing has no way to show a gap.
+    let log = log.after_last_gap();
     let (listing, (offset, limit)) = (listing(&log), options.offset_and_limit(&log.kept));
     let excerpt = LogExcerpt::read(&server, id, log, offset, limit).await;
     let LogExcerpt { chunks, .. } =
@@ -95,7 +97,7 @@ fn log_origin(container: ContainerId, node_url: &BaseUrl) -> LogOrigin<'_> {
     LogOrigin { container, node_url, aggregation_type: "AGGREGATED", is_running: false }
 }
 
-fn listing(log: &AggregatedLog) -> LogListing {
+fn listing(log: &StoredLog) -> LogListing {
     let modified = UNIX_EPOCH + Duration::from_millis(log.modified_at);
     LogListing { name: log.name.clone(), retained: log.kept.clone(), modified }
 }

@@ -1,13 +1,14 @@
-//! Sends ended containers' logs to the servers, so that the logs outlive the node.
+//! Sends containers' logs to the servers, so that the logs outlive the node.
 //!
-//! The janitor adds logs to the `queue`, and keeps their files until the upload is confirmed. Each
-//! shard has a `sender` of its own, so that a shard that is down delays only its own logs. With a log
-//! store, each container's `objects` are uploaded by a task of their own. Nothing here is on the path
-//! of a start or an exit.
+//! The janitor adds ended containers' logs to the `queue`, and keeps their files until the upload is
+//! confirmed. Each shard has a `sender` of its own, so that a shard that is down delays only its own logs.
+//! Each container's `objects` are uploaded by a task of their own. The logs of `running` containers are
+//! sent in parts. Nothing here is on the path of a start or an exit.
 
 mod objects;
 mod packing;
 mod queue;
+mod running;
 mod sender;
 
 use std::convert::Infallible;
@@ -21,7 +22,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::objects::ObjectUploader;
 use self::queue::{Shard, UploadQueue};
+use self::running::SentParts;
 use self::sender::ShardSender;
+use super::file_store::FileStoreLink;
 use super::janitor::Janitor;
 use crate::{Agent, LogUploadStatus};
 
@@ -38,10 +41,17 @@ pub struct LogAggregator {
     pub(super) janitor: Janitor,
     pub(super) queue: SharedUploadQueue,
     pub(super) log_bytes_max: u64,
+    pub(super) file_store: FileStoreLink,
+    pub(super) sends_running_logs: bool,
+    pub(super) sent_parts: SentParts,
 }
 
 impl LogAggregator {
     pub async fn run(self, agent: Agent) {
+        self.file_store.connect(agent.clone());
+        if self.sends_running_logs {
+            tokio::spawn(self.clone().send_running_logs(agent.clone()));
+        }
         let uploader = Arc::new(ObjectUploader::new(self.clone(), agent.clone()));
         let mut shard_count = agent.watch_shard_count();
         loop {

@@ -1,4 +1,4 @@
-//! Streams whole logs to a server, which puts them in the bucket.
+//! Streams ended containers' logs to a server, which puts them in the file store.
 //!
 //! Small uploads, large uploads and retries have separate permits, of which one user gets half. So an
 //! upload that is slow or keeps failing delays no other kind, and no other user.
@@ -10,22 +10,25 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use heddle_api::client::read_json;
-use heddle_api::upload::{LOG_OBJECTS_PATH, LogBundle, LogBytes, LogContent};
+use heddle_api::upload::{
+    INLINE_LOG_BYTES_MAX, LOG_OBJECTS_PATH, LOG_PARTS_PATH, LogBundle, LogBytes, LogContent,
+    LogDestination, LogPartQuery,
+};
 use heddle_api::{ContainerId, quoted};
 use heddle_auxiliary::AgentHandle;
 use heddle_files::FairPermits;
 use heddle_host::{SharedHost, transport};
 use http::Request;
 use http::header::CONTENT_LENGTH;
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
+
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::packing::LogBatch;
+use super::packing::{LogBatch, encode_content};
 use super::queue::{UploadClass, UploadOrder};
 use super::{CALL_TIMEOUT, LogAggregator};
 use crate::{Agent, LogSlice};
@@ -44,10 +47,12 @@ pub struct ObjectUploader {
     retry_permits: FairPermits,
 }
 
-struct LogObject {
-    container: ContainerId,
-    name: String,
-    slice: LogSlice,
+pub struct LogObject {
+    pub container: ContainerId,
+    pub name: String,
+    pub slice: LogSlice,
+    /// `None` if the slice is the whole log, and becomes one object.
+    pub part: Option<LogPartQuery>,
 }
 
 impl ObjectUploader {
@@ -59,15 +64,20 @@ impl ObjectUploader {
     }
 
     /// Uploads the logs that `bundle` lists in the background, and records the outcome in the queue.
-    pub fn start(self: &Arc<Self>, bundle: LogBundle) {
+    pub fn start(self: &Arc<Self>, bundle: LogBundle, destination: LogDestination) {
         if let Some(order) =
             self.aggregator.update_queue(|queue| queue.start_upload(bundle.container))
         {
-            tokio::spawn(self.clone().run(bundle, order));
+            tokio::spawn(self.clone().run(bundle, destination, order));
         }
     }
 
-    async fn run(self: Arc<Self>, bundle: LogBundle, order: UploadOrder) {
+    async fn run(
+        self: Arc<Self>,
+        bundle: LogBundle,
+        destination: LogDestination,
+        order: UploadOrder,
+    ) {
         let (id, UploadOrder { user, class, progress }) = (bundle.container, order);
         let permits = match class {
             UploadClass::Small => &self.small_permits,
@@ -76,15 +86,16 @@ impl ObjectUploader {
         };
         let _permit = permits.acquire(&user).await;
         let earlier = progress.map(|bundle| objects_in(&bundle)).unwrap_or_default();
-        let (part, error) = match Box::pin(self.upload_missing(bundle, earlier.clone())).await {
-            Ok((bundle, None)) => {
-                return self.aggregator.update_queue(|queue| queue.on_uploaded(bundle));
-            }
-            Ok((part, Some(error))) => {
-                (Some(part).filter(|part| objects_in(part) != earlier), error)
-            }
-            Err(error) => (None, error),
-        };
+        let (part, error) =
+            match Box::pin(self.upload_missing(bundle, destination, earlier.clone())).await {
+                Ok((bundle, None)) => {
+                    return self.aggregator.update_queue(|queue| queue.on_uploaded(bundle));
+                }
+                Ok((part, Some(error))) => {
+                    (Some(part).filter(|part| objects_in(part) != earlier), error)
+                }
+                Err(error) => (None, error),
+            };
         self.aggregator.update_queue(|queue| {
             queue.on_upload_failed(id, part);
             queue.on_failure(id, &format!("{error:#}"), Instant::now());
@@ -99,15 +110,31 @@ impl ObjectUploader {
     async fn upload_missing(
         &self,
         bundle: LogBundle,
+        destination: LogDestination,
         earlier: BTreeMap<String, Range<u64>>,
     ) -> Result<(LogBundle, Option<anyhow::Error>)> {
         let LogAggregator { host, log_bytes_max, .. } = &self.aggregator;
         let batch = LogBatch::of_one_bundle(self.agent.settings().data_directory.clone(), bundle);
         // Logs are opened no sooner than they are needed, since there may be thousands.
         let (opened, mut objects) = mpsc::channel(1);
-        let open = move |container, name: &str, slice: LogSlice| {
-            if earlier.get(name) != Some(&(slice.next_offset - slice.length..slice.next_offset)) {
-                opened.blocking_send(LogObject { container, name: name.to_owned(), slice }).ok()?;
+        let sent_parts = self.aggregator.sent_parts.clone();
+        let open = move |container, name: &str, mut slice: LogSlice| {
+            let offsets = slice.next_offset - slice.length..slice.next_offset;
+            let mut part = None;
+            if destination == LogDestination::Parts {
+                if slice.length <= INLINE_LOG_BYTES_MAX {
+                    return encode_content(slice).ok();
+                }
+                // A task may have cut its log short since parts of it were sent.
+                let settled =
+                    Some(sent_parts.settled(container, name)).filter(|it| *it <= offsets.end);
+                slice = slice.skip_to(settled.unwrap_or(0));
+                part = Some(LogPartQuery { offset: offsets.end - slice.length, is_last: true });
+            }
+            if earlier.get(name) != Some(&offsets) && slice.length > 0 {
+                opened
+                    .blocking_send(LogObject { container, name: name.to_owned(), slice, part })
+                    .ok()?;
             }
             Some(LogContent::InBucket)
         };
@@ -150,25 +177,28 @@ fn objects_in(bundle: &LogBundle) -> BTreeMap<String, Range<u64>> {
 }
 
 /// Uploads one log. Returns false if the log is unreadable, which no retry would change.
-async fn upload_log(host: SharedHost, agent: Agent, object: LogObject) -> Result<bool> {
-    let LogObject { container, name, slice: piece } = object;
+pub async fn upload_log(host: SharedHost, agent: Agent, object: LogObject) -> Result<bool> {
+    let LogObject { container, name, slice: piece, part } = object;
     let (length, is_unreadable) = (piece.length, Arc::new(AtomicBool::new(false)));
     let chunks = stream::try_unfold(piece, move |mut piece| {
         let host = host.clone();
         async move { host.unblock(move || Ok(piece.read_chunk()?.map(|it| (it, piece)))).await }
     });
     let flag = is_unreadable.clone();
-    let frames =
-        chunks.map_ok(|chunk| Frame::data(chunk.into())).map_err(move |error: std::io::Error| {
-            flag.store(true, Ordering::SeqCst);
-            error.into()
-        });
+    let chunks =
+        chunks.map_ok(Bytes::from).inspect_err(move |_| flag.store(true, Ordering::SeqCst));
 
     let servers = agent.servers();
     let (url, escaped) = (servers.current(), utf8_percent_encode(&name, NON_ALPHANUMERIC));
-    let request = Request::put(format!("{url}{LOG_OBJECTS_PATH}/{container}/{escaped}"))
+    let target = match part {
+        Some(LogPartQuery { offset, is_last }) => {
+            format!("{LOG_PARTS_PATH}/{container}/{escaped}?offset={offset}&is_last={is_last}")
+        }
+        None => format!("{LOG_OBJECTS_PATH}/{container}/{escaped}"),
+    };
+    let request = Request::put(format!("{url}{target}"))
         .header(CONTENT_LENGTH, length)
-        .body(StreamBody::new(frames).boxed_unsync())?;
+        .body(transport::streamed(chunks.boxed()))?;
     let exchange = async {
         let response = servers.transport().send(request).await?;
         anyhow::Ok(read_json::<()>(transport::collect(&url.authority(), response).await?)?)

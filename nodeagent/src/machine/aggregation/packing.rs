@@ -7,7 +7,7 @@ use std::time::UNIX_EPOCH;
 
 use flate2::Compression;
 use flate2::write::DeflateEncoder;
-use heddle_api::upload::{AggregatedLog, LogBundle, LogBytes, LogContent};
+use heddle_api::upload::{AggregatedLog, INLINE_LOG_BYTES_MAX, LogBundle, LogBytes, LogContent};
 use heddle_api::{BaseUrl, ContainerId, LogStream};
 
 use crate::folders::ContainerFolder;
@@ -15,7 +15,7 @@ use crate::logs::{FILES_MAX, LogFolder, LogSlice, OpenLog, fair_share, is_transi
 
 /// A batch ends with the container that takes it past this, or past [`FILES_MAX`] logs.
 const BATCH_BYTES: u64 = 1 << 20;
-const PLAIN_BYTES_MAX: u64 = 256;
+
 /// Stdout and stderr each have the whole allowance, and all other files share this many.
 const SHARED_ALLOWANCES: u64 = 2;
 
@@ -46,9 +46,7 @@ impl LogBatch {
             })?;
             files += logs.len();
             batch.containers.push(container);
-            if !logs.is_empty() {
-                batch.bundles.push(LogBundle { container, node_url: node_url.clone(), logs });
-            }
+            batch.bundles.push(LogBundle { container, node_url: node_url.clone(), logs });
             if bytes >= BATCH_BYTES || files >= FILES_MAX {
                 break;
             }
@@ -60,9 +58,12 @@ impl LogBatch {
         Self { data_directory, containers: vec![bundle.container], bundles: vec![bundle] }
     }
 
-    pub fn containers_without_logs(&self) -> Vec<ContainerId> {
-        let with_logs = BTreeSet::from_iter(self.bundles.iter().map(|bundle| bundle.container));
-        self.containers.iter().copied().filter(|id| !with_logs.contains(id)).collect()
+    /// Removes and returns the bundles with too much output to carry it themselves.
+    pub fn split_off_large(&mut self) -> Vec<LogBundle> {
+        let bytes = |bundle: &LogBundle| {
+            bundle.logs.iter().map(|log| log.kept.end - log.kept.start).sum::<u64>()
+        };
+        self.bundles.extract_if(.., |bundle| bytes(bundle) > INLINE_LOG_BYTES_MAX).collect()
     }
 
     /// Removes the bundles that have output, and returns those of the `wanted` containers.
@@ -140,8 +141,8 @@ fn for_each_log(
     LogFolder::open(folder).and_then(read).or_else(skip_unless_transient)
 }
 
-fn encode_content(mut piece: LogSlice) -> io::Result<LogContent> {
-    let is_short = piece.length <= PLAIN_BYTES_MAX;
+pub fn encode_content(mut piece: LogSlice) -> io::Result<LogContent> {
+    let is_short = piece.length <= INLINE_LOG_BYTES_MAX;
     let mut copy_to = |sink: &mut dyn Write| {
         while let Some(chunk) = piece.read_chunk()? {
             sink.write_all(&chunk)?;

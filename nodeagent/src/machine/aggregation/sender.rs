@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use heddle_api::client::{self, json_request, read_json};
 use heddle_api::upload::{
-    BUNDLES_MAX, LOG_BUNDLES_PATH, LOG_INTENTS_PATH, LOG_PARTIAL_BUNDLES_PATH, LogBundle,
-    LogDestination,
+    BUNDLES_MAX, INLINE_LOG_BYTES_MAX, LOG_BUNDLES_PATH, LOG_INTENTS_PATH,
+    LOG_PARTIAL_BUNDLES_PATH, LogBundle, LogDestination,
 };
 use heddle_api::{Code, ContainerId, UserName};
 use heddle_auxiliary::AgentHandle;
@@ -92,20 +92,22 @@ impl<'a> ShardSender<'a> {
         let count = batch.containers.len();
         self.last_served =
             batch.containers.last().and_then(|&id| queue.borrow().user_of(id).cloned());
-        self.confirm(batch.containers_without_logs());
 
         let announced = batch.containers_with_output();
-        let (accepted, destination) = self.post_all(LOG_INTENTS_PATH, announced, |&id| id).await?;
-        let with_output = batch.split_off_output(&accepted);
-        match destination {
-            None => {}
-            Some(LogDestination::Bucket) => {
-                with_output.bundles.into_iter().for_each(|it| self.uploader.start(it))
-            }
-            Some(LogDestination::Shard { tail_bytes }) => {
-                let tails = host.unblock(move || with_output.with_tails(tail_bytes)).await;
-                batch.bundles.extend(tails.context("cannot read them")?.bundles);
-            }
+        let intents = format!("{LOG_INTENTS_PATH}?knows_parts=true");
+        let (accepted, destination) = self.post_all(&intents, announced, |&id| id).await?;
+        let mut with_output = batch.split_off_output(&accepted);
+        let (large, inline_bytes) = match destination {
+            None | Some(LogDestination::Bucket) => (std::mem::take(&mut with_output.bundles), 0),
+            Some(LogDestination::Parts) => (with_output.split_off_large(), INLINE_LOG_BYTES_MAX),
+            Some(LogDestination::Shard { tail_bytes }) => (Vec::new(), tail_bytes),
+        };
+        if let Some(destination) = destination {
+            large.into_iter().for_each(|bundle| self.uploader.start(bundle, destination));
+        }
+        if !with_output.bundles.is_empty() {
+            let tails = host.unblock(move || with_output.with_tails(inline_bytes)).await;
+            batch.bundles.extend(tails.context("cannot read them")?.bundles);
         }
         self.record_bundles(batch.bundles).await?;
         Ok(count)

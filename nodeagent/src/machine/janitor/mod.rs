@@ -1,6 +1,7 @@
 //! Removes the files of ended containers, on a thread of its own.
 //!
-//! A container's localized files are removed when it ends, its work folder and its application's
+//! A work folder with outputs that the file store has not taken stays for as long as the container's logs.
+//! Otherwise a container's localized files are removed when it ends, its work folder and its application's
 //! folder when the application ends, and its logs when they have been aggregated and exceed the retention. The disk is the only
 //! record, so a new agent scans it and carries on. When the disk is low, logs are removed early,
 //! and so are the work folders of an application that has filled it.
@@ -143,6 +144,12 @@ impl JanitorWorker {
                 if self.retained.contains(id) || self.unmeasured.contains_key(&id) => {}
             JanitorRequest::ContainerReleased(id, _)
                 if self.unaggregated.as_ref().is_some_and(|it| it.contains(id)) => {}
+            // The servers wait for a list of logs even from a container that was stopped before it had a folder.
+            JanitorRequest::ContainerReleased(id, user)
+                if self.unaggregated.is_some() && !self.folder(id).path().exists() =>
+            {
+                self.keep_logs(id, user.unwrap_or_else(UserName::anonymous), 0)
+            }
             JanitorRequest::ContainerReleased(id, user) => self.on_container_ended(id, user),
             JanitorRequest::LogsAggregated(ids) => {
                 ids.into_iter().for_each(|id| self.on_aggregated(id))
@@ -159,9 +166,13 @@ impl JanitorWorker {
         let folder = self.folder(id);
         let work = folder.work();
         let work = work.strip_prefix(folder.path()).expect("the work folder is in the container's");
-        for name in allocation::localized_files(&folder) {
+        let has_outputs = folder.outputs_file().exists();
+        for name in allocation::localized_files(&folder).into_iter().filter(|_| !has_outputs) {
             // If the container has moved or replaced the file, it is removed with the work folder.
-            let _ = removal::remove_with_empty_parents(folder.path(), &work.join(name));
+            let _ = removal::remove_with_empty_parents(
+                folder.path(),
+                &PathBuf::from_iter(work.join(name).components()),
+            );
         }
         let _ = fs::remove_file(folder.allocation_file());
         let _ = fs::remove_file(folder.token_file());
@@ -254,7 +265,9 @@ impl JanitorWorker {
     fn remove_ended_work(&mut self) {
         for id in self.work_folders.take_ended(|| list_container_folders(&self.data_directory)) {
             let folder = self.folder(id);
-            remove_parts(&folder, [folder.work(), folder.instance_file()]);
+            if !folder.outputs_file().exists() {
+                remove_parts(&folder, [folder.work(), folder.instance_file()]);
+            }
         }
     }
 
@@ -340,6 +353,9 @@ impl JanitorWorker {
 
     fn remove_logs(&self, id: ContainerId) {
         let folder = self.folder(id);
+        if folder.outputs_file().exists() {
+            remove_parts(&folder, [folder.work(), folder.outputs_file()]);
+        }
         remove_parts(&folder, [folder.logs(), folder.status_file(), folder.aggregated_marker()]);
     }
 

@@ -1,10 +1,11 @@
-//! The folder or S3 bucket that holds containers' whole logs.
+//! The folder or S3 bucket that holds the file store's files, in place of the servers' disks.
 //!
-//! Only servers access the bucket, so nodes need no credentials. A log is one uncompressed object,
-//! at `<application>/<container>/<name>`, which any tool can read. The shards record which logs
-//! exist.
+//! Only servers access the bucket, so nodes need no credentials. An ended container's log is one
+//! uncompressed object, at `<application>/<container>/<name>`, which any tool can read. Every other file
+//! is at `files/<name>/data`. The shards record which objects exist.
 
 mod connector;
+mod credentials;
 mod error;
 mod parts;
 mod s3;
@@ -18,14 +19,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
+pub use credentials::{RotatingCredentials, S3Credentials};
 pub use error::{BucketError, BucketErrorKind};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use heddle_api::{ContainerId, UserName};
+use heddle_api::{ApplicationId, ContainerId, UserName};
 use heddle_host::{Backoff, KeyedSemaphores, SharedHost};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
-pub use s3::{S3, S3Credentials};
+pub use s3::S3;
 use sha2::{Digest, Sha256};
 use url::{Position, Url};
 
@@ -43,18 +45,34 @@ const MULTIPART_UPLOADS_PER_USER_MAX: usize = 4;
 const THROTTLED_RETRIES_MAX: usize = 8;
 const THROTTLED_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
 const READ_BYTES: u64 = 1 << 20;
+const READS_AHEAD_MAX: usize = 4;
+/// The most parts that S3 accepts in one object.
+const PARTS_MAX: u64 = 10_000;
+/// A part must fit in one user's buffers.
+const PART_BYTES_MAX: usize = LARGE_LOG_BUFFER_BYTES / 2;
+pub const OBJECT_BYTES_MAX: u64 = PARTS_MAX * PART_BYTES_MAX as u64;
 const PLAIN_NAME_BYTES_MAX: usize = 128;
 
 #[derive(Clone)]
 pub struct Bucket {
     store: Arc<dyn ObjectStore>,
     prefix: Path,
-    /// The credentials to redact from errors, because an S3 server may include them in its
-    /// messages.
-    secrets: Arc<[String]>,
+    /// The folder that is the bucket, unless the bucket is in S3.
+    root: Option<Arc<std::path::Path>>,
+    host: SharedHost,
+    /// The credentials are redacted from errors, because an S3 server may include them in its messages.
+    credentials: Option<Arc<RotatingCredentials>>,
     small_log_buffers: Arc<FairPermits>,
     large_log_buffers: Arc<FairPermits>,
     multipart_uploads: Arc<KeyedSemaphores<UserName>>,
+}
+
+/// Names an object of the bucket.
+#[derive(Clone, Copy)]
+pub enum Object<'a> {
+    Log(ContainerId, &'a str),
+    /// A name that the caller has made of letters, digits and hyphens.
+    File(&'a str),
 }
 
 impl Bucket {
@@ -64,28 +82,30 @@ impl Bucket {
         const FORMS: &str = "it must be like file:///var/log/heddle or s3://bucket/prefix";
         let parsed = Url::parse(url).context(FORMS)?;
 
-        let (store, prefix, secrets): (Arc<dyn ObjectStore>, _, _) = match parsed.scheme() {
-            "file" => {
-                let path = crate::file_url::path(url);
-                let path =
-                    path.context("it needs an absolute path, as in file:///var/log/heddle")?;
-                (Arc::new(open_folder_store(&path)?), "", Vec::new())
-            }
-            "s3" => {
-                let name = parsed.authority();
-                ensure!(
-                    is_plain_name(name),
-                    "it needs a bucket's name, and no credentials or port"
-                );
-                let s3 = s3()?;
-                (
-                    Arc::new(s3.store(Client::new(host), name)?),
-                    parsed[Position::BeforePath..].trim_start_matches('/'),
-                    s3.credentials.map(S3Credentials::secrets).unwrap_or_default(),
-                )
-            }
-            _ => bail!(FORMS),
-        };
+        let (store, prefix, root, credentials): (Arc<dyn ObjectStore>, _, _, _) =
+            match parsed.scheme() {
+                "file" => {
+                    let path = crate::file_url::path(url);
+                    let path =
+                        path.context("it needs an absolute path, as in file:///var/log/heddle")?;
+                    (Arc::new(open_folder_store(&path)?), "", Some(path.into()), None)
+                }
+                "s3" => {
+                    let name = parsed.authority();
+                    ensure!(
+                        is_plain_name(name),
+                        "it needs a bucket's name, and no credentials or port"
+                    );
+                    let s3 = s3()?;
+                    (
+                        Arc::new(s3.store(Client::new(host.clone()), name)?),
+                        parsed[Position::BeforePath..].trim_start_matches('/'),
+                        None,
+                        s3.credentials,
+                    )
+                }
+                _ => bail!(FORMS),
+            };
         let prefix =
             Path::from_url_path(prefix).map_err(|_| anyhow!("its prefix is not a plain path"))?;
         let [small_log_buffers, large_log_buffers] =
@@ -95,25 +115,27 @@ impl Bucket {
         Ok(Self {
             store,
             prefix,
-            secrets: secrets.into(),
+            root,
+            host,
+            credentials,
             small_log_buffers,
             large_log_buffers,
             multipart_uploads,
         })
     }
 
-    /// Uploads one of `user`'s logs. The object appears only if `chunks` ends without an error, after
+    /// Uploads one of `user`'s objects. The object appears only if `chunks` ends without an error, after
     /// exactly `length` bytes.
     pub async fn put(
         &self,
         user: &UserName,
-        container: ContainerId,
-        name: &str,
+        object: Object<'_>,
         length: u64,
         chunks: impl Stream<Item = Result<Bytes>>,
     ) -> Result<(), BucketError> {
-        let (path, chunks) = (self.path(container, name), pin!(chunks));
-        let mut parts = PartSplitter::new(chunks.fuse(), length);
+        let (path, chunks) = (self.path(object), pin!(chunks));
+        let part_bytes = (length.div_ceil(PARTS_MAX) as usize).clamp(PART_BYTES, PART_BYTES_MAX);
+        let mut parts = PartSplitter::new(chunks.fuse(), length, part_bytes);
         if length <= PART_BYTES as u64 {
             let is_small = length <= SMALL_LOG_BYTES_MAX;
             let buffers = if is_small { &self.small_log_buffers } else { &self.large_log_buffers };
@@ -129,7 +151,7 @@ impl Bucket {
         let send_parts = async {
             loop {
                 // The permit is for one part, so that users take turns however long their logs are.
-                let _permit = self.large_log_buffers.acquire_many(user, PART_BYTES as u32).await;
+                let _permit = self.large_log_buffers.acquire_many(user, part_bytes as u32).await;
                 let part = parts.next().await?;
                 if part.is_empty() {
                     break;
@@ -145,22 +167,21 @@ impl Bucket {
         outcome
     }
 
-    /// Reads the range `bytes` of one log. The offsets count from the start of the object.
+    /// Reads the range `bytes` of an object.
     pub fn get(
         &self,
-        container: ContainerId,
-        name: &str,
+        object: Object<'_>,
         bytes: Range<u64>,
     ) -> impl Stream<Item = Result<Bytes, BucketError>> + Send + use<> {
         let (bucket, path, Range { start: first, end }) =
-            (self.clone(), self.path(container, name), bytes.clone());
-        stream::iter(bytes.step_by(READ_BYTES as usize)).then(move |start| {
+            (self.clone(), self.path(object), bytes.clone());
+        let reads = stream::iter(bytes.step_by(READ_BYTES as usize)).map(move |start| {
             let (bucket, path) = (bucket.clone(), path.clone());
             // A reader can be told to come back only before the first piece. After that, an error
             // would cut the log short, so a throttled read is tried for longer.
             let retries = if start == first { 0 } else { THROTTLED_RETRIES_MAX };
-            async move { bucket.get_range(&path, start..end.min(start + READ_BYTES), retries).await }
-        })
+            async move { bucket.get_range(&path, start..end.min(start + READ_BYTES), retries).await } });
+        reads.buffered(READS_AHEAD_MAX)
     }
 
     async fn get_range(
@@ -184,6 +205,11 @@ impl Bucket {
         self.remove_folder(&self.folder_of(container)).await
     }
 
+    /// Deletes the object of [`Object::File`], and succeeds if there is none.
+    pub async fn remove_file(&self, name: &str) -> Result<(), BucketError> {
+        self.remove_folder(&self.folder_of_file(name)).await
+    }
+
     /// Writes, reads, lists and deletes one small object. No two callers may use the same `name`.
     pub async fn check(&self, name: &str) -> Result<(), BucketError> {
         let folder: Path = self.prefix.parts().chain([format!("check-{name}").into()]).collect();
@@ -197,6 +223,14 @@ impl Bucket {
 
     /// Tries every object, and returns the first error.
     async fn remove_folder(&self, folder: &Path) -> Result<(), BucketError> {
+        if let Some(root) = &self.root {
+            // A crash leaves a draft in the folder, which `object_store` neither lists nor deletes.
+            let path = root.join(folder.as_ref());
+            let removed = self.host.unblock(move || remove_with_drafts(&path)).await;
+            return removed.map_err(|error| {
+                BucketError::new(BucketErrorKind::Other, error).context("cannot delete an object")
+            });
+        }
         let listed = self.store.list(Some(folder)).map_ok(|object| Ok(object.location));
         let paths = self.explain(listed.try_collect::<Vec<_>>().await);
         let paths = paths.map_err(|error| error.context("cannot list objects"))?;
@@ -212,9 +246,18 @@ impl Bucket {
         self.prefix.parts().chain(own.map(Into::into)).collect()
     }
 
-    /// Returns the path of a log's object. An unusual name is hashed, because a container can use
-    /// file names that no store accepts.
-    fn path(&self, container: ContainerId, name: &str) -> Path {
+    fn folder_of_file(&self, name: &str) -> Path {
+        self.prefix.parts().chain(["files".into(), name.into()]).collect()
+    }
+
+    /// A log's unusual name is hashed, because a container can use file names that no store accepts.
+    fn path(&self, object: Object<'_>) -> Path {
+        let (container, name) = match object {
+            Object::Log(container, name) => (container, name),
+            Object::File(name) => {
+                return self.folder_of_file(name).parts().chain(["data".into()]).collect();
+            }
+        };
         let add_byte = |text, byte| format!("{text}{byte:02x}");
         let name = match is_plain_name(name) {
             true => name.to_owned(),
@@ -224,7 +267,8 @@ impl Bucket {
     }
 
     fn explain<T>(&self, outcome: object_store::Result<T>) -> Result<T, BucketError> {
-        outcome.map_err(|error| BucketError::from_store(&error, &self.secrets))
+        let secrets = || self.credentials.as_ref().map(|it| it.secrets()).unwrap_or_default();
+        outcome.map_err(|error| BucketError::from_store(&error, &secrets()))
     }
 }
 
@@ -232,6 +276,19 @@ pub(crate) fn is_plain_name(name: &str) -> bool {
     (1..=PLAIN_NAME_BYTES_MAX).contains(&name.len())
         && !name.starts_with('.')
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+/// Removes a folder of objects, and the application's folder above it if that is now empty.
+fn remove_with_drafts(folder: &std::path::Path) -> std::io::Result<()> {
+    match std::fs::remove_dir_all(folder) {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
+        _ => {}
+    }
+    let is_applications = |parent: &&std::path::Path| {
+        parent.file_name().and_then(|it| it.to_str()?.parse::<ApplicationId>().ok()).is_some()
+    };
+    let _ = folder.parent().filter(is_applications).map(std::fs::remove_dir);
+    Ok(())
 }
 
 fn open_folder_store(path: &std::path::Path) -> Result<LocalFileSystem> {
@@ -257,11 +314,17 @@ mod tests {
                 let chunks = [actual - 1, 1].map(|bytes| anyhow::Ok(Bytes::from(vec![7u8; bytes])));
                 let chunks = stream::iter(chunks);
                 let result = bucket
-                    .put(&UserName::anonymous(), container, "log", stated as u64, chunks)
+                    .put(
+                        &UserName::anonymous(),
+                        Object::Log(container, "log"),
+                        stated as u64,
+                        chunks,
+                    )
                     .await;
                 assert_eq!(result.is_ok(), actual == stated, "{actual} of {stated}: {result:?}");
 
-                let object = root.path().join(bucket.path(container, "log").to_string());
+                let object =
+                    root.path().join(bucket.path(Object::Log(container, "log")).to_string());
                 let stored = std::fs::metadata(object).ok().map(|metadata| metadata.len());
                 assert_eq!(stored, (actual == stated).then_some(stated as u64));
             }
@@ -281,7 +344,7 @@ mod tests {
                 Ok(Bytes::from(vec![7; PART_BYTES + 1]))
             });
             let (name, length) = (number.to_string(), PART_BYTES as u64 + 1);
-            bucket.put(&user, container, &name, length, chunks).await.unwrap();
+            bucket.put(&user, Object::Log(container, &name), length, chunks).await.unwrap();
             finished.set(finished.get() + 1);
         };
         futures_util::future::join_all((0..2 * MULTIPART_UPLOADS_PER_USER_MAX).map(put)).await;
@@ -294,11 +357,17 @@ mod tests {
         let bucket = Bucket::open(RealHost::shared(), &url, || unreachable!()).unwrap();
         let container: ContainerId = "container_1_1_1_1".parse().unwrap();
         let [ana, bo] = ["ana", "bo"].map(|name| name.parse::<UserName>().unwrap());
-        let stalled = (0..20)
-            .map(|_| bucket.put(&ana, container, "stalled", PART_BYTES as u64, stream::pending()));
+        let stalled = (0..20).map(|_| {
+            bucket.put(
+                &ana,
+                Object::Log(container, "stalled"),
+                PART_BYTES as u64,
+                stream::pending(),
+            )
+        });
         let put = |user, length: usize| {
             let chunks = stream::iter([Ok(Bytes::from(vec![7; length]))]);
-            bucket.put(user, container, "log", length as u64, chunks)
+            bucket.put(user, Object::Log(container, "log"), length as u64, chunks)
         };
         let others = async { put(&ana, 10).await.and(put(&bo, 3 * PART_BYTES).await) };
         tokio::select! {

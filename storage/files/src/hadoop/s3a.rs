@@ -19,7 +19,7 @@ use super::{
     ChunkReader, Configuration, ContentVisitor, FileStatus, FileSystem, Identity, ListVisitor,
     POLL_INTERVAL, Patience, Session, changed_meanwhile,
 };
-use crate::bucket::{S3, S3Credentials, is_plain_name};
+use crate::bucket::{RotatingCredentials, S3, S3Credentials, is_plain_name};
 use crate::error::{Error, Result};
 
 pub struct S3a<'a> {
@@ -44,10 +44,11 @@ impl<'a> S3a<'a> {
         });
         let region = setting("endpoint.region").or_else(|| region_in(endpoint.as_deref()?));
         let region = region.unwrap_or("us-east-1".into());
-        let s3 = S3 { endpoint, region, credentials: credentials(session, bucket)? };
+        let credentials = credentials(session, bucket)?.map(RotatingCredentials::fixed).transpose();
+        let s3 = S3 { endpoint, region, credentials: credentials.map_err(Error::task)? };
         let store = s3.store(session.client.clone(), bucket);
         let store = store.map_err(|error| Error::task(format!("{error:#}")))?;
-        let secrets = s3.credentials.map(S3Credentials::secrets).unwrap_or_default();
+        let secrets = s3.credentials.map(|it| it.secrets()).unwrap_or_default();
         Ok(Self { store, secrets, runtime: &session.runtime, patience })
     }
 

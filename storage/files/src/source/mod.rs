@@ -4,15 +4,17 @@ mod http;
 mod local;
 mod local_folder;
 mod remote;
+mod uploaded;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use heddle_api::{LocalFile, is_hadoop_url};
+use heddle_api::{FileDigest, LocalFile, is_hadoop_url};
 use heddle_host::SharedHost;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+pub use self::uploaded::UploadSource;
 use crate::account::Account;
 use crate::archive::{Tree, UnpackLimits};
 use crate::blocking::{self, Cancellation};
@@ -26,6 +28,7 @@ pub enum FileSource<'a> {
     Local(PathBuf),
     Web(Url),
     Hadoop(url::Url, Arc<Session>),
+    Uploaded(&'a [FileDigest], &'a dyn UploadSource),
 }
 
 /// A value that changes whenever the source's file changes.
@@ -141,6 +144,9 @@ impl<'a> FileSource<'a> {
                 });
                 fetching.await.map_err(|error| error.with_context(hadoop::shown(url)))
             }
+            Self::Uploaded(parts, source) => uploaded::download(*source, parts, &fetch)
+                .await
+                .map(|()| FetchOutcome::Written(None)),
             Self::Web(url) => {
                 http::download(url, &fetch).await.map_err(|error| error.with_context(url))
             }

@@ -1,6 +1,7 @@
 //! The queries that read a shard.
 
 mod entities;
+mod files;
 mod groups;
 mod history;
 mod history_indexes;
@@ -13,9 +14,12 @@ mod published;
 mod reader;
 mod usage;
 
+use heddle_api::{ApplicationId, ContainerId, FileUsage, UserName};
 use heddle_codec::stored;
+use heddle_statemachine::Time;
 
 pub use self::entities::*;
+pub use self::files::*;
 pub use self::groups::*;
 pub use self::history::*;
 pub use self::logs::*;
@@ -25,6 +29,9 @@ pub use self::projection::{EntityFilters, EntityProjection};
 use self::reader::QueryReader;
 pub use self::reader::{PageRequest, SCAN_BYTES_MAX, SCAN_ROWS_MAX, ScanPage};
 pub use self::usage::*;
+use super::{
+    FileCounters, FileLocation, FileNumber, FileRecord, LogCounts, OutputsRecord, Reclaimable,
+};
 use crate::{Error, Store};
 
 /// One variant of [`Query`], paired with the type of its reply in [`QueryResult`].
@@ -90,7 +97,7 @@ queries! {
     ListFlowRuns => ScanPage<FlowRunPosition, GroupSummary>,
     ListFlowActivities => ScanPage<FlowActivityPosition, GroupSummary>,
     GetLogs => Option<heddle_api::upload::LogBundle>,
-    ListExpiredObjects => Vec<heddle_api::ContainerId>,
+    ListExpiredObjects => Vec<ContainerId>,
     ListDailySummaries => ScanPage<DayPosition, GroupSummary>,
     #[since(2)]
     GetJob => Option<heddle_statemachine::JobRecord>,
@@ -102,6 +109,32 @@ queries! {
     GetNextSequence => u64,
     #[since(2)]
     GetEntities => Vec<Option<ProjectedEntity>>,
+    #[since(2)]
+    GetStoredLogs => StoredLogs,
+    #[since(2)]
+    GetLogCounts => Vec<(LogCounts, bool)>,
+    #[since(2)]
+    GetFileUsage => Vec<FileUsage>,
+    #[since(2)]
+    ListFileUsage => Vec<(UserName, FileUsage)>,
+    #[since(2)]
+    ListFiles => (FileCounters, Vec<FileRecord>),
+    #[since(2)]
+    GetFiles => (FileCounters, Vec<Option<FileRecord>>),
+    #[since(2)]
+    ListFileChanges => Option<Vec<FileNumber>>,
+    #[since(2)]
+    GetHeldInput => Option<FileLocation>,
+    #[since(2)]
+    ListInputHolds => Vec<((ApplicationId, UserName), Time)>,
+    #[since(2)]
+    ListOutputs => Vec<((u32, ContainerId), OutputsRecord)>,
+    #[since(2)]
+    ListApplicationFiles => Vec<FileNumber>,
+    #[since(2)]
+    ListReclaimable => Vec<Reclaimable>,
+    #[since(2)]
+    GetFileCleanup => FileCleanup,
 }
 
 impl Query {
@@ -114,6 +147,9 @@ impl Query {
                 | Self::GetJob(_)
                 | Self::GetEntity(_)
                 | Self::GetLogs(_)
+                | Self::GetStoredLogs(_)
+                | Self::GetFileUsage(_)
+                | Self::GetHeldInput(_)
         )
     }
 }

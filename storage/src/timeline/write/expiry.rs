@@ -48,6 +48,14 @@ impl Applier<'_> {
                 rows.push((id, subject, is_stub));
             } else if key[0] == Table::Logs as u8 {
                 self.expire_logs(decode_key(&key)?, cutoff)?;
+            } else if key[0] == Table::LogParts as u8 {
+                self.expire_log_parts(decode_key(&key)?, cutoff)?;
+            } else if key[0] == Table::LogCounts as u8 {
+                self.expire_log_counts(decode_key(&key)?, cutoff)?;
+            } else if key[0] == Table::Inputs as u8 {
+                self.expire_input(decode_key(&key)?, cutoff)?;
+            } else if key[0] == Table::Outputs as u8 {
+                self.expire_outputs(key, cutoff)?;
             } else if let Some(sample) =
                 self.overlay.read::<MetricSample>(&key)?.filter(|it| it.written_at < cutoff)
             {

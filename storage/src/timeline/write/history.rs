@@ -17,7 +17,7 @@ use crate::timeline::keys::{Table, key};
 use crate::timeline::publication::{PublicationContent, QueueOrPriorityChange};
 use crate::timeline::rows::{ApplicationHead, EntityRow, PublishedRecord};
 use crate::timeline::{
-    ApplicationRecord, AttemptRecord, ContainerRecord, EntitySubject, Publication,
+    ApplicationRecord, AttemptRecord, ContainerRecord, EntitySubject, LogCounts, Publication,
 };
 
 pub(super) const UPDATED_EVENT: &str = "YARN_APPLICATION_UPDATED";
@@ -53,11 +53,14 @@ impl Applier<'_> {
                     ) {
                         containers.push((record, attempts));
                     }
+                    let mut expected = 0;
                     self.change_head(id, |this, head| {
-                        containers
-                            .into_iter()
-                            .try_for_each(|it| this.on_container(head, *it.0, it.1))
+                        for (record, attempts) in containers {
+                            expected += u64::from(this.on_container(head, *record, attempts)?);
+                        }
+                        Ok(())
                     })?;
+                    self.count_logs(id, LogCounts { expected, arrived: 0 })?;
                 }
             }
         }
@@ -112,14 +115,15 @@ impl Applier<'_> {
         }
     }
 
+    /// Returns true if the shard has just learned that a launched container has ended.
     fn on_container(
         &mut self,
         head: &mut ApplicationHead,
         record: ContainerRecord,
         attempts: Vec<AttemptRecord>,
-    ) -> Result<(), Error> {
-        let id = record.id;
-        self.publish(head, id.into(), PublishedRecord::Container(record))?;
+    ) -> Result<bool, Error> {
+        let (id, was_launched) = (record.id, record.launched);
+        let has_just_ended = self.publish(head, id.into(), PublishedRecord::Container(record))?;
         head.last_container = head.last_container.max(Some(id));
         for attempt in attempts {
             let latest = &mut head.record.attempt;
@@ -128,25 +132,28 @@ impl Applier<'_> {
             }
             self.publish(head, attempt.id.into(), PublishedRecord::Attempt(attempt))?;
         }
-        Ok(())
+        Ok(was_launched && has_just_ended)
     }
 
+    /// Returns true if `published` is the first record of its subject's end.
     fn publish(
         &mut self,
         head: &mut ApplicationHead,
         subject: EntitySubject,
         published: PublishedRecord,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         let key = EntityRow::key(head.record.id, &subject);
         let row = self.load_or_create_row(head, &subject, &key)?;
         self.overlay.put(key, &row);
         let key = PublishedRecord::key(head.record.id, &subject);
         let is_new = matches!(&published, PublishedRecord::Container(it) if Some(it.id) > head.last_container);
         let old = if is_new { None } else { self.overlay.read::<PublishedRecord>(&key)? };
+        let has_just_ended =
+            published.has_ended() && old.as_ref().is_none_or(|old| !old.has_ended());
         if old.as_ref().is_none_or(|old| old.is_superseded_by(&published)) {
             self.replace_published(head, key, old.as_ref(), published);
         }
-        Ok(())
+        Ok(has_just_ended)
     }
 }
 

@@ -4,9 +4,12 @@ mod domains;
 mod entities;
 mod erasure;
 mod expiry;
+mod files;
 mod first_write;
 mod history;
 mod indexes;
+mod inputs;
+mod log_parts;
 mod logs;
 mod migration;
 mod overlay;
@@ -30,7 +33,7 @@ pub use self::put::{PreparedEntity, Put};
 pub(crate) use self::reconcile::reconcile_with_state;
 use super::keys::{Key, Table, key};
 use super::rows::{ApplicationHead, ApplicationTotals, ExpiryList, ShardMetadata};
-use super::{LogChange, Publication};
+use super::{FileChange, FileOutcome, LogChange, Publication};
 use crate::{Batch, Error, Store};
 
 /// Expiry handles whole lists, so short lists let a step stop soon after it reaches its budget.
@@ -70,6 +73,8 @@ pub enum TimelineWrite {
     /// Another write, encoded and then compressed with LZ4. See [`TimelineWrite::compress`].
     #[since(2)]
     Compressed(Bytes),
+    #[since(2)]
+    Files(Vec<FileChange>),
 }
 
 #[stored(record = "the outcome of a write to the timeline")]
@@ -83,6 +88,9 @@ pub struct WriteOutcome {
     /// The key at which an erasure continues, or `None` if the erasure is complete.
     #[since(2)]
     pub erased_until: Option<Bytes>,
+    /// The outcome of the last change to files.
+    #[since(2)]
+    pub file: Option<FileOutcome>,
 }
 
 #[stored]
@@ -177,6 +185,11 @@ impl<'a> Applier<'a> {
                 changes.into_iter().try_for_each(|it| self.on_log_change(it))?
             }
             TimelineWrite::Expire { retention_ms } => self.on_expire(retention_ms)?,
+            TimelineWrite::Files(changes) => {
+                for change in changes {
+                    outcome.file = self.on_file_change(change)?;
+                }
+            }
             TimelineWrite::Migrate => self.on_migrate()?,
             TimelineWrite::Compressed(bytes) => {
                 let encoded = lz4_flex::decompress_size_prepended(&bytes)

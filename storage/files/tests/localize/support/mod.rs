@@ -102,6 +102,7 @@ impl Container {
 pub fn application_owner(sequence: u64) -> Owner {
     let application = ApplicationId { cluster: ClusterId(1), sequence };
     Owner {
+        uploads: None,
         user: "ann".parse().unwrap(),
         application,
         account: None,

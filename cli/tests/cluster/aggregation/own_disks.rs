@@ -1,10 +1,13 @@
-//! Tests aggregation without a log store, which keeps the end of each log in a shard.
+//! Tests aggregation without a log store, which keeps logs on the servers' own disks.
 
 use super::*;
+use crate::file_store::run_to_success;
 
 #[tokio::test]
-async fn log_tails_outlive_the_node_and_a_server_and_report_the_dropped_bytes() {
-    let mut cluster = Cluster::start_with(3, 1, &["--log-tail-kb=16"]).await;
+async fn without_room_for_a_log_its_tail_outlives_the_node_and_a_server_and_reports_the_dropped_bytes()
+ {
+    let mut cluster = Cluster::start_with(3, 1, &["--log-tail-kb=16", "--file-quota-mb=1"]).await;
+    run_to_success(&cluster, &["--output=out"], "head -c 1000000 /dev/zero >out").await;
     let (command, all) = numbered_lines(4096);
     let id =
         run_script(&cluster, &format!("{command}; echo oops >&2; echo pause > $LOG_DIRS/gc.log"))
@@ -115,4 +118,31 @@ async fn the_timeline_readers_routes_serve_logs_in_hadoops_formats() {
         let text = web.get(&format!("{path}?size=-3&clusterid=any")).await.text;
         assert_contains(text, "LogContents:\nxt\n\nEnd of LogType:stdout\n***");
     }
+}
+
+#[tokio::test]
+async fn a_whole_log_outlives_its_node_outside_the_shards_and_yarn_is_told_so() {
+    let mut cluster = Cluster::start(3, 1).await;
+    let (command, all) = numbered_lines(200_000);
+    let application = cluster
+        .submit(&cluster.job(1, &format!("{command}; until [ -e $HERE/go ]; do sleep 0.05; done")))
+        .await;
+    let status = async |cluster: &Cluster| {
+        let one = cluster.http(1).get(&format!("/ws/v1/cluster/apps/{application}")).await.json;
+        let listed = cluster.http(1).get("/ws/v1/cluster/apps").await.json;
+        [&one["app"], &listed["apps"]["app"][0]].map(|it| it["logAggregationStatus"].clone())
+    };
+    assert_eq!(status(&cluster).await, ["NOT_START"; 2]);
+    cluster.release_waiting_jobs();
+    until("the logs have arrived", async || status(&cluster).await == ["SUCCEEDED"; 2]).await;
+    let id = cluster.containers(application).await[0].id;
+    lose_node(&mut cluster);
+    cluster.kill_server(1);
+    assert!(cluster.cli_stdout(&["logs", &id.to_string()]).await == all);
+    let backup = cluster.path("backup");
+    cluster.cli_stdout(&["admin", "backup", backup.to_str().unwrap()]).await;
+    assert!(
+        (0..4)
+            .all(|shard| backup.join(format!("shard-{shard}")).metadata().unwrap().len() < 20_000)
+    );
 }

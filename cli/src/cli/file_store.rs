@@ -1,25 +1,37 @@
-//! The flags that set where the logs of ended containers are stored.
+//! The flags of the file store, which holds inputs, outputs and logs.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use heddle_api::upload::TAIL_BYTES_MAX;
-use heddle_files::bucket::{Bucket, S3, S3Credentials};
+use heddle_files::bucket::{Bucket, RotatingCredentials, S3, S3Credentials};
 use heddle_host::RealHost;
-use heddle_server::logs::LogStore;
+use heddle_server::files::FileStoreSettings;
+
+use super::values::megabytes;
 
 /// Flags that may contain a secret are plain strings, because clap prints any value that it cannot
 /// parse.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Log aggregation")]
-pub struct LogStoreFlags {
-    /// Keep whole logs at file:///FOLDER or s3://BUCKET/PREFIX [default: keep only the end of each
-    /// log, in the timeline's shards]
+#[command(next_help_heading = "File store")]
+pub struct FileStoreFlags {
+    /// Keep logs, inputs and outputs at file:///FOLDER or s3://BUCKET/PREFIX [default: on the servers'
+    /// own disks]
     #[arg(long, value_name = "URL", hide_default_value = true)]
     log_store: Option<String>,
 
-    /// Without --log-store, how much of the end of each log is kept
-    #[arg(long, value_name = "N", default_value_t = LogStore::TAIL_KB_DEFAULT,
+    /// The most that all files may take, in MB or as a size such as 500G [default: half of the disk, and
+    /// no limit with --log-store]
+    #[arg(long, value_name = "SIZE", value_parser = megabytes)]
+    file_store_mb: Option<u64>,
+
+    /// The most that one user's files may take [default: half of --file-store-mb]
+    #[arg(long, value_name = "SIZE", value_parser = megabytes)]
+    file_quota_mb: Option<u64>,
+
+    /// How much of the end of each log stays when the store is short of room
+    #[arg(long, value_name = "N", default_value_t = FileStoreSettings::TAIL_KB_DEFAULT,
           value_parser = clap::value_parser!(u64).range(1..=TAIL_BYTES_MAX >> 10))]
     log_tail_kb: u64,
 
@@ -31,7 +43,8 @@ pub struct LogStoreFlags {
     #[arg(long, value_name = "NAME")]
     s3_region: Option<String>,
 
-    /// A file like ~/.aws/credentials. The profile $AWS_PROFILE is used, or else "default"
+    /// A file like ~/.aws/credentials. The profile $AWS_PROFILE is used, or else "default". The file is read
+    /// again when it changes
     #[arg(long, value_name = "FILE")]
     s3_credentials: Option<PathBuf>,
 
@@ -45,11 +58,8 @@ pub struct LogStoreFlags {
     s3_secret_access_key: Option<String>,
 }
 
-impl LogStoreFlags {
-    pub fn open(&self) -> Result<LogStore> {
-        let Some(url) = &self.log_store else {
-            return Ok(LogStore::Shards { tail_bytes: self.log_tail_kb << 10 });
-        };
+impl FileStoreFlags {
+    pub fn open(&self) -> Result<FileStoreSettings> {
         let s3 = || {
             let region =
                 self.s3_region.clone().or_else(|| variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]));
@@ -60,12 +70,19 @@ impl LogStoreFlags {
                 credentials: Some(self.credentials()?),
             })
         };
-        Bucket::open(RealHost::shared(), url, s3).map(LogStore::Bucket).context("--log-store")
+        let bucket = self.log_store.as_ref().map(|url| Bucket::open(RealHost::shared(), url, s3));
+        let bytes = |megabytes: u64| megabytes.saturating_mul(1 << 20);
+        Ok(FileStoreSettings {
+            bucket: bucket.transpose().context("--log-store")?,
+            tail_bytes: self.log_tail_kb << 10,
+            limit_bytes: self.file_store_mb.map(bytes),
+            quota_bytes: self.file_quota_mb.map(bytes),
+        })
     }
 
     /// Flags take precedence over variables. Within each, an access key takes precedence over a
     /// file.
-    fn credentials(&self) -> Result<S3Credentials> {
+    fn credentials(&self) -> Result<Arc<RotatingCredentials>> {
         let from_flags = (self.s3_access_key_id.clone(), self.s3_secret_access_key.clone(), None);
         let from_variables = (
             variable(&["AWS_ACCESS_KEY_ID"]),
@@ -76,15 +93,15 @@ impl LogStoreFlags {
         for source in [(from_flags, self.s3_credentials.clone()), (from_variables, shared_file)] {
             match source {
                 ((Some(key_id), Some(secret_key), session_token), _) => {
-                    return Ok(S3Credentials { key_id, secret_key, session_token });
+                    return RotatingCredentials::fixed(S3Credentials {
+                        key_id,
+                        secret_key,
+                        session_token,
+                    });
                 }
                 ((None, None, _), Some(file)) => {
                     let profile = variable(&["AWS_PROFILE"]).unwrap_or("default".into());
-                    let read = heddle_host::text::read(&file)
-                        .map_err(anyhow::Error::from)
-                        .and_then(|text| S3Credentials::from_profile(&text, &profile));
-                    return read
-                        .with_context(|| format!("in the credentials file {}", file.display()));
+                    return RotatingCredentials::from_file(file, profile);
                 }
                 ((None, None, _), None) => {}
                 _ => bail!("an access key's id and its secret go together"),
