@@ -1,6 +1,6 @@
 .PHONY: build debug-build demo dist test lint setup test-setup
 .PHONY: chaos planted drill fuzz upgrade-test
-.PHONY: example-mpi example-pytorch
+.PHONY: example-mpi example-pytorch example-sweep
 .PHONY: hadoop hadoop-test frameworks
 .PHONY: bench compat footprint recovery-bench scheduler-bench timeline-bench
 
@@ -25,7 +25,7 @@ demo: debug-build
 	examples/demo.sh target/debug/heddle
 
 # make example-pytorch PYTHON=path/to/python
-example-mpi example-pytorch: example-%: debug-build
+example-mpi example-pytorch example-sweep: example-%: debug-build
 	examples/$*/run.sh target/debug/heddle
 
 hadoop:

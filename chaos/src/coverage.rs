@@ -80,6 +80,7 @@ points!(RarePath {
     EndedContainerStopped = "an agent stops a container that is recorded as ended",
     TaskRetried = "a task runs again",
     LostContainerRestored = "a container that was declared lost is restored",
+    FileStoreFull = "the file store refuses a file",
     GangPlaced = "a gang is placed",
     GangRestarted = "a gang starts again",
     JobHeld = "a job is put on hold",

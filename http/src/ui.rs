@@ -63,6 +63,7 @@ const FILES: &[(&str, &str)] = embed![
     "parts/containers.js",
     "parts/dialog.js",
     "parts/download.js",
+    "parts/files.js",
     "parts/gantt.js",
     "parts/header.js",
     "parts/kill.js",

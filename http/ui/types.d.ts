@@ -7,6 +7,22 @@ declare namespace Api {
     items: Item[];
     next: string | null;
   }
+  interface TaskOutputs {
+    task_index: number;
+    container: string;
+    size: number;
+  }
+  interface FileUsage {
+    input_bytes: number;
+    output_bytes: number;
+    log_bytes: number;
+  }
+  interface FileStore {
+    limit_bytes: number | null;
+    quota_bytes: number | null;
+    used: FileUsage;
+    users: { user: string; used: FileUsage }[];
+  }
   interface Identity {
     name: string;
     kind: string;

@@ -14,6 +14,7 @@ from frameworks import timings
 from frameworks.heddle_site import JAR, HeddleSite
 from frameworks.yarn_site import YarnSite
 from speed import (
+    files,
     following,
     footprint,
     hyperqueue,
@@ -43,6 +44,7 @@ HEDDLE_ONLY = {
     "backlog": scale.backlog,
     "timeline": timeline.run,
     "timeline-costs": timeline_costs.run,
+    "files": files.run,
     "following": following.run,
     "recovery": recovery.run,
     "instances": instances.run,
@@ -189,6 +191,7 @@ def main() -> None:
     missed = [
         *timeline.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *timeline_costs.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
+        *files.missed_targets(scaled.get(FULL, {})),
         *following.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *usage.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *timings.missed_targets(compared.get(HEDDLE, {}), compared.get("YARN", {})),

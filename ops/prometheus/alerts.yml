@@ -115,6 +115,20 @@ groups:
         annotations:
           summary: "The server {{ $labels.instance }} cannot use its log store"
 
+      - alert: HeddleFileStoreFilling
+        expr: max(heddle_file_store_output_bytes / heddle_file_store_limit_bytes) > 0.8
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Outputs, which are never dropped early, take over 80% of the file store"
+
+      - alert: HeddleFilesMissing
+        expr: heddle_files_missing > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The server {{ $labels.instance }} lacks copies of {{ $value }} files"
+
       - alert: HeddleLogsUnsent
         expr: max(heddle_unsent_logs_wait_seconds) > 300
         labels: { severity: warning }

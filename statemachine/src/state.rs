@@ -19,8 +19,8 @@ use crate::indexes::Indexes;
 use crate::outbox::Outbox;
 use crate::tokens::Tokens;
 use crate::{
-    Application, Ask, AskId, Container, Load, MasterEvent, Node, Partition, QueueId, QueueTree,
-    RemovedNode, Service, Time, Timer, Topology,
+    Application, Ask, AskId, Container, Idempotency, Load, MasterEvent, Node, Partition, QueueId,
+    QueueTree, RemovedNode, Service, Time, Timer, Topology,
 };
 
 /// The replicated state of the control group.
@@ -219,6 +219,11 @@ impl State {
     pub fn last_application_id(&self) -> Option<ApplicationId> {
         let cluster = self.metadata.rebuilt.map(|(at, _)| at).or(self.metadata.cluster)?;
         Some(ApplicationId { cluster, sequence: self.metadata.last_application_sequence })
+    }
+
+    /// The application that an earlier request with the same idempotency key has submitted.
+    pub fn earlier_submission(&self, request: &Idempotency, now: Time) -> Option<ApplicationId> {
+        self.receipts.find(request, now).ok()??
     }
 
     /// True if `id` has been reserved, and may still be submitted.

@@ -5,6 +5,7 @@ mod acknowledged_is_kept;
 mod cluster_time_is_bounded;
 mod daemons_stay_up;
 mod exclusive_never_overlaps;
+mod files_are_kept;
 mod fitting_jobs_start;
 mod gangs_start_together;
 mod healthy_containers_survive;
@@ -53,6 +54,10 @@ pub const FORMAT_IS_SWITCHED: LivenessGoal = LivenessGoal {
     name: "the latest format is in force",
     check: mixed_releases::check_latest_format,
 };
+pub const FILES_ARE_IN_PLACE: LivenessGoal = LivenessGoal {
+    name: "every disk has its files and no others",
+    check: files_are_kept::check_in_place,
+};
 pub const NOTHING_LEAKS: LivenessGoal =
     LivenessGoal { name: "nothing leaks", check: nothing_leaks::check };
 
@@ -90,6 +95,7 @@ pub struct LivenessGoal {
 pub(crate) fn all() -> Vec<Invariant> {
     let all: [(_, Box<Check>); _] = [
         ("nothing acknowledged is lost", Box::new(acknowledged_is_kept::checker())),
+        ("no acknowledged file is lost", Box::new(files_are_kept::check)),
         ("a job is submitted once", Box::new(submitted_once::check)),
         ("replicas at one index agree", Box::new(replicas_agree::checker())),
         ("a shard's replicas at one index agree", Box::new(shards_agree::checker())),

@@ -95,7 +95,7 @@ fn random_job(rng: &mut Rng, has_queues: bool) -> JobRequest {
 
 /// Submits `job`. Usually the request has an idempotency key and is retried until it is answered.
 /// Otherwise it is sent once without a key, so that the server has to supply one.
-async fn submit_job(caller: &mut WorkloadClient, job: JobRequest) -> Option<ApplicationId> {
+pub async fn submit_job(caller: &mut WorkloadClient, job: JobRequest) -> Option<ApplicationId> {
     let name = caller.client_history.borrow_mut().new_name();
     let (job, start) = (
         JobRequest { name: Some(name.clone()), ..job },

@@ -5,6 +5,7 @@
 //! time limit.
 
 mod deposed_leader;
+mod files;
 mod jobs;
 mod membership;
 mod nemesis;
@@ -28,8 +29,8 @@ use self::nemesis::Nemesis;
 use self::upgrade::RollingUpgrade;
 use self::workload::Workload;
 use crate::invariants::{
-    FITTING_JOBS_START, FORMAT_IS_SWITCHED, HISTORY_IS_COMPLETE, JOBS_END, NOTHING_LEAKS,
-    RAFT_GROUPS_CONVERGE, SERVICES_CONVERGE,
+    FILES_ARE_IN_PLACE, FITTING_JOBS_START, FORMAT_IS_SWITCHED, HISTORY_IS_COMPLETE, JOBS_END,
+    NOTHING_LEAKS, RAFT_GROUPS_CONVERGE, SERVICES_CONVERGE,
 };
 use crate::{ClusterConfig, Trace, World, panics};
 
@@ -114,7 +115,7 @@ fn run_faults_and_recovery(world: &mut World, rng: &mut Rng) {
     world.run_until_goals(&goals, RECOVERY_MAX, &mut meanwhile);
     workload.clean_up(world);
     world.run_until_goals(
-        &[NOTHING_LEAKS, RAFT_GROUPS_CONVERGE, HISTORY_IS_COMPLETE],
+        &[NOTHING_LEAKS, RAFT_GROUPS_CONVERGE, HISTORY_IS_COMPLETE, FILES_ARE_IN_PLACE],
         RECOVERY_MAX,
         meanwhile,
     );

@@ -4,11 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use fastrand::Rng;
+use heddle_api::client::Servers;
 use heddle_api::{KillRequest, ReplicaId, VolumeState};
 use heddle_statemachine::{Application, UpgradeMode};
 
 use super::workload_client::WorkloadClient;
-use super::{NODE_RETENTION_SHORT, jobs, operator, registers, services};
+use super::{NODE_RETENTION_SHORT, files, jobs, operator, registers, services};
 use crate::World;
 use crate::invariants::PARKED_JOB;
 
@@ -55,6 +56,11 @@ impl Workload {
         if rng.bool() {
             let callers = std::array::from_fn(|_| workload.new_client(world));
             world.add_program(registers::run_clients(callers));
+        }
+        if rng.bool() {
+            let servers =
+                Servers::new(world.clients_host(), world.founders().into_values().collect());
+            workload.add_program(world, |caller| files::run_jobs_with_files(caller, servers));
         }
         workload
     }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use heddle_api::{ApplicationId, ContainerId, ReplicaId, ShardId};
 use heddle_nodeagent::Agent;
 use heddle_raft::{GroupView, Replica};
 use heddle_statemachine::{Application, Container, State};
+use heddle_storage::FileId;
 use heddle_storage::shard::Volume;
 
 use super::daemons::server_id_of;
@@ -93,6 +95,17 @@ impl World {
     /// The names of the shards' databases on a server's disk.
     pub fn databases(&self, id: ReplicaId) -> Vec<String> {
         self.machines[&Self::server_host(id)].disk.names().expect("a list does not fail")
+    }
+
+    /// The copies of the file store's files on each server's disk, whether or not the server runs.
+    pub fn file_copies(&self) -> BTreeMap<ReplicaId, BTreeMap<FileId, Bytes>> {
+        let copies = |id| self.machines[&Self::server_host(id)].disk.files.copies();
+        self.servers.keys().map(|&id| (id, copies(id))).collect()
+    }
+
+    /// True if a server has been removed or destroyed.
+    pub fn has_lost_a_server(&self) -> bool {
+        self.servers.values().any(|server| server.is_gone)
     }
 
     /// The control state of each running server.

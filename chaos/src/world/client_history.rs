@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::{ApplicationId, InstanceName, JobRequest, ServiceId, ServiceName};
+use bytes::Bytes;
+use heddle_api::{ApplicationId, ContainerId, InstanceName, JobRequest, ServiceId, ServiceName};
 
 #[derive(Default)]
 pub struct ClientHistory {
@@ -19,6 +20,9 @@ pub struct ClientHistory {
     pub instances: BTreeMap<ServiceId, u32>,
     /// The number of requests that clients have sent to abandon or delete each instance's volumes.
     pub volume_resets: BTreeMap<(ServiceName, InstanceName), usize>,
+    /// The acknowledged outputs and whole logs of containers.
+    pub outputs: BTreeMap<ContainerId, Bytes>,
+    pub logs: BTreeMap<ContainerId, Bytes>,
     /// The writes to each register. A value is written only once, and each register starts at 0.
     pub writes: BTreeMap<&'static str, Vec<Call<i64>>>,
     pub reads: BTreeMap<&'static str, Vec<Call<i64>>>,

@@ -12,6 +12,7 @@ use heddle_api::{Abilities, Ability, ContainerId, ReplicaId, Resources, ServerRo
 use heddle_codec::{Format, LATEST_FORMAT};
 use heddle_nodeagent::{Agent, Launcher};
 use heddle_raft::{Disks, JoinSettings, RaftSettings, Replica, ServerFault};
+use heddle_server::files::FileStoreSettings;
 use heddle_server::{Accounts, ServerEnvironment};
 
 use super::master::SimulatedMaster;
@@ -19,6 +20,9 @@ use super::{PORT, TICK, World};
 use crate::coverage::RarePath;
 use crate::invariants::CheckTrigger;
 use crate::machine::{DiskFault, SNAPSHOT_STORE, SimulatedKeeper};
+
+/// So small that a run has to evict inputs and shrink logs, and may fill the store.
+const FILE_QUOTA_BYTES: u64 = 96 << 10;
 
 pub(super) struct SimulatedServer {
     settings: heddle_server::ServerSettings,
@@ -151,7 +155,11 @@ impl World {
                 accounts,
                 secrets: None,
                 kerberos: None,
-                files: Default::default(),
+                files: FileStoreSettings {
+                    tail_bytes: 4096,
+                    quota_bytes: Some(FILE_QUOTA_BYTES),
+                    ..Default::default()
+                },
                 workers: 4,
             };
             let (server, main_task) =

@@ -9,7 +9,7 @@ use heddle_files::bucket::{Bucket, RotatingCredentials, S3, S3Credentials};
 use heddle_host::RealHost;
 use heddle_server::files::FileStoreSettings;
 
-use super::values::megabytes;
+use super::values::memory;
 
 /// Flags that may contain a secret are plain strings, because clap prints any value that it cannot
 /// parse.
@@ -23,11 +23,11 @@ pub struct FileStoreFlags {
 
     /// The most that all files may take, in MB or as a size such as 500G [default: half of the disk, and
     /// no limit with --log-store]
-    #[arg(long, value_name = "SIZE", value_parser = megabytes)]
+    #[arg(long, value_name = "SIZE", value_parser = memory)]
     file_store_mb: Option<u64>,
 
     /// The most that one user's files may take [default: half of --file-store-mb]
-    #[arg(long, value_name = "SIZE", value_parser = megabytes)]
+    #[arg(long, value_name = "SIZE", value_parser = memory)]
     file_quota_mb: Option<u64>,
 
     /// How much of the end of each log stays when the store is short of room

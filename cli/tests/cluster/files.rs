@@ -5,7 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use heddle_api::NodeState;
-use heddle_api::limits::SHIPPED_BYTES_MAX;
 
 use crate::support::*;
 

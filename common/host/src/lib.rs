@@ -4,7 +4,7 @@
 //!
 //! Daemons use the machine only through [`Host`], so that a simulator can run the production code
 //! on simulated machines. Monotonic time needs no trait, because tokio's clock can already be
-//! simulated. The simulator replaces two other traits: the disk (`heddle_storage::Store`) and the
+//! simulated. The simulator also replaces the disk (`heddle_storage::Store` and `FileDisk`) and the
 //! process launcher (`heddle_nodeagent::Launcher`).
 
 mod backoff;

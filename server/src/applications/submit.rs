@@ -8,7 +8,7 @@ use heddle_api::{
 use heddle_files::packing::PathPattern;
 use heddle_statemachine::{
     ApplicationAcls, AskSpec, Caller, Command, CommandReply, ContainerRole, Idempotency, KeptSpec,
-    MasterSpec, ROOT, Submission,
+    MasterSpec, ROOT, State, Submission,
 };
 
 use crate::files::inputs::JobInputs;
@@ -39,6 +39,14 @@ pub async fn submit(
         return Err(Error::new(Code::Forbidden, detail));
     }
     let acls = ApplicationAcls::parse(&job.view_acl, &job.modify_acl)?.map(Arc::new);
+    // A repeat is answered before its inputs are looked for, since they may have been evicted by now.
+    let now = server.replica.now();
+    let earlier = |state: &State| state.earlier_submission(&idempotency, now);
+    if !job.files.is_empty()
+        && let Some(id) = server.replica.applied().peek(earlier)
+    {
+        return Ok(id);
+    }
     let inputs = JobInputs::of(server, &caller.user, &job).await;
     let mut submission = Submission { acls, ..build_submission(caller, idempotency, job) };
     drop_succeeded_prerequisites(server, &mut submission).await?;

@@ -1,5 +1,5 @@
-//! Each shard's leader deletes the files of uploads that have lapsed or were never used, removes deleted
-//! files from the bucket, and releases the inputs of applications that have ended.
+//! Each shard's leader deletes the files of uploads that have lapsed or were never used, and removes deleted
+//! files from the bucket. The control leader releases the inputs of applications that have ended.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use heddle_api::{ApplicationId, ShardId};
-use heddle_statemachine::{State, Time};
+use heddle_statemachine::{Command, State, Time};
 use heddle_storage::timeline::{
     FILE_PAGE_MAX, FILES_FORMAT, FileChange, FileCleanup, FileLocation, FileNumber, GetFileCleanup,
     ListInputHolds,
@@ -21,18 +21,22 @@ use crate::{Result, Server};
 const ROUND_INTERVAL: Duration = Duration::from_secs(2);
 const REMOVALS_AT_ONCE_MAX: usize = 16;
 /// A hold for an id that is reserved and still unused after this long was left by a crash.
-const UNUSED_HOLD_MS: u64 = 60_000;
+const UNUSED_HOLD_MS: u64 = 40_000;
 
 pub(crate) async fn clean_up_files(server: &Server) -> Infallible {
     let topology = server.replica.until_topology(|topology| topology.format >= FILES_FORMAT).await;
-    let relieving = async {
+    let releasing = async {
         loop {
             sleep(ROUND_INTERVAL).await;
+            if server.replica.leader() == Some(server.replica.id()) {
+                join_all(topology.shard_ids().map(|shard| release_ended_holds(server, shard)))
+                    .await;
+            }
             let _ = room::relieve_full_disk(server).await;
         }
     };
     let cleaning = join_all(topology.shard_ids().map(|shard| clean_up_while_leader(server, shard)));
-    tokio::select! { biased; never = relieving => never, never = cleaning => never[0] }
+    tokio::select! { biased; never = releasing => never, never = cleaning => never[0] }
 }
 
 async fn clean_up_while_leader(server: &Server, shard: ShardId) -> Infallible {
@@ -45,7 +49,6 @@ async fn clean_up_while_leader(server: &Server, shard: ShardId) -> Infallible {
         if server.replica.local_shards().leads(shard) {
             // What fails is still listed in the next round.
             objects_after = clean_up(server, shard, after).await.ok().flatten();
-            let _ = release_ended_holds(server, shard).await;
         }
     }
 }
@@ -95,7 +98,13 @@ pub(super) async fn release_ended_holds(server: &Server, shard: ShardId) -> Resu
     loop {
         let holds = ShardReader::new(server, true).query_shard(shard, query.clone()).await?;
         query.after = holds.get(FILE_PAGE_MAX - 1).map(|(holder, _)| holder.clone());
-        let state = server.replica.read_stale();
+        let (state, now) = (server.replica.read_stale(), server.replica.cluster_time());
+        // Only a command moves the state's time, and an idle cluster has none.
+        if holds.iter().any(|((id, _), held_at)| {
+            state.is_reserved(*id) && (state.now()..now).contains(&(held_at + UNUSED_HOLD_MS))
+        }) {
+            let _ = server.replica.propose(Command::FireTimers(Vec::new())).await;
+        }
         let release = |((application, owner), held_at)| {
             let ended_at = end_of(&state, application, held_at)?;
             Some(FileChange::ReleaseInputs { application, owner, held_at, ended_at })

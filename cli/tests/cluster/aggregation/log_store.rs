@@ -171,3 +171,24 @@ async fn a_log_store_that_cannot_work_is_refused_at_once_and_no_secret_is_repeat
         assert!(stderr.contains(words) && !stderr.contains("hush"), "{stderr}");
     }
 }
+
+#[tokio::test]
+async fn a_credentials_file_is_read_again_when_it_changes() {
+    let mut cluster = Cluster::unstarted(1, &[]);
+    let Some(seaweed) = Seaweed::start(&cluster).await else { return };
+    let profile =
+        |secret| format!("[default]\naws_access_key_id={KEY_ID}\naws_secret_access_key={secret}\n");
+    let file = cluster.write_file("credentials", profile("expired"));
+    let mut server = s3_server_command(&cluster, &seaweed.endpoint);
+    cluster.servers.insert(1, Daemon::start(server.args(["--s3-credentials", &file])));
+    cluster.start_agent(1);
+    cluster.servers[&1].until_output_contains("cannot use the log store").await;
+    let id = run_script(&cluster, "echo kept").await;
+
+    cluster.write_file("credentials", profile(SECRET_KEY));
+    until_aggregated(&cluster, id).await;
+    lose_node(&mut cluster);
+    // A file that is being rewritten leaves the last credentials in force.
+    cluster.write_file("credentials", "");
+    assert_eq!(read_log_with_position(&cluster.http(1), id, "stdout").await.0, "kept\n");
+}

@@ -137,7 +137,7 @@ async fn a_whole_log_outlives_its_node_outside_the_shards_and_yarn_is_told_so() 
     until("the logs have arrived", async || status(&cluster).await == ["SUCCEEDED"; 2]).await;
     let id = cluster.containers(application).await[0].id;
     lose_node(&mut cluster);
-    cluster.kill_server(1);
+    cluster.kill_server(3);
     assert!(cluster.cli_stdout(&["logs", &id.to_string()]).await == all);
     let backup = cluster.path("backup");
     cluster.cli_stdout(&["admin", "backup", backup.to_str().unwrap()]).await;

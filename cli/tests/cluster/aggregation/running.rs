@@ -4,8 +4,14 @@ use super::*;
 
 /// Waits until the store has `text` in a file of the first application, whose shard is number 1.
 async fn until_stored(cluster: &Cluster, text: &str) {
-    let is_stored =
-        async || cluster.http(1).get("/v1/backup/shards/1/files").await.text.contains(text);
+    let is_stored = async || {
+        cluster
+            .http(1)
+            .get(&format!("/v1/backup/shards/1/files?user.name={}", admin_name()))
+            .await
+            .text
+            .contains(text)
+    };
     until("the output is in the store", is_stored).await;
 }
 

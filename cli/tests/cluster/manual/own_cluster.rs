@@ -54,7 +54,7 @@ async fn the_page_on_security_starts_a_secure_cluster_on_one_machine() {
 #[tokio::test]
 async fn the_page_on_log_storage_starts_a_server_with_a_store() {
     let scratch = Cluster::unstarted(1, &[]);
-    let script = Markdown::read_page("docs/operators/log-storage.md").script(&[]);
+    let script = Markdown::read_page("docs/operators/file-store.md").script(&[]);
     PageRunner::new(&scratch).run_script(&script.replace("127.0.0.1", &scratch.ip)).await;
 }
 

@@ -170,3 +170,19 @@ async fn masters_and_their_containers_are_not_called_tasks() {
     browser.until_text("[data-key=Containers]", &["Master", "Container 2", "map 0"]).await;
     browser.finish().await;
 }
+
+#[tokio::test]
+async fn a_jobs_outputs_are_listed_for_download_and_counted_in_the_overview() {
+    let Some(browser) = Browser::start().await else { return };
+    let cluster = Cluster::start(1, 1).await;
+    let job = JobRequest { outputs: vec!["result".into()], ..shell_job("echo kept >result") };
+    let container = cluster.run_one_task(&job).await;
+    open_application(&browser, &cluster, container.application()).await;
+    browser.until_text("main", &["Outputs", "heddle cp"]).await;
+    browser.click("Download tar").await;
+    let tar = browser.downloaded(&format!("{container}-outputs.tar")).await;
+    assert_eq!((&tar[..7], &tar[512..517]), (&b"result\0"[..], &b"kept\n"[..]));
+    browser.click("Overview").await;
+    browser.until_text("main", &["File store", "All users", "4 KB"]).await;
+    browser.finish().await;
+}

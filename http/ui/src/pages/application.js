@@ -1,4 +1,4 @@
-import { get, getPage, path } from "../core/api.js";
+import { get, getPage, path, Problem } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, dateTime, duration, memory, resources, runTime } from "../core/format.js";
 import { currentUser } from "../core/identity.js";
@@ -6,6 +6,7 @@ import { live } from "../core/live.js";
 import { parameter } from "../core/view.js";
 import { progressMeter } from "../parts/bars.js";
 import { containerName, failedContainer, mainContainer, roleIn } from "../parts/containers.js";
+import { outputsCard } from "../parts/files.js";
 import { gantt } from "../parts/gantt.js";
 import { confirmAndKill } from "../parts/kill.js";
 import { containerLink, link, queueLink, userLink } from "../parts/links.js";
@@ -17,6 +18,7 @@ import { tabs } from "../parts/tabs.js";
 import { card, chips, definitionList, heading, notice } from "../parts/text.js";
 
 const PAGE_ITEMS = 200;
+const OUTPUTS_SHOWN = 20;
 
 /** @param {string} id */
 export function applicationPage(id) {
@@ -46,10 +48,10 @@ export function applicationPage(id) {
     const master = application.master?.attempts.at(-1)?.container;
     if (master && master !== chosen.main?.id) chosen.main = undefined;
     chosen.main ??= await mainContainer(application, containers.items);
-    return { application, obstacle, containers, identity };
+    return { application, obstacle, containers, identity, outputs: await outputsOf(target) };
   }
 
-  const page = live(load, ({ application, obstacle, containers, identity }) => {
+  const page = live(load, ({ application, obstacle, containers, identity, outputs }) => {
     const { name, finished_at, master } = application;
     async function onclick() {
       await confirmAndKill(application, await currentUser());
@@ -83,6 +85,7 @@ export function applicationPage(id) {
           ),
         ),
       card("", summary(application)),
+      outputsCard(id, outputs),
       master && card("Attempts", attempts(master.attempts)),
       card(
         "Containers",
@@ -94,6 +97,17 @@ export function applicationPage(id) {
   });
   return page;
 }
+
+/**
+ * The rest of the page is shown even if the application's shard is down.
+ * @param {string} target
+ * @returns {Promise<Api.Page<Api.TaskOutputs>>}
+ */
+const outputsOf = (target) =>
+  get(`${target}/outputs`, { limit: OUTPUTS_SHOWN }).catch((error) => {
+    if (error instanceof Problem) return { items: [], next: null };
+    throw error;
+  });
 
 /** @type {(application: Api.Application, obstacle: Api.Explanation["obstacle"]) => Content} */
 function diagnostics({ diagnostics, final_status, tasks, master }, obstacle) {

@@ -7,6 +7,7 @@ import { applicationTable } from "../parts/application-table.js";
 import { badServiceFiles } from "../parts/bad-service-files.js";
 import { link } from "../parts/links.js";
 import { badge } from "../parts/state.js";
+import { fileStoreCard } from "../parts/files.js";
 import { table } from "../parts/table.js";
 import { card, heading, notice, sideBySide, subline } from "../parts/text.js";
 import { recordUsage, usageChart } from "../parts/usage.js";
@@ -19,6 +20,7 @@ export function overviewPage() {
     live(() => Promise.all([get("/v1/queues/root"), get("/v1/status")]), usage),
     live(() => get("/v1/status"), servers),
     live(() => getPage("/v1/applications", { limit: 5 }), latestApplications),
+    live(() => get("/v1/file-store"), fileStoreCard),
   ];
 }
 

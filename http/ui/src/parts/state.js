@@ -31,6 +31,7 @@ const EXIT_STATES = new Map([
   [-107, "STOPPED"],
   [-110, "OVER_TIME_LIMIT"],
   [-111, "HUNG"],
+  [-112, "OUTPUTS_NOT_KEPT"],
 ]);
 
 /** @param {string} state */
