@@ -183,7 +183,7 @@ impl LogPrinter {
         let mut wakeup = self.wakeups.subscribe(container.id, self.name_of(stream));
         let Some(offset) = self.first_offset(container.id, stream).await? else { return Ok(()) };
         let mut query = LogQuery { offset, limit: Some(PIECE_BYTES_MAX), ..LogQuery::default() };
-        let mut unwritten = Vec::new();
+        let (mut unwritten, mut seems_caught_up) = (Vec::new(), false);
         let mut may_have_ended = container.finished_at.is_some();
         loop {
             let is_watched = wakeup.before_read();
@@ -202,8 +202,8 @@ impl LogPrinter {
                 self.write(container, stream, &mut unwritten, true).await?;
                 let (count, id, name) = (piece.dropped, container.id, self.name_of(stream));
                 let gap = format!(
-                    "{count} bytes of the {name} of {id} are gone: only its end was kept, by \
-                     --log-mb or --log-tail-kb"
+                    "{count} bytes of the {name} of {id} are gone: the file store was short of room, or the \
+                     node dropped them before it could send them"
                 );
                 self.report_missing_output(gap, true).await?;
             }
@@ -211,7 +211,11 @@ impl LogPrinter {
             self.write(container, stream, &mut unwritten, false).await?;
             query.offset = piece.next_offset;
             let is_caught_up = (piece.bytes.len() as u64) < PIECE_BYTES_MAX;
-            if piece.complete || (!self.follow && is_caught_up) {
+            // A short piece may also end at a gap, which only the next read shows.
+            let was_caught_up = std::mem::replace(&mut seems_caught_up, is_caught_up);
+            let has_no_more =
+                piece.dropped == 0 && is_caught_up && (was_caught_up || piece.bytes.is_empty());
+            if piece.complete || (!self.follow && has_no_more) {
                 break;
             }
             if is_watched && is_caught_up {

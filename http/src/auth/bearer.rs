@@ -47,7 +47,12 @@ pub(crate) async fn owner_by_token(
     server: &Server,
 ) -> ApiResult<Option<Caller>> {
     let Some(token) = container_token_in(&parts.headers)? else { return Ok(None) };
-    let (state, id) = (server.replica.read().await?, token.container);
+    // An upload is served by whichever server receives it.
+    let state = match server.replica.read().await {
+        Err(_) if server.replica.catch_up_with_leader().await => server.replica.read_stale(),
+        current => current?,
+    };
+    let id = token.container;
     verify_container_token(&state, &token)?;
     let master_of = match state.container(id) {
         _ if state.has_valid_seal(&token) => Some(id.attempt),

@@ -33,8 +33,8 @@ pub async fn missing(
 
 pub async fn upload(
     State(server): State<Server>,
-    PathParameters(sha256): PathParameters<FileDigest>,
     ActingUser(caller): ActingUser,
+    PathParameters(sha256): PathParameters<FileDigest>,
     _: QueryParameters<Nothing>,
     StreamedBody { length, chunks }: StreamedBody,
 ) -> ApiResult<Created<Upload>> {

@@ -122,13 +122,19 @@ async fn with_dropped_head(
         return Ok(relay::relay_response(response));
     };
     let LogExcerpt { dropped, length, next_offset, chunks } = head;
-    if next_offset < node_start || query.limit.is_some() {
-        return Ok(LogChunkHeaders { dropped, length, next_offset, complete: false }
-            .with_body(Body::from_stream(chunks)));
-    }
-    let rest = Body::new(response.into_body()).into_data_stream().map_err(std::io::Error::other);
-    Ok(LogChunkHeaders { dropped, length: length + node.length, ..node }
-        .with_body(Body::from_stream(chunks.chain(rest))))
+    let wanted = query.limit.map_or(u64::MAX, |limit| limit - length);
+    let mut rest = if next_offset < node_start { 0 } else { wanted.min(node.length) };
+    let (length, next_offset) = (length + rest, next_offset + rest);
+    let complete = node.complete && next_offset == node.next_offset;
+    let from_node =
+        Body::new(response.into_body()).into_data_stream().map_err(std::io::Error::other);
+    let from_node = from_node.map_ok(move |mut chunk| {
+        chunk.truncate(rest.min(chunk.len() as u64) as usize);
+        rest -= chunk.len() as u64;
+        chunk
+    });
+    Ok(LogChunkHeaders { dropped, length, next_offset, complete }
+        .with_body(Body::from_stream(chunks.chain(from_node))))
 }
 
 async fn from_aggregated(
@@ -138,6 +144,7 @@ async fn from_aggregated(
     query: &LogQuery,
 ) -> ApiResult<Response> {
     let log = found.logs.pop().ok_or(logs_gone(id))?;
+    let log = if query.limit.is_none() { log.after_last_gap() } else { log };
     let (end, is_complete) = (log.kept.end, log.is_complete);
     let LogExcerpt { dropped, length, next_offset, chunks } =
         LogExcerpt::read(server, id, log, query.start(end), query.limit).await?;

@@ -99,7 +99,8 @@ pub async fn open(
 }
 
 /// Reads from the file store what the node has rotated away, which is the offsets `dropped`. Returns
-/// `None` if the store has none of them either.
+/// `None` if the store has none of them either. A reader without a `limit` may not come back for more, and
+/// so gets only what joins up with the node's part.
 pub async fn open_dropped_head(
     server: &Server,
     location: &ContainerLocation,
@@ -116,7 +117,11 @@ pub async fn open_dropped_head(
         piece.offsets.end = piece.offsets.end.min(dropped.end);
         piece.offsets.end > dropped.start.max(piece.offsets.start)
     });
-    if log.pieces.is_empty() {
+    if limit.is_none() {
+        log = log.after_last_gap();
+    }
+    let reaches_node = log.pieces.iter().any(|piece| piece.offsets.end == dropped.end);
+    if log.pieces.is_empty() || (limit.is_none() && !reaches_node) {
         return Ok(None);
     }
     LogExcerpt::read(server, location.container, log, dropped.start, limit).await.map(Some)

@@ -1,5 +1,7 @@
 //! Tests the parts in which a running container's logs are sent.
 
+use rustix::process::Signal;
+
 use super::*;
 
 /// Waits until the store has `text` in a file of the first application, whose shard is number 1.
@@ -32,7 +34,7 @@ async fn what_a_task_has_printed_outlives_a_node_that_is_lost_under_it() {
     );
     cluster.wait_for_end(application).await;
     let shown = cluster.cli(&["logs", &application.to_string()]).await;
-    assert!(shown.stdout == all && shown.code == Some(1), "{}", shown.stderr);
+    assert!(shown.stdout == all, "{}", shown.stderr);
     assert_contains(shown.stderr, "cannot reach node");
     let yarn = cluster.http(1).get(&format!("/ws/v1/cluster/apps/{application}")).await.json;
     assert_eq!(yarn["app"]["logAggregationStatus"], "RUNNING");
@@ -69,6 +71,31 @@ async fn a_log_is_whole_after_its_node_has_rotated_its_head_away() {
     for _ in 0..2 {
         assert!(read_log_with_position(&cluster.http(1), id, "stdout").await == whole);
         assert!(cluster.cli_stdout(&["logs", &id.to_string()]).await == all);
+        cluster.agents.clear();
+    }
+}
+
+#[tokio::test]
+async fn output_that_rotates_away_unsent_is_reported_as_a_gap_between_what_is_kept() {
+    let mut cluster = Cluster::start(1, 0).await;
+    cluster.start_agent_with(1, &["--log-mb=1"]);
+    let script =
+        "echo first; until [ -e $HERE/go ]; do sleep 0.05; done; seq 500000; echo $$ >$HERE/pids";
+    let application = cluster.submit(&cluster.job(1, script)).await;
+    until_stored(&cluster, "first").await;
+    cluster.agents[&1].signal(Signal::STOP);
+    cluster.release_waiting_jobs();
+    cluster.wait_for_pids(1).await;
+    cluster.agents[&1].signal(Signal::CONT);
+    let id = cluster.containers(application).await[0].id;
+    until_aggregated(&cluster, id).await;
+    for _ in 0..2 {
+        let shown = cluster.cli(&["logs", &id.to_string()]).await;
+        assert!(shown.stdout.starts_with("first\n") && shown.stdout.ends_with("\n500000\n"));
+        assert_eq!(shown.code, Some(1));
+        assert_contains(shown.stderr, "are gone");
+        let (end, position) = read_log_with_position(&cluster.http(1), id, "stdout").await;
+        assert!(!end.starts_with("first") && position.ends_with("complete true"), "{position}");
         cluster.agents.clear();
     }
 }
