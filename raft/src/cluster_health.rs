@@ -57,7 +57,8 @@ pub struct LogHealth {
     pub store_problem: Option<String>,
     /// Only the leader has this, from the agents' polls.
     pub unsent: Option<ClusterUnsentLogs>,
-    /// For each shard that the server holds, the number of files of which it has yet to get a copy.
+    /// The number of files of which the server has yet to get a copy, for each shard that it holds and
+    /// has compared with its disk.
     pub missing_files: BTreeMap<ShardId, u64>,
 }
 
@@ -143,6 +144,14 @@ impl Replica {
 }
 
 impl ClusterHealth {
+    /// True if most of each shard's servers have reported that they have a copy of all its files.
+    pub(crate) fn do_majorities_have_all_files(&self) -> bool {
+        (0..).zip(&self.topology.shards).all(|(shard, holders)| {
+            let missing = |id: &ReplicaId| self.servers.get(id)?.logs.missing_files.get(&shard);
+            crate::group::is_majority(holders, |id| missing(id) == Some(&0))
+        })
+    }
+
     pub(crate) fn is_up(&self, id: &ReplicaId) -> bool {
         self.servers.contains_key(id)
     }

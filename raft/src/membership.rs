@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use heddle_api::{BaseUrl, ReplicaId, ServerRole};
 use heddle_statemachine::{Change, Command, Idempotency, Member, Rejection, Topology};
+use heddle_storage::timeline::FILES_FORMAT;
 use tokio::time::sleep;
 
 use crate::group::{current_metrics, is_majority};
@@ -60,7 +61,7 @@ impl Replica {
         topology.members.insert(id, Member::new(url, role, Some(incarnation)));
         let prepared = match replaces {
             Some(old) if old == id => Err(Error::UnknownServer(old)),
-            Some(old) => self.mark_leaving(&mut topology, old, Some(id)).await.map(drop),
+            Some(old) => self.mark_leaving(&mut topology, old, Some(id)).await,
             None => Ok(()),
         };
         if let Err(error) = prepared {
@@ -127,16 +128,22 @@ impl Replica {
         }
         // If the new server was already a member, `on_join` has not marked the old one as leaving.
         if let Some(old) = replaces.filter(|&old| old != id) {
-            self.remove_member(old).await?;
+            self.remove_member(old, false).await?;
         }
         Ok(id)
     }
 
-    /// Marks a server as leaving. The server is removed once it is in no group any more.
-    pub async fn remove_member(&self, id: ReplicaId) -> Result<(), Error> {
+    /// Marks a server as leaving. The server is removed once it is in no group any more, and the others
+    /// have its files.
+    pub async fn remove_member(&self, id: ReplicaId, may_lose_files: bool) -> Result<(), Error> {
         loop {
-            let mut topology = Topology::clone(self.read().await?.topology());
-            if !self.mark_leaving(&mut topology, id, None).await? {
+            let old = self.read().await?.topology().clone();
+            let mut topology = Topology::clone(&old);
+            self.mark_leaving(&mut topology, id, None).await?;
+            if let Some(member) = topology.members.get_mut(&id) {
+                member.may_lose_files |= may_lose_files && old.format >= FILES_FORMAT;
+            }
+            if topology == *old {
                 return Ok(());
             }
             match self.propose(Command::SetTopology(topology)).await {
@@ -162,17 +169,17 @@ impl Replica {
     }
 
     /// Marks `id` as leaving in `topology`, unless that would leave a group without a quorum.
-    /// Returns false if the server is already leaving or removed.
+    /// Does nothing if the server is already leaving or removed.
     async fn mark_leaving(
         &self,
         topology: &mut Topology,
         id: ReplicaId,
         newcomer: Option<ReplicaId>,
-    ) -> Result<bool, Error> {
+    ) -> Result<(), Error> {
         match topology.members.get_mut(&id) {
             Some(member) if !member.leaving => member.leaving = true,
             None if !topology.removed.contains(&id) => return Err(Error::UnknownServer(id)),
-            _ => return Ok(false),
+            _ => return Ok(()),
         }
         topology.place_shards();
         let health = self.cluster_health().await;
@@ -190,7 +197,7 @@ impl Replica {
             // one.
             None => match health.shard_without_quorum() {
                 Some((shard, voters)) => Err(Error::QuorumLost { shard, voters }),
-                None => Ok(true),
+                None => Ok(()),
             },
         }
     }
@@ -255,10 +262,16 @@ async fn servers_still_needed(
     topology: &Topology,
 ) -> Option<BTreeSet<ReplicaId>> {
     let leaving = topology.members.iter().filter(|(_, member)| member.leaving);
-    let busy = join_all(leaving.map(async |(&id, _)| {
+    let busy = join_all(leaving.map(async |(&id, member)| {
         let response =
             replica.0.network.request(id, PeerRequest::DrainWrites, DRAIN_REQUEST_TIMEOUT).await;
-        matches!(response, Ok(PeerResponse::Draining { has_writes: true })).then_some(id)
+        let is_needed = match response {
+            Ok(PeerResponse::Draining { has_writes }) => has_writes,
+            _ if member.may_lose_files || topology.format < FILES_FORMAT => false,
+            // The server may only be slow or restarting, and may have the only copy of a file.
+            _ => !replica.cluster_health().await.do_majorities_have_all_files(),
+        };
+        is_needed.then_some(id)
     }));
     let busy = busy.await;
     let shards = join_all(topology.shard_ids().map(|shard| replica.0.shards.members(shard))).await;

@@ -44,11 +44,21 @@ pub struct Member {
     pub leaving: bool,
     /// True if the server last reported to the leader that it is short of disk space.
     pub is_short_of_disk: bool,
+    /// True if a leaving server that does not respond is to be removed even if only it has some files.
+    #[since(2)]
+    pub may_lose_files: bool,
 }
 
 impl Member {
     pub fn new(url: BaseUrl, role: ServerRole, incarnation: Option<Incarnation>) -> Self {
-        Self { url, role, incarnation, leaving: false, is_short_of_disk: false }
+        Self {
+            url,
+            role,
+            incarnation,
+            leaving: false,
+            is_short_of_disk: false,
+            may_lose_files: false,
+        }
     }
 }
 

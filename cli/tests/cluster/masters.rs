@@ -63,6 +63,27 @@ async fn wait_for_exit_statuses(session: &mut MasterSession, count: usize) -> Ve
 }
 
 #[tokio::test]
+async fn the_outputs_of_every_ask_are_copied_apart() {
+    let cluster = Cluster::start(1, 1).await;
+    let id = cluster.submit(&job_with_master(&cluster, MasterOptions::default())).await;
+    let (mut session, _) = register(&cluster, &wait_for_master(&cluster, 1).await.1).await;
+    for name in ["map", "reduce"] {
+        let job = JobRequest {
+            outputs: vec!["name".into()],
+            ..cluster.job(1, &format!("echo {name} >name"))
+        };
+        let completed =
+            allocate_until(&mut session, allocate_request(name, &job), 1, |it| it.completed).await;
+        let home = crate::file_store::copy(&cluster, &id.to_string(), "home").await;
+        assert!(home.join(format!("{}/name", completed[0].id)).is_file());
+    }
+    assert_eq!(
+        cluster.run_locally(&format!("cat {}/*/name", cluster.path("home").display())).trim(),
+        "map\nreduce"
+    );
+}
+
+#[tokio::test]
 async fn a_master_goes_on_through_a_failover_and_a_repeated_call_allocates_nothing() {
     let mut cluster = Cluster::start(3, 2).await;
     let id = cluster.submit(&job_with_master(&cluster, MasterOptions::default())).await;

@@ -99,6 +99,15 @@ pub struct AddReplica {
     pub replaces: Option<ReplicaId>,
 }
 
+/// The parameters of `DELETE /v1/replicas/{id}`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RemoveReplicaQuery {
+    /// If true, a server that is down is removed even if it has the only copies of some files.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lose_files: bool,
+}
+
 /// The response to a change of members or of the leader.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReplicaRef {

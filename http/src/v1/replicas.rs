@@ -5,7 +5,8 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::{Extension, Json};
 use heddle_api::{
-    AddReplica, Member, Page, ReplicaId, ReplicaRef, Shard, Status, TimelineRetention, within,
+    AddReplica, Member, Page, RemoveReplicaQuery, ReplicaId, ReplicaRef, Shard, Status,
+    TimelineRetention, within,
 };
 use heddle_server::{Server, secrets};
 
@@ -52,9 +53,9 @@ pub async fn add(
 pub async fn remove(
     State(server): State<Server>,
     PathParameters(id): PathParameters<ReplicaId>,
-    _: QueryParameters<Nothing>,
+    QueryParameters(RemoveReplicaQuery { lose_files }): QueryParameters<RemoveReplicaQuery>,
 ) -> ApiResult<Accepted<ReplicaRef>> {
-    server.replica.remove_member(id).await?;
+    server.replica.remove_member(id, lose_files).await?;
     Ok(Accepted(ReplicaRef { id }))
 }
 

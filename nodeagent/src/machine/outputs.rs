@@ -74,6 +74,10 @@ impl ContainerPreparer {
             )
             .await;
         }
+        for link in &files.unfollowed {
+            let link = quoted(&link.to_string_lossy());
+            self.note(exit, format!("the output {link} leads to nothing in the task's folder, so only the link is kept")).await;
+        }
         let (target, read) = (format!("{OUTPUTS_PATH}/{}", exit.id), || {
             self.host.stream_blocking(files.read()).boxed()
         });

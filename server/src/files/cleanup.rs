@@ -14,7 +14,7 @@ use heddle_storage::timeline::{
 };
 use tokio::time::sleep;
 
-use super::{object_name, room};
+use super::{disk_space, object_name};
 use crate::timeline::ShardReader;
 use crate::{Result, Server};
 
@@ -32,7 +32,7 @@ pub(crate) async fn clean_up_files(server: &Server) -> Infallible {
                 join_all(topology.shard_ids().map(|shard| release_ended_holds(server, shard)))
                     .await;
             }
-            let _ = room::relieve_full_disk(server).await;
+            let _ = disk_space::relieve_full_disk(server).await;
         }
     };
     let cleaning = join_all(topology.shard_ids().map(|shard| clean_up_while_leader(server, shard)));

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::room;
+use super::disk_space;
 use crate::{Error, Result, Server};
 
 /// Below this path, `{shard}/{number}` is one copy, and `{shard}` says which copies a server has.
@@ -111,6 +111,7 @@ async fn count_majority(
     needed: usize,
     patience: Duration,
 ) -> Result<()> {
+    let holders = writes.len();
     let (deadline, mut synced, mut errors) = (Instant::now() + patience, 0, Vec::new());
     while synced < needed
         && let Ok(Some(outcome)) = timeout_at(deadline, writes.next()).await
@@ -125,7 +126,8 @@ async fn count_majority(
     }
     // The other servers only report that the upload was cut short.
     errors.retain(|error| error.code != Code::MalformedRequest);
-    let is_full = errors.iter().filter(|it| it.code == Code::FileStoreFull).count() >= needed;
+    let is_full =
+        errors.iter().filter(|it| it.code == Code::FileStoreFull).count() > holders - needed;
     let code = if is_full { Code::FileStoreFull } else { Code::FileStoreUnavailable };
     let cause =
         errors.into_iter().max_by_key(|it| it.code == Code::FileStoreFull).unwrap_or_else(stalled);
@@ -152,7 +154,8 @@ async fn write_on(
     read_json(response).map_err(|error| refused(holder, error))
 }
 
-/// Writes a copy to this server's disk and syncs it. With a `digest`, the bytes are checked too.
+/// Writes a copy to this server's disk and syncs it. A repair gives the `digest`, against which the bytes
+/// are checked. Only a new file makes the store give up old ones.
 pub async fn write_here(
     server: &Server,
     id: FileId,
@@ -163,7 +166,10 @@ pub async fn write_here(
     let (host, disk) = (&server.host, server.files.disk.clone());
     let _receiving = Receiving::new(server, id);
     let failed = |error| disk_failed(server, error);
-    room::require_disk_space(server, length).await?;
+    if digest.is_none() {
+        disk_space::make(server, length).await;
+    }
+    disk_space::require(server, length).await?;
     let mut copy = host.unblock(move || disk.create(id)).await.map_err(failed)?;
     let (mut batches, mut hasher) = (chunks.ready_chunks(QUEUED_CHUNKS_MAX), FileHasher::default());
     let mut written = 0;
@@ -173,7 +179,7 @@ pub async fn write_here(
         let before = written;
         written += batch.iter().map(|chunk| chunk.len() as u64).sum::<u64>();
         if written / SPACE_CHECK_BYTES > before / SPACE_CHECK_BYTES {
-            room::require_disk_space(server, SPACE_CHECK_BYTES).await?;
+            disk_space::require(server, SPACE_CHECK_BYTES).await?;
         }
         copy = host.unblock(move || copy.write(&batch).map(|()| copy)).await.map_err(failed)?;
     }

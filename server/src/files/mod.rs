@@ -11,9 +11,11 @@
 pub mod backup;
 mod cleanup;
 pub mod copies;
+mod disk_space;
 pub mod inputs;
 pub mod outputs;
 mod read;
+mod reclaim;
 mod repair;
 mod room;
 mod upload;
@@ -72,6 +74,8 @@ pub(crate) struct FileService {
     received: Mutex<BTreeSet<FileId>>,
     /// Wakes the repair loops before their next round.
     needs_repair: Notify,
+    /// Held while old files are given up to make room on this server's disk.
+    freeing_disk: tokio::sync::Mutex<()>,
 }
 
 impl FileStoreSettings {
@@ -89,7 +93,7 @@ impl FileService {
     pub fn new(settings: FileStoreSettings, disk: SharedFileDisk, peers: Transport) -> Self {
         let [large_uploads, small_uploads] =
             [LARGE_UPLOADS_MAX, SMALL_UPLOADS_MAX].map(|count| FairPermits::new(count, count / 4));
-        let (needs_check, receiving, received, needs_repair) = Default::default();
+        let (needs_check, receiving, received, needs_repair, freeing_disk) = Default::default();
         Self {
             settings,
             needs_check,
@@ -100,6 +104,7 @@ impl FileService {
             receiving,
             received,
             needs_repair,
+            freeing_disk,
         }
     }
 

@@ -128,11 +128,13 @@ pub async fn delete_all(
     }
     server.require_file_store().await?;
     loop {
-        let numbers = ShardReader::new(server, false).query(id, ListApplicationFiles(id)).await?;
-        if numbers.is_empty() {
+        let (numbers, containers) =
+            ShardReader::new(server, false).query(id, ListApplicationFiles(id)).await?;
+        if numbers.is_empty() && containers.is_empty() {
             return Ok(());
         }
-        server.change_files(server.shards.shard_of(id)?, vec![FileChange::Delete(numbers)]).await?;
+        let changes = vec![FileChange::Delete(numbers), FileChange::DeleteLogRecords(containers)];
+        server.change_files(server.shards.shard_of(id)?, changes).await?;
     }
 }
 

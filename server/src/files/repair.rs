@@ -1,8 +1,8 @@
 //! Keeps this server's disk in step with the shards: fetches the copies that it lacks, and removes those
 //! of deleted files.
 //!
-//! The loop compares the whole disk with a shard once, and then follows the shard's list of changes. Any
-//! replica's answer will do, since a file is only ever begun, committed and deleted, in that order.
+//! The loop compares the whole disk with a shard once, and then follows the shard's list of changes. For that,
+//! any replica's answer will do, since a file is only ever begun, committed and deleted, in that order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -114,7 +114,9 @@ impl ShardRepair<'_> {
         let mut unlisted = BTreeSet::from_iter(self.local_copies().await?);
         let (mut from, mut revision) = (0, u64::MAX);
         loop {
-            let (counters, files) = self.query(ListFiles { from }).await?;
+            // A new replica that is still empty must not make this server report that it lacks nothing.
+            let reader = ShardReader::new(self.server, false);
+            let (counters, files) = reader.query_shard(self.shard, ListFiles { from }).await?;
             revision = revision.min(counters.revision);
             for FileRecord { location, digest, .. } in &files {
                 from = location.number + 1;
@@ -268,11 +270,11 @@ impl ShardRepair<'_> {
     }
 
     fn publish_missing(&self) {
-        self.server
-            .replica
-            .log_health()
-            .missing_files
-            .insert(self.shard, self.missing.len() as u64);
+        let counts = &mut self.server.replica.log_health().missing_files;
+        match self.revision {
+            Some(_) => counts.insert(self.shard, self.missing.len() as u64),
+            None => counts.remove(&self.shard),
+        };
     }
 
     fn id(&self, number: FileNumber) -> FileId {

@@ -6,28 +6,25 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use heddle_api::{
     Code, FileStoreStatus, FileUsage, ShardId, UserFileUsage, UserName, readable_size,
 };
 use heddle_statemachine::Viewer;
 use heddle_storage::timeline::{
-    FILE_PAGE_MAX, FileChange, GetFileUsage, ListFileUsage, ListReclaimable, Reclaimable,
-    ReclaimableSubject, ShardLimits, TypedQuery,
+    FILE_PAGE_MAX, GetFileUsage, ListFileUsage, ShardLimits, TypedQuery,
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::cleanup::release_ended_holds;
+use super::reclaim::Reclaimer;
 use crate::timeline::ShardReader;
-use crate::{Error, Result, Server, logs};
+use crate::{Error, Result, Server};
 
 /// A shard that does not answer in this time counts as empty, so that it delays only its own files.
-const OTHER_SHARD_TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const OTHER_SHARD_TIMEOUT: Duration = Duration::from_secs(1);
 const ROUNDS_MAX: usize = 64;
-const SHRINKS_AT_ONCE_MAX: usize = 8;
-/// The time for this server to remove the copies of files that have just been deleted.
-const REMOVAL_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
 struct Limits {
@@ -57,12 +54,7 @@ async fn make_in_rounds(
     space: u64,
 ) -> Result<ShardLimits> {
     let limits = Limits::of(server);
-    let holds_shard =
-        server.replica.topology().shards[shard as usize].contains(&server.replica.id());
-    let mut disk_shortage = match holds_shard && server.files.bucket().is_none() {
-        true => disk_shortage(server, space).await,
-        false => 0,
-    };
+    let mut reclaimer = Reclaimer::new(server, 0..server.shards.shard_count()?);
     for round in 0..ROUNDS_MAX {
         let usage = Usage::read(server, owner, round == 0).await?;
         let [own, all] = usage.sums();
@@ -70,7 +62,7 @@ async fn make_in_rounds(
             limit.map_or(0, |it| used.saturating_add(space).saturating_sub(it))
         };
         let (over_quota, over_total) = (excess(own, limits.quota), excess(all, limits.total));
-        if (over_quota, over_total, disk_shortage) == (0, 0, 0) {
+        if (over_quota, over_total) == (0, 0) {
             return Ok(usage.limits_of(shard, limits));
         }
         // The first round has read replicas that may be behind, so it gives nothing up.
@@ -80,106 +72,15 @@ async fn make_in_rounds(
             join_all((0..server.shards.shard_count()?).map(release)).await;
             continue;
         }
-        let Some(own_items) = find(server, Some(owner), over_quota).await? else {
+        let Some(own_items) = reclaimer.find(Some(owner), over_quota).await? else {
             return Err(full(format!("{owner} uses"), own, "quota", limits.quota, space));
         };
-        let Some(any_items) = find(server, None, over_total).await? else {
+        let Some(any_items) = reclaimer.find(None, over_total).await? else {
             return Err(full("the file store holds".into(), all, "limit", limits.total, space));
         };
-        if over_quota + over_total > 0 {
-            reclaim(server, if over_quota > 0 { own_items } else { any_items }).await?;
-        } else if let Some(items) = find(server, None, std::mem::take(&mut disk_shortage)).await? {
-            // If this disk stays short, the other servers may still make a majority.
-            reclaim(server, items).await?;
-            server.files.needs_repair.notify_waiters();
-            sleep(REMOVAL_PAUSE).await;
-        }
+        reclaimer.give_up(if over_quota > 0 { own_items } else { any_items }).await;
     }
     Err(Error::new(Code::Overloaded, "the file store is still making room"))
-}
-
-/// Returns what to give up in order to free `bytes`, or `None` if not enough can be. If more is needed
-/// than the shards list at once, this returns a part.
-async fn find(
-    server: &Server,
-    owner: Option<&UserName>,
-    bytes: u64,
-) -> Result<Option<Vec<(ShardId, Reclaimable)>>> {
-    if bytes == 0 {
-        return Ok(Some(Vec::new()));
-    }
-    let query =
-        ListReclaimable { owner: owner.cloned(), bytes, now: server.replica.cluster_time() };
-    let lists = query_available_shards(server, query, false).await?;
-    let has_more = lists.iter().any(|list| list.len() == FILE_PAGE_MAX);
-    let with_shard =
-        |(shard, list): (ShardId, Vec<_>)| list.into_iter().map(move |item| (shard, item));
-    let mut items = Vec::from_iter((0..).zip(lists).flat_map(with_shard));
-    items.sort_by_key(|(_, item): &(_, Reclaimable)| (item.class, item.used_at));
-    let is_enough = items.iter().map(|(_, item)| item.bytes).sum::<u64>() >= bytes;
-    let count = Reclaimable::take_until(items.iter().map(|(_, item)| item.clone()), bytes).len();
-    items.truncate(count.min(FILE_PAGE_MAX));
-    Ok((is_enough || has_more).then_some(items))
-}
-
-async fn reclaim(server: &Server, items: Vec<(ShardId, Reclaimable)>) -> Result<()> {
-    let (mut evictions, mut logs) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for (shard, Reclaimable { owner, subject, .. }) in items {
-        match subject {
-            ReclaimableSubject::Input(digest) => {
-                evictions.entry(shard).or_default().push(FileChange::EvictInput { owner, digest })
-            }
-            ReclaimableSubject::LogHead(container, name) => logs.push((container, name)),
-        }
-    }
-    for (shard, changes) in evictions {
-        server.change_files(shard, changes).await?;
-    }
-    let shrinks =
-        stream::iter(logs).map(|(container, name)| logs::shrink_to_tail(server, container, name));
-    shrinks.buffer_unordered(SHRINKS_AT_ONCE_MAX).try_collect().await
-}
-
-/// Gives up old inputs while the cluster is paused for lack of space on this server's disk, which other
-/// data may have filled. Logs cannot shrink then, since that takes a write.
-pub(super) async fn relieve_full_disk(server: &Server) -> Result<()> {
-    if server
-        .replica
-        .topology()
-        .full_disks()
-        .is_some_and(|full| full.contains(&server.replica.id()))
-        && server.files.bucket().is_none()
-        && let Some(mut items) = find(server, None, disk_shortage(server, 0).await).await?
-    {
-        items.retain(|(_, item)| matches!(item.subject, ReclaimableSubject::Input(_)));
-        reclaim(server, items).await?;
-    }
-    Ok(())
-}
-
-/// Fails if `bytes` more would leave this server's disk with less than the store's reserve.
-pub(super) async fn require_disk_space(server: &Server, bytes: u64) -> Result<()> {
-    // A small file may take a little of the reserve, since it may be the tail of a log that is shrinking.
-    let allowance =
-        if bytes <= server.files.settings.tail_bytes { reserve_bytes(server) / 8 } else { 0 };
-    match disk_shortage(server, bytes).await > allowance {
-        true => Err(Error::new(
-            Code::FileStoreFull,
-            format!("server {} has too little disk left for files", server.replica.id()),
-        )),
-        false => Ok(()),
-    }
-}
-
-async fn disk_shortage(server: &Server, bytes: u64) -> u64 {
-    let free = server.replica.disk_status().await.free_bytes;
-    free.map_or(0, |free| bytes.saturating_add(reserve_bytes(server)).saturating_sub(free))
-}
-
-/// The store leaves twice the space below which the cluster stops work, so that files never stop a job
-/// that needs none.
-fn reserve_bytes(server: &Server) -> u64 {
-    2 * server.settings.replica.disk_free_bytes_min
 }
 
 fn full(who_uses: String, used: u64, kind: &str, limit: Option<u64>, space: u64) -> Error {

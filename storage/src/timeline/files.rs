@@ -71,6 +71,8 @@ pub enum FileChange {
     Delete(Vec<FileNumber>),
     /// These deleted files are no longer in the bucket.
     ObjectsRemoved(Vec<FileNumber>),
+    /// Deletes the records of ended containers' logs, and with them their tails and their objects.
+    DeleteLogRecords(Vec<ContainerId>),
 }
 
 /// The result of a [`FileChange`] that has more to say than that it is done.
@@ -240,6 +242,11 @@ pub struct Reclaimable {
     pub subject: ReclaimableSubject,
 }
 
+#[stored(record = "the space that may be given up")]
+#[since(2)]
+#[derive(Default)]
+pub(super) struct ReclaimableTotal(pub u64);
+
 #[stored]
 #[derive(Debug, Clone, PartialEq)]
 pub enum ReclaimableSubject {
@@ -326,7 +333,7 @@ impl LogPart {
 
 impl Reclaimable {
     pub(super) const UNUSED_UPLOAD: u8 = 0;
-    const INPUT: u8 = 1;
+    pub(super) const INPUT: u8 = 1;
     const LOG_HEAD: u8 = 2;
 
     /// Returns the item's keys in the list of all users and in its owner's.

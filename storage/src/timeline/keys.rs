@@ -100,6 +100,8 @@ pub(super) enum Table {
     /// (user, or the empty name for all users; class, time, the key of an input or a log): a
     /// `Reclaimable`.
     Reclaimable,
+    /// (user, or the empty name for all users): a `ReclaimableTotal`.
+    ReclaimableTotals,
     /// (user, digest): an `InputRecord`.
     Inputs,
     /// (application, user): an `InputHold`.

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use heddle_api::client::Client;
-use heddle_api::{AddReplica, BaseUrl, MemberState, ReplicaId, TimelineRetention};
+use heddle_api::{
+    AddReplica, BaseUrl, MemberState, RemoveReplicaQuery, ReplicaId, TimelineRetention,
+};
 
 use super::status::{POLL_INTERVAL, list_servers};
 use crate::cli::connection::{Connection, QueryFlags};
@@ -40,6 +42,9 @@ pub enum Command {
     Remove {
         /// The server's --id
         replica: ReplicaId,
+        /// Remove a server that is down even if it has the only copies of some files
+        #[arg(long)]
+        lose_files: bool,
         #[command(flatten)]
         change: MembershipFlags,
     },
@@ -80,7 +85,9 @@ impl Command {
             Self::Replace { old, url, change } => {
                 change.add(AddReplica { url, replaces: Some(old) }).await
             }
-            Self::Remove { replica, change } => change.remove(replica).await,
+            Self::Remove { replica, lose_files, change } => {
+                change.remove(replica, RemoveReplicaQuery { lose_files }).await
+            }
             Self::Lead { replica, connection } => {
                 connection.client()?.transfer_leadership(replica).await?;
                 Ok(output::line(&format!("Server {replica} leads"))?)
@@ -113,9 +120,9 @@ impl MembershipFlags {
         }
     }
 
-    async fn remove(self, id: ReplicaId) -> Result<()> {
+    async fn remove(self, id: ReplicaId, query: RemoveReplicaQuery) -> Result<()> {
         let client = self.connection.client()?;
-        client.remove_server(id).await?;
+        client.remove_server_with(id, &query).await?;
         match self.no_wait {
             true => Ok(output::line(&format!("Server {id} is leaving"))?),
             false => until_removed(&client, id).await,
@@ -124,7 +131,9 @@ impl MembershipFlags {
 }
 
 async fn until_removed(client: &Client, id: ReplicaId) -> Result<()> {
-    output::note(format!("waiting until no group needs server {id}"));
+    output::note(format!(
+        "waiting until no group needs server {id}, and the others have its files"
+    ));
     let mut reported = BTreeSet::new();
     while client.list_servers().await?.items.iter().any(|member| member.id == id) {
         for shard in client.shards().await?.items {

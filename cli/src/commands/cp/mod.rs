@@ -2,7 +2,7 @@
 
 mod unpack;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::str::FromStr;
@@ -34,7 +34,8 @@ pub struct Arguments {
     #[arg(value_name = "ID[:PATH]")]
     source: Source,
 
-    /// The folder to copy into. Each task's files land in DEST/<task index>/
+    /// The folder to copy into. Each task's files land in DEST/<task index>/, and those of a
+    /// container that a master asked for, or of a service, in DEST/<container id>/
     dest: PathBuf,
 
     /// Copy only the task with this index
@@ -57,6 +58,14 @@ enum Work {
     Container(ContainerId),
 }
 
+/// The name of a task's folder in the destination. The containers of a master's asks and of a service's
+/// components have no index that tells them all apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum TaskName {
+    Index(u32),
+    Container(ContainerId),
+}
+
 /// The last run of a task, and the last of its runs whose outputs are in the store.
 #[derive(Default)]
 struct Task {
@@ -69,6 +78,15 @@ struct Copier {
     dest: PathBuf,
     path: Option<String>,
     bar: ProgressBar,
+}
+
+impl std::fmt::Display for TaskName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Index(index) => index.fmt(f),
+            Self::Container(id) => id.fmt(f),
+        }
+    }
 }
 
 impl FromStr for Source {
@@ -95,15 +113,21 @@ impl Arguments {
                 (id, list_runs(&client, id, self.task).await?)
             }
         };
-        let mut tasks = BTreeMap::<u32, Task>::new();
+        let workers =
+            BTreeSet::from_iter(runs.iter().filter(|it| it.ask.is_some()).map(|it| it.id));
+        let name_of = |container, index| match workers.contains(&container) {
+            true => TaskName::Container(container),
+            false => TaskName::Index(index),
+        };
+        let mut tasks = BTreeMap::<TaskName, Task>::new();
         for run in runs {
-            let task = tasks.entry(run.task_index).or_default();
+            let task = tasks.entry(name_of(run.id, run.task_index)).or_default();
             task.last_run = task.last_run.take().into_iter().chain([run]).max_by_key(|it| it.id);
         }
         // The outputs are listed second, so a run that has been seen to end has its outputs in the list.
         for stored in list_outputs(&client, id).await?.into_iter().filter(|it| self.selects(it)) {
-            let index = stored.task_index;
-            tasks.entry(index).or_default().stored = Some(stored);
+            let name = name_of(stored.container, stored.task_index);
+            tasks.entry(name).or_default().stored = Some(stored);
         }
         ensure!(!tasks.is_empty(), "{id} has no such task that has started");
 
@@ -112,14 +136,14 @@ impl Arguments {
             tasks.values().flat_map(|it| &it.stored).map(|it| it.size).sum(),
         );
         let copier = Copier { client, dest: self.dest, path: self.source.path, bar };
-        let copy = async |(index, task)| (index, copier.copy_task(index, task).await);
+        let copy = async |(name, task)| (name, copier.copy_task(name, task).await);
         let mut copies = stream::iter(tasks).map(|task| copy(task)).buffered(TASKS_AT_ONCE_MAX);
         let (mut total, mut has_failed) = (Copied::default(), false);
-        while let Some((index, outcome)) = copies.next().await {
+        while let Some((name, outcome)) = copies.next().await {
             match outcome {
                 Ok(copied) => total += copied,
                 Err(error) => {
-                    copier.bar.suspend(|| output::note(format!("task {index}: {error:#}")));
+                    copier.bar.suspend(|| output::note(format!("task {name}: {error:#}")));
                     has_failed = true;
                 }
             }
@@ -148,9 +172,9 @@ impl Arguments {
 }
 
 impl Copier {
-    async fn copy_task(&self, index: u32, Task { last_run, stored }: Task) -> Result<Copied> {
+    async fn copy_task(&self, name: TaskName, Task { last_run, stored }: Task) -> Result<Copied> {
         let unpacking =
-            Unpacking { into: self.dest.join(index.to_string()), selection: None, digest: None };
+            Unpacking { into: self.dest.join(name.to_string()), selection: None, digest: None };
         let Some(run) =
             last_run.filter(|run| stored.as_ref().is_none_or(|it| it.container < run.id))
         else {
@@ -171,7 +195,7 @@ impl Copier {
         match stored {
             Some(stored) => {
                 let note = format!(
-                    "task {index}: its last run has no outputs, so these are of {}",
+                    "task {name}: its last run has no outputs, so these are of {}",
                     stored.container
                 );
                 self.bar.suspend(|| output::note(note));

@@ -49,6 +49,36 @@ async fn files_reach_a_server_that_was_down_and_outlive_the_replacement_of_every
 }
 
 #[tokio::test]
+async fn a_leaving_server_that_is_down_stays_while_it_has_the_only_copies() {
+    let mut cluster = Cluster::start_with(1, 1, &["--shards=1"]).await;
+    cluster.join_server(2, 1, &["--role=timeline"]);
+    cluster.until_members_are(&[1, 2]).await;
+    let id = run_to_success(&cluster, &["--output=out"], "echo result >out").await;
+    until("only the timeline server has the file", async || copies_on(&cluster, 1).is_empty())
+        .await;
+    // A file in the place of its folder keeps server 1 from taking any copy.
+    let folder = cluster.path("server-1/files");
+    let _ = fs::remove_dir_all(&folder);
+    fs::write(&folder, "").unwrap();
+    cluster.client.remove_server(2).await.unwrap();
+    until("the shard has moved", async || {
+        cluster.client.shards().await.unwrap().items[0].replicas.iter().map(|it| it.id).eq([1])
+    })
+    .await;
+    cluster.kill_server(2);
+    fs::remove_file(&folder).unwrap();
+    until("the lack is reported", async || {
+        cluster.cli(&["admin", "status"]).await.stdout.contains("server 1 lacks 1 files")
+    })
+    .await;
+    assert_eq!(cluster.client.list_servers().await.unwrap().items.len(), 2);
+
+    cluster.cli_stdout(&["admin", "replica", "remove", "2", "--lose-files"]).await;
+    cluster.cli_stdout(&["files", "delete", &id]).await;
+    cluster.cli_stdout(&["admin", "status", "--wait-for=50s"]).await;
+}
+
+#[tokio::test]
 async fn a_damaged_copy_is_never_taken_for_the_file() {
     let mut cluster = Cluster::start_with(3, 1, &["--node-timeout=3s"]).await;
     let id = run_with_all_kinds(&cluster).await;
@@ -130,6 +160,8 @@ async fn a_folder_holds_all_three_kinds_until_they_expire() {
         files_in(&store)
     );
     assert_all_kinds_are_kept(&mut cluster, &id).await;
+    cluster.cli_stdout(&["files", "delete", &id]).await;
+    until("the log is deleted", async || !files_in(&store).iter().any(|it| it.contains(&id))).await;
     cluster.cli_stdout(&["admin", "retention", "1s"]).await;
     until("the folder is empty", async || files_in(&store).is_empty()).await;
 }

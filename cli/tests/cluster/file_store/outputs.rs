@@ -66,6 +66,25 @@ async fn outputs_of_every_task_come_home_after_their_node_is_gone() {
 }
 
 #[tokio::test]
+async fn a_named_link_keeps_what_it_leads_to_within_the_tasks_folder() {
+    let cluster = Cluster::start(1, 1).await;
+    let script = "mkdir epoch3 out; echo weights >epoch3/model; ln -s $PWD/epoch3 latest; ln -s latest/model chain
+                  ln -s ../epoch3/model out/best; ln -s /etc/passwd outside; ln -s ../.. up; ln -s loop loop
+                  ln -s $PWD/epoch3 searched";
+    let outputs = ["latest", "chain", "out/best", "out", "searched/m*", "outside", "up", "loop"]
+        .map(|it| format!("--output={it}"));
+    let (id, output) = run(&cluster, &outputs.each_ref().map(|it| &**it), script).await;
+    let home = copy(&cluster, &id, "home").await.join("0");
+    for name in ["latest/model", "chain", "out/best", "searched/model"] {
+        assert_eq!(fs::read_to_string(home.join(name)).unwrap(), "weights\n", "{name}");
+    }
+    for name in ["outside", "up", "loop"] {
+        assert!(home.join(name).is_symlink(), "{name}");
+        assert_contains(&output.stderr, &format!("{name:?} leads to nothing in the task's folder"));
+    }
+}
+
+#[tokio::test]
 async fn a_running_task_is_copied_from_its_node_and_a_killed_one_keeps_its_outputs() {
     let cluster = Cluster::start(1, 1).await;
     let script = "echo early >checkpoint; echo other >scratch; echo $$ >>$HERE/pids; sleep 1000";

@@ -46,6 +46,31 @@ async fn old_inputs_go_first_then_the_heads_of_old_logs_and_never_outputs() {
 }
 
 #[tokio::test]
+async fn a_refused_upload_drops_nothing_however_many_old_inputs_there_are() {
+    let cluster = Cluster::start_with(1, 1, &["--file-quota-mb=10"]).await;
+    let parts = futures_util::future::join_all((0..1100).map(async |number: u32| {
+        let digest = FileDigest::of(number.to_string().as_bytes());
+        cluster.http(1).send("PUT", &format!("/v1/files/{digest}"), number).await;
+        digest
+    }))
+    .await;
+    let job = serde_json::json!({"command": ["true"], "files": [{"name": "all", "parts": parts}]});
+    cluster.run_to_success(&serde_json::from_value(job).unwrap()).await;
+    run_to_success(&cluster, &["--output=out"], "head -c 3000000 /dev/zero >out").await;
+
+    let ask_for = async |size: usize| {
+        cluster
+            .client
+            .missing_files(vec![Upload { sha256: FileDigest::of(b"new"), size: size as u64 }])
+            .await
+    };
+    assert_eq!(ask_for(8 * MB).await.unwrap_err().code(), Some(Code::FileStoreFull));
+    assert_eq!(used(&cluster).await.input_bytes, 1100 * 4096);
+    ask_for(7 * MB).await.unwrap();
+    assert!(used(&cluster).await.input_bytes < 100 * 4096);
+}
+
+#[tokio::test]
 async fn a_full_store_refuses_files_loses_none_and_stops_no_other_job() {
     let cluster = Cluster::start_with(1, 1, &["--file-store-mb=8", "--file-quota-mb=6"]).await;
     let wait =

@@ -6,8 +6,8 @@ use http::Method;
 
 use super::{Client, Error, json_request, request};
 use crate::{
-    AddReplica, HeldApplication, HeldFilter, HeldSelection, Member, Page, ReplicaId, ReplicaRef,
-    Shard, ShardId, Status, TimelineRetention,
+    AddReplica, HeldApplication, HeldFilter, HeldSelection, Member, Page, RemoveReplicaQuery,
+    ReplicaId, ReplicaRef, Shard, ShardId, Status, TimelineRetention,
 };
 
 impl Client {
@@ -69,7 +69,15 @@ impl Client {
     /// Returns once the server is marked as leaving. The server stays listed until no Raft group
     /// needs it.
     pub async fn remove_server(&self, id: ReplicaId) -> Result<(), Error> {
-        let target = self.target(&format!("/v1/replicas/{id}"), &());
+        self.remove_server_with(id, &RemoveReplicaQuery::default()).await
+    }
+
+    pub async fn remove_server_with(
+        &self,
+        id: ReplicaId,
+        query: &RemoveReplicaQuery,
+    ) -> Result<(), Error> {
+        let target = self.target(&format!("/v1/replicas/{id}"), query);
         self.call::<serde::de::IgnoredAny>(request(Method::DELETE, &target, Bytes::new())).await?;
         Ok(())
     }

@@ -4,6 +4,7 @@
 //! folder, and no file is read that the task could not have read itself.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Component, Path, PathBuf};
@@ -19,6 +20,8 @@ use crate::limits::ARCHIVE_DEPTH_MAX;
 
 /// The most entries that are looked at, whether or not they match.
 const ENTRIES_EXAMINED_MAX: usize = 4 * OUTPUT_ENTRIES_MAX;
+/// As in Linux.
+const LINKS_FOLLOWED_MAX: usize = 40;
 
 /// A relative path or a glob. It selects what it names, and everything below that.
 pub struct PathPattern {
@@ -33,13 +36,20 @@ pub struct TaskFiles {
     pub length: u64,
     /// The patterns that selected nothing.
     pub unmatched: Vec<String>,
+    /// The named links that lead to nothing in the task's folder, and so stay links.
+    pub unfollowed: Vec<PathBuf>,
     open: Opener,
     pieces: Arc<[Piece]>,
 }
 
 struct Listing<'a> {
     folder: &'a Dir,
+    /// The absolute paths by which a link may name the task's folder.
+    own_paths: [PathBuf; 2],
     entries: BTreeMap<PathBuf, Entry>,
+    /// Where the files are that were reached through a link.
+    sources: BTreeMap<PathBuf, PathBuf>,
+    unfollowed: Vec<PathBuf>,
     examined: usize,
 }
 
@@ -76,16 +86,18 @@ impl PathPattern {
 impl TaskFiles {
     /// Lists what `patterns` select in `folder`. This blocks.
     pub fn list(folder: &Path, patterns: &[String]) -> io::Result<Self> {
+        let own_paths = [folder.to_owned(), folder.canonicalize()?];
         let folder = Dir::open_ambient_dir(folder, cap_std::ambient_authority())?;
-        let (mut listing, mut unmatched) =
-            (Listing { folder: &folder, entries: BTreeMap::new(), examined: 0 }, Vec::new());
+        let (entries, sources, unfollowed, mut unmatched): (_, _, _, Vec<_>) = Default::default();
+        let mut listing =
+            Listing { folder: &folder, own_paths, entries, sources, unfollowed, examined: 0 };
         for text in patterns {
             let has_matched =
                 listing.add_pattern(&PathPattern::new(text).map_err(io::Error::other)?)?;
             unmatched.extend((!has_matched).then(|| text.clone()));
         }
         // A link is left out if files below it were named, since they could not be unpacked through it.
-        let entries = listing.entries;
+        let Listing { entries, sources, unfollowed, .. } = listing;
         let is_traversed = |entry: &&Entry| {
             let next = entries.range::<PathBuf, _>(&entry.path..).nth(1);
             matches!(entry.kind, EntryKind::Symlink(_))
@@ -96,7 +108,8 @@ impl TaskFiles {
         let pieces: Arc<[Piece]> = pieces.chain([Piece::Zeros(ARCHIVE_END)]).collect();
         let length =
             pieces.iter().try_fold(0u64, |sum, it| it.length().map(|it| sum.saturating_add(it)))?;
-        Ok(Self { length, unmatched, open: Arc::new(move |path| open_file(&folder, path)), pieces })
+        let open = move |path: &Path| open_file(&folder, sources.get(path).map_or(path, |it| it));
+        Ok(Self { length, unmatched, unfollowed, open: Arc::new(open), pieces })
     }
 
     pub fn read(&self) -> PieceReader {
@@ -113,7 +126,9 @@ impl Listing<'_> {
         let (mut folders, mut has_matched) =
             (Vec::from_iter(pattern.glob.as_ref().map(|_| pattern.search_area())), false);
         while let Some((folder, depth)) = folders.pop() {
-            for (path, metadata) in self.children(&folder)? {
+            let Some(source) = self.resolve(&folder)? else { continue };
+            for (name, metadata) in self.children(&source)? {
+                let path = folder.join(name);
                 if pattern.selects(&path) {
                     has_matched |= self.add_named(&path)?;
                 } else if metadata.is_dir() && depth > 1 {
@@ -127,28 +142,35 @@ impl Listing<'_> {
     /// Adds `path` and all below it, and returns false if there is no such path. If `path` is a link to
     /// something in the task's folder, that is added under the link's name.
     fn add_named(&mut self, path: &Path) -> io::Result<bool> {
-        let dotted = Path::new(".").join(path);
-        let metadata =
-            self.folder.metadata(&dotted).or_else(|_| self.folder.symlink_metadata(&dotted));
-        let Some(metadata) = unless_missing(metadata).map_err(|it| at(path, it))? else {
-            return Ok(false);
+        let source = match (self.resolve(path)?, path.parent().zip(path.file_name())) {
+            (None, Some((parent, name))) => self.resolve(parent)?.map(|it| it.join(name)),
+            (followed, _) => followed,
         };
-        let mut unlisted = vec![(path.to_owned(), metadata)];
-        while let Some((path, metadata)) = unlisted.pop() {
+        let Some(source) = source else { return Ok(false) };
+        let Some(metadata) = self.metadata(&source)? else { return Ok(false) };
+        self.unfollowed.extend(metadata.is_symlink().then(|| path.to_owned()));
+        let mut unlisted = vec![(path.to_owned(), source, metadata)];
+        while let Some((path, source, metadata)) = unlisted.pop() {
             let kind = match metadata.file_type() {
                 it if it.is_dir() => EntryKind::Folder,
                 it if it.is_file() => EntryKind::File {
                     bytes: metadata.len(),
                     is_executable: metadata.mode() & 0o111 != 0,
                 },
+                // A link that is also named keeps the content that it leads to.
+                it if it.is_symlink() && self.entries.contains_key(&path) => continue,
                 it if it.is_symlink() => EntryKind::Symlink(
-                    self.folder.read_link_contents(&path).map_err(|it| at(&path, it))?,
+                    self.folder.read_link_contents(&source).map_err(|it| at(&path, it))?,
                 ),
                 // Sockets and pipes have no content.
                 _ => continue,
             };
             if matches!(kind, EntryKind::Folder) {
-                unlisted.extend(self.children(&path)?);
+                let children = self.children(&source)?.into_iter();
+                unlisted
+                    .extend(children.map(|(name, it)| (path.join(&name), source.join(name), it)));
+            } else if source != path {
+                self.sources.insert(path.clone(), source);
             }
             if !path.as_os_str().is_empty() {
                 let modified_seconds = metadata.mtime().try_into().unwrap_or(0);
@@ -159,7 +181,42 @@ impl Listing<'_> {
         Ok(true)
     }
 
-    fn children(&mut self, folder: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
+    /// Follows every link in `path`, also an absolute one that points into the task's folder. Returns
+    /// `None` if that leads to nothing, or out of the folder.
+    fn resolve(&self, path: &Path) -> io::Result<Option<PathBuf>> {
+        let (mut resolved, mut links) = (PathBuf::new(), 0..LINKS_FOLLOWED_MAX);
+        let mut rest = Vec::from_iter(path.iter().rev().map(OsString::from));
+        while let Some(name) = rest.pop() {
+            match name.to_str() {
+                Some(".") => {}
+                Some("..") if resolved.pop() => {}
+                Some("..") => return Ok(None),
+                _ => resolved.push(name),
+            }
+            let Some(metadata) = self.metadata(&resolved)? else { return Ok(None) };
+            if metadata.is_symlink() {
+                let link = self.folder.read_link_contents(&resolved).map_err(|it| at(path, it))?;
+                let target = match link.is_absolute() {
+                    true => self.own_paths.iter().find_map(|own| link.strip_prefix(own).ok()),
+                    false => Some(link.as_path()),
+                };
+                let (Some(target), Some(_)) = (target, links.next()) else { return Ok(None) };
+                if link.is_absolute() {
+                    resolved.clear();
+                }
+                resolved.pop();
+                rest.extend(target.iter().rev().map(OsString::from));
+            }
+        }
+        Ok(Some(resolved))
+    }
+
+    fn metadata(&self, path: &Path) -> io::Result<Option<Metadata>> {
+        unless_missing(self.folder.symlink_metadata(Path::new(".").join(path)))
+            .map_err(|it| at(path, it))
+    }
+
+    fn children(&mut self, folder: &Path) -> io::Result<Vec<(OsString, Metadata)>> {
         check_limit(folder.iter().count(), ARCHIVE_DEPTH_MAX, "levels of folders")?;
         let (listed, mut children) =
             (unless_missing(self.folder.read_dir(Path::new(".").join(folder))), Vec::new());
@@ -169,7 +226,7 @@ impl Listing<'_> {
             let entry = entry.map_err(|it| at(folder, it))?;
             let path = folder.join(entry.file_name());
             let metadata = unless_missing(entry.metadata()).map_err(|it| at(&path, it))?;
-            children.extend(metadata.map(|metadata| (path, metadata)));
+            children.extend(metadata.map(|metadata| (entry.file_name(), metadata)));
         }
         Ok(children)
     }

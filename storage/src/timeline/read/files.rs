@@ -1,5 +1,6 @@
 //! Queries about the file store's files.
 
+use heddle_api::limits::UPLOAD_PROTECTION;
 use heddle_api::{ApplicationId, ContainerId, FileDigest, FileUsage, UserName};
 use heddle_codec::{Record, stored};
 use heddle_statemachine::Time;
@@ -68,12 +69,14 @@ pub struct ListOutputs {
     pub limit: usize,
 }
 
-/// Lists some of the files that hold an application's outputs and logs.
+/// Lists some of the files that hold an application's outputs and logs, and some of its containers that
+/// have a record of their logs.
 #[stored]
 #[derive(Debug, Clone)]
 pub struct ListApplicationFiles(pub ApplicationId);
 
-/// Lists what may be given up, in the order in which it should go, until that adds up to `bytes`.
+/// Lists what may be given up, in the order in which it should go, until that adds up to `bytes`. Also
+/// returns the space of all that may be given up.
 #[stored]
 #[derive(Debug, Clone)]
 pub struct ListReclaimable {
@@ -182,7 +185,10 @@ impl ListOutputs {
 }
 
 impl ListApplicationFiles {
-    pub(super) fn run(self, reader: &QueryReader<'_>) -> Result<Vec<FileNumber>, Error> {
+    pub(super) fn run(
+        self,
+        reader: &QueryReader<'_>,
+    ) -> Result<(Vec<FileNumber>, Vec<ContainerId>), Error> {
         let outputs = ListOutputs { application: self.0, from: (0, None), limit: FILE_PAGE_MAX };
         let outputs = outputs.run(reader)?.into_iter().map(|(_, it)| it.location);
         let (first, last) = self.0.containers().into_inner();
@@ -190,17 +196,38 @@ impl ListApplicationFiles {
         let logs =
             read_records::<(ContainerId, String), LogPartsRecord>(reader, range, FILE_PAGE_MAX)?;
         let parts = logs.into_iter().flat_map(|(_, log)| log.parts).map(|part| part.location);
-        Ok(outputs.chain(parts).map(|location| location.number).take(FILE_PAGE_MAX).collect())
+        let numbers = outputs.chain(parts).map(|location| location.number).take(FILE_PAGE_MAX);
+        let range = KeyRange::with_prefix(Table::Logs).between(first, last);
+        let records = reader.read_parts(range, FILE_PAGE_MAX, |_, _| Ok(Some(())))?;
+        Ok((numbers.collect(), records.into_iter().map(|(id, ())| id).collect()))
     }
 }
 
 impl ListReclaimable {
-    pub(super) fn run(self, reader: &QueryReader<'_>) -> Result<Vec<Reclaimable>, Error> {
-        let range = KeyRange::with_prefix((Table::Reclaimable, scope(self.owner.as_ref())));
+    pub(super) fn run(self, reader: &QueryReader<'_>) -> Result<(Vec<Reclaimable>, u64), Error> {
+        let user = scope(self.owner.as_ref());
+        let range = KeyRange::with_prefix((Table::Reclaimable, user));
         let unprotected = reader.read_parts(range, FILE_PAGE_MAX, |_: &u8, bytes| {
             Ok(Some(Reclaimable::decode(bytes)?).filter(|it| it.protected_until <= self.now))
         })?;
-        Ok(Reclaimable::take_until(unprotected.into_iter().map(|(_, item)| item), self.bytes))
+        let ReclaimableTotal(mut total) =
+            reader.read(&key((Table::ReclaimableTotals, user)))?.unwrap_or_default();
+        // Only an input that was used recently can be protected.
+        let recently = self.now.saturating_sub(UPLOAD_PROTECTION.as_millis() as u64);
+        for class in [Reclaimable::UNUSED_UPLOAD, Reclaimable::INPUT] {
+            let range = KeyRange::with_prefix((Table::Reclaimable, user, class)).after(recently);
+            for (_, item) in read_records::<Time, Reclaimable>(reader, range, usize::MAX)? {
+                total = total.saturating_sub(if item.protected_until > self.now {
+                    item.bytes
+                } else {
+                    0
+                });
+            }
+        }
+        Ok((
+            Reclaimable::take_until(unprotected.into_iter().map(|(_, item)| item), self.bytes),
+            total,
+        ))
     }
 }
 

@@ -130,9 +130,9 @@ queries! {
     #[since(2)]
     ListOutputs => Vec<((u32, ContainerId), OutputsRecord)>,
     #[since(2)]
-    ListApplicationFiles => Vec<FileNumber>,
+    ListApplicationFiles => (Vec<FileNumber>, Vec<ContainerId>),
     #[since(2)]
-    ListReclaimable => Vec<Reclaimable>,
+    ListReclaimable => (Vec<Reclaimable>, u64),
     #[since(2)]
     GetFileCleanup => FileCleanup,
 }

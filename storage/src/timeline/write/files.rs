@@ -48,6 +48,9 @@ impl Applier<'_> {
             FileChange::Delete(numbers) => {
                 numbers.into_iter().try_for_each(|number| self.delete_file_in_use(number))?
             }
+            FileChange::DeleteLogRecords(containers) => {
+                containers.into_iter().try_for_each(|id| self.expire_logs(id, Time::MAX))?
+            }
             FileChange::ObjectsRemoved(numbers) => numbers
                 .into_iter()
                 .for_each(|it| self.overlay.delete(key((Table::DeletedFiles, it)))),
@@ -187,11 +190,23 @@ impl Applier<'_> {
         &mut self,
         old: Option<Reclaimable>,
         new: Option<Reclaimable>,
-    ) {
+    ) -> Result<(), Error> {
+        let [removed, added] = [&old, &new].map(|it| it.as_ref().map_or(0, |it| it.bytes));
+        if let Some(item) = old.as_ref().or(new.as_ref()).filter(|_| removed != added) {
+            for user in [None, Some(&item.owner)] {
+                let key = key((Table::ReclaimableTotals, scope(user)));
+                let ReclaimableTotal(total) = self.overlay.read(&key)?.unwrap_or_default();
+                match total.saturating_sub(removed).saturating_add(added) {
+                    0 => self.overlay.delete(key),
+                    total => self.overlay.put(key, &ReclaimableTotal(total)),
+                }
+            }
+        }
         old.iter().flat_map(Reclaimable::keys).for_each(|key| self.overlay.delete(key));
         if let Some(item) = new {
             item.keys().into_iter().for_each(|key| self.overlay.put(key, &item));
         }
+        Ok(())
     }
 
     fn record_file_change(&mut self, number: FileNumber) -> Result<(), Error> {

@@ -126,7 +126,7 @@ impl Applier<'_> {
     ) -> Result<(), Error> {
         let Some(input) = self.input(owner, digest)? else { return Ok(()) };
         self.overlay.delete(InputRecord::key(owner, digest));
-        self.replace_reclaimable(input.reclaimable(owner, digest), None);
+        self.replace_reclaimable(input.reclaimable(owner, digest), None)?;
         self.delete_file(input.location.number)
     }
 
@@ -145,7 +145,7 @@ impl Applier<'_> {
             input.used_at = input.used_at.max(self.metadata.expired_until);
             self.schedule_expiry(input.used_at, key.clone());
         }
-        self.replace_reclaimable(old, input.reclaimable(owner, digest));
+        self.replace_reclaimable(old, input.reclaimable(owner, digest))?;
         self.overlay.put(key, &input);
         Ok(())
     }

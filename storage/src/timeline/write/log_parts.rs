@@ -130,7 +130,7 @@ impl Applier<'_> {
         new: LogPartsRecord,
     ) -> Result<(), Error> {
         let reclaimable = old.as_ref().and_then(|old| old.reclaimable(container, name));
-        self.replace_reclaimable(reclaimable, new.reclaimable(container, name));
+        self.replace_reclaimable(reclaimable, new.reclaimable(container, name))?;
         match new.parts.is_empty() {
             true => self.overlay.delete(LogPartsRecord::key(container, name)),
             false => self.overlay.put(LogPartsRecord::key(container, name), &new),
