@@ -52,6 +52,7 @@ const FILES: &[(&str, &str)] = embed![
     "pages/overview.js",
     "pages/queues.js",
     "pages/run.js",
+    "pages/schedules.js",
     "pages/service.js",
     "pages/services.js",
     "pages/sign-in.js",

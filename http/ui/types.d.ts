@@ -193,6 +193,32 @@ declare namespace Api {
     components: Component[];
     instances: Instance[];
   }
+  interface ScheduledTime {
+    time: number;
+    application: string | null;
+    final_status: string;
+    reason: string | null;
+  }
+  interface Schedule {
+    user: string;
+    name: string;
+    cron: string;
+    timezone: string;
+    next_at: number | null;
+    recent: ScheduledTime[];
+  }
+  interface PendingNotice {
+    notice: { id: string; application: string | null; name: string; user: string };
+    tries: number;
+    next_try_at: number;
+    error: string | null;
+  }
+  interface SecretInfo {
+    owner: string;
+    name: string;
+    set_by: string;
+    set_at: number;
+  }
   interface SystemServices {
     bad_files: Record<string, string>;
   }

@@ -62,6 +62,11 @@ impl ContainerFolder {
         self.0.join("tokens")
     }
 
+    /// The folder with the secrets that the container gets as files.
+    pub fn secrets(&self) -> PathBuf {
+        self.0.join("secrets")
+    }
+
     /// The file with the host of each rank, if the container runs a task of a gang.
     pub fn host_file(&self) -> PathBuf {
         self.0.join("hostfile")

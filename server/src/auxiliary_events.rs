@@ -3,18 +3,22 @@
 use std::convert::Infallible;
 use std::future::pending;
 
-use heddle_api::{ApplicationId, ReplicaId};
+use heddle_api::{ApplicationId, LaunchSpec, ReplicaId};
 use heddle_auxiliary::{AuxiliaryEvent, Services, Topic};
-use heddle_raft::{LeaderInfo, Replica, StateUpdate};
+use heddle_raft::{LeaderInfo, StateUpdate};
 use heddle_statemachine::{Application, Change, Node, State};
 use tokio::sync::watch;
 
-/// Call this before the future from [`Replica::open`] is first polled, and poll the two together.
-pub fn publish(replica: &Replica, services: &Services) -> impl Future<Output = Infallible> {
+use crate::Server;
+use crate::sealing::PrivateFields;
+
+/// Call this before the future from [`Server::open`] is first polled, and poll the two together.
+pub fn publish(server: &Server, services: &Services) -> impl Future<Output = Infallible> {
+    let replica = &server.replica;
     let topics = [Topic::Leadership, Topic::Nodes, Topic::Applications, Topic::Credentials];
     let observing = topics.into_iter().any(|topic| services.has_subscribers(topic)).then(|| {
-        let services = services.clone();
-        replica.observe(move |state, update| on_update(&services, state, update))
+        let (server, services) = (server.clone(), services.clone());
+        replica.observe(move |state, update| on_update(&server, &services, state, update))
     });
     let leader_info = replica.watch_leader();
     async move {
@@ -38,11 +42,12 @@ async fn publish_leader_changes(
     pending().await
 }
 
-fn on_update(services: &Services, state: &State, update: StateUpdate) {
+fn on_update(server: &Server, services: &Services, state: &State, update: StateUpdate) {
     let StateUpdate::Command { changes, leading } = update else {
         let applications =
             state.applications(..).map(application_event).filter(|event| !event.ends_subject());
-        let credentials = state.applications(..).filter_map(|it| credentials_added(services, it));
+        let credentials =
+            state.applications(..).filter_map(|it| credentials_added(server, services, state, it));
         let nodes = state.nodes(..).map(node_event);
         return services.reset_live_events(nodes.chain(applications).chain(credentials));
     };
@@ -56,7 +61,7 @@ fn on_update(services: &Services, state: &State, update: StateUpdate) {
         _ => None,
     });
     let credentials = changes.iter().filter_map(|change| match change {
-        Change::Application(id) => credentials_change(services, state, *id),
+        Change::Application(id) => credentials_change(server, services, state, *id),
         _ => None,
     });
     events.chain(credentials).for_each(|event| services.publish(event, leading));
@@ -64,6 +69,7 @@ fn on_update(services: &Services, state: &State, update: StateUpdate) {
 
 /// An application's credentials never change, so they are copied only once.
 fn credentials_change(
+    server: &Server,
     services: &Services,
     state: &State,
     id: ApplicationId,
@@ -71,18 +77,26 @@ fn credentials_change(
     let active = state.application(id).filter(|application| application.outcome.is_none());
     match services.has_credentials_of(id) {
         true => active.is_none().then_some(AuxiliaryEvent::CredentialsRemoved { application: id }),
-        false => credentials_added(services, active?),
+        false => credentials_added(server, services, state, active?),
     }
 }
 
 /// Returns `None` for an application that has ended.
-fn credentials_added(services: &Services, application: &Application) -> Option<AuxiliaryEvent> {
-    let launch = application.ask.spec.launch.as_ref().filter(|_| application.outcome.is_none());
-    let credentials = launch?.credentials.as_ref()?;
-    services.has_subscribers(Topic::Credentials).then(|| AuxiliaryEvent::CredentialsAdded {
+fn credentials_added(
+    server: &Server,
+    services: &Services,
+    state: &State,
+    application: &Application,
+) -> Option<AuxiliaryEvent> {
+    let is_wanted = application.outcome.is_none() && services.has_subscribers(Topic::Credentials);
+    let mut launch = LaunchSpec::clone(
+        application.ask.spec.launch.as_ref().filter(|it| is_wanted && it.credentials.is_some())?,
+    );
+    PrivateFields::from(&mut launch).open(server, state, &application.user).ok()?;
+    Some(AuxiliaryEvent::CredentialsAdded {
         application: application.id,
         user: application.user.clone(),
-        credentials: credentials.clone(),
+        credentials: launch.credentials?,
     })
 }
 

@@ -58,6 +58,8 @@ impl From<Rejection> for Error {
             TooManyAsks { .. } => Code::TooManyAsks,
             UnknownNode { .. } => Code::UnknownNode,
             UnknownService { .. } => Code::UnknownService,
+            UnknownSchedule { .. } => Code::UnknownSchedule,
+            UnknownSecret { .. } => Code::UnknownSecret,
             SubmitForbidden { .. }
             | MoveAgainstRules { .. }
             | ChangeForbidden { .. }
@@ -65,6 +67,8 @@ impl From<Rejection> for Error {
             | AdminOnly { .. }
             | ServiceForbidden { .. }
             | SystemService { .. }
+            | ScheduleForbidden { .. }
+            | SecretForbidden { .. }
             | NotMastersContainer { .. }
             | IdTaken { .. }
             | RefusedByRule { .. } => Code::Forbidden,
@@ -95,6 +99,9 @@ impl From<Rejection> for Error {
             | AlreadyStopped { .. }
             | ServiceState { .. }
             | TooManyTokens { .. }
+            | LimitReached { .. }
+            | ScheduleNameTaken { .. }
+            | RunStillGoing { .. }
             | TopologyChanged
             | ConfigurationChanged => Code::Conflict,
             HistoryBehind { .. } => Code::HistoryBehind,

@@ -9,6 +9,7 @@ use heddle_api::{Code, ReplicaId, ReplicaRef};
 use heddle_host::error_chain;
 use http::Method;
 
+use crate::sealing::{require_wrapped_with_all_keys, update_data_keys};
 use crate::{Error, Result, Server};
 
 pub const RELOAD_PATH: &str = "/internal/secrets/reload";
@@ -19,6 +20,7 @@ pub async fn reload_all(server: &Server) -> Result<Vec<ReplicaRef>> {
     let topology = server.replica.topology();
     let others = topology.members.keys().filter(|&&id| id != own.id);
     let mut items = try_join_all(others.map(|&id| reload_on(server, id))).await?;
+    require_wrapped_with_all_keys(server).await?;
     items.push(own);
     items.sort_by_key(|server| server.id);
     Ok(items)
@@ -27,7 +29,11 @@ pub async fn reload_all(server: &Server) -> Result<Vec<ReplicaRef>> {
 pub async fn reload(server: &Server) -> Result<ReplicaRef> {
     let (secrets, id) = (server.require_secrets()?.clone(), server.replica.id());
     let reloaded = server.unblock_lookup(move || secrets.reload()).await;
-    reloaded.map(|_| ReplicaRef { id }).map_err(|why| reload_error(id, format!("{why:#}")))
+    reloaded.map_err(|why| reload_error(id, format!("{why:#}")))?;
+    if server.leader_state().is_ok() {
+        update_data_keys(server).await?;
+    }
+    Ok(ReplicaRef { id })
 }
 
 async fn reload_on(server: &Server, id: ReplicaId) -> Result<ReplicaRef> {

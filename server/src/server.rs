@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use crate::files::{FileService, FileStoreSettings, clean_up_files, repair_files};
 use crate::leader::{LeaderState, lead_whenever_elected};
 use crate::logs::{LogService, remove_expired_objects, report_log_health};
+use crate::notices::NoticePoster;
 use crate::pages::PageProxy;
 use crate::shards::{ShardRouter, expire_old_data, migrate_shards};
 use crate::timeline::Backlog;
@@ -31,6 +32,7 @@ pub struct ServerEnvironment {
     pub secrets: Option<Secrets>,
     pub kerberos: Option<Kerberos>,
     pub files: FileStoreSettings,
+    pub post_notice: NoticePoster,
     /// The most threads that work on clients' requests at once.
     pub workers: usize,
 }
@@ -53,6 +55,7 @@ pub struct ServerInner {
     pub(crate) settings: ServerSettings,
     pub(crate) logs: LogService,
     pub(crate) files: FileService,
+    pub(crate) post_notice: NoticePoster,
     /// `Some` while this server leads.
     pub(crate) leader: Mutex<Option<Arc<LeaderState>>>,
     worker_permits: Arc<Semaphore>,
@@ -83,13 +86,25 @@ const _: () = {
             settings,
             logs,
             files,
+            post_notice,
             leader,
             worker_permits: workers,
             account_worker_permits: account_workers,
             lookup_permits: lookups,
         } = shared;
         let public = (replica, shards, host, transport, accounts, secrets, kerberos, backlog);
-        (public, pages, settings, logs, files, leader, workers, account_workers, lookups)
+        (
+            public,
+            pages,
+            settings,
+            logs,
+            files,
+            post_notice,
+            leader,
+            workers,
+            account_workers,
+            lookups,
+        )
     }
     let _ = check_fields;
 };
@@ -110,7 +125,8 @@ impl Server {
         disks: Disks,
         environment: ServerEnvironment,
     ) -> Result<(Self, impl Future<Output = ServerFault>), ServerFault> {
-        let ServerEnvironment { host, accounts, secrets, kerberos, files, workers } = environment;
+        let ServerEnvironment { host, accounts, secrets, kerberos, files, post_notice, workers } =
+            environment;
         let file_disk = disks.files.clone();
         let (replica, consensus) =
             Replica::open(host.clone(), settings.replica.clone(), disks).await?;
@@ -131,6 +147,7 @@ impl Server {
             kerberos,
             settings,
             logs: LogService::new(),
+            post_notice,
             files: FileService::new(files, file_disk, peers),
         }));
         Ok((server.clone(), server.run(Box::pin(consensus))))

@@ -33,6 +33,8 @@ pub struct ServerSettings {
     pub hadoop_conf: Option<PathBuf>,
     /// Hadoop's `fs.defaultFS`, unless that is `file:`.
     pub default_file_system: Option<String>,
+    /// The hosts that notices may go to. An empty list means all, or in a secure cluster none.
+    pub notify_hosts: Vec<crate::notices::HostPattern>,
 }
 
 impl ServerSettings {
@@ -55,6 +57,7 @@ impl ServerSettings {
             pages: None,
             hadoop_conf: None,
             default_file_system: None,
+            notify_hosts: Vec::new(),
         }
     }
 

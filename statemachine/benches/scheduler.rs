@@ -161,6 +161,7 @@ impl Cluster {
             master: None,
             ask: AskSpec { tasks, ..AskSpec::task(vec![], resources) },
             delegate: false,
+            notify: None,
             kept_spec: None,
         })));
     }

@@ -10,7 +10,9 @@ use heddle_api::{
 };
 use heddle_codec::stored;
 
-use crate::{ApplicationAcls, Ask, KeptSpec, Load, Master, TaskResults, Time};
+use crate::{
+    ApplicationAcls, Ask, KeptSpec, Load, Master, Protected, ScheduledRun, TaskResults, Time,
+};
 
 #[stored]
 #[derive(Debug, Clone, PartialEq)]
@@ -74,6 +76,11 @@ pub struct Application {
     /// Present until the application's end is published. A service has none.
     #[since(2)]
     pub(crate) kept_spec: Option<Arc<KeptSpec>>,
+    /// The URL that is told of the application's end. Present until then.
+    #[since(2)]
+    pub(crate) notify: Option<Box<Protected>>,
+    #[since(2)]
+    pub scheduled: Option<Box<ScheduledRun>>,
 }
 
 #[stored]

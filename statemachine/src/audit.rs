@@ -20,6 +20,7 @@ impl State {
         self.recount_nodes(&mut expected);
         self.recount_containers(&mut expected);
         self.recount_applications(&mut expected);
+        self.recount_schedules_and_notices(&mut expected);
         expected.services = self.audit_services();
         // The partitions' totals are checked through the queries that read them.
         expected.partitions = self.indexes.partitions.clone();
@@ -42,6 +43,29 @@ impl State {
                 | OutboxEventKind::ContainerEnded(id) => self.container(id).is_some(),
             };
             assert!(kept, "{event:?} is unpublished, and its subject is forgotten");
+        }
+    }
+
+    fn recount_schedules_and_notices(&self, expected: &mut Indexes) {
+        let active = self.applications(..).filter(|it| it.outcome.is_none());
+        let mut holders =
+            Vec::from_iter(active.filter_map(|it| it.scheduled.as_ref()?.inputs_holder));
+        for schedule in self.schedules(..) {
+            let (id, submission) = (&schedule.id, &schedule.spec.submission);
+            let is_going = |&run| self.application(run).is_some_and(|it| it.outcome.is_none());
+            assert!(schedule.running.iter().all(is_going), "{id} counts an ended run");
+            expected
+                .deadlines
+                .extend(schedule.due_at().map(|at| (at, Timer::Schedule(id.clone()))));
+            *expected.schedules_by_user.entry(id.user.clone()).or_default() += 1;
+            *expected.pending_bytes_by_user.entry(id.user.clone()).or_default() +=
+                submission.ask.bytes();
+            holders.extend(submission.id);
+        }
+        holders.into_iter().for_each(|id| *expected.inputs_holders.entry(id).or_default() += 1);
+        for unsent in self.notices(..) {
+            expected.deadlines.insert((unsent.next_try_at, Timer::Notice(unsent.number)));
+            *expected.notices_by_user.entry(unsent.notice.user.clone()).or_default() += 1;
         }
     }
 

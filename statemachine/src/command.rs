@@ -6,14 +6,16 @@ use std::sync::Arc;
 use heddle_api::agent::InstanceCondition;
 use heddle_api::{
     ApplicationId, AttemptId, ContainerId, ExitStatus, FinalStatus, Incarnation, LabelName,
-    LaunchSpec, NodeName, QueueName, Revocation, Secret, ServiceId, Signal, Usage, UserName,
+    LaunchSpec, NodeName, QueueName, Revocation, ScheduleId, Secret, SecretId, ServiceId, Signal,
+    Usage, UserName,
 };
 use heddle_codec::stored;
 
 use crate::{
-    AllocateUpdate, ApplicationAcls, AskId, AskSpec, Digest, Idempotency, KeptSpec,
-    MasterRegistration, MasterSpec, NodeRegistration, QueueConfig, Reservation, Retention,
-    ServiceCommand, ServicePlan, Time, TokenGrant, Topology,
+    AllocateUpdate, ApplicationAcls, AskId, AskSpec, Digest, Firing, Idempotency, KeptSpec,
+    MasterRegistration, MasterSpec, NodeRegistration, NoticeNumber, Protected, QueueConfig,
+    Reservation, Retention, ScheduleCommand, ServiceCommand, ServicePlan, StoredDataKey, Time,
+    TokenGrant, Topology,
 };
 
 /// One entry of the log.
@@ -171,6 +173,27 @@ pub enum Command {
         node: NodeName,
         volumes: Vec<ContainerId>,
     },
+    #[since(2)]
+    Schedule {
+        schedule: ScheduleId,
+        caller: Caller,
+        command: Box<ScheduleCommand>,
+    },
+    #[since(2)]
+    FireSchedules(Vec<Firing>),
+    /// A secret without a `value` is deleted.
+    #[since(2)]
+    SetSecret {
+        secret: SecretId,
+        caller: Caller,
+        value: Option<Protected>,
+    },
+    /// Adds a data key, or replaces its encrypted copies.
+    #[since(2)]
+    SetDataKey(StoredDataKey),
+    /// The receivers have taken these notices.
+    #[since(2)]
+    MarkNoticesSent(Vec<NoticeNumber>),
 }
 
 /// A call that an application's master makes.
@@ -214,6 +237,12 @@ pub enum Timer {
     /// A lost task of this job has reached the end of its backoff.
     #[since(2)]
     Requeue(ApplicationId),
+    /// It is time for a try at sending this notice.
+    #[since(2)]
+    Notice(NoticeNumber),
+    /// The leader answers this timer with [`Command::FireSchedules`].
+    #[since(2)]
+    Schedule(ScheduleId),
 }
 
 /// The identity on whose behalf a command is made.
@@ -249,6 +278,9 @@ pub struct Submission {
     pub delegate: bool,
     #[since(2, ignorable)]
     pub kept_spec: Option<Arc<KeptSpec>>,
+    /// The URL that is told of the application's end.
+    #[since(2)]
+    pub notify: Option<Box<Protected>>,
 }
 
 /// Changes to an application. A field that is `None` stays as it is.

@@ -45,7 +45,7 @@ pub(crate) struct Indexes {
     /// The load of each user in each leaf queue.
     pub user_loads: OrdMap<QueueName, OrdMap<UserName, Load>>,
     pub user_totals: OrdMap<UserName, Load>,
-    /// For each user, the bytes of commands, environments, files and node lists in their asks.
+    /// For each user, the bytes of commands, environments, files and node lists in their asks and schedules.
     pub pending_bytes_by_user: OrdMap<UserName, u64>,
     pub applications_by_tag: OrdSet<(String, ApplicationId)>,
     /// Pairs of a prerequisite application and an application that waits for it.
@@ -55,6 +55,10 @@ pub(crate) struct Indexes {
     pub held_applications: OrdSet<ApplicationId>,
     pub applications_on_hold: u64,
     pub deadlines: OrdSet<(Time, Timer)>,
+    pub schedules_by_user: OrdMap<UserName, u64>,
+    /// For each id under which a schedule's inputs are held, how many schedules and runs need them.
+    pub inputs_holders: OrdMap<ApplicationId, u64>,
+    pub notices_by_user: OrdMap<UserName, u64>,
     pub services: ServiceIndexes,
     pub partitions: PartitionIndexes,
     /// Ended applications, keyed by the outbox event of their end so that the oldest come first.
@@ -153,6 +157,9 @@ impl Indexes {
         }
         if let Some(at) = application.requeue_at {
             sign.apply_to_set(&mut self.deadlines, (at, Timer::Requeue(id)));
+        }
+        if let Some(holder) = application.scheduled.as_ref().and_then(|run| run.inputs_holder) {
+            update_count(&mut self.inputs_holders, sign, &holder, 1);
         }
         if application.is_held && application.is_active() {
             sign.apply_to_set(&mut self.held_applications, id);

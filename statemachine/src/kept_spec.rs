@@ -12,7 +12,7 @@ use heddle_api::{FileDigest, JobRequest, JobTasks, TaskIndexes};
 use heddle_codec::{Encoded, stored};
 use imbl::OrdMap;
 
-use crate::Application;
+use crate::{Application, AskSpec};
 
 #[stored]
 #[derive(Debug, Clone, PartialEq)]
@@ -53,13 +53,28 @@ pub fn has_large_inline_files(job: &JobRequest) -> bool {
 impl KeptSpec {
     /// Hadoop's credentials are not kept. They are secrets, and are meant to end with the application.
     pub fn new(request: JobRequest) -> Self {
-        let (env, files, service_data, array, credentials) = Default::default();
+        let (env, files, service_data, array, credentials, sealed) = Default::default();
         // The ask of an MPI job has another command, which starts the job's own.
         let command = if request.mpi { request.command } else { Vec::new() };
         let request =
-            JobRequest { command, env, files, service_data, array, credentials, ..request };
+            JobRequest { command, env, files, service_data, array, credentials, sealed, ..request };
         let (failed, unsuccessful) = Default::default();
         Self { request: Encoded::new(&request), failed, unsuccessful }
+    }
+
+    /// Returns the whole request, given the first ask that was made of it.
+    pub(crate) fn request_with(&self, ask: &AskSpec) -> Option<JobRequest> {
+        let mut request = self.request.decode().ok()?;
+        request.array = ask.array.as_deref().cloned();
+        if let Some(launch) = &ask.launch {
+            if !request.mpi {
+                request.command = launch.command.clone();
+            }
+            (request.env, request.sealed) = (launch.env.clone(), launch.sealed.clone());
+            (request.files, request.service_data) =
+                (launch.files.clone(), launch.service_data.clone());
+        }
+        Some(request)
     }
 
     pub(crate) fn record_failed(&mut self, position: u32) {
@@ -75,17 +90,7 @@ impl KeptSpec {
 impl Application {
     /// The request that the application was submitted with. `None` if the state does not have it.
     pub fn submitted_request(&self) -> Option<JobRequest> {
-        let mut request = self.kept_spec.as_ref()?.request.decode().ok()?;
-        request.array = self.ask.spec.array.as_deref().cloned();
-        if let Some(launch) = &self.ask.spec.launch {
-            if !request.mpi {
-                request.command = launch.command.clone();
-            }
-            request.env = launch.env.clone();
-            (request.files, request.service_data) =
-                (launch.files.clone(), launch.service_data.clone());
-        }
-        Some(request)
+        self.kept_spec.as_ref()?.request_with(&self.ask.spec)
     }
 
     /// The application's tasks by their indexes. `None` if the state does not have them.

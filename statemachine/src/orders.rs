@@ -179,6 +179,7 @@ impl State {
             launch,
             facts: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
             resources: spec.resources.with_at_least_one_vcore(),
+            secret_files: BTreeMap::new(),
             templating: None,
             gang: ask.gang_layout().cloned(),
         }

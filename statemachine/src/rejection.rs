@@ -2,7 +2,8 @@
 
 use heddle_api::{
     Ability, ApplicationId, AttemptId, BaseUrl, ContainerId, Invalid, LabelName, NodeName,
-    NodeState, QueueName, ResourceName, Resources, ServiceId, ShardId, UserName,
+    NodeState, QueueName, ResourceName, Resources, ScheduleId, SecretId, SecretOwner, ServiceId,
+    ShardId, UserName,
 };
 
 /// Why a command was rejected. A rejection is the same on every replica, and changes nothing.
@@ -132,4 +133,18 @@ pub enum Rejection {
     AlreadyStopped { service: ServiceId },
     #[error("service {service} {why}")]
     ServiceState { service: ServiceId, why: String },
+    #[error("{whose} has {amount}, which is the limit")]
+    LimitReached { whose: String, amount: String },
+    #[error("there is no schedule {schedule}")]
+    UnknownSchedule { schedule: ScheduleId },
+    #[error("there is a schedule {schedule} already: replace it, or choose another name")]
+    ScheduleNameTaken { schedule: ScheduleId },
+    #[error("{user} may not change the schedule {schedule}")]
+    ScheduleForbidden { user: UserName, schedule: ScheduleId },
+    #[error("the last run of {schedule}, {run}, is still going")]
+    RunStillGoing { schedule: ScheduleId, run: ApplicationId },
+    #[error("there is no secret {secret}")]
+    UnknownSecret { secret: SecretId },
+    #[error("{user} may not use or change the secrets of {owner}")]
+    SecretForbidden { user: UserName, owner: SecretOwner },
 }

@@ -12,7 +12,8 @@ use crate::state::ClusterMetadata;
 use crate::tokens::Tokens;
 use crate::{
     Application, Ask, Container, MasterEvent, Node, OutboxEvent, QueueConfig, QueueTree,
-    RemovedNode, Service, State, Time, TokenGrant,
+    RemovedNode, Schedule, Service, State, StoredDataKey, StoredSecret, Time, TokenGrant,
+    UnsentNotice,
 };
 
 #[stored]
@@ -45,6 +46,14 @@ pub enum SnapshotRecord {
     RevocationCutoff(Holder, Time),
     #[since(2)]
     RemovedNode(RemovedNode),
+    #[since(2)]
+    Schedule(Arc<Schedule>),
+    #[since(2)]
+    Notice(Arc<UnsentNotice>),
+    #[since(2)]
+    Secret(Arc<StoredSecret>),
+    #[since(2)]
+    DataKey(StoredDataKey),
 }
 
 impl State {
@@ -63,6 +72,10 @@ impl State {
             services,
             bad_service_files: bad_files,
             reserved_ids,
+            schedules,
+            notices,
+            secrets,
+            data_keys,
             receipts,
             tokens: Tokens { grants, revoked, cutoffs },
             outbox,
@@ -89,6 +102,10 @@ impl State {
             .chain(services.into_iter().map(|(_, service)| SnapshotRecord::Service(service)))
             .chain([SnapshotRecord::BadServiceFiles(bad_files)])
             .chain(reserved_ids.into_iter().map(SnapshotRecord::ReservedId))
+            .chain(schedules.into_iter().map(|(_, schedule)| SnapshotRecord::Schedule(schedule)))
+            .chain(notices.into_iter().map(|(_, notice)| SnapshotRecord::Notice(notice)))
+            .chain(secrets.by_id.into_iter().map(|(_, secret)| SnapshotRecord::Secret(secret)))
+            .chain(data_keys.into_iter().map(|(_, key)| SnapshotRecord::DataKey(key)))
             .chain(receipts.into_receipts().map(SnapshotRecord::Receipt))
             .chain(grants.into_iter().map(|(_, grant)| SnapshotRecord::TokenGrant(grant)))
             .chain(revoked.into_iter().map(|(id, until)| SnapshotRecord::RevokedToken(id, until)))
@@ -159,6 +176,16 @@ impl State {
                 self.indexes.services.add(&service);
                 self.services.insert(service.id.clone(), service);
             }
+            SnapshotRecord::Schedule(schedule) => {
+                self.indexes.update_schedule(IndexUpdate::Add, &schedule);
+                self.schedules.insert(schedule.id.clone(), schedule);
+            }
+            SnapshotRecord::Notice(notice) => {
+                self.indexes.update_notice(IndexUpdate::Add, &notice);
+                self.notices.insert(notice.number, notice);
+            }
+            SnapshotRecord::Secret(secret) => self.secrets.update(IndexUpdate::Add, secret),
+            SnapshotRecord::DataKey(key) => drop(self.data_keys.insert(key.id, key)),
             SnapshotRecord::BadServiceFiles(files) => self.bad_service_files = files,
             SnapshotRecord::ReservedId(id) => drop(self.reserved_ids.insert(id)),
             SnapshotRecord::Receipt(receipt) => self.receipts.insert(receipt),

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use heddle_api::agent::LogPosition;
 use heddle_api::{
-    ApplicationId, ClusterId, ContainerId, LabelName, NodeName, QueueName, Resources, Secret,
-    ServiceId, Token, UserName,
+    ApplicationId, ClusterId, ContainerId, LabelName, NodeName, QueueName, Resources, ScheduleId,
+    Secret, ServiceId, Token, UserName,
 };
 use heddle_codec::{Format, stored};
 use imbl::{OrdMap, OrdSet};
@@ -17,10 +17,12 @@ use imbl::{OrdMap, OrdSet};
 use crate::idempotency::Receipts;
 use crate::indexes::Indexes;
 use crate::outbox::Outbox;
+use crate::secrets::SecretStore;
 use crate::tokens::Tokens;
 use crate::{
-    Application, Ask, AskId, Container, Idempotency, Load, MasterEvent, Node, Partition, QueueId,
-    QueueTree, RemovedNode, Service, Time, Timer, Topology,
+    Application, Ask, AskId, Container, Idempotency, Load, MasterEvent, Node, NoticeNumber,
+    Partition, QueueId, QueueTree, RemovedNode, Schedule, Service, StoredDataKey, Time, Timer,
+    Topology, UnsentNotice,
 };
 
 /// The replicated state of the control group.
@@ -48,6 +50,10 @@ pub struct State {
     pub(crate) bad_service_files: Arc<BTreeMap<String, String>>,
     /// Application ids that have been reserved and not yet used in a submission.
     pub(crate) reserved_ids: OrdSet<ApplicationId>,
+    pub(crate) schedules: OrdMap<ScheduleId, Arc<Schedule>>,
+    pub(crate) notices: OrdMap<NoticeNumber, Arc<UnsentNotice>>,
+    pub(crate) secrets: SecretStore,
+    pub(crate) data_keys: OrdMap<u64, StoredDataKey>,
     pub(crate) receipts: Receipts,
     pub(crate) tokens: Tokens,
     pub(crate) outbox: Outbox,
@@ -114,6 +120,18 @@ pub struct ClusterCounters {
     pub containers_preempted: u64,
     #[since(2)]
     pub gang_restarts: u64,
+    #[since(2)]
+    pub scheduled_runs: u64,
+    #[since(2)]
+    pub scheduled_runs_refused: u64,
+    /// Missed times in a row count as one.
+    #[since(2)]
+    pub scheduled_times_skipped: u64,
+    #[since(2)]
+    pub notices_made: u64,
+    /// The notices that were given up, or were over a limit.
+    #[since(2)]
+    pub notices_dropped: u64,
 }
 
 impl State {

@@ -195,6 +195,7 @@ fn sample_proposals(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
             total_tasks: None,
         },
         delegate: false,
+        notify: None,
         kept_spec: None,
     };
     let agent = NodeRegistration {

@@ -196,6 +196,7 @@ impl Samples {
             ask: AskSpec { tasks: 2, ..AskSpec::task(vec!["true".into()], Resources::new(128, 1)) },
             master: None,
             delegate: false,
+            notify: None,
             kept_spec: None,
         })));
 

@@ -16,9 +16,11 @@ mod linearizable;
 mod mixed_releases;
 mod nothing_leaks;
 mod nothing_overcommitted;
+mod notices_arrive;
 mod one_system_version;
 mod raft_groups_converge;
 mod replicas_agree;
+mod schedules_fire_once;
 mod services_converge;
 mod shards_agree;
 mod starts_once_after_commit;
@@ -35,6 +37,8 @@ use heddle_statemachine::State;
 pub use self::healthy_containers_survive::UNCHANGED_SERVICE;
 pub use self::healthy_jobs_succeed::MUST_SUCCEED_TAG;
 pub use self::jobs_end::PARKED_JOB;
+pub use self::notices_arrive::NOTIFIES_TAG;
+pub use self::schedules_fire_once::SCHEDULE_PERIOD_SECONDS;
 use crate::{SimulatedProcess, World};
 
 pub const DAEMONS_STAY_UP: &str = "daemons stay up";
@@ -58,6 +62,8 @@ pub const FILES_ARE_IN_PLACE: LivenessGoal = LivenessGoal {
     name: "every disk has its files and no others",
     check: files_are_kept::check_in_place,
 };
+pub const NOTICES_ARRIVE: LivenessGoal =
+    LivenessGoal { name: "every notice arrives", check: notices_arrive::check_all_sent };
 pub const NOTHING_LEAKS: LivenessGoal =
     LivenessGoal { name: "nothing leaks", check: nothing_leaks::check };
 
@@ -97,6 +103,8 @@ pub(crate) fn all() -> Vec<Invariant> {
         ("nothing acknowledged is lost", Box::new(acknowledged_is_kept::checker())),
         ("no acknowledged file is lost", Box::new(files_are_kept::check)),
         ("a job is submitted once", Box::new(submitted_once::check)),
+        ("a schedule's time fires once", Box::new(schedules_fire_once::check)),
+        ("no notice is lost", Box::new(notices_arrive::check)),
         ("replicas at one index agree", Box::new(replicas_agree::checker())),
         ("a shard's replicas at one index agree", Box::new(shards_agree::checker())),
         ("histories are linearizable", Box::new(linearizable::check)),

@@ -38,7 +38,7 @@ pub async fn run_jobs_with_files(mut caller: WorkloadClient, servers: Servers) {
     }
 }
 
-async fn upload_input(caller: &WorkloadClient, input: &Bytes) -> bool {
+pub(super) async fn upload_input(caller: &WorkloadClient, input: &Bytes) -> bool {
     let file = Upload { sha256: FileDigest::of(input), size: input.len() as u64 };
     let upload = async {
         if !caller.client.missing_files(vec![file]).await?.is_empty() {
@@ -96,7 +96,7 @@ async fn is_acknowledged(
     matches!(caller.call_with_timeout(upload).await, Some(Ok(true)))
 }
 
-fn random_bytes(caller: &mut WorkloadClient) -> Bytes {
+pub(super) fn random_bytes(caller: &mut WorkloadClient) -> Bytes {
     let mut bytes = vec![0; caller.rng.usize(16..20_000)];
     caller.rng.fill(&mut bytes);
     bytes.into()

@@ -11,6 +11,7 @@ mod membership;
 mod nemesis;
 mod operator;
 mod registers;
+mod schedules;
 mod services;
 mod upgrade;
 mod workload;
@@ -30,7 +31,7 @@ use self::upgrade::RollingUpgrade;
 use self::workload::Workload;
 use crate::invariants::{
     FILES_ARE_IN_PLACE, FITTING_JOBS_START, FORMAT_IS_SWITCHED, HISTORY_IS_COMPLETE, JOBS_END,
-    NOTHING_LEAKS, RAFT_GROUPS_CONVERGE, SERVICES_CONVERGE,
+    NOTHING_LEAKS, NOTICES_ARRIVE, RAFT_GROUPS_CONVERGE, SERVICES_CONVERGE,
 };
 use crate::{ClusterConfig, Trace, World, panics};
 
@@ -115,7 +116,13 @@ fn run_faults_and_recovery(world: &mut World, rng: &mut Rng) {
     world.run_until_goals(&goals, RECOVERY_MAX, &mut meanwhile);
     workload.clean_up(world);
     world.run_until_goals(
-        &[NOTHING_LEAKS, RAFT_GROUPS_CONVERGE, HISTORY_IS_COMPLETE, FILES_ARE_IN_PLACE],
+        &[
+            NOTHING_LEAKS,
+            RAFT_GROUPS_CONVERGE,
+            HISTORY_IS_COMPLETE,
+            FILES_ARE_IN_PLACE,
+            NOTICES_ARRIVE,
+        ],
         RECOVERY_MAX,
         meanwhile,
     );

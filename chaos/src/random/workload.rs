@@ -62,6 +62,9 @@ impl Workload {
                 Servers::new(world.clients_host(), world.founders().into_values().collect());
             workload.add_program(world, |caller| files::run_jobs_with_files(caller, servers));
         }
+        if rng.bool() {
+            workload.add_program(world, super::schedules::keep_a_schedule);
+        }
         workload
     }
 

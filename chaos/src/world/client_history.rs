@@ -1,9 +1,13 @@
 //! The history of the clients' calls and their results, against which the invariants are checked.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use heddle_api::{ApplicationId, ContainerId, InstanceName, JobRequest, ServiceId, ServiceName};
+use heddle_api::{
+    ApplicationId, ContainerId, InstanceName, JobRequest, Notice, ServiceId, ServiceName,
+};
+use parking_lot::Mutex;
 
 #[derive(Default)]
 pub struct ClientHistory {
@@ -23,6 +27,8 @@ pub struct ClientHistory {
     /// The acknowledged outputs and whole logs of containers.
     pub outputs: BTreeMap<ContainerId, Bytes>,
     pub logs: BTreeMap<ContainerId, Bytes>,
+    /// The notices that the receiver has taken, by their ids.
+    pub notices: Arc<Mutex<BTreeMap<String, Vec<Notice>>>>,
     /// The writes to each register. A value is written only once, and each register starts at 0.
     pub writes: BTreeMap<&'static str, Vec<Call<i64>>>,
     pub reads: BTreeMap<&'static str, Vec<Call<i64>>>,

@@ -138,6 +138,7 @@ impl World {
     fn start_server(&mut self, id: ReplicaId) {
         let SimulatedServer { settings, replica, .. } = &self.servers[&id];
         let (settings, handle) = (settings.clone(), replica.clone());
+        let received = self.client_history.borrow().notices.clone();
         let machine = self.machine(&Self::server_host(id));
         let (host, disk) = (machine.host(), machine.disk.clone());
         let disks = Disks {
@@ -151,6 +152,7 @@ impl World {
             let accounts =
                 Accounts { admin: "admin".parse()?, groups_of: Box::new(|_| Ok(Vec::new())) };
             let environment = ServerEnvironment {
+                post_notice: super::notice_receiver::poster(host.clone(), received),
                 host,
                 accounts,
                 secrets: None,

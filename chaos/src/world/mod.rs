@@ -10,6 +10,7 @@ mod commit_history;
 mod daemons;
 mod faults;
 mod master;
+mod notice_receiver;
 mod processes;
 
 use std::cell::RefCell;

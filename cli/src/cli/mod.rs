@@ -66,6 +66,14 @@ enum Command {
     /// List, inspect, wait for, change, rerun and kill applications
     #[command(subcommand)]
     App(app::Command),
+    /// Run jobs at set times
+    #[command(subcommand)]
+    Schedule(schedule::Command),
+    /// Store passwords and keys for jobs and services
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// List the notices of --notify that have yet to arrive, and why
+    Notices(connection::QueryFlags),
     /// Create, inspect, find and change long-running services
     #[command(subcommand)]
     Service(service::Command),
@@ -154,6 +162,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Run(arguments) => arguments.execute().await,
             Command::App(command) => command.execute().await,
             Command::Service(command) => command.execute().await.map(succeed),
+            Command::Schedule(command) => command.execute().await.map(succeed),
+            Command::Secret(command) => command.execute().await.map(succeed),
+            Command::Notices(flags) => notices::list(flags).await.map(succeed),
             Command::Logs(arguments) => arguments.execute().await,
             Command::Cp(arguments) => arguments.execute().await,
             Command::Files(command) => command.execute().await.map(succeed),

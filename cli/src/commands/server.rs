@@ -99,6 +99,11 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     system_services: Option<PathBuf>,
 
+    /// The hosts that jobs' --notify may call: names, addresses, *.DOMAIN or * [default: all, and with
+    /// --secrets none]
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
+    notify_hosts: Vec<heddle_server::notices::HostPattern>,
+
     /// Users' groups, as lines of "group: user, user" [default: the operating system's]
     #[arg(long, value_name = "FILE")]
     groups_file: Option<PathBuf>,
@@ -239,6 +244,7 @@ impl Arguments {
             secrets: secrets.clone(),
             kerberos,
             files,
+            post_notice: heddle_server::notices::http_poster(host.clone()),
             workers,
         };
         let opened = daemon::server(port, disks, settings, environment, services.clone()).await;
@@ -263,7 +269,7 @@ impl Arguments {
         let outcome = tokio::select! {
             fault = running => exit_result(fault),
             fault = services.run() => Err(fault.into()),
-            never = auxiliary_events::publish(&server.replica, &services) => match never {},
+            never = auxiliary_events::publish(&server, &services) => match never {},
             never = listen::reload_secrets_on_change(secrets.as_ref(), &host, || ()) => match never {},
             never = pages => match never {},
             () = stopped => Ok(()),
@@ -378,6 +384,7 @@ impl Arguments {
             },
             timeline_quota_bytes: self.timeline_quota_mb.map(|mb| u64::from(mb) << 20),
             system_services: self.system_services.clone(),
+            notify_hosts: self.notify_hosts.clone(),
             pages: None,
             hadoop_conf: Some(self.hadoop.folder()),
             default_file_system: self.hadoop.default_file_system()?,

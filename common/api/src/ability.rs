@@ -62,6 +62,11 @@ impl Ability {
         "chdir".parse().expect("it is a name")
     }
 
+    /// The agent gives a container secrets as files.
+    pub fn secret_files() -> Self {
+        "secret-files".parse().expect("it is a name")
+    }
+
     /// Returns the abilities that this release's keeper has.
     pub fn of_keeper() -> Abilities {
         [Self::time_limit(), Self::disk_limit(), Self::mounts(), Self::volumes(), Self::chdir()]
@@ -76,6 +81,7 @@ impl Ability {
             Self::liveness_check(),
             Self::gang(),
             Self::file_store(),
+            Self::secret_files(),
         ]
         .into()
     }

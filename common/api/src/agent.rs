@@ -293,6 +293,9 @@ pub struct Program {
     /// Present if the container runs a task of a gang.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gang: Option<Arc<GangLayout>>,
+    /// The values of the secrets that the container gets as files, by their paths in its folder.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_files: BTreeMap<String, crate::Base64>,
 }
 
 impl Program {

@@ -149,6 +149,15 @@ pub struct JobRequest {
     /// The absolute path on the node at which each task starts. Defaults to the task's folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chdir: Option<String>,
+    /// The secrets that each task gets, as they are when the task starts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secrets: Vec<SecretUse>,
+    /// An `http:` or `https:` URL that gets a JSON POST when the job has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notify: Option<String>,
+    /// As in [`LaunchSpec::sealed`].
+    #[serde(skip)]
+    pub sealed: Option<Sealed>,
 }
 
 /// The parameters of the routes that take a command.
@@ -234,6 +243,9 @@ impl JobRequest {
             delegate: false,
             outputs: Vec::new(),
             chdir: None,
+            secrets: Vec::new(),
+            notify: None,
+            sealed: None,
         }
     }
 
@@ -250,6 +262,11 @@ impl JobRequest {
         if let Some(name) = &self.name {
             within("the length of name", name.len(), 1..=JOB_NAME_BYTES_MAX)?;
         }
+        within(
+            "the length of notify",
+            self.notify.as_ref().map_or(1, String::len),
+            1..=NOTIFY_URL_BYTES_MAX,
+        )?;
         self.ask().validate()?;
         self.validate_start_conditions()?;
         self.validate_mpi()?;
@@ -279,6 +296,8 @@ impl JobRequest {
             master_files: BTreeSet::new(),
             outputs: job.outputs,
             chdir: job.chdir,
+            secrets: job.secrets,
+            sealed: job.sealed,
         };
         AskRequest {
             name: String::new(),

@@ -11,7 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::*;
 use crate::text::{schema_as_text, serde_as_text, words};
-use crate::{Abilities, Ability, FileDigest, Invalid, PortName, ServiceName, quoted, within};
+use crate::{
+    Abilities, Ability, FileDigest, Invalid, PortName, Sealed, SecretUse, ServiceName, quoted,
+    within,
+};
 
 #[stored]
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,6 +60,13 @@ pub struct LaunchSpec {
     /// The absolute path on the node at which the process starts. Defaults to the container's folder.
     #[since(2)]
     pub chdir: Option<String>,
+    /// The secrets that the container gets, as they are when it starts.
+    #[since(2)]
+    pub secrets: Vec<SecretUse>,
+    /// In a secure cluster, the servers store the arguments, the environment and their like only in here.
+    #[since(2)]
+    #[serde(skip)]
+    pub sealed: Option<Sealed>,
 }
 
 /// A file to put in a container's folder before the container starts. Give one of `url`,
@@ -154,6 +164,8 @@ impl LaunchSpec {
             master_files: BTreeSet::new(),
             outputs: Vec::new(),
             chdir: None,
+            secrets: Vec::new(),
+            sealed: None,
         }
     }
 
@@ -167,8 +179,13 @@ impl LaunchSpec {
             self.files.iter().any(|file| !file.parts.is_empty()).then(Ability::file_store),
             (!self.outputs.is_empty()).then(Ability::file_store),
             self.chdir.as_ref().map(|_| Ability::chdir()),
+            self.secret_files().next().map(|_| Ability::secret_files()),
         ];
         needs.into_iter().flatten().collect()
+    }
+
+    fn secret_files(&self) -> impl Iterator<Item = &String> {
+        self.secrets.iter().filter_map(|it| it.file.as_ref())
     }
 
     /// Returns this spec with its `master_files` copied from `master` into its `files`.
@@ -200,6 +217,8 @@ impl LaunchSpec {
         );
         let data = self.files.iter().flat_map(|it| &it.content).chain(self.service_data.values());
         let (texts, data) = (texts.chain(&self.master_files), data.chain(&self.credentials));
+        let texts = texts.chain(self.secrets.iter().flat_map(|it| it.env.iter().chain(&it.file)));
+        let data = data.chain(self.sealed.iter().map(|it| &it.bytes));
         let lengths = texts.map(String::len).chain(data.map(|it| it.0.len()));
         lengths.map(|length| (length + STRING_OVERHEAD_BYTES) as u64).sum()
     }
@@ -220,6 +239,7 @@ impl LaunchSpec {
         within("the number of master_files", self.master_files.len(), 0..=FILES_MAX)?;
         self.validate_command()?;
         self.validate_env()?;
+        self.validate_secrets()?;
         self.validate_ports()?;
         self.validate_paths()?;
         self.validate_files()
@@ -239,6 +259,17 @@ impl LaunchSpec {
                 format!("env: {} is not a variable's name", quoted(name))
             })?;
             check_exec_string(&format!("{name}={value}"), || format!("env: {}", quoted(name)))
+        })
+    }
+
+    fn validate_secrets(&self) -> Result<(), Invalid> {
+        within("the number of secrets", self.secrets.len(), 0..=OWNER_SECRETS_MAX)?;
+        self.secrets.iter().try_for_each(SecretUse::validate)?;
+        let mut variables = BTreeSet::new();
+        self.secrets.iter().filter_map(SecretUse::variable).try_for_each(|name| {
+            Invalid::unless(variables.insert(name) && !self.env.contains_key(name), || {
+                format!("secrets: the variable {} is given twice", quoted(name))
+            })
         })
     }
 
@@ -278,7 +309,7 @@ impl LaunchSpec {
             file.validate()
                 .map_err(|why| Invalid(format!("file {}: {why}", quoted(&file.name))))?;
         }
-        validate_file_names(self.files.iter().map(|file| &file.name))
+        validate_file_names(self.files.iter().map(|file| &file.name).chain(self.secret_files()))
     }
 }
 
@@ -292,6 +323,10 @@ pub fn validate_output(path: &str) -> Result<(), Invalid> {
             quoted(path)
         )
     })
+}
+
+pub(crate) fn is_plain_path(path: &str) -> bool {
+    path.split('/').all(|part| !["", ".", ".."].contains(&part) && !part.contains('\0'))
 }
 
 fn validate_file_names<'a>(all: impl Iterator<Item = &'a String>) -> Result<(), Invalid> {
@@ -325,11 +360,10 @@ impl LocalFile {
     }
 
     pub fn validate(&self) -> Result<(), Invalid> {
-        let is_plain = |part: &str| !["", ".", ".."].contains(&part) && !part.contains('\0');
         within("the length of its name", self.name.len(), 1..=NAME_BYTES_MAX)?;
         let fills_folder =
             self.name == Self::WHOLE_FOLDER && self.archive && !self.parts.is_empty();
-        Invalid::unless(fills_folder || self.name.split('/').all(is_plain), || {
+        Invalid::unless(fills_folder || is_plain_path(&self.name), || {
             "its name must be a relative path, with no \".\" or \"..\" in it".into()
         })?;
         let sources = [self.url.is_some(), self.content.is_some(), !self.parts.is_empty()];

@@ -106,3 +106,15 @@ pub const POINTS_PER_WRITE_MAX: usize = 20_000;
 pub const TOTALS_MAX: usize = 1000;
 pub const FILTER_BYTES_MAX: usize = 8192;
 pub const FILTER_DEPTH_MAX: usize = 16;
+
+pub const SECRET_BYTES_MAX: usize = 64 << 10;
+/// The most secrets of one user or group, and also the most that one container gets.
+pub const OWNER_SECRETS_MAX: usize = 1000;
+pub const CLUSTER_SECRET_BYTES_MAX: u64 = 256 << 20;
+pub const USER_SCHEDULES_MAX: u64 = 20_000;
+pub const SCHEDULES_MAX: usize = 100_000;
+pub const CRON_BYTES_MAX: usize = 1024;
+pub const NOTIFY_URL_BYTES_MAX: usize = 2048;
+/// The most notices that wait to be sent, for one user and in all.
+pub const USER_NOTICES_MAX: u64 = 20_000;
+pub const NOTICES_MAX: usize = 200_000;

@@ -91,6 +91,9 @@ name!(PortName, "port name", "_-");
 name!(VolumeName, "volume name", "_-");
 name!(ServiceName, "service name", "._-");
 name!(ComponentName, "component name", "-");
+name!(ScheduleName, "schedule name", "._-");
+name!(SecretName, "secret name", "._-");
+name!(GroupName, |text| check_user(text).map(|()| text), USER_PATTERN, |_| 2);
 
 name!(UserName, |text| check_user(text).map(|()| text), USER_PATTERN, format_for_user);
 

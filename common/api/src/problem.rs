@@ -31,6 +31,8 @@ pub enum Code {
     UnknownEntity,
     UnknownNode,
     UnknownService,
+    UnknownSchedule,
+    UnknownSecret,
     UnknownFile,
     UnknownHolder,
     Unidentified,
@@ -114,6 +116,8 @@ impl Code {
             }
             Self::UnknownNode => (404, "Choose a node from GET /v1/nodes."),
             Self::UnknownService => (404, "`heddle service list` shows those that there are."),
+            Self::UnknownSchedule => (404, "`heddle schedule list` shows those that there are."),
+            Self::UnknownSecret => (404, "`heddle secret list` shows those that you may use."),
             Self::UnknownFile => (404, "List the folder to see the files that there are."),
             Self::UnknownHolder => (404, "`heddle admin token list` shows who has one."),
             Self::Unidentified => (401, "Say who you are with ?user.name=NAME."),

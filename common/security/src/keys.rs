@@ -28,7 +28,7 @@ impl Key {
 
     /// Returns the MAC of a fixed text. No token has that text, so a fingerprint cannot serve as a
     /// signature.
-    fn fingerprint(&self) -> u64 {
+    pub fn fingerprint(&self) -> u64 {
         let mac = self.mac("the key's fingerprint").finalize().into_bytes();
         u64::from_be_bytes(*mac.first_chunk().expect("it has 32 bytes"))
     }

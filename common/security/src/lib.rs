@@ -9,6 +9,7 @@
 mod audit;
 mod authority;
 mod certificates;
+mod data_key;
 mod files;
 mod kerberos;
 mod keys;
@@ -18,6 +19,7 @@ mod token;
 
 pub use audit::{AuditFile, AuditLog};
 pub use authority::{Authority, RotationStage};
+pub use data_key::{DataKey, WrappedKey};
 pub use kerberos::{Kerberos, Negotiated};
 pub use keys::Keys;
 pub use secrets::Secrets;

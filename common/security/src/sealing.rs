@@ -16,7 +16,7 @@ const PADDING: u8 = 0xff;
 
 impl Key {
     /// The cipher's key is the MAC of a fixed text, which no token has.
-    fn cipher(&self) -> LessSafeKey {
+    pub fn cipher(&self) -> LessSafeKey {
         let derived = self.mac("the key that seals text").finalize().into_bytes();
         LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, &derived).expect("it has 32 bytes"))
     }

@@ -167,6 +167,25 @@ impl MetricsPage {
         self.counter("applications_submitted", "Applications accepted", totals.submitted);
         self.counter("applications_succeeded", "Applications that succeeded", totals.succeeded);
         self.counter("applications_failed", "Applications that failed", totals.failed);
+        self.gauge("schedules", "Schedules, paused ones included", state.schedule_count() as u64);
+        self.counter("scheduled_runs", "Runs that schedules have submitted", totals.scheduled_runs);
+        self.counter(
+            "scheduled_runs_refused",
+            "Runs that schedules could not submit",
+            totals.scheduled_runs_refused,
+        );
+        self.counter(
+            "scheduled_times_skipped",
+            "Times that were missed, or met a run that was still going",
+            totals.scheduled_times_skipped,
+        );
+        self.gauge(
+            "notices_unsent",
+            "Notices that have yet to arrive",
+            state.notice_count() as u64,
+        );
+        self.counter("notices", "Notices that were to be sent", totals.notices_made);
+        self.counter("notices_dropped", "Notices that were given up", totals.notices_dropped);
         self.counter("applications_killed", "Applications that were killed", totals.killed);
         self.counter(
             "containers_started",

@@ -245,7 +245,7 @@ pub async fn rerun(
     Ok(created(applications::rerun(&server, &state, caller, idempotency, id, request).await?))
 }
 
-fn created(id: ApplicationId) -> CreatedWithLocation<Submitted> {
+pub(super) fn created(id: ApplicationId) -> CreatedWithLocation<Submitted> {
     CreatedWithLocation { path: format!("/v1/applications/{id}"), created: Submitted { id } }
 }
 

@@ -16,6 +16,8 @@ mod pages;
 mod queues;
 mod registry;
 mod replicas;
+mod schedules;
+mod secrets;
 mod service_view;
 mod services;
 mod tokens;
@@ -122,6 +124,28 @@ pub(crate) fn routes() -> Vec<Route<Server>> {
         post("/v1/master/register", Container, masters::register, "Register master"),
         post("/v1/master/allocate", Container, masters::allocate, "Allocate containers"),
         post("/v1/master/finish", Container, masters::finish, "Finish attempt"),
+        get("/v1/schedules", User, schedules::list, "List schedules"),
+        post("/v1/schedules", User, schedules::create, "Create schedule").submission(),
+        get("/v1/schedules/{user}/{name}", User, schedules::get_one, "Get schedule"),
+        delete("/v1/schedules/{user}/{name}", User, schedules::delete, "Delete schedule"),
+        post(
+            "/v1/schedules/{user}/{name}/pause",
+            User,
+            schedules::set_paused::<true>,
+            "Pause schedule",
+        ),
+        post(
+            "/v1/schedules/{user}/{name}/resume",
+            User,
+            schedules::set_paused::<false>,
+            "Resume schedule",
+        ),
+        post("/v1/schedules/{user}/{name}/run-now", User, schedules::run_now, "Run schedule now")
+            .submission(),
+        get("/v1/notices", User, schedules::list_notices, "List unsent notices"),
+        get("/v1/secrets", User, secrets::list, "List secrets"),
+        put("/v1/secrets/{owner}/{name}", User, secrets::set, "Set secret"),
+        delete("/v1/secrets/{owner}/{name}", User, secrets::delete, "Delete secret"),
         get("/v1/capacity", UserOrContainer, cluster::capacity, "Get capacity"),
         get("/v1/top", User, usage::top, "Show who holds the cluster"),
         get("/v1/usage", User, usage::report, "Report usage").served_by(ServedBy::LeaderOrHistory),

@@ -14,6 +14,7 @@ import { nodesPage } from "./pages/nodes.js";
 import { overviewPage } from "./pages/overview.js";
 import { queuesPage } from "./pages/queues.js";
 import { runPage } from "./pages/run.js";
+import { schedulesPage } from "./pages/schedules.js";
 import { servicePage } from "./pages/service.js";
 import { servicesPage } from "./pages/services.js";
 import { namePage, tokenPage } from "./pages/sign-in.js";
@@ -38,6 +39,7 @@ const PAGES = {
   "nodes/*": nodePage,
   services: servicesPage,
   "services/*/*": servicePage,
+  schedules: schedulesPage,
   flows: flowsPage,
   "flows/*/*": flowPage,
   "flows/*/*/*": runPage,

@@ -1,13 +1,18 @@
-//! A job's credentials, which the node uses to fetch its files and then passes to the container.
+//! A job's credentials, which the node uses to fetch its files and then passes to the container, and the
+//! secrets that the container gets as files.
 
-use std::fs::File;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 
+use heddle_api::Base64;
 use heddle_api::agent::Program;
 use heddle_files::bucket::S3Credentials;
 use heddle_files::{Account, Credentials};
+
+use crate::folders::ContainerFolder;
 
 /// The variable from which Hadoop's client libraries load their tokens.
 pub const TOKEN_FILE_VARIABLE: &str = "HADOOP_TOKEN_FILE_LOCATION";
@@ -22,8 +27,31 @@ pub fn of_job(program: &Program) -> Credentials {
 }
 
 /// Creates a file that only the container's account can read.
-pub fn write_token_file(path: &Path, tokens: &[u8], owner: Option<&Account>) -> io::Result<()> {
+pub fn write_private_file(path: &Path, bytes: &[u8], owner: Option<&Account>) -> io::Result<()> {
     let mut file = File::options().create_new(true).write(true).mode(0o400).open(path)?;
-    file.write_all(tokens)?;
+    file.write_all(bytes)?;
     owner.map_or(Ok(()), |owner| owner.take_ownership(&file))
+}
+
+/// Writes each secret outside the work folder, and links to it from there. So no output and no copy of
+/// the work folder has a value, and the values are removed when the container ends.
+///
+/// The work folder must still be empty, since a link in it would be followed.
+pub fn write_secret_files(
+    folder: &ContainerFolder,
+    files: &BTreeMap<String, Base64>,
+    owner: Option<&Account>,
+) -> io::Result<()> {
+    fs::create_dir(folder.secrets())?;
+    for (number, (name, value)) in files.iter().enumerate() {
+        let (path, work) = (folder.secrets().join(number.to_string()), folder.work());
+        write_private_file(&path, &value.0, owner)?;
+        let parents = Path::new(name).ancestors().skip(1).filter(|it| !it.as_os_str().is_empty());
+        for parent in parents.map(|parent| work.join(parent)) {
+            fs::create_dir_all(&parent)?;
+            owner.iter().try_for_each(|owner| owner.take_ownership(File::open(&parent)?))?;
+        }
+        symlink(path, work.join(name))?;
+    }
+    Ok(())
 }

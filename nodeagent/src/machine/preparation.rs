@@ -54,6 +54,7 @@ impl ContainerPreparer {
         let (owner, mounts) = self.look_up_account(id, program).await.map_err(unavailable)?.unzip();
         self.create_application_folder(&launch, owner.clone()).await?;
         let volumes = self.set_up_volumes(&launch, owner.clone()).await?;
+        self.write_secret_files(&launch, owner.clone()).await?;
         let lease = self.localize(&launch, &spec.files, owner.as_ref()).await?;
         let token_file = self.write_token_file(&launch, owner.as_ref()).await?;
         let starting = StartingContainer {
@@ -231,10 +232,29 @@ impl ContainerPreparer {
         let Some(tokens) = launch.program.launch.credentials.clone() else { return Ok(None) };
         let (path, owner) = (self.folder(launch.id).token_file(), owner.cloned());
         let variable = (TOKEN_FILE_VARIABLE.to_owned(), path.display().to_string());
-        let write = move || credentials::write_token_file(&path, &tokens.0, owner.as_ref());
+        let write = move || credentials::write_private_file(&path, &tokens.0, owner.as_ref());
         self.host.unblock(write).await.map(|()| Some(variable)).map_err(|error| {
             let why = format!("cannot write its credentials: {error}");
             ExitReport::new(launch.id, ExitStatus::DISKS_FAILED, why)
+        })
+    }
+
+    async fn write_secret_files(
+        &self,
+        launch: &ContainerLaunch,
+        owner: Option<Account>,
+    ) -> Result<(), ExitReport> {
+        let (folder, files) = (self.folder(launch.id), launch.program.secret_files.clone());
+        if files.is_empty() {
+            return Ok(());
+        }
+        let write = move || credentials::write_secret_files(&folder, &files, owner.as_ref());
+        self.host.unblock(write).await.map_err(|error| {
+            ExitReport::new(
+                launch.id,
+                ExitStatus::DISKS_FAILED,
+                format!("cannot write its secrets: {error}"),
+            )
         })
     }
 

@@ -9,4 +9,5 @@ mod submit;
 pub use self::change::{kill, release_held, until_changed, update};
 pub use self::list::list;
 pub use self::rerun::{rerun, spec, tasks};
+pub(crate) use self::submit::prepare_submission;
 pub use self::submit::{reserve_id, submit};

@@ -9,6 +9,7 @@ use heddle_statemachine::{Application, Caller, Idempotency, JobRecord, State};
 use heddle_storage::timeline::{ApplicationRecord, GetJob};
 
 use super::submit;
+use crate::sealing::PrivateFields;
 use crate::timeline::ShardReader;
 use crate::{Error, Result, Server, history};
 
@@ -25,10 +26,12 @@ pub async fn spec(
         let detail = format!("only its owner and the admin may read the spec of {id}");
         return Err(Error::new(Code::Forbidden, detail));
     }
-    match state.application(id).and_then(Application::submitted_request) {
-        Some(request) => Ok(request),
-        None => decode(&job_in_history(server, state, id).await?),
-    }
+    let mut job = match state.application(id).and_then(Application::submitted_request) {
+        Some(request) => request,
+        None => decode(&job_in_history(server, state, id).await?)?,
+    };
+    PrivateFields::from(&mut job).open(server, state, &owner)?;
+    Ok(job)
 }
 
 pub async fn tasks(server: &Server, state: &State, id: ApplicationId) -> Result<JobTasks> {
@@ -54,6 +57,7 @@ pub async fn rerun(
         None => job_in_history(server, state, id).await?,
     };
     let mut job = JobRequest { id: None, ..decode(&kept)? };
+    PrivateFields::from(&mut job).open(server, state, &record.user)?;
     if job.is_unmanaged() {
         return Err(Error::invalid(format!(
             "{id} had an unmanaged master, which no node can start"

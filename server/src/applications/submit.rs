@@ -12,7 +12,8 @@ use heddle_statemachine::{
 };
 
 use crate::files::inputs::JobInputs;
-use crate::{Error, Result, Server, history};
+use crate::sealing::{PrivateFields, Sealer, protect};
+use crate::{Error, Result, Server, history, notices};
 
 const DEFAULT_NAME_CHARACTERS_MAX: usize = 64;
 
@@ -30,25 +31,17 @@ pub async fn submit(
     idempotency: Idempotency,
     job: JobRequest,
 ) -> Result<ApplicationId> {
-    job.validate()?;
-    job.outputs.iter().try_for_each(|output| PathPattern::new(output).map(drop))?;
-    // A rank runs whatever the listener on the gang's port sends, and any user's task can listen there.
-    if job.mpi && server.secrets.is_some() {
-        let detail =
-            "a secure cluster runs no MPI jobs, since MPICH does not authenticate its ranks";
-        return Err(Error::new(Code::Forbidden, detail));
-    }
-    let acls = ApplicationAcls::parse(&job.view_acl, &job.modify_acl)?.map(Arc::new);
+    let mut submission = prepare_submission(server, caller, idempotency, &job).await?;
     // A repeat is answered before its inputs are looked for, since they may have been evicted by now.
     let now = server.replica.now();
-    let earlier = |state: &State| state.earlier_submission(&idempotency, now);
+    let earlier = |state: &State| state.earlier_submission(&submission.idempotency, now);
     if !job.files.is_empty()
         && let Some(id) = server.replica.applied().peek(earlier)
     {
         return Ok(id);
     }
-    let inputs = JobInputs::of(server, &caller.user, &job).await;
-    let mut submission = Submission { acls, ..build_submission(caller, idempotency, job) };
+    let inputs = JobInputs::of(server, &submission.caller.user, &job).await;
+
     drop_succeeded_prerequisites(server, &mut submission).await?;
     let own_hold = inputs.hold(server, &mut submission.id).await?;
     let outcome = server.replica.propose(Command::Submit(Box::new(submission))).await;
@@ -60,6 +53,33 @@ pub async fn submit(
         hold.release_unless_submitted(server, &outcome).await;
     }
     outcome
+}
+
+/// Checks a job, and seals its private fields if the cluster is secure.
+pub(crate) async fn prepare_submission(
+    server: &Server,
+    caller: Caller,
+    idempotency: Idempotency,
+    job: &JobRequest,
+) -> Result<Submission> {
+    job.validate()?;
+    job.outputs.iter().try_for_each(|output| PathPattern::new(output).map(drop))?;
+    // A rank runs whatever the listener on the gang's port sends, and any user's task can listen there.
+    if job.mpi && server.secrets.is_some() {
+        let detail =
+            "a secure cluster runs no MPI jobs, since MPICH does not authenticate its ranks";
+        return Err(Error::new(Code::Forbidden, detail));
+    }
+    let acls = ApplicationAcls::parse(&job.view_acl, &job.modify_acl)?.map(Arc::new);
+    job.notify.iter().try_for_each(|url| notices::allowed_url(server, url).map(drop))?;
+    let (mut job, sealer) = (job.clone(), Sealer::of(server).await?);
+    let notify = job.notify.as_ref().map(|url| {
+        Box::new(protect(sealer.as_ref(), &notices::url_purpose(&caller.user), url.as_bytes()))
+    });
+    if let Some(sealer) = &sealer {
+        PrivateFields::from(&mut job).seal(sealer, &caller.user);
+    }
+    Ok(Submission { acls, notify, ..build_submission(caller, idempotency, job) })
 }
 
 /// Removes the prerequisites that history shows have succeeded. The state machine would reject a
@@ -110,6 +130,7 @@ fn build_submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -
         id: job.id,
         delegate: job.delegate,
         acls: None,
+        notify: None,
         ask,
         master: job.master.map(master_spec),
     }

@@ -121,6 +121,7 @@ pub(super) async fn release_ended_holds(server: &Server, shard: ShardId) -> Resu
 fn end_of(state: &State, id: ApplicationId, held_at: Time) -> Option<Time> {
     match state.application(id) {
         Some(application) => application.finished_at(),
+        None if state.holds_scheduled_inputs(id) => None,
         None if state.is_reserved(id) => {
             (state.now() > held_at + UNUSED_HOLD_MS).then_some(held_at)
         }

@@ -11,8 +11,9 @@ use tokio::time::sleep;
 use super::reclaim::Reclaimer;
 use crate::{Error, Result, Server};
 
-/// The time for this server to remove the copies of files that have just been deleted.
-const REMOVAL_PAUSE: Duration = Duration::from_millis(250);
+/// These give this server time to remove the copies of files that have just been deleted.
+const REMOVAL_CHECK_PAUSE: Duration = Duration::from_millis(10);
+const REMOVAL_CHECKS_MAX: usize = 50;
 
 /// Fails if `bytes` more would leave this server's disk with less than the store's reserve.
 pub(super) async fn require(server: &Server, bytes: u64) -> Result<()> {
@@ -45,8 +46,13 @@ pub(super) fn make(server: &Server, bytes: u64) -> BoxFuture<'_, ()> {
             && let Ok(Some(items)) = reclaimer.find(None, missing).await
         {
             reclaimer.give_up(items).await;
-            server.files.needs_repair.notify_waiters();
-            sleep(REMOVAL_PAUSE).await;
+            for _ in 0..REMOVAL_CHECKS_MAX {
+                server.files.needs_repair.notify_waiters();
+                sleep(REMOVAL_CHECK_PAUSE).await;
+                if shortage(server, bytes).await == 0 {
+                    break;
+                }
+            }
         }
     };
     // The future is boxed because it is recursive: making room uploads the tails of logs.

@@ -19,9 +19,11 @@ use heddle_storage::timeline::{FileChange, FileOutcome, FilePurpose, GetHeldInpu
 use tokio::time::timeout;
 
 use super::{FileDownload, PendingFile, room};
+use crate::access::find_in_state;
 use crate::applications::reserve_id;
 use crate::timeline::ShardReader;
 use crate::{Error, ReportingAgent, Result, Server};
+use heddle_statemachine::State;
 
 /// A job needs the copies of its inline files only to be run again, so it waits no longer for them.
 const INLINE_COPIES_TIMEOUT: Duration = Duration::from_secs(2);
@@ -68,7 +70,14 @@ pub async fn download(
         Code::InputsGone,
         format!("the file store has no upload {digest} for {application}"),
     );
-    let query = GetHeldInput { application, owner, digest };
+    // The application's record is needed here, and this server may have yet to apply it.
+    let holder =
+        |state: &State| state.container(container).map(|_| state.inputs_holder_of(application));
+    let query = GetHeldInput {
+        application: find_in_state(server, holder).await?.unwrap_or(application),
+        owner,
+        digest,
+    };
     for allow_stale in [true, false] {
         if let Some(file) =
             ShardReader::new(server, allow_stale).query_shard(shard, query.clone()).await?

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use heddle_api::agent::{AgentReport, NodeAssignments, Poll, UsageReport};
-use heddle_api::{ClusterId, Code, NodeName};
+use heddle_api::agent::{AgentReport, Assignment, NodeAssignments, Poll, UsageReport};
+use heddle_api::{ClusterId, Code, ExitStatus, NodeName};
 use heddle_statemachine::{Change, Command, ContainerExit, NodeRegistration, Rejection, State};
 
 use super::LeaderState;
 use super::liveness::HeartbeatSource;
+use crate::user_secrets::complete_program;
 use crate::{Error, Result, Server};
 
 /// An agent can tell that the leader has frozen only when a poll is overdue, so polls are short.
@@ -71,7 +72,34 @@ impl Server {
         open.is_answered = true;
         // There are no orders if another agent has taken the node's name meanwhile. This agent gets
         // the reason at its next poll.
-        state.orders(&poll, wait.as_millis() as u64).ok_or_else(Error::no_leader)
+        let mut orders =
+            state.orders(&poll, wait.as_millis() as u64).ok_or_else(Error::no_leader)?;
+        let exits = self.complete_programs(&state, &mut orders);
+        if !exits.is_empty() {
+            let (node, incarnation) = (poll.name, poll.incarnation);
+            self.replica
+                .propose_in_term(&leader.term, Command::ReportExits { node, incarnation, exits })
+                .await?;
+        }
+        Ok(orders)
+    }
+
+    /// Puts secrets into the programs. A container whose program cannot be completed is taken out of the
+    /// orders, and its exit is returned.
+    fn complete_programs(&self, state: &State, orders: &mut NodeAssignments) -> Vec<ContainerExit> {
+        let (mut outcomes, mut exits) = (vec![None; orders.programs.len()], Vec::new());
+        orders.containers.retain(|&Assignment { id, program, .. }| {
+            let Some(index) = program else { return true };
+            let complete = || {
+                let groups =
+                    state.application(id.application()).map_or(&[][..], |it| &it.owner_groups);
+                complete_program(self, state, &mut orders.programs[index], groups)
+            };
+            let Err(error) = outcomes[index].get_or_insert_with(complete) else { return true };
+            exits.push(ContainerExit::new(id, ExitStatus::NOT_PREPARED, &error.detail));
+            false
+        });
+        exits
     }
 
     /// Extends timeouts while agents queue for the leader, since those agents may disconnect before

@@ -1,5 +1,5 @@
-//! Commits a `FireTimers` command when a deadline in the state, or a departed node's retention, has
-//! passed.
+//! Commits a `FireTimers` or a `FireSchedules` command when a deadline in the state, or a departed
+//! node's retention, has passed.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -9,8 +9,10 @@ use tokio::time::timeout;
 
 use super::LeaderState;
 use crate::Server;
+use crate::schedules::plan_firing;
 
 const EXPIRIES_PER_COMMAND_MAX: usize = 1024;
+const FIRINGS_PER_COMMAND_MAX: usize = 256;
 /// Deadlines are in cluster time, which may jump during a sleep.
 const SLEEP_MAX_MS: u64 = 1000;
 
@@ -28,9 +30,42 @@ pub(super) async fn expire_deadlines(server: &Server, leader: &LeaderState) -> I
             }
             Some(_) => {
                 let overdue = applied.peek(|state| overdue(state, retention_ms, now));
-                leader.term.commit(&server.replica, Command::FireTimers(overdue)).await;
+                fire(server, leader, overdue, now).await;
             }
         }
+    }
+}
+
+async fn fire(server: &Server, leader: &LeaderState, overdue: Vec<Timer>, now: Time) {
+    let (mut timers, mut schedules, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+    for timer in overdue {
+        match timer {
+            Timer::Schedule(id) => schedules.push(id),
+            Timer::Notice(number) => {
+                notices.push(number);
+                timers.push(timer);
+            }
+            _ => timers.push(timer),
+        }
+    }
+    if !timers.is_empty()
+        && leader.term.commit(&server.replica, Command::FireTimers(timers)).await.is_some()
+    {
+        leader.notices.on_due(notices);
+    }
+    if !schedules.is_empty() {
+        let state = server.replica.read_stale();
+        let plan = move || {
+            let due =
+                schedules.iter().take(FIRINGS_PER_COMMAND_MAX).flat_map(|id| state.schedule(id));
+            due.filter(|it| it.due_at().is_some_and(|at| at <= now))
+                .map(|it| plan_firing(it, now))
+                .collect()
+        };
+        leader
+            .term
+            .commit(&server.replica, Command::FireSchedules(server.host.unblock(plan).await))
+            .await;
     }
 }
 

@@ -1,12 +1,14 @@
 //! Handles the requests of application masters on the leader, and counts them as heartbeats.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use heddle_api::{AllocateRequest, AttemptId};
-use heddle_statemachine::{Change, Command, MasterCommand, MasterRegistration, State};
+use heddle_api::{AllocateRequest, AttemptId, LaunchSpec};
+use heddle_statemachine::{Change, Command, MasterCommand, MasterRegistration, Rejection, State};
 
 use super::liveness::HeartbeatSource;
 use crate::masters::{allocate_update, check_asks_fit};
+use crate::sealing::{PrivateFields, Sealer};
 use crate::{Error, Result, Server};
 
 impl Server {
@@ -14,8 +16,17 @@ impl Server {
     pub async fn commit_master_command(
         &self,
         attempt: AttemptId,
-        command: MasterCommand,
+        mut command: MasterCommand,
     ) -> Result<State> {
+        if let Some(sealer) = Sealer::of(self).await? {
+            let owner = |state: &State| Some(state.application(attempt.application)?.user.clone());
+            let ended = Rejection::AttemptEnded { attempt, reason: String::new() };
+            self.leader_state()?;
+            let owner = self.replica.applied().peek(owner).ok_or(ended)?;
+            launches_in(&mut command).into_iter().for_each(|launch| {
+                PrivateFields::from(Arc::make_mut(launch)).seal(&sealer, &owner)
+            });
+        }
         self.replica.propose(Command::Master { attempt, command: Box::new(command) }).await?;
         Ok(self.replica.read_stale())
     }
@@ -78,5 +89,18 @@ impl Server {
             .await;
         leader.liveness.on_heard_from(HeartbeatSource::Master(attempt), timeout);
         Ok(state)
+    }
+}
+
+fn launches_in(command: &mut MasterCommand) -> Vec<&mut Arc<LaunchSpec>> {
+    match command {
+        MasterCommand::Launch { spec, .. } => vec![spec],
+        MasterCommand::Allocate { update: Some(update), .. } => update
+            .asks
+            .iter_mut()
+            .chain(&mut update.set)
+            .filter_map(|ask| ask.launch.as_mut())
+            .collect(),
+        _ => Vec::new(),
     }
 }

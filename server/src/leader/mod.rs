@@ -9,6 +9,7 @@ mod first_commands;
 mod leases;
 mod liveness;
 mod masters;
+mod notices;
 mod planning;
 mod progress;
 mod publishing;
@@ -24,6 +25,7 @@ use heddle_raft::LeaderTerm;
 
 pub(crate) use self::state::LeaderState;
 use crate::Server;
+use crate::sealing::keep_data_keys_current;
 
 pub(crate) async fn lead_whenever_elected(server: &Server) -> Infallible {
     loop {
@@ -47,6 +49,8 @@ async fn lead(server: &Server, term: &Arc<LeaderTerm>) -> Infallible {
         never = planning::run_scheduler(server, &leader) => never,
         never = liveness::detect_failures(server, &leader) => never,
         never = deadlines::expire_deadlines(server, &leader) => never,
+        never = notices::send_notices(server, &leader) => never,
+        never = keep_data_keys_current(server) => never,
         never = publishing::publish(server, &leader) => never,
         never = system_services::install(server) => never,
     }

@@ -10,12 +10,14 @@ use parking_lot::Mutex;
 
 use super::leases::LeaseRenewals;
 use super::liveness::Liveness;
+use super::notices::NoticeTries;
 use super::progress::MasterProgress;
 use super::sessions::NodeSessions;
 
 pub(crate) struct LeaderState {
     pub term: Arc<LeaderTerm>,
     pub(super) liveness: Liveness,
+    pub notices: NoticeTries,
     pub(super) progress: MasterProgress,
     pub(super) renewals: LeaseRenewals,
     pub(super) sessions: NodeSessions,
@@ -32,6 +34,7 @@ impl LeaderState {
         Self {
             term,
             liveness: Liveness::default(),
+            notices: NoticeTries::new(),
             progress: MasterProgress::default(),
             renewals: LeaseRenewals::new(),
             sessions: NodeSessions::new(),

@@ -150,6 +150,8 @@ impl ApplyContext<'_> {
         if self.state.applications[&id].kept_spec.is_none() {
             self.drop_spec(id);
         }
+        self.notify_of_end(id);
+        self.on_run_ended(id);
         let tally = &mut self.state.metadata.counters;
         *match status {
             FinalStatus::Succeeded => &mut tally.succeeded,

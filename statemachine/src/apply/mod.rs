@@ -19,6 +19,7 @@ mod kept_specs;
 mod losses;
 mod masters;
 mod nodes;
+mod notices;
 mod orphans;
 mod peaks;
 mod plan;
@@ -26,6 +27,7 @@ mod publish;
 mod rebuild;
 mod removal;
 mod restore;
+mod schedules;
 mod service_admission;
 mod service_plan;
 mod services;
@@ -143,6 +145,19 @@ impl State {
                 context.state.tokens.revoke(revocation, context.now)?
             }
             Command::RemoveNode { node, caller } => context.on_remove_node(node, &caller)?,
+            Command::Schedule { schedule, caller, command } => {
+                reply = context.on_schedule_command(schedule, &caller, *command)?
+            }
+            Command::FireSchedules(firings) => {
+                firings.into_iter().for_each(|it| context.on_firing(it))
+            }
+            Command::SetSecret { secret, caller, value } => {
+                context.state.secrets.set(caller, secret, value, context.now)?
+            }
+            Command::SetDataKey(key) => drop(context.state.data_keys.insert(key.id, key)),
+            Command::MarkNoticesSent(numbers) => {
+                numbers.into_iter().for_each(|it| drop(context.remove_notice(it)))
+            }
             Command::RejoinNode(agent) => context.register_node(agent)?,
             Command::ReleaseHeld { caller, applications, kill } => {
                 context.on_release_held(&caller, applications, kill)?
@@ -230,6 +245,8 @@ impl<'a> ApplyContext<'a> {
             Timer::NodeExpiry(node, departed_at) => self.on_node_expired(&node, departed_at),
             Timer::RefusalEnd(node) => self.on_refusal_end(&node),
             Timer::Requeue(application) => self.on_requeue_due(application),
+            Timer::Notice(number) => self.on_notice_due(number),
+            Timer::Schedule(_) => {}
         }
     }
 

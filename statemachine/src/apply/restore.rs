@@ -15,7 +15,7 @@ use crate::{
 };
 
 impl State {
-    /// Invalidates earlier tokens and holds the active applications outside `SYSTEM`. Call this on
+    /// Invalidates earlier tokens, pauses the schedules and holds the active applications outside `SYSTEM`. Call this on
     /// a state that was loaded from a backup, before [`Self::rebuild`].
     pub fn prepare_restored_backup(&mut self, now: Time) {
         self.metadata.now = self.metadata.now.max(now);
@@ -26,6 +26,10 @@ impl State {
         let topology =
             Topology { format: LATEST_FORMAT, ..Topology::clone(context.state.topology()) };
         context.on_set_topology(topology).expect("it is based on the current one");
+        // The times since the backup may have had their runs.
+        for id in Vec::from_iter(context.state.schedules.keys().cloned()) {
+            context.set_next_time(&id, None);
+        }
         let is_users_work =
             |it: &&Application| it.is_active() && !it.queue.is_under(&QueueName::system());
         for id in

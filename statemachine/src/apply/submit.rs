@@ -16,9 +16,28 @@ const RESERVED_IDS_MAX: usize = 100_000;
 
 impl ApplyContext<'_> {
     pub(super) fn on_submit(&mut self, submission: Submission) -> Result<CommandReply, Rejection> {
+        let idempotency = submission.idempotency.clone();
+        if let Some(earlier) = self.state.receipts.find(&idempotency, self.now)?.flatten() {
+            return Ok(CommandReply::Submitted(earlier));
+        }
+        if let Some(id) = submission.id
+            && self.is_repeated_submission(id, &submission.caller)?
+        {
+            return Ok(CommandReply::Submitted(id));
+        }
+        let id = self.add_submission(submission, None)?;
+        self.record_receipt(idempotency, Some(id));
+        Ok(CommandReply::Submitted(id))
+    }
+
+    pub(super) fn add_submission(
+        &mut self,
+        submission: Submission,
+        scheduled: Option<ScheduledRun>,
+    ) -> Result<ApplicationId, Rejection> {
         let Submission {
             caller,
-            idempotency,
+            idempotency: _,
             id,
             name,
             queue,
@@ -31,16 +50,8 @@ impl ApplyContext<'_> {
             master,
             delegate,
             kept_spec,
+            notify,
         } = submission;
-        if let Some(earlier) = self.state.receipts.find(&idempotency, self.now)?.flatten() {
-            return Ok(CommandReply::Submitted(earlier));
-        }
-        if let Some(id) = id
-            && self.is_repeated_submission(id, &caller)?
-        {
-            return Ok(CommandReply::Submitted(id));
-        }
-
         if let Some(&application) = after.iter().find(|&&id| self.state.application(id).is_none()) {
             return Err(Rejection::UnknownPrerequisite { application });
         }
@@ -49,6 +60,7 @@ impl ApplyContext<'_> {
         tree.normalize_ask(leaf, &mut spec);
         self.state.check_admission(&tree, leaf, &caller, None)?;
         tree.check_ask(leaf, &spec)?;
+        self.state.check_secrets(&spec, &caller)?;
         self.state.check_outbox_has_room(&tree[leaf].name)?;
 
         let now = self.now;
@@ -73,16 +85,17 @@ impl ApplyContext<'_> {
             expires_at: settings.expiry(now, timeout_ms.or(settings.default_lifetime_ms)),
             time_limit_seconds: plain.ask.spec.launch.as_ref().and_then(|it| it.time_limit_seconds),
             kept_spec: kept_spec.filter(|_| self.state.format() >= KEPT_SPEC_FORMAT),
+            notify,
+            scheduled: scheduled.map(Box::new),
             ..plain
         };
         let id = self.add_application(tree, application);
-        self.record_receipt(idempotency, Some(id));
         match failed {
             Some(prerequisite) => self.on_prerequisite_ended(id, prerequisite),
             None => self.make_ready_if_unblocked(id),
         }
         self.finish_if_done(id);
-        Ok(CommandReply::Submitted(id))
+        Ok(id)
     }
 
     /// Builds an application with defaults for everything optional. It gets the next id if `id` is
@@ -128,6 +141,8 @@ impl ApplyContext<'_> {
             peaks: Vec::new(),
             is_on_hold: false,
             kept_spec: None,
+            notify: None,
+            scheduled: None,
         }
     }
 
@@ -185,6 +200,13 @@ impl ApplyContext<'_> {
 }
 
 impl State {
+    pub(super) fn check_secrets(&self, ask: &AskSpec, caller: &Caller) -> Result<(), Rejection> {
+        let mut secrets = ask.launch.iter().flat_map(|launch| &launch.secrets);
+        secrets.try_for_each(|it| {
+            self.usable_secret(&it.secret, &caller.user, &caller.groups).map(drop)
+        })
+    }
+
     /// Applies the placement rules, and returns the chosen leaf with its tree. If the leaf is
     /// created on demand, the tree is a new one that is not yet in the state.
     pub(super) fn route(

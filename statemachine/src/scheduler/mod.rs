@@ -240,6 +240,7 @@ mod tests {
             ask: AskSpec::task(vec!["true".into()], Resources::new(1024, 1)),
             master: None,
             delegate: false,
+            notify: None,
             kept_spec: None,
         }));
         let mut state = State::default();

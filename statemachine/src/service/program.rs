@@ -129,6 +129,7 @@ impl State {
             seal: None,
             launch: recipe.launch.clone(),
             gang: None,
+            secret_files: Default::default(),
             facts,
             resources: container.resources.with_at_least_one_vcore(),
             templating: Some(Templating { component: name.component, variables, env, files }),

@@ -143,6 +143,7 @@ impl Simulation {
             master: None,
             ask: AskSpec::task(vec!["true".into()], Resources::new(1024, 1)),
             delegate: false,
+            notify: None,
             kept_spec: Some(KeptSpec::new(heddle_api::JobRequest::new(["true"])).into()),
         }
     }

@@ -9,9 +9,11 @@ mod upload;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use heddle_api::client::Client;
 use heddle_api::timeline::Flow;
 use heddle_api::{
-    JobRequest, LaunchSpec, MasterOptions, PortName, QueueName, ResourceName, TaskIndexes, quoted,
+    JobRequest, LaunchSpec, MasterOptions, PortName, QueueName, ResourceName, SecretUse,
+    TaskIndexes, quoted,
 };
 
 use self::files::Files;
@@ -26,6 +28,16 @@ use crate::cli::values::{megabytes, memory, pair, whole_seconds};
 #[derive(clap::Args)]
 #[command(after_help = foreground::EXIT_CODES)]
 pub struct Arguments {
+    #[command(flatten)]
+    foreground: Foreground,
+
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+/// The flags that describe a job.
+#[derive(clap::Args)]
+pub struct JobFlags {
     /// How many times to run the command. Each task finds its number in $HEDDLE_TASK_INDEX
     #[arg(short = 'n', long, value_name = "N", default_value_t = 1)]
     tasks: u32,
@@ -133,8 +145,17 @@ pub struct Arguments {
           default_value_t = LaunchSpec::KILL_GRACE_SECONDS_DEFAULT)]
     kill_grace: u64,
 
-    #[command(flatten)]
-    foreground: Foreground,
+    /// Give each task a secret, in the variable NAME or VARIABLE. NAME may be @GROUP/NAME
+    #[arg(long, value_name = "[VARIABLE=]NAME", value_parser = secret_variable)]
+    secret: Vec<SecretUse>,
+
+    /// Give each task a secret as a file in its folder, named NAME or PATH
+    #[arg(long, value_name = "[PATH=]NAME", value_parser = secret_file)]
+    secret_file: Vec<SecretUse>,
+
+    /// When the job has ended, post JSON to this URL, which may be a Slack or Mattermost hook
+    #[arg(long, value_name = "URL")]
+    notify: Option<String>,
 
     /// The program and its arguments. They are not passed through a shell
     #[arg(required = true, trailing_var_arg = true)]
@@ -174,8 +195,30 @@ fn variable(text: &str) -> Result<(String, String)> {
     Ok((text.into(), value))
 }
 
+fn secret_variable(text: &str) -> Result<SecretUse> {
+    let (env, secret) =
+        text.rsplit_once('=').map_or((None, text), |(env, secret)| (Some(env.into()), secret));
+    Ok(SecretUse { secret: secret.parse()?, env, file: None })
+}
+
+fn secret_file(text: &str) -> Result<SecretUse> {
+    let SecretUse { secret, env: path, .. } = secret_variable(text)?;
+    Ok(SecretUse { file: path.or(Some(secret.name.to_string())), secret, env: None })
+}
+
 impl Arguments {
     pub async fn execute(self) -> Result<ExitCode> {
+        let (client, job) = self.job.upload().await?;
+        let (has_many_tasks, has_master) = (job.task_count() > 1, job.master.is_some());
+        self.foreground
+            .follow(&client, Submission { has_many_tasks, has_master, call: client.submit(&job) })
+            .await
+    }
+}
+
+impl JobFlags {
+    /// Uploads the job's files, and returns the job that is then ready to be submitted.
+    pub async fn upload(&self) -> Result<(Client, JobRequest)> {
         let job = self.job()?;
         let (files, uploads) = Uploads::hash(self.files.job_files()?).await?;
         let mut job = JobRequest { files, ..job };
@@ -184,10 +227,7 @@ impl Arguments {
         let client = self.connection.client()?;
         job.after = self.placement.prerequisites(&client).await?;
         uploads.send(&client).await?;
-        let has_many_tasks = job.task_count() > 1;
-        let submission =
-            Submission { has_many_tasks, has_master: self.master, call: client.submit(&job) };
-        self.foreground.follow(&client, submission).await
+        Ok((client, job))
     }
 
     fn tags(&self) -> Vec<String> {
@@ -229,6 +269,8 @@ impl Arguments {
             no_requeue: self.no_requeue,
             delegate: self.delegate,
             disk_mb: self.disk,
+            secrets: [&self.secret[..], &self.secret_file].concat(),
+            notify: self.notify.clone(),
             kill_grace_seconds: self.kill_grace,
             ..JobRequest::new(&self.command)
         });

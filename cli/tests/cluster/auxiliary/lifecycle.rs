@@ -6,7 +6,6 @@ use std::os::unix::fs::PermissionsExt;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::mock_server::MockServer;
 use super::*;
 
 /// Creates the empty `files`, and starts one server that runs `probe.py` with the settings `keys`.

@@ -2,7 +2,7 @@
 
 mod agent;
 mod lifecycle;
-mod mock_server;
+
 mod scratch;
 mod server;
 mod shuffle;

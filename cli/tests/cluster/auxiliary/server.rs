@@ -6,7 +6,6 @@ use heddle_api::{JobRequest, NodeState, RaftStatus};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::mock_server::MockServer;
 use super::*;
 
 fn webhook_config(receiver: &MockServer, keys: &str) -> String {

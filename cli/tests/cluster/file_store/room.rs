@@ -1,5 +1,7 @@
 //! Tests the store's limits, what it gives up to stay within them, and expiry.
 
+use futures_util::{StreamExt, stream};
+
 use super::*;
 
 fn file_flag(cluster: &Cluster, name: &str, megabytes: usize) -> String {
@@ -48,14 +50,20 @@ async fn old_inputs_go_first_then_the_heads_of_old_logs_and_never_outputs() {
 #[tokio::test]
 async fn a_refused_upload_drops_nothing_however_many_old_inputs_there_are() {
     let cluster = Cluster::start_with(1, 1, &["--file-quota-mb=10"]).await;
-    let parts = futures_util::future::join_all((0..1100).map(async |number: u32| {
+    let upload = async |number: u32| {
         let digest = FileDigest::of(number.to_string().as_bytes());
-        cluster.http(1).send("PUT", &format!("/v1/files/{digest}"), number).await;
+        assert_eq!(
+            cluster.http(1).send("PUT", &format!("/v1/files/{digest}"), number).await.status,
+            201
+        );
         digest
-    }))
-    .await;
+    };
+    let parts: Vec<_> = stream::iter(0..1100).map(upload).buffered(16).collect().await;
     let job = serde_json::json!({"command": ["true"], "files": [{"name": "all", "parts": parts}]});
-    cluster.run_to_success(&serde_json::from_value(job).unwrap()).await;
+    let id = cluster
+        .submit(&JobRequest { memory_mb: 1 << 20, ..serde_json::from_value(job).unwrap() })
+        .await;
+    cluster.client.kill(id, &KillRequest::default()).await.unwrap();
     run_to_success(&cluster, &["--output=out"], "head -c 3000000 /dev/zero >out").await;
 
     let ask_for = async |size: usize| {

@@ -6,6 +6,7 @@ mod domains;
 mod files;
 mod questions;
 mod routes;
+mod sealing;
 mod services;
 mod specs;
 mod tokens;

@@ -100,7 +100,7 @@ impl Fixture {
                 ("applications" | "jobs" | "apps", _) => &self.placeholders["app"],
                 ("containers" | "containerlogs", _) => &self.placeholders["container"],
                 (_, Some(name)) if self.placeholders.contains_key(name) => &self.placeholders[name],
-                (_, Some("user")) => "ana",
+                (_, Some("user" | "owner")) => "ana",
                 (_, Some("flow")) => "nightly",
                 (_, Some("run")) => "7",
                 (_, Some("type")) => "T",

@@ -3,6 +3,7 @@
 mod cluster;
 mod http_client;
 mod markdown;
+mod mock_server;
 mod process;
 mod skipping;
 mod usage;
@@ -17,6 +18,7 @@ use heddle_api::JobRequest;
 pub use heddle_launcher::{is_alive, signal};
 pub use http_client::HttpClient;
 pub use markdown::Markdown;
+pub use mock_server::MockServer;
 pub use process::{
     Daemon, ProcessOutput, assert_command_succeeds, heddle, heddle_binary, startup_error, stdout_of,
 };

@@ -186,3 +186,30 @@ async fn a_jobs_outputs_are_listed_for_download_and_counted_in_the_overview() {
     browser.until_text("main", &["File store", "All users", "4 KB"]).await;
     browser.finish().await;
 }
+
+#[tokio::test]
+async fn schedules_are_listed_with_their_last_run_and_their_unsent_notices() {
+    let Some(browser) = Browser::start().await else { return };
+    let (cluster, receiver) =
+        (Cluster::start(1, 1).await, MockServer::start(|_| (503, String::new())));
+
+    let create = [
+        "schedule",
+        "create",
+        "nightly",
+        "--user=admin",
+        "--cron=30 2 * * *",
+        "--notify",
+        &receiver.url,
+        "--",
+        "false",
+    ];
+    cluster.cli_stdout(&create).await;
+    let run = cluster.client.run_schedule_now(&"admin/nightly".parse().unwrap()).await.unwrap();
+    open_application(&browser, &cluster, run).await;
+    browser.click("Schedules").await;
+    browser
+        .until_text("main", &["nightly", "30 2 * * *", "Failed", "Unsent notices", "answers 503"])
+        .await;
+    browser.finish().await;
+}

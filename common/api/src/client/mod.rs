@@ -10,6 +10,7 @@ mod log_events;
 mod master;
 mod nodes;
 mod older_servers;
+mod schedules;
 mod servers;
 mod services;
 mod timeline;
@@ -317,6 +318,13 @@ impl Client {
             Some(problem) => Err(Error::Refused(problem)),
             None => Ok(response),
         }
+    }
+
+    async fn call_idempotently<T: DeserializeOwned>(
+        &self,
+        request: Request<Bytes>,
+    ) -> Result<T, Error> {
+        self.call(self.with_idempotency_key(request)).await
     }
 
     /// Sends a write whose reply has no body.

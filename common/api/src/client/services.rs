@@ -188,10 +188,6 @@ impl Client {
     fn action_target_with(&self, id: &ServiceId, action: &str, query: &impl Serialize) -> String {
         self.target(&format!("{}/{action}", path_of("services", id)), query)
     }
-
-    async fn call_idempotently(&self, request: Request<Bytes>) -> Result<Service, Error> {
-        self.call(self.with_idempotency_key(request)).await
-    }
 }
 
 fn path_of(root: &str, id: &ServiceId) -> String {

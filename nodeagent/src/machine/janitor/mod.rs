@@ -176,6 +176,7 @@ impl JanitorWorker {
         }
         let _ = fs::remove_file(folder.allocation_file());
         let _ = fs::remove_file(folder.token_file());
+        let _ = fs::remove_dir_all(folder.secrets());
         let _ = fs::remove_file(folder.host_file());
         folder.account_files().iter().for_each(|(_, copy)| drop(fs::remove_file(copy)));
         self.remove_earlier_run(id, &folder);

@@ -91,6 +91,8 @@ pub fn spec(
     launch.validate()?;
     let launch = LaunchSpec { files, ..launch };
     launch.validate().at("configuration.files")?;
+    let launch = LaunchSpec { secrets: component.secrets.clone(), ..launch };
+    launch.validate().at("secrets")?;
 
     let properties_of_files = configs.iter().flat_map(|file| file.properties.values());
     let texts = env.values().chain(properties_of_files).map(String::as_str).chain([line]);

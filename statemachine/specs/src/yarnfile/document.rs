@@ -88,6 +88,8 @@ fields! {
         #[serde(skip_serializing_if = "Vec::is_empty")]
         volumes: Vec<Volume>,
         liveness_check: Option<ReadinessCheck>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        secrets: Vec<heddle_api::SecretUse>,
     }
     Volume {
         name: Option<Text>,

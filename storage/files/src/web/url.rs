@@ -29,6 +29,10 @@ impl Url {
         }
     }
 
+    pub fn host(&self) -> &str {
+        self.0.host_str().unwrap_or_default()
+    }
+
     pub(crate) fn is_secure(&self) -> bool {
         self.0.scheme() == "https"
     }

@@ -1,4 +1,4 @@
-//! A mock HTTP server, which receives webhook alerts or serves a program for download.
+//! A mock HTTP server, which receives webhook alerts and notices, or serves a program for download.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
