@@ -27,6 +27,9 @@ final class Api {
   /** A server answers within 15 seconds more than a request's wait, which is at most 5 seconds. */
   private static final int SERVER_TIMEOUT_MS = 22_000;
 
+  /** An upload may have to wait for the user's other uploads, and then for the servers' disks. */
+  private static final int UPLOAD_TIMEOUT_MS = 60_000;
+
   private static final int PAUSE_BETWEEN_ROUNDS_MS = 100;
   private static final int PAGE_ITEMS = 2_000;
 
@@ -39,6 +42,16 @@ final class Api {
   /** Reads a successful reply. It may be called again, with another server's reply. */
   interface Reader<T> {
     T read(InputStream body) throws IOException;
+  }
+
+  /** A step that may call the servers. */
+  interface Action {
+    void run() throws IOException, YarnException;
+  }
+
+  /** Sends a request to one server. */
+  private interface Sender {
+    HttpURLConnection sendTo(String server) throws IOException, YarnException;
   }
 
   Api(Settings settings, String masterToken) {
@@ -81,15 +94,37 @@ final class Api {
     return call(method, target, bytes(body), UUID.randomUUID().toString(), Api::parse);
   }
 
+  /** Puts a large body. {@code onBroken} runs after each try whose connection has failed. */
+  void upload(String target, byte[] body, Action onBroken) throws IOException, YarnException {
+    Sender sender =
+        server -> {
+          try {
+            HttpURLConnection connection =
+                open("PUT", server + target, token(server), UPLOAD_TIMEOUT_MS);
+            Http.stream(connection, body, UPLOAD_TIMEOUT_MS);
+            return answered(connection);
+          } catch (IOException broken) {
+            onBroken.run();
+            throw broken;
+          }
+        };
+    callInTurn(sender, Http::readAll);
+  }
+
   <T> T call(String method, String target, byte[] body, String key, Reader<T> reader)
       throws IOException, YarnException {
+    return callInTurn(
+        server -> send(method, server + target, token(server), body, key, SERVER_TIMEOUT_MS),
+        reader);
+  }
+
+  private <T> T callInTurn(Sender sender, Reader<T> reader) throws IOException, YarnException {
     long start = System.nanoTime();
     for (int failures = 1; ; failures++) {
       String server = servers.current();
       Exception failure;
       try {
-        HttpURLConnection reply =
-            send(method, server + target, token(server), body, key, SERVER_TIMEOUT_MS);
+        HttpURLConnection reply = sender.sendTo(server);
         servers.onAnswered(server, reply.getHeaderField("Heddle-Servers"));
         return read(reply, reader);
       } catch (ApiException refusal) {
@@ -173,16 +208,7 @@ final class Api {
   private HttpURLConnection send(
       String method, String url, String token, byte[] body, String key, int timeoutMs)
       throws IOException, YarnException {
-    // A token names its holder. Only a proxy user, as in Hive, asks to act as someone else.
-    boolean isProxyUser = masterToken == null && settings.user.getRealUser() != null;
-    if (token == null || isProxyUser) {
-      url = withParameter(url, "user.name", settings.user.getShortUserName());
-    }
-    HttpURLConnection connection = Http.open(url, settings.authorities(), timeoutMs);
-    connection.setRequestMethod(method);
-    if (token != null) {
-      connection.setRequestProperty("Authorization", "Bearer " + token);
-    }
+    HttpURLConnection connection = open(method, url, token, timeoutMs);
     if (key != null) {
       connection.setRequestProperty("Idempotency-Key", key);
     }
@@ -193,6 +219,25 @@ final class Api {
         out.write(body);
       }
     }
+    return answered(connection);
+  }
+
+  private HttpURLConnection open(String method, String url, String token, int timeoutMs)
+      throws IOException, YarnException {
+    // A token names its holder. Only a proxy user, as in Hive, asks to act as someone else.
+    boolean isProxyUser = masterToken == null && settings.user.getRealUser() != null;
+    if (token == null || isProxyUser) {
+      url = withParameter(url, "user.name", settings.user.getShortUserName());
+    }
+    HttpURLConnection connection = Http.open(url, settings.authorities(), timeoutMs);
+    connection.setRequestMethod(method);
+    if (token != null) {
+      connection.setRequestProperty("Authorization", "Bearer " + token);
+    }
+    return connection;
+  }
+
+  private static HttpURLConnection answered(HttpURLConnection connection) throws IOException {
     if (connection.getResponseCode() < 0) {
       throw new IOException("the reply is not HTTP");
     }

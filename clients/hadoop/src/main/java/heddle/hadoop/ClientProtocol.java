@@ -3,6 +3,7 @@ package heddle.hadoop;
 import com.eclipsesource.json.JsonObject;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
@@ -65,6 +66,7 @@ import org.apache.hadoop.yarn.api.records.ApplicationReport;
 import org.apache.hadoop.yarn.api.records.ApplicationSubmissionContext;
 import org.apache.hadoop.yarn.api.records.ApplicationTimeoutType;
 import org.apache.hadoop.yarn.api.records.ContainerReport;
+import org.apache.hadoop.yarn.api.records.LogAggregationStatus;
 import org.apache.hadoop.yarn.api.records.NodeId;
 import org.apache.hadoop.yarn.api.records.NodeLabel;
 import org.apache.hadoop.yarn.api.records.NodeState;
@@ -82,8 +84,14 @@ final class ClientProtocol {
   private final Settings settings;
   private final Api api;
 
-  /** True if the caller is {@code yarn logs}, which needs a {@link LogRelay}. */
-  private final boolean readsLogs = LogRelay.isCalledByLogsCommand();
+  /**
+   * True if the caller is {@code yarn logs}, which needs a {@link LogRelay}. Every other caller
+   * must see the nodes' real addresses.
+   */
+  private final boolean readsLogs = isCalledBy("LogsCLI");
+
+  /** True if the caller is {@code yarn application}, which prints the status of aggregation. */
+  private final boolean showsApplications = isCalledBy("ApplicationCLI");
 
   private String logRelay;
 
@@ -106,7 +114,7 @@ final class ClientProtocol {
   public SubmitApplicationResponse submitApplication(SubmitApplicationRequest request)
       throws IOException, YarnException {
     ApplicationSubmissionContext context = request.getApplicationSubmissionContext();
-    JsonObject job = Submission.job(context, settings, new NodeDirectory(api));
+    JsonObject job = Submission.job(context, settings, api);
     api.post(context.getUnmanagedAM() ? "/v1/applications" : "/v1/applications?shell=yarn", job);
     return SubmitApplicationResponse.newInstance();
   }
@@ -116,6 +124,10 @@ final class ClientProtocol {
     Fields application = application(request.getApplicationId());
     ApplicationReport report =
         ApplicationReports.report(application, api.server(), settings.user.getUserName());
+    // The status takes a second request, which a client that polls a running job is spared.
+    if (showsApplications || ApplicationReports.hasEnded(application)) {
+      report.setLogAggregationStatus(logAggregationStatus(request.getApplicationId()));
+    }
     if (report.isUnmanagedApp() && !ApplicationReports.hasEnded(application)) {
       try {
         Fields issued =
@@ -377,5 +389,24 @@ final class ClientProtocol {
       }
     }
     return labels;
+  }
+
+  /** Returns null if the servers cannot tell, since the rest of a report is of use without it. */
+  private LogAggregationStatus logAggregationStatus(ApplicationId id)
+      throws IOException, YarnException {
+    try {
+      String status =
+          api.get("/ws/v1/cluster/apps/" + id).object("app").text("logAggregationStatus");
+      return status == null ? null : LogAggregationStatus.valueOf(status);
+    } catch (ApiException refusal) {
+      return null;
+    }
+  }
+
+  /** Only the stack tells the tools of the {@code yarn} command from other callers. */
+  private static boolean isCalledBy(String tool) {
+    String name = "org.apache.hadoop.yarn.client.cli." + tool;
+    return Arrays.stream(new Throwable().getStackTrace())
+        .anyMatch(frame -> frame.getClassName().equals(name));
   }
 }

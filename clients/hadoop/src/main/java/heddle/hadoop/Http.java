@@ -5,8 +5,11 @@ import java.io.File;
 import java.io.FileInputStream;
 import java.io.IOException;
 import java.io.InputStream;
+import java.io.InterruptedIOException;
+import java.io.OutputStream;
 import java.io.UnsupportedEncodingException;
 import java.net.HttpURLConnection;
+import java.net.SocketTimeoutException;
 import java.net.URI;
 import java.net.URLEncoder;
 import java.security.GeneralSecurityException;
@@ -15,6 +18,11 @@ import java.security.cert.Certificate;
 import java.security.cert.CertificateFactory;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.FutureTask;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicInteger;
 import javax.net.ssl.HttpsURLConnection;
 import javax.net.ssl.SSLContext;
 import javax.net.ssl.SSLSocketFactory;
@@ -25,6 +33,7 @@ import org.apache.hadoop.yarn.exceptions.YarnException;
 /** Opens connections with the JDK's client, which is on every class path and clashes with none. */
 final class Http {
   private static final int CONNECT_TIMEOUT_MS = 2_000;
+  private static final int CHUNK_BYTES = 1 << 16;
 
   /** The JDK reuses a connection only if its socket factory is the same object. */
   private static final Map<String, SSLSocketFactory> FACTORIES = new ConcurrentHashMap<>();
@@ -45,6 +54,45 @@ final class Http {
       ((HttpsURLConnection) connection).setSSLSocketFactory(trusting(new File(authorities)));
     }
     return connection;
+  }
+
+  /**
+   * Sends a body without the copy that the JDK would make. The JDK has no timeout for writes, so
+   * another thread writes, and is left behind if the server takes nothing for {@code stallMs}.
+   */
+  static void stream(HttpURLConnection connection, byte[] body, int stallMs) throws IOException {
+    connection.setRequestProperty("Content-Type", "application/octet-stream");
+    connection.setFixedLengthStreamingMode(body.length);
+    connection.setDoOutput(true);
+    AtomicInteger sent = new AtomicInteger();
+    FutureTask<Void> writing =
+        new FutureTask<>(
+            () -> {
+              try (OutputStream out = connection.getOutputStream()) {
+                for (int at = 0; at < body.length; at = sent.addAndGet(CHUNK_BYTES)) {
+                  out.write(body, at, Math.min(CHUNK_BYTES, body.length - at));
+                }
+              }
+              return null;
+            });
+    Thread writer = new Thread(writing, "heddle-upload");
+    writer.setDaemon(true);
+    writer.start();
+    for (int before = -1; before != sent.get(); ) {
+      before = sent.get();
+      try {
+        writing.get(stallMs, TimeUnit.MILLISECONDS);
+        return;
+      } catch (TimeoutException slow) {
+        // The loop goes on if some of the body was taken meanwhile.
+      } catch (ExecutionException failed) {
+        throw new IOException(failed.getCause());
+      } catch (InterruptedException interrupted) {
+        Thread.currentThread().interrupt();
+        throw new InterruptedIOException("interrupted while uploading to Heddle");
+      }
+    }
+    throw new SocketTimeoutException("the server has taken no bytes for " + stallMs + " ms");
   }
 
   /** Reads and closes a body, which may be null. */

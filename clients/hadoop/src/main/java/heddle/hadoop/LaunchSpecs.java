@@ -46,13 +46,6 @@ final class LaunchSpecs {
     // Each container gets a token of its own, and the servers must not store the submitter's.
     variables.remove("HEDDLE_TOKEN");
 
-    JsonArray files = new JsonArray();
-    for (Map.Entry<String, LocalResource> entry :
-        new TreeMap<>(context.getLocalResources()).entrySet()) {
-      String name =
-          new Path(null, null, entry.getKey()).toUri().getPath().replaceFirst("^\\./", "");
-      files.add(file(name, entry.getValue(), conf));
-    }
     JsonObject env = new JsonObject();
     variables.forEach((name, value) -> env.add(name, Objects.toString(value, "")));
     JsonObject data = new JsonObject();
@@ -61,20 +54,48 @@ final class LaunchSpecs {
     return new JsonObject()
         .add("command", Fields.array(context.getCommands()))
         .add("env", env)
-        .add("files", files)
+        .add("files", files(context.getLocalResources(), conf))
         .add("service_data", data)
         .add("credentials", base64(credentials(context.getTokens())));
   }
 
-  private static JsonObject file(String name, LocalResource resource, Configuration conf)
-      throws YarnException {
+  static JsonArray files(Map<String, LocalResource> resources, Configuration conf)
+      throws IOException, YarnException {
+    StagingArea area = new StagingArea(conf);
+    JsonArray files = new JsonArray();
+    for (Map.Entry<String, LocalResource> entry : new TreeMap<>(resources).entrySet()) {
+      String name =
+          new Path(null, null, entry.getKey()).toUri().getPath().replaceFirst("^\\./", "");
+      files.add(file(name, entry.getValue(), conf, area));
+    }
+    return files;
+  }
+
+  private static JsonObject file(
+      String name, LocalResource resource, Configuration conf, StagingArea area)
+      throws IOException, YarnException {
     String url = url(name, resource.getResource(), conf);
     String path = url.toLowerCase(Locale.ROOT);
     boolean isArchive =
         resource.getType() != LocalResourceType.FILE
             && ARCHIVE_ENDINGS.stream().anyMatch(path::endsWith);
+    JsonObject file = new JsonObject().add("name", name);
+    if (StagedResources.isStaged(resource)) {
+      StagedFile staged = area.find(resource.getResource().getFile());
+      if (staged == null || staged.parts == null) {
+        throw new YarnException(
+            "the local resource "
+                + name
+                + " is "
+                + url
+                + ", but a container can get only those files of heddle: that its application was submitted with");
+      }
+      file.add("parts", Fields.array(staged.parts));
+      isArchive |= staged.isFolder;
+    } else {
+      file.add("url", url);
+    }
     // YARN makes every file executable.
-    JsonObject file = new JsonObject().add("name", name).add("url", url);
     file.add("archive", isArchive).add("executable", !isArchive);
     if (resource.getType() == LocalResourceType.PATTERN && path.endsWith(".jar")) {
       file.add("pattern", Settings.firstOf(resource.getPattern(), ".*"));

@@ -2,7 +2,6 @@ package heddle.hadoop;
 
 import com.sun.net.httpserver.HttpExchange;
 import java.io.IOException;
-import java.util.Arrays;
 import java.util.Objects;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -17,13 +16,6 @@ final class LogRelay {
       Pattern.compile("/ws/v1/node/containers/(container_\\w+)/logs(/[^/]+)?");
 
   private LogRelay() {}
-
-  /** Every other caller must see the nodes' real addresses, and only the stack tells them apart. */
-  static boolean isCalledByLogsCommand() {
-    return Arrays.stream(new Throwable().getStackTrace())
-        .anyMatch(
-            frame -> frame.getClassName().equals("org.apache.hadoop.yarn.client.cli.LogsCLI"));
-  }
 
   static String start(Api api) throws IOException {
     return Relay.start((exchange, path) -> handle(api, exchange, path));

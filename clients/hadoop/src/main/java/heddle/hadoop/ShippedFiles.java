@@ -25,7 +25,7 @@ final class ShippedFiles {
   /** A master with this variable has the files, and passes them on by name. */
   private static final String MARKER = "HEDDLE_HADOOP_SHIPPED";
 
-  private static final String FOLDER = "__heddle__";
+  static final String FOLDER = "__heddle__";
   private static final String JAR = FOLDER + "/heddle-hadoop.jar";
   private static final String SITE = FOLDER + "/yarn-site.xml";
 

@@ -3,6 +3,7 @@ package heddle.hadoop;
 import com.eclipsesource.json.JsonObject;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeSet;
@@ -12,6 +13,7 @@ import org.apache.hadoop.yarn.api.records.ApplicationAccessType;
 import org.apache.hadoop.yarn.api.records.ApplicationId;
 import org.apache.hadoop.yarn.api.records.ApplicationSubmissionContext;
 import org.apache.hadoop.yarn.api.records.ApplicationTimeoutType;
+import org.apache.hadoop.yarn.api.records.LocalResource;
 import org.apache.hadoop.yarn.api.records.Priority;
 import org.apache.hadoop.yarn.api.records.Resource;
 import org.apache.hadoop.yarn.api.records.ResourceRequest;
@@ -19,7 +21,10 @@ import org.apache.hadoop.yarn.conf.YarnConfiguration;
 import org.apache.hadoop.yarn.exceptions.InvalidResourceRequestException;
 import org.apache.hadoop.yarn.exceptions.YarnException;
 
-/** Turns an {@code ApplicationSubmissionContext} into a job with a master. */
+/**
+ * Turns an {@code ApplicationSubmissionContext} into a job with a master, and uploads its staged
+ * files.
+ */
 final class Submission {
   /** The label for the asks that name none. The master reads it, since Heddle keeps no default. */
   static final String LABEL_VARIABLE = "HEDDLE_HADOOP_LABEL";
@@ -29,14 +34,25 @@ final class Submission {
 
   private Submission() {}
 
-  static JsonObject job(
-      ApplicationSubmissionContext context, Settings settings, NodeDirectory nodes)
+  static JsonObject job(ApplicationSubmissionContext context, Settings settings, Api api)
       throws IOException, YarnException {
     if (context.getReservationID() != null) {
       throw ProtocolProxy.unsupported("a submission with a reservation id");
     }
-    JsonObject job =
-        context.getUnmanagedAM() ? new JsonObject() : masterContainer(context, settings, nodes);
+    JsonObject manifest = StagedResources.upload(context.getAMContainerSpec(), settings.conf, api);
+    JsonObject job = new JsonObject();
+    if (!context.getUnmanagedAM()) {
+      job = masterContainer(context, settings, new NodeDirectory(api));
+      if (manifest != null) {
+        job.get("files").asArray().add(manifest);
+      }
+    } else if (manifest != null) {
+      // No container gets these files of the job, but they make it hold the uploads.
+      Map<String, LocalResource> staged =
+          new HashMap<>(context.getAMContainerSpec().getLocalResources());
+      staged.values().removeIf(resource -> !StagedResources.isStaged(resource));
+      job.add("files", LaunchSpecs.files(staged, settings.conf));
+    }
     job.add("id", context.getApplicationId().toString());
     job.add(
         "name",

@@ -18,6 +18,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.Function;
 import java.util.stream.Collectors;
 
 /** A server on loopback that gives prepared replies, and records what it was sent. */
@@ -29,6 +30,7 @@ final class MockServer implements AutoCloseable {
     String route;
     String query;
     Headers headers;
+    byte[] bytes;
     String body;
 
     JsonObject json() {
@@ -42,6 +44,7 @@ final class MockServer implements AutoCloseable {
 
   private final HttpServer server;
   private final Map<String, Deque<String>> replies = new HashMap<>();
+  private final Map<String, Function<Request, String>> handlers = new HashMap<>();
 
   MockServer() throws IOException {
     this(HttpServer.create(new InetSocketAddress("127.0.0.1", 0), 0));
@@ -60,6 +63,11 @@ final class MockServer implements AutoCloseable {
   /** Sets a route's replies, each a status and a body in which ' stands for ". The last repeats. */
   synchronized void on(String route, String... inOrder) {
     replies.put(route, new ArrayDeque<>(Arrays.asList(inOrder)));
+  }
+
+  /** Computes the replies of the routes that begin with {@code prefix} and have none set. */
+  synchronized void onPrefix(String prefix, Function<Request, String> handler) {
+    handlers.put(prefix, handler);
   }
 
   static String problem(int status, String code) {
@@ -83,13 +91,11 @@ final class MockServer implements AutoCloseable {
     request.route = exchange.getRequestMethod() + " " + exchange.getRequestURI().getRawPath();
     request.query = exchange.getRequestURI().getRawQuery();
     request.headers = exchange.getRequestHeaders();
-    request.body = new String(Http.readAll(exchange.getRequestBody()), StandardCharsets.UTF_8);
+    request.bytes = Http.readAll(exchange.getRequestBody());
+    request.body = new String(request.bytes, StandardCharsets.UTF_8);
     requests.add(request);
     Deque<String> queue = replies.get(request.route);
-    String reply =
-        queue == null
-            ? problem(404, "unknown_route")
-            : queue.size() > 1 ? queue.poll() : queue.peek();
+    String reply = queue == null ? handle(request) : queue.size() > 1 ? queue.poll() : queue.peek();
     String[] parts = (reply + " ").split(" ", 2);
     if (serversHeader != null) {
       exchange.getResponseHeaders().set("Heddle-Servers", serversHeader);
@@ -98,6 +104,15 @@ final class MockServer implements AutoCloseable {
       Relay.reply(exchange, Integer.parseInt(parts[0]), parts[1].trim().replace('\'', '"'));
     }
     exchange.close();
+  }
+
+  private String handle(Request request) {
+    for (Map.Entry<String, Function<Request, String>> handler : handlers.entrySet()) {
+      if (request.route.startsWith(handler.getKey())) {
+        return handler.getValue().apply(request);
+      }
+    }
+    return problem(404, "unknown_route");
   }
 
   @Override

@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertNull;
 
 import java.util.Collections;
+import org.apache.hadoop.yarn.api.records.LogAggregationStatus;
 import org.apache.hadoop.yarn.api.records.NodeLabel;
 import org.apache.hadoop.yarn.api.records.QueueInfo;
 import org.apache.hadoop.yarn.client.cli.ApplicationCLI;
@@ -65,6 +66,27 @@ class YarnCommandTest extends Fixture {
         "200 " + application("KILLED", "KILLED"));
     run(new ApplicationCLI(), "application -kill " + APP);
     assertEquals(2, server.received("POST " + APP_ROUTE + "/kill").size());
+  }
+
+  @Test
+  void theStatusOfLogAggregationIsFetchedForTheCommandAndForAnEndedApplication() throws Exception {
+    String route = "GET /ws/v1/cluster/apps/" + APP;
+    server.on(route, "200 {'app':{'logAggregationStatus':'RUNNING'}}");
+    assertNull(client().getApplicationReport(APP).getLogAggregationStatus());
+    assertEquals(0, server.received(route).size());
+    assertHas(
+        run(new ApplicationCLI(), "application -status " + APP),
+        "Log Aggregation Status : RUNNING");
+
+    server.on("GET " + APP_ROUTE, "200 " + application("FINISHED", "FINISHED"));
+    server.on(
+        route,
+        "200 {'app':{'logAggregationStatus':'SUCCEEDED'}}",
+        MockServer.problem(404, "unknown_application"));
+    assertEquals(
+        LogAggregationStatus.SUCCEEDED,
+        client().getApplicationReport(APP).getLogAggregationStatus());
+    assertNull(client().getApplicationReport(APP).getLogAggregationStatus());
   }
 
   @Test
