@@ -125,9 +125,43 @@ async fn a_users_own_files_carry_over_and_are_refreshed() {
     let printed: Value = shell_stdout(&cluster, script).await.parse().unwrap();
     assert_eq!(printed["env"]["YARN_CONF_DIR"], folder);
     assert_eq!(properties(&cluster, "conf/yarn-site.xml")["yarn.timeline-service.enabled"], "true");
-    assert_eq!(read(&cluster, "conf/spark-defaults.conf"), spark);
+    let spark = read(&cluster, "conf/spark-defaults.conf");
+    assert!(spark.contains("stagingDir") && spark.ends_with("spark.master local[2]\n"));
+    assert_eq!(spark.matches("spark.master=yarn").count(), 1);
     assert!(!cluster.path("conf/core-site.xml").exists());
     assert_eq!(read(&cluster, "conf/notes.txt"), "mine");
+}
+
+#[tokio::test]
+async fn spark_stages_in_the_file_store_unless_there_is_a_shared_file_system() {
+    let cluster = Cluster::start(1, 0).await;
+    let default = |url| site_file(&[("fs.defaultFS", url)]);
+    let including = |file| format!(r#"<configuration><include href="{file}"/></configuration>"#);
+    cluster.write_file("own/local.xml", default("file:///"));
+    cluster.write_file("own/store.xml", default("hdfs://store"));
+    for (file, text, uses_store) in [
+        ("core-site.xml", site_file(&[]), true),
+        ("core-site.xml", default("file:///"), true),
+        ("core-site.xml", including("local.xml"), true),
+        ("core-site.xml", including("store.xml"), false),
+        ("core-site.xml", default("s3a://bucket"), false),
+        ("core-site.xml", site_file(&[("fs.default.name", "hdfs://store")]), false),
+        ("core-site.xml", "<configuration>".into(), false),
+        ("spark-defaults.conf", "# spark.hadoop.fs.defaultFS hdfs://store".into(), true),
+        ("spark-defaults.conf", "spark.hadoop.fs.defaultFS = file:///".into(), true),
+        ("spark-defaults.conf", "spark.hadoop.fs.defaultFS hdfs://store".into(), false),
+    ] {
+        let path = format!("own/{file}");
+        cluster.write_file(&path, &text);
+        shell_stdout(&cluster, r#""$HEDDLE" hadoop-config conf --from own"#).await;
+        let spark = read(&cluster, "conf/spark-defaults.conf");
+        let staging = spark.lines().find_map(|it| it.strip_prefix("spark.yarn.stagingDir="));
+        let staging = staging.map(|it| it.replace('\\', ""));
+        assert_eq!(staging.as_deref(), uses_store.then_some("heddle:///"), "{text}");
+        let site = properties(&cluster, "conf/yarn-site.xml");
+        assert_eq!(site["fs.heddle.impl"], "heddle.hadoop.HeddleFileSystem");
+        fs::remove_file(cluster.path(&path)).unwrap();
+    }
 }
 
 #[tokio::test]

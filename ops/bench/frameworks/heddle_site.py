@@ -1,15 +1,18 @@
 """A site on three Heddle servers, whose user is set up by `heddle hadoop-config`."""
 
+import shlex
 import subprocess
 from pathlib import Path
 from typing import Any
 
 from http_client import Credentials
-from sandbox import REPOSITORY
+from sandbox import CACHE, REPOSITORY
 from speed.heddle import Heddle, agent_host
 
+from .checkpoints import PROGRAMS
 from .commands import kill_tree
-from .site import CLUSTER_NAME, SLOT_MB, USER, Layout, Site
+from .releases import SPARK_3, SPARK_4
+from .site import CLUSTER_NAME, SLOT_MB, USER, Layout, Site, write_script
 
 JAR = REPOSITORY / "target/hadoop/heddle-hadoop.jar"
 NODE_TIMEOUT_SECONDS = 15
@@ -32,10 +35,29 @@ class HeddleSite(Site):
             hosts = ",".join(f"{name}={agent_host(it)}" for it, name in enumerate(self.node_names))
             init = [binary, "admin", "secrets", "init", self.secrets, f"--agents={hosts}"]
             subprocess.run([str(it) for it in init], check=True, capture_output=True)
-        self.heddle = Heddle(folder / "heddle", binary, 3, self.server_flags, self.secrets)
+        daemon = self.hide_user_from(binary) if layout.hides_user else binary
+        self.heddle = Heddle(folder / "heddle", daemon, 3, self.server_flags, self.secrets)
         self.daemon_groups.append(self.heddle.daemons)
         # This is what the user shows to a secure cluster.
         self.credentials: Credentials | None = None
+
+    def hide_user_from(self, binary: Path) -> Path:
+        """Returns a script that runs `binary` in a mount namespace without the user's files."""
+        own = [self.folder / name for name in ("home", "tmp", "cases", "user-conf")]
+        for folder in own:
+            folder.mkdir(exist_ok=True)
+        hidden = [
+            *own,
+            PROGRAMS,
+            CACHE / "programs",
+            *(it.home / "python" for it in (SPARK_3, SPARK_4)),
+        ]
+        mounts = [f"mount -t tmpfs tmpfs {shlex.quote(str(it))}" for it in hidden if it.exists()]
+        inner = " && ".join([*mounts, 'exec "$0" "$@"'])
+        words = ["unshare", "--mount", "sh", "-c", inner, str(binary)]
+        script = self.folder / "heddle-apart"
+        write_script(script, f'exec {shlex.join(words)} "$@"')
+        return script
 
     def start_manager(self) -> None:
         (self.folder / "queues.toml").write_text(QUEUES)

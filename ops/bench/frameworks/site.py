@@ -51,6 +51,8 @@ class Layout:
     is_secure: bool = False
     # This needs the real root, since a user namespace has only one user.
     runs_as_owners: bool = False
+    # Heddle's daemons and containers then find the user's folders and programs empty.
+    hides_user: bool = False
     nodes: int = 2
     # Each node has room for this many containers of `SLOT_MB`.
     slots: int = 4

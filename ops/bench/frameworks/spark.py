@@ -10,7 +10,8 @@ from .commands import Command
 from .releases import SPARK_3, SPARK_4
 from .site import Site
 
-SOURCES = [PROGRAMS / f"{it}.java" for it in ("SparkSums", "SparkGrowth", "Checkpoint")]
+CLASSES = "SparkSums", "SparkGrowth", "SparkInputs", "Checkpoint"
+SOURCES = [PROGRAMS / f"{it}.java" for it in CLASSES]
 SETTINGS: dict[str, object] = {
     # With Spark's overhead, each container takes one slot.
     "spark.driver.memory": "640m",

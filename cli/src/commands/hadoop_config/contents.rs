@@ -55,7 +55,8 @@ fn spark_defaults(settings: &[&Setting]) -> String {
         let property = BTreeMap::from([(name.to_string(), value.clone())]);
         format!("# {reason}\n{}", render_config_file(ConfigFormat::Properties, property))
     };
-    format!("# {NOTICE} Later lines win.\n\n{}\n", String::from_iter(settings.iter().map(entry)))
+    let entries = settings.iter().filter(|setting| !setting.value.is_empty()).map(entry);
+    format!("# {NOTICE} Later lines win.\n\n{}\n", String::from_iter(entries))
 }
 
 /// A user's script often sets `HADOOP_CONF_DIR` or a class path outright, which would send jobs to

@@ -1,10 +1,12 @@
 //! `heddle hadoop-config`: writes a configuration folder with which Hadoop's programs use this
 //! cluster.
 //!
-//! `settings` is the table of what is set and why. `sources` reads the user's own files, `contents`
-//! merges the two, `folder` writes the result, and `variables` says what to export.
+//! `settings` is the table of what is set and why. `sources` reads the user's own files, and
+//! `file_system` looks for HDFS or S3 in them. `contents` merges the settings into those files,
+//! `folder` writes the result, and `variables` says what to export.
 
 mod contents;
+mod file_system;
 mod folder;
 mod settings;
 mod sources;
@@ -56,8 +58,9 @@ impl Arguments {
 
         let is_secure = connection.urls().iter().any(BaseUrl::is_secure);
         let ca = connection.ca().filter(|_| is_secure);
-        let facts = facts(&status, connection.urls(), ca.map(|_| format!("{path}/{CA_FILE}")))?;
         let mut files = sources::read(&sources, folder.path())?;
+        let ca_path = ca.map(|_| format!("{path}/{CA_FILE}"));
+        let facts = facts(&status, connection.urls(), ca_path, &files)?;
         contents::add_settings(&mut files, &settings::table(&facts))?;
         contents::pin_variables_in_scripts(&mut files, path);
         files.insert(hadoop_jar::FILE_NAME.into(), File::read(&jar)?);
@@ -96,7 +99,12 @@ fn class_path_entry(folder: &Path) -> Result<&str> {
     Ok(text)
 }
 
-fn facts(status: &Status, given_urls: &[BaseUrl], ca: Option<String>) -> Result<Facts> {
+fn facts(
+    status: &Status,
+    given_urls: &[BaseUrl],
+    ca: Option<String>,
+    own_files: &BTreeMap<String, File>,
+) -> Result<Facts> {
     let members = status.replicas.iter().filter(|member| member.role == ServerRole::Control);
     let members = Vec::from_iter(members.map(|member| &member.url));
     // The given URLs come first. They may be a load balancer's, or that of `heddle dev`, which
@@ -115,6 +123,7 @@ fn facts(status: &Status, given_urls: &[BaseUrl], ca: Option<String>) -> Result<
         page_server: page_server.authority(),
         web_address: servers[0].authority(),
         hadoop_home: std::env::var("HADOOP_HOME").ok().filter(|home| home.starts_with('/')),
+        has_shared_file_system: file_system::is_shared(own_files),
         servers,
         ca,
     })

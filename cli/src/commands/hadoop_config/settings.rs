@@ -38,6 +38,8 @@ pub struct Facts {
     /// The path of the CA's certificate.
     pub ca: Option<String>,
     pub hadoop_home: Option<String>,
+    /// True if the user's files name a default file system other than `file:`.
+    pub has_shared_file_system: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,6 +69,8 @@ pub fn table(facts: &Facts) -> Vec<Setting> {
     let yarn_jars = class_path(home, &[("COMMON", "common"), ("HDFS", "hdfs"), ("YARN", "yarn")]);
     let mapreduce_jars = class_path(home, &[("MAPRED", "mapreduce")]);
 
+    let staging = if facts.has_shared_file_system { "" } else { "heddle:///" };
+
     let rows: &[(_, _, _, &str, _)] = &[
         // The cluster.
         (YARN, Always, "yarn.ipc.rpc.class", "heddle.hadoop.HeddleRPC",
@@ -85,6 +89,10 @@ pub fn table(facts: &Facts) -> Vec<Setting> {
             "The timeline's client talks to the jar on loopback, and the jar adds TLS."),
         (YARN, IfUnset, "yarn.application.classpath", &yarn_jars,
             "Containers find Hadoop where the agent's variables say, or else where the client has it."),
+        (YARN, Always, "fs.heddle.impl", "heddle.hadoop.HeddleFileSystem",
+            "Files that a client stages in heddle: reach the nodes through the file store."),
+        (YARN, Always, "fs.AbstractFileSystem.heddle.impl", "heddle.hadoop.HeddleFs",
+            "Spark also opens its staging folder through Hadoop's other interface to file systems."),
 
         // The timeline and logs.
         (YARN, IfUnset, "yarn.timeline-service.enabled", "true",
@@ -131,6 +139,8 @@ pub fn table(facts: &Facts) -> Vec<Setting> {
 
         (SPARK, IfUnset, "spark.master", "yarn",
             "The default runs a job inside the client."),
+        (SPARK, IfUnset, "spark.yarn.stagingDir", staging,
+            "There is no fs.defaultFS that all nodes can read, so a job's files go through the file store."),
         (SPARK, IfUnset, "spark.hadoop.yarn.timeline-service.enabled", "false",
             "Spark writes no timeline, and the Hadoop client that it ships may lack the classes for one."),
         (SPARK, IfUnset, "spark.yarn.clientLaunchMonitorInterval", "50ms",

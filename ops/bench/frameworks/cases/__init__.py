@@ -1,5 +1,16 @@
 """Importing a module adds its cases to `case.CASES`."""
 
-from . import auxiliary, faults, files, flink, mapreduce, secure, shell, spark, tez
+from . import auxiliary, faults, files, flink, mapreduce, secure, shell, spark, staging, tez
 
-__all__ = ["auxiliary", "faults", "files", "flink", "mapreduce", "secure", "shell", "spark", "tez"]
+__all__ = [
+    "auxiliary",
+    "faults",
+    "files",
+    "flink",
+    "mapreduce",
+    "secure",
+    "shell",
+    "spark",
+    "staging",
+    "tez",
+]
