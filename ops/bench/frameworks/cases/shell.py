@@ -45,7 +45,8 @@ def yarn_command(site: Site) -> None:
         attempt = f"{id.replace('application', 'appattempt')}_000001"
         node = site.call("GET", "/ws/v1/cluster/nodes")["nodes"]["node"][0]["id"]
         check("application -list", rf"{id}\s+DistributedShell\s+YARN\s+{USER}.*RUNNING")
-        check(f"application -status {id}", "State : RUNNING", f"User : {USER}")
+        aggregation = "Log Aggregation Status : [A-Z_]{4,}"
+        check(f"application -status {id}", "State : RUNNING", f"User : {USER}", aggregation)
         check(f"applicationattempt -list {id}", rf"{attempt}\s+RUNNING")
         check(f"applicationattempt -status {attempt}", "State : RUNNING")
         check(f"container -list {attempt}", *containers)
