@@ -21,7 +21,9 @@ from speed import (
     instances,
     nomad,
     recovery,
-    scale,
+        scale,
+    schedules,
+
     timeline,
     timeline_costs,
     usage,
@@ -48,6 +50,7 @@ HEDDLE_ONLY = {
     "following": following.run,
     "recovery": recovery.run,
     "instances": instances.run,
+    "schedules": schedules.run,
     "usage": usage.run,
     "footprint": footprint.run,
 }
@@ -192,6 +195,7 @@ def main() -> None:
         *timeline.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *timeline_costs.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *files.missed_targets(scaled.get(FULL, {})),
+        *schedules.missed_targets(scaled.get(FULL, {})),
         *following.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *usage.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *timings.missed_targets(compared.get(HEDDLE, {}), compared.get("YARN", {})),

@@ -59,6 +59,8 @@ class Metric(Enum):
     FOLDER_CHANGED = "The folder with one file changed, ms"
     FILES_GROWTH = "The most that a daemon grew during the transfers, MB"
     FILES_ELECTIONS = "Elections during the transfers"
+    SCHEDULES_SUBMITTED = "Until every schedule has submitted its run, s"
+    SCHEDULES_ENDED = "Until every scheduled run has succeeded, s"
     FOLLOW_DELAY = "From a task's line to `logs --follow`, with 40 or 400 tasks, ms"
     IDLE_LONG_POLLS_CPU = "Cost to an agent of 100 or 1,000 idle long polls of logs, % of a core"
     IDLE_STREAMS_CPU = "The same for streams of log events, which the CLI uses, % of a core"

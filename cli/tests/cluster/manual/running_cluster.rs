@@ -30,6 +30,11 @@ async fn sweeps() {
 }
 
 #[tokio::test]
+async fn schedules() {
+    run_on_small_cluster("users/schedules").await;
+}
+
+#[tokio::test]
 async fn gangs() {
     run_on_small_cluster("users/gangs").await;
 }
