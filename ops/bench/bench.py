@@ -21,9 +21,8 @@ from speed import (
     instances,
     nomad,
     recovery,
-        scale,
+    scale,
     schedules,
-
     timeline,
     timeline_costs,
     usage,

@@ -38,7 +38,7 @@ async fn every_kind_of_end_is_told_while_another_receiver_never_answers() {
     );
     assert_eq!(
         notice["text"],
-        format!("The job `‹!channel› '@all'` (`{succeeded}`) of `admin` succeeded.")
+        format!("The job `‹!channel› '@all'` (`{succeeded}`) of `{}` succeeded.", admin_name())
     );
     assert_contains(
         notice_of(&receiver, failed).await["text"].as_str().unwrap(),

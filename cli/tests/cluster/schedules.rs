@@ -13,10 +13,9 @@ const WAIT_SCRIPT: &str = "echo $HEDDLE_SCHEDULED_TIME >>$HERE/$HEDDLE_SCHEDULE;
 async fn create(cluster: &Cluster, name: &str, flags: &[&str], script: &str) -> ScheduleId {
     let here = format!("--env=HERE={}", cluster.path("").display());
     let arguments =
-        [&["schedule", "create", name, "--user=admin", &here], flags, &["--", "sh", "-c", script]]
-            .concat();
+        [&["schedule", "create", name, &here], flags, &["--", "sh", "-c", script]].concat();
     assert_contains(cluster.cli_stdout(&arguments).await, "runs next at");
-    format!("admin/{name}").parse().unwrap()
+    format!("{}/{name}", admin_name()).parse().unwrap()
 }
 
 async fn until_recent(
@@ -44,7 +43,7 @@ async fn each_time_fires_once_through_failovers_and_the_runs_are_one_flow() {
         cluster.start_server(leader);
         cluster.until_ready(leader).await;
     }
-    cluster.cli_stdout(&["schedule", "pause", "admin/ticks"]).await;
+    cluster.cli_stdout(&["schedule", "pause", "ticks"]).await;
     until("the runs have ended", async || {
         cluster.client.schedule(&id).await.unwrap().running.is_empty()
     })
@@ -58,8 +57,11 @@ async fn each_time_fires_once_through_failovers_and_the_runs_are_one_flow() {
     times.sort();
     assert!(times.windows(2).all(|pair| pair[1] == pair[0] + 1), "{times:?}");
     cluster.until_outbox_is_empty().await;
-    let runs =
-        cluster.http(1).get("/ws/v2/timeline/users/admin/flows/ticks/runs?limit=1000").await.json;
+    let runs = cluster
+        .http(1)
+        .get(&format!("/ws/v2/timeline/users/{}/flows/ticks/runs?limit=1000", admin_name()))
+        .await
+        .json;
     let ids = runs
         .as_array()
         .unwrap()
@@ -85,12 +87,9 @@ async fn the_owner_says_what_happens_while_the_last_run_is_going() {
         cluster.application(replaced.application.unwrap()).await.diagnostics,
         "Replaced by the run for",
     );
+    assert_contains(cluster.cli_error(&["schedule", "run-now", "skips"]).await, "is still going");
     assert_contains(
-        cluster.cli_error(&["schedule", "run-now", "admin/skips"]).await,
-        "is still going",
-    );
-    assert_contains(
-        cluster.cli_stdout(&["schedule", "show", "admin/skips"]).await,
+        cluster.cli_stdout(&["schedule", "show", "skips"]).await,
         "skipped: application_",
     );
     let waiting = cluster.client.schedule(&waits).await.unwrap().recent;
@@ -118,8 +117,8 @@ async fn a_schedule_keeps_its_files_until_it_and_its_runs_are_gone() {
     };
     until_inputs_are(1 << 20).await;
 
-    cluster.cli_stdout(&["schedule", "pause", "admin/yearly"]).await;
-    let run = cluster.cli_stdout(&["schedule", "run-now", "admin/yearly"]).await;
+    cluster.cli_stdout(&["schedule", "pause", "yearly"]).await;
+    let run = cluster.cli_stdout(&["schedule", "run-now", "yearly"]).await;
     cluster.client.delete_schedule(&id).await.unwrap();
     cluster.wait_for_success(run.trim().parse().unwrap()).await;
     until_inputs_are(0).await;
@@ -129,7 +128,7 @@ async fn a_schedule_keeps_its_files_until_it_and_its_runs_are_gone() {
 async fn a_run_that_is_refused_is_recorded_and_its_owner_is_told() {
     let (cluster, receiver) =
         (Cluster::start(1, 1).await, MockServer::start(|_| (200, String::new())));
-    cluster.cli_stdout(&["queue", "stop", "default", "--user=admin"]).await;
+    cluster.cli_stdout(&["queue", "stop", "default"]).await;
     let id = create(&cluster, "load", &[EVERY_SECOND, "--notify", &receiver.url], "true").await;
     let notice = eventually("a notice arrives", async || receiver.bodies().pop()).await;
     assert_contains(
@@ -140,7 +139,7 @@ async fn a_run_that_is_refused_is_recorded_and_its_owner_is_told() {
         cluster.cli_stdout(&["schedule", "list"]).await,
         "refused: queue default is stopped",
     );
-    cluster.cli_stdout(&["queue", "start", "default", "--user=admin"]).await;
+    cluster.cli_stdout(&["queue", "start", "default"]).await;
     until_recent(&cluster, &id, |it| it.final_status == FinalStatus::Succeeded).await;
 }
 

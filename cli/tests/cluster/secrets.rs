@@ -19,7 +19,7 @@ pub fn set_secret(
 }
 
 fn set(cluster: &Cluster, name: &str, value: &[u8]) -> (Option<i32>, String) {
-    set_secret(cluster.cli_command(&["secret", "set", "--user=admin", name]), cluster, value)
+    set_secret(cluster.cli_command(&["secret", "set", name]), cluster, value)
 }
 
 #[tokio::test]
@@ -30,7 +30,6 @@ async fn a_task_gets_secrets_as_variables_and_files_and_no_output_has_them() {
     }
     cluster.write_file("project/.ssh/config", "");
     let flags = [
-        "--user=admin",
         "--secret=PW",
         "--secret=OTHER=PW",
         "--secret-file=.ssh/id=key.bin",
@@ -50,7 +49,7 @@ async fn a_task_gets_secrets_as_variables_and_files_and_no_output_has_them() {
     assert!(home.join("0/key.bin").is_symlink());
 
     assert_contains(
-        run(&cluster, &["--user=admin", "--secret=key.bin"], "true").await.1.stderr,
+        run(&cluster, &["--secret=key.bin"], "true").await.1.stderr,
         "is not text, so it can only be a file",
     );
     assert_contains(
@@ -76,16 +75,16 @@ async fn a_task_gets_the_value_of_its_start_and_fails_if_the_secret_is_gone() {
         set(&cluster, name, b"old");
     }
     let after = format!("--after={}", cluster.submit(&cluster.waiting_job(1)).await);
-    let flags = |secret| ["--user=admin", "--detach", &after, secret];
+    let flags = |secret| ["--detach", &after, secret];
     let changed = run_to_success(&cluster, &flags("--secret=CHANGED"), "test $CHANGED = new").await;
     let deleted = run_to_success(&cluster, &flags("--secret=DELETED"), "true").await;
     set(&cluster, "CHANGED", b"new");
-    cluster.cli_stdout(&["secret", "delete", "--user=admin", "DELETED"]).await;
+    cluster.cli_stdout(&["secret", "delete", "DELETED"]).await;
     cluster.release_waiting_jobs();
     cluster.wait_for_success(changed.parse().unwrap()).await;
     let failed = cluster.wait_for_end(deleted.parse().unwrap()).await;
     assert_eq!(failed.final_status, FinalStatus::Failed);
-    assert_contains(failed.diagnostics, "there is no secret admin/DELETED");
+    assert_contains(failed.diagnostics, &format!("there is no secret {}/DELETED", admin_name()));
 
     let spec = json!({ "name": "db", "version": "1", "components": [{
         "name": "main", "number_of_containers": 1, "resource": { "cpus": 1, "memory": "64" },

@@ -53,7 +53,11 @@ async fn a_refused_upload_drops_nothing_however_many_old_inputs_there_are() {
     let upload = async |number: u32| {
         let digest = FileDigest::of(number.to_string().as_bytes());
         assert_eq!(
-            cluster.http(1).send("PUT", &format!("/v1/files/{digest}"), number).await.status,
+            cluster
+                .http(1)
+                .send("PUT", &format!("/v1/files/{digest}?user.name={}", admin_name()), number)
+                .await
+                .status,
             201
         );
         digest

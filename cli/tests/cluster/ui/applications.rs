@@ -197,7 +197,6 @@ async fn schedules_are_listed_with_their_last_run_and_their_unsent_notices() {
         "schedule",
         "create",
         "nightly",
-        "--user=admin",
         "--cron=30 2 * * *",
         "--notify",
         &receiver.url,
@@ -205,7 +204,11 @@ async fn schedules_are_listed_with_their_last_run_and_their_unsent_notices() {
         "false",
     ];
     cluster.cli_stdout(&create).await;
-    let run = cluster.client.run_schedule_now(&"admin/nightly".parse().unwrap()).await.unwrap();
+    let run = cluster
+        .client
+        .run_schedule_now(&format!("{}/nightly", admin_name()).parse().unwrap())
+        .await
+        .unwrap();
     open_application(&browser, &cluster, run).await;
     browser.click("Schedules").await;
     browser
