@@ -81,6 +81,8 @@ points!(RarePath {
     TaskRetried = "a task runs again",
     LostContainerRestored = "a container that was declared lost is restored",
     FileStoreFull = "the file store refuses a file",
+    LateScheduledRun = "a schedule's time fires after the next one has come",
+    NoticeRepeated = "a notice arrives twice",
     GangPlaced = "a gang is placed",
     GangRestarted = "a gang starts again",
     JobHeld = "a job is put on hold",

@@ -15,7 +15,7 @@ use heddle_codec::stored;
 
 use crate::indexes::{Indexes, update_count};
 use crate::load::IndexUpdate;
-use crate::{Idempotency, Rejection, State, Submission, Time, Timer};
+use crate::{Caller, Idempotency, Rejection, State, Submission, Time, Timer};
 
 #[stored]
 #[derive(Debug, Clone, PartialEq)]
@@ -96,6 +96,17 @@ impl Schedule {
     /// A time is missed once it is a minute late. A failover takes far less.
     pub fn is_missed(time: Time, now: Time) -> bool {
         now > time.saturating_add(60_000)
+    }
+
+    /// This does not look for the schedule, so a refusal does not tell whether the schedule exists.
+    pub fn check_may_change(id: &ScheduleId, caller: &Caller) -> Result<(), Rejection> {
+        match caller.admin || caller.user == id.user {
+            true => Ok(()),
+            false => Err(Rejection::ScheduleForbidden {
+                user: caller.user.clone(),
+                schedule: id.clone(),
+            }),
+        }
     }
 
     pub fn due_at(&self) -> Option<Time> {

@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 
 use super::CheckTrigger;
-use crate::World;
+use crate::{RarePath, World};
 
 /// The tag of every job that has a `notify` URL.
 pub const NOTIFIES_TAG: &str = "notifies";
@@ -18,6 +18,9 @@ pub fn check(world: &World, trigger: &CheckTrigger<'_>) -> Result<()> {
     {
         let (id, Some(outcome)) = (job.id, &job.outcome) else { continue };
         let copies = received.get(&id.to_string()).map_or(&[][..], Vec::as_slice);
+        if copies.len() > 1 {
+            world.trace().mark_reached(RarePath::NoticeRepeated);
+        }
         let waits = || world.latest_state().notices(..).any(|it| it.notice.application == Some(id));
         ensure!(!copies.is_empty() || waits(), "the notice of {id} is lost");
         ensure!(

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use heddle_api::{MissedPolicy, OverlapPolicy};
 
 use super::CheckTrigger;
-use crate::World;
+use crate::{RarePath, World};
 
 /// The time between the times of the simulation's schedules.
 pub const SCHEDULE_PERIOD_SECONDS: u64 = 2;
@@ -18,6 +18,9 @@ pub fn check(world: &World, trigger: &CheckTrigger<'_>) -> Result<()> {
     for job in world.applications().values() {
         let Some(run) = &job.scheduled else { continue };
         ensure!(job.submitted_at >= run.time.at, "{} was submitted before its time", job.id);
+        if job.submitted_at > run.time.at + SCHEDULE_PERIOD_SECONDS * 1000 {
+            world.trace().mark_reached(RarePath::LateScheduledRun);
+        }
         if let Some(other) = runs.insert((&run.schedule, run.time.at), job) {
             bail!("{} has both {} and {} for {}", run.schedule, other.id, job.id, run.time.text);
         }

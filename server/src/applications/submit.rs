@@ -100,7 +100,11 @@ async fn drop_succeeded_prerequisites(server: &Server, submission: &mut Submissi
     Ok(())
 }
 
-fn build_submission(caller: Caller, idempotency: Idempotency, job: JobRequest) -> Submission {
+pub(crate) fn build_submission(
+    caller: Caller,
+    idempotency: Idempotency,
+    job: JobRequest,
+) -> Submission {
     // The default name is the program without its arguments, since those may hold secrets and
     // everyone can see the name.
     let program =

@@ -1,6 +1,8 @@
 //! Use cases of schedules, and the times that the leader works out for them.
 
 mod calendar;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
@@ -75,6 +77,7 @@ pub async fn set_paused(
     id: &ScheduleId,
     is_paused: bool,
 ) -> Result<api::Schedule> {
+    Schedule::check_may_change(id, &caller)?;
     let next_at = match is_paused {
         true => None,
         false => Some(
@@ -92,6 +95,7 @@ pub async fn run_now(
     idempotency: Idempotency,
     id: ScheduleId,
 ) -> Result<ApplicationId> {
+    Schedule::check_may_change(&id, &caller)?;
     let time =
         calendar_of(server.replica.read().await?.schedule(&id)?)?.local_time(server.replica.now());
     let command = Box::new(ScheduleCommand::RunNow { time, idempotency });

@@ -23,9 +23,7 @@ impl ApplyContext<'_> {
         caller: &Caller,
         command: ScheduleCommand,
     ) -> Result<CommandReply, Rejection> {
-        if !caller.admin && caller.user != id.user {
-            return Err(Rejection::ScheduleForbidden { user: caller.user.clone(), schedule: id });
-        }
+        Schedule::check_may_change(&id, caller)?;
         match command {
             ScheduleCommand::Create { spec, next_at, replace } => {
                 self.create_schedule(id, spec, next_at, replace)?
