@@ -1,12 +1,13 @@
 .PHONY: build debug-build demo dist test lint setup test-setup
 .PHONY: chaos planted drill fuzz upgrade-test
 .PHONY: example-mpi example-pytorch example-sweep
-.PHONY: hadoop hadoop-test frameworks
+.PHONY: hadoop hadoop-test frameworks python-test
 .PHONY: bench compat footprint recovery-bench scheduler-bench timeline-bench
 
 # ops/setup.sh makes this a link into the project's cache.
 LINTERS = .linters/bin
 MAVEN = mvn --batch-mode --quiet --file clients/hadoop/pom.xml
+PYTHON_VENV = target/python
 
 build: setup
 	cargo build --locked --release
@@ -37,6 +38,17 @@ hadoop-test:
 	@ops/setup.sh --java
 	$(MAVEN) spotless:check verify
 	$(MAVEN) surefire:test -Punshaded -Dhadoop.version=3.5.0
+
+# The Python package, with what its tests need. It is installed as a link to its sources.
+$(PYTHON_VENV)/complete: clients/python/pyproject.toml
+	python3 -m venv --clear $(PYTHON_VENV)
+	$(PYTHON_VENV)/bin/pip install --quiet --disable-pip-version-check --editable 'clients/python[test]'
+	touch $@
+
+# make python-test PYTEST='-k executor' HEDDLE_BINARY=target/release/heddle
+python-test: $(if $(HEDDLE_BINARY),,test-setup debug-build) $(PYTHON_VENV)/complete
+	HEDDLE_BINARY=$(abspath $(or $(HEDDLE_BINARY),target/debug/heddle)) \
+		$(PYTHON_VENV)/bin/pytest --quiet clients/python $(PYTEST)
 
 # From /, cargo does not see .cargo/, and so links RocksDB in. FEATURES=kerberos adds that.
 dist: setup hadoop
@@ -99,6 +111,7 @@ upgrade-test: test-setup
 
 test: lint hadoop-test
 	cargo test --locked --workspace
+	$(MAKE) python-test
 	$(MAKE) frameworks CASES='leader-kill --skip-unavailable'
 
 lint: test-setup
@@ -108,6 +121,7 @@ lint: test-setup
 	$(LINTERS)/ruff check
 	$(LINTERS)/ruff format --check
 	$(LINTERS)/mypy
+	$(LINTERS)/mypy --config-file clients/python/pyproject.toml
 	npm --prefix http/ui run --silent lint
 
 setup:

@@ -1,0 +1,1 @@
+"""Runs Python functions as the tasks of jobs."""

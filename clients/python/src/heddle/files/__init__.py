@@ -1,0 +1,1 @@
+"""Moves files to and from tasks, through the cluster's file store."""
