@@ -14,6 +14,7 @@ from frameworks import timings
 from frameworks.heddle_site import JAR, HeddleSite
 from frameworks.yarn_site import YarnSite
 from speed import (
+    executor,
     files,
     following,
     footprint,
@@ -45,6 +46,7 @@ HEDDLE_ONLY = {
     "timeline": timeline.run,
     "timeline-costs": timeline_costs.run,
     "files": files.run,
+    "executor": executor.run,
     "following": following.run,
     "recovery": recovery.run,
     "instances": instances.run,
@@ -136,6 +138,8 @@ def main() -> None:
     timings.install(timed)
     if "timeline" in selected_names and HEDDLE in systems:
         timeline.last_release()
+    if "executor" in selected_names and HEDDLE in systems:
+        executor.install()
     sandbox.enter()
     scratch = Path(tempfile.mkdtemp(prefix="heddle-bench-"))
 
@@ -192,6 +196,7 @@ def main() -> None:
         *timeline.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *timeline_costs.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *files.missed_targets(scaled.get(FULL, {})),
+        *executor.missed_targets(scaled.get(FULL, {})),
         *following.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *usage.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *timings.missed_targets(compared.get(HEDDLE, {}), compared.get("YARN", {})),
