@@ -17,6 +17,8 @@ from .watchdog import Watchdog, list_active_jobs
 # The long poll grows while nothing changes. It also bounds how late a cancelled job is killed.
 POLL_SECONDS_MIN = 0.05
 POLL_SECONDS_MAX = 0.5
+# Many tasks change all the time. A pause lets one round of requests take in many changes.
+PAUSE_SECONDS_PER_TASK = 0.001
 OUTAGE_PAUSE_SECONDS = 0.5
 KILL_REASON = "its future was cancelled"
 
@@ -75,6 +77,8 @@ class Monitor:
                 has_changed = True
             poll_seconds = POLL_SECONDS_MIN if has_changed else poll_seconds * 1.5
             poll_seconds, last_success = min(poll_seconds, POLL_SECONDS_MAX), time.monotonic()
+            tasks = sum(len(batch.futures) for batch in self.batches())
+            time.sleep(min(tasks * PAUSE_SECONDS_PER_TASK, POLL_SECONDS_MAX))
         if is_closed:
             self._watchdog.stop()
 
