@@ -36,7 +36,8 @@ class Timeline:
         if job_id is None:
             raise ValueError("job: it is needed outside a task")
         headers = {}
-        if job_id == own_id and own_token and not self._transport.settings.token:
+        is_plain_cluster = os.environ.get("HEDDLE_SERVER", "").startswith("http:")
+        if job_id == own_id and own_token and is_plain_cluster:
             # Without TLS a task may run as another user than its owner, so it needs its token.
             headers["Authorization"] = f"Bearer {own_token}"
         overflow = None

@@ -14,8 +14,8 @@ T = TypeVar("T")
 class MapResults(Iterator[T]):
     """Yields results in order. `job` is None if there were no calls.
 
-    As with the standard executors, the calls are cancelled if a loop over the results is left
-    early, but not if the iterator is never used.
+    As with the standard executors, the calls are cancelled if the iterator is dropped after
+    its first result, as by `break`, but not if it is never used.
     """
 
     def __init__(self, futures: Sequence[TaskFuture[Outcome]], deadline: float | None) -> None:
