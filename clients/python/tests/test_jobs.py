@@ -1,9 +1,12 @@
+import json
 import pickle
+import subprocess
 from datetime import datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import heddle
 import pytest
-from cluster import until
+from cluster import BINARY, PATIENCE, until
 
 
 def sh(script):
@@ -25,6 +28,32 @@ def test_an_array_runs_its_indexes_in_the_chosen_folder(client, tmp_path):
 def test_a_gang_gets_its_ranks(client):
     job = client.run(sh("echo $RANK/$WORLD_SIZE"), tasks=2, gang=True).wait(check=True)
     assert job.logs() == "0/2\n1/2\n"
+
+
+def test_secrets_arrive_as_variables_and_files(cluster):
+    command = [BINARY, "secret", "set", "KEY", f"--server={cluster.urls[0]}"]
+    subprocess.run(command, input=b"value", check=True)
+    script = sh("echo $KEY $OTHER $(cat KEY) $(cat keys/id)")
+    job = cluster.client().run(
+        script, secrets=["KEY", "OTHER=KEY"], secret_files=["KEY", "keys/id=KEY"]
+    )
+    assert job.wait(check=True).logs() == "value value value value\n"
+
+
+def test_a_job_notifies_of_its_end(client):
+    notices = []
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            notices.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Receiver) as receiver:
+        job = client.run(["true"], notify=f"http://127.0.0.1:{receiver.server_port}/")
+        receiver.timeout = PATIENCE
+        receiver.handle_request()
+    assert [notice["application"] for notice in notices] == [job.id]
 
 
 def test_a_failed_job_raises_only_when_checked_and_can_be_rerun(client):

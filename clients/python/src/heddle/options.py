@@ -31,6 +31,7 @@ class TaskOptions(TypedDict, total=False):
     resources: Mapping[str, int]
     env: Mapping[str, str]
     secrets: Iterable[str | Mapping[str, str]]
+    secret_files: Iterable[str]
     files: Iterable[StrPath | File]
     archives: Iterable[StrPath | File]
     outputs: Iterable[StrPath]
@@ -128,9 +129,11 @@ def _array(indexes: str | Iterable[int]) -> str:
     return units.format_indexes(indexes if isinstance(indexes, range) else map(_integer, indexes))
 
 
-def _secret(secret: str | Mapping[str, str]) -> Json:
+def _secret(secret: str | Mapping[str, str], place: Literal["env", "file"]) -> Json:
+    """Text is `[TARGET=]NAME`. The variable or file is by default the name without its group."""
     if isinstance(secret, str):
-        return {"secret": secret, "env": secret.rpartition("/")[2]}
+        target, _, name = secret.rpartition("=")
+        return {"secret": name, place: target or name.rpartition("/")[2]}
     return _values(_text)(secret)
 
 
@@ -167,7 +170,8 @@ _CONVERTERS: dict[str, Callable[[Any], object]] = {
     "credentials": _base64,
     "master": _master,
     "resources": _values(_integer),
-    "secrets": _each(_secret),
+    "secrets": _each(lambda secret: _secret(secret, "env")),
+    "secret_files": _each(lambda secret: _secret(secret, "file")),
     "service_data": _values(_base64),
 }
 _FIELDS_WITH_UNITS = {
@@ -201,6 +205,8 @@ def job_fields(options: Mapping[str, Any], allowed: Collection[str]) -> Json:
         if name in request:
             request.setdefault("tags", []).append(request.pop(name))
     request["files"] = request.get("files", []) + request.pop("archives", [])
+    if "secret_files" in request:
+        request["secrets"] = request.get("secrets", []) + request.pop("secret_files")
     if request.get("mpi"):
         request["gang"] = True
     if "master" in request:
