@@ -40,6 +40,10 @@ pub struct Schedule {
     pub next_at: Option<Time>,
     /// Set if the next time is overdue on purpose. It is tried again at this time, once no run is going.
     pub put_off_until: Option<Time>,
+    /// The latest time that has fired. A request that races with that firing may set `next_at` back.
+    pub(crate) fired_until: Time,
+    /// True if the last run was for one of several missed times that are all to run.
+    pub(crate) is_catching_up: bool,
     pub running: BTreeSet<ApplicationId>,
     /// The newest comes first.
     pub recent: Vec<ScheduledTime>,

@@ -118,7 +118,7 @@ impl State {
         self.secrets.by_id.range(ids).map(|(_, secret)| &**secret)
     }
 
-    /// Returns the secret if `user`, who is in `groups`, may use it. Not even the admin may use another's.
+    /// Returns the secret if `user`, who is in `groups`, may use it.
     pub fn usable_secret(
         &self,
         reference: &SecretReference,

@@ -84,6 +84,35 @@ async fn the_outputs_of_every_ask_are_copied_apart() {
 }
 
 #[tokio::test]
+async fn a_master_passes_on_only_the_secrets_of_its_own_job() {
+    let cluster = Cluster::start(1, 1).await;
+    for name in ["GIVEN", "OTHER"] {
+        cluster
+            .client
+            .set_secret(&format!("{}/{name}", admin_name()).parse().unwrap(), name.into())
+            .await
+            .unwrap();
+    }
+    let with_secret = |name, job| JobRequest {
+        secrets: serde_json::from_value(json!([{ "secret": name }])).unwrap(),
+        ..job
+    };
+    cluster
+        .submit(&with_secret("GIVEN", job_with_master(&cluster, MasterOptions::default())))
+        .await;
+    let (mut session, _) = register(&cluster, &wait_for_master(&cluster, 1).await.1).await;
+    let [given, other] = ["GIVEN", "OTHER"].map(|name| {
+        allocate_request(name, &with_secret(name, cluster.job(1, "test $GIVEN = GIVEN")))
+    });
+    let completed = allocate_until(&mut session, given, 1, |it| it.completed).await;
+    assert_eq!(completed[0].exit_status, Some(ExitStatus::SUCCESS));
+    assert_contains(
+        session.allocate(other, Duration::ZERO).await.unwrap_err().to_string(),
+        "was not submitted with the secret OTHER",
+    );
+}
+
+#[tokio::test]
 async fn a_master_goes_on_through_a_failover_and_a_repeated_call_allocates_nothing() {
     let mut cluster = Cluster::start(3, 2).await;
     let id = cluster.submit(&job_with_master(&cluster, MasterOptions::default())).await;

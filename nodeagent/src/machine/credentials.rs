@@ -2,9 +2,9 @@
 //! secrets that the container gets as files.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use heddle_api::Base64;
@@ -12,7 +12,7 @@ use heddle_api::agent::Program;
 use heddle_files::bucket::S3Credentials;
 use heddle_files::{Account, Credentials};
 
-use crate::folders::ContainerFolder;
+use crate::folders::{ContainerFolder, TRAVERSE_ONLY_MODE};
 
 /// The variable from which Hadoop's client libraries load their tokens.
 pub const TOKEN_FILE_VARIABLE: &str = "HADOOP_TOKEN_FILE_LOCATION";
@@ -43,6 +43,8 @@ pub fn write_secret_files(
     owner: Option<&Account>,
 ) -> io::Result<()> {
     fs::create_dir(folder.secrets())?;
+    // The umask must not keep the owner out.
+    fs::set_permissions(folder.secrets(), Permissions::from_mode(TRAVERSE_ONLY_MODE))?;
     for (number, (name, value)) in files.iter().enumerate() {
         let (path, work) = (folder.secrets().join(number.to_string()), folder.work());
         write_private_file(&path, &value.0, owner)?;

@@ -1,7 +1,7 @@
 //! Sends the notices whose timers have fired, and commits which of them have arrived.
 //!
-//! Each try is a task of its own, and waits only for tries to the same URL or of the same user. So a dead
-//! receiver delays nobody else.
+//! Each try is a task of its own, and one receiver can take only a part of its user's tries. So a dead
+//! receiver delays no other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -23,22 +23,31 @@ use crate::sealing::reveal;
 
 const TRY_TIMEOUT: Duration = Duration::from_secs(10);
 const TRIES_PER_URL_MAX: usize = 8;
-const TRIES_PER_USER_MAX: usize = 128;
+const TRIES_PER_HOST_MAX: usize = 32;
+const TRIES_PER_USER_MAX: usize = 256;
 
 pub(crate) struct NoticeTries {
     due: Mutex<Vec<NoticeNumber>>,
     has_due: Notify,
     errors: Mutex<BTreeMap<NoticeNumber, String>>,
     url_permits: KeyedSemaphores<(UserName, String)>,
+    host_permits: KeyedSemaphores<(UserName, String)>,
     user_permits: KeyedSemaphores<UserName>,
 }
 
 impl NoticeTries {
     pub(super) fn new() -> Self {
         let (due, has_due, errors) = Default::default();
-        let (url_permits, user_permits) =
-            (KeyedSemaphores::new(TRIES_PER_URL_MAX), KeyedSemaphores::new(TRIES_PER_USER_MAX));
-        Self { due, has_due, errors, url_permits, user_permits }
+        let [url_permits, host_permits] =
+            [TRIES_PER_URL_MAX, TRIES_PER_HOST_MAX].map(KeyedSemaphores::new);
+        Self {
+            due,
+            has_due,
+            errors,
+            url_permits,
+            host_permits,
+            user_permits: KeyedSemaphores::new(TRIES_PER_USER_MAX),
+        }
     }
 
     pub(super) fn on_due(&self, numbers: Vec<NoticeNumber>) {
@@ -101,6 +110,8 @@ async fn try_once(
         .and_then(|bytes| allowed_url(server, &String::from_utf8_lossy(&bytes)))
         .map_err(|error| error.detail)?;
     let _url_permit = tries.url_permits.of((user.clone(), url.to_string())).acquire_owned().await;
+    let _host_permit =
+        tries.host_permits.of((user.clone(), url.authority().into())).acquire_owned().await;
     let _user_permit = tries.user_permits.of(user.clone()).acquire_owned().await;
     let json =
         serde_json::to_string(&NoticeBody::from(unsent.notice.clone())).expect("it is plain data");

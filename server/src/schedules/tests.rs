@@ -65,6 +65,17 @@ impl Hourly {
         }
     }
 
+    fn replace(&mut self, cron: &str, next_at: Time) {
+        let spec = ScheduleSpec { cron: cron.into(), ..ScheduleSpec::clone(&self.schedule().spec) };
+        let command =
+            Box::new(ScheduleCommand::Create { spec: spec.into(), next_at, replace: true });
+        self.apply(Command::Schedule {
+            schedule: self.id.clone(),
+            caller: self.caller.clone(),
+            command,
+        });
+    }
+
     fn end_runs(&mut self) {
         for application in self.schedule().running.clone() {
             self.apply(Command::Kill { application, caller: self.caller.clone(), reason: None });
@@ -126,4 +137,30 @@ fn no_time_runs_twice_or_early_or_beside_another_whenever_the_leader_looks() {
             assert!(hours.iter().copied().eq(1..=hours.len() as u64), "{seed}");
         }
     }
+}
+
+#[test]
+fn a_replacement_neither_repeats_a_time_nor_drops_one_that_waits() {
+    for cron in ["@hourly", "0 * * * *"] {
+        let mut hourly = Hourly::new(OverlapPolicy::Allow, MissedPolicy::Once);
+        hourly.fire_at(HOUR);
+        hourly.replace(cron, HOUR);
+        hourly.fire_at(HOUR + 1);
+        assert_eq!((hourly.hours_run(), hourly.schedule().next_at), (vec![1], Some(2 * HOUR)));
+    }
+    let mut hourly = Hourly::new(OverlapPolicy::Wait, MissedPolicy::Once);
+    [HOUR, 2 * HOUR].into_iter().for_each(|now| hourly.fire_at(now));
+    hourly.replace("@hourly", 3 * HOUR);
+    hourly.end_runs();
+    hourly.fire_at(2 * HOUR + 1);
+    assert_eq!(hourly.hours_run(), [1, 2]);
+}
+
+#[test]
+fn a_time_that_comes_during_the_last_missed_run_waits_for_it() {
+    let mut hourly = Hourly::new(OverlapPolicy::Skip, MissedPolicy::All);
+    [110 * MINUTE, 2 * HOUR].into_iter().for_each(|now| hourly.fire_at(now));
+    hourly.end_runs();
+    [2 * HOUR + 1, 3 * HOUR].into_iter().for_each(|now| hourly.fire_at(now));
+    assert_eq!((hourly.hours_run(), hourly.schedule().next_at), (vec![1, 2], Some(4 * HOUR)));
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use heddle_api::limits::ASKS_MAX;
 use heddle_api::{
-    ApplicationId, ApplicationState, AttemptId, ContainerId, FinalStatus, LaunchSpec, NodeName,
+    ApplicationId, ApplicationState, AttemptId, ContainerId, FinalStatus, Invalid, LaunchSpec,
+    NodeName, SecretUse,
 };
 
 use super::ApplyContext;
@@ -188,7 +189,7 @@ impl ApplyContext<'_> {
             }
         }
         let mut specs = update.asks.iter().chain(&update.set);
-        self.check_master_files(id, specs.clone().filter_map(|spec| spec.launch.as_deref()))?;
+        self.check_launches(id, specs.clone().filter_map(|spec| spec.launch.as_deref()))?;
         specs.try_for_each(|spec| tree.check_ask(leaf, spec))
     }
 
@@ -262,7 +263,7 @@ impl ApplyContext<'_> {
             }
             _ => {}
         }
-        self.check_master_files(id, [&*spec])?;
+        self.check_launches(id, [&*spec])?;
         let index = self.index;
         self.change_container_order(container, |it| {
             (it.launch, it.launched_index) = (Some(spec), Some(index))
@@ -270,7 +271,8 @@ impl ApplyContext<'_> {
         Ok(())
     }
 
-    fn check_master_files<'a>(
+    /// A master may give its containers only the files and the secrets that its own job has.
+    fn check_launches<'a>(
         &self,
         id: ApplicationId,
         launches: impl IntoIterator<Item = &'a LaunchSpec>,
@@ -280,10 +282,31 @@ impl ApplyContext<'_> {
         let shipped = LazyCell::new(|| {
             files.filter(|file| file.content.is_some()).map(|file| &*file.name).collect()
         });
-        let mut users = launches.into_iter().filter(|launch| !launch.master_files.is_empty());
-        users
-            .try_for_each(|launch| launch.validate_master_files(&shipped))
-            .map_err(Rejection::Invalid)
+        let Application { ask, delegate, master, .. } = &*self.state.applications[&id];
+        // The owner runs an unmanaged master.
+        let has_owners_rights = *delegate || master.as_ref().is_some_and(|it| it.spec.unmanaged);
+        let is_given = |used: &&SecretUse| {
+            has_owners_rights
+                || ask
+                    .spec
+                    .launch
+                    .iter()
+                    .flat_map(|own| &own.secrets)
+                    .any(|own| own.secret == used.secret)
+        };
+        for launch in launches {
+            if !launch.master_files.is_empty() {
+                launch.validate_master_files(&shipped).map_err(Rejection::Invalid)?;
+            }
+            if let Some(SecretUse { secret, .. }) =
+                launch.secrets.iter().find(|used| !is_given(used))
+            {
+                return Err(Rejection::Invalid(Invalid(format!(
+                    "secrets: {id} was not submitted with the secret {secret}"
+                ))));
+            }
+        }
+        Ok(())
     }
 
     fn find_worker(

@@ -57,18 +57,16 @@ impl ApplyContext<'_> {
         let too_many = |whose, count| {
             Err(Rejection::LimitReached { whose, amount: format!("{count} schedules") })
         };
-        match self.state.schedule(&id).map(|old| old.next_at.map(|_| next_at)) {
+        match self.state.schedule(&id) {
             Ok(_) if !replace => return Err(Rejection::ScheduleNameTaken { schedule: id }),
-            Ok(next_at) => {
-                self.change_schedule(&id, |schedule| schedule.spec = spec.clone());
-                self.set_next_time(&id, next_at);
-            }
+            Ok(_) => self.replace_spec(&id, spec.clone(), next_at),
             Err(_) if own >= USER_SCHEDULES_MAX => return too_many(id.user.to_string(), own),
             Err(_) if self.state.schedules.len() >= SCHEDULES_MAX => {
                 return too_many("the cluster".into(), SCHEDULES_MAX as u64);
             }
             Err(_) => {
-                let (put_off_until, running, recent) = Default::default();
+                let (put_off_until, fired_until, is_catching_up, running, recent) =
+                    Default::default();
                 let (spec, revision, next_at) = (spec.clone(), self.index, Some(next_at));
                 let schedule = Schedule {
                     id: id.clone(),
@@ -76,6 +74,8 @@ impl ApplyContext<'_> {
                     revision,
                     next_at,
                     put_off_until,
+                    fired_until,
+                    is_catching_up,
                     running,
                     recent,
                 };
@@ -85,6 +85,21 @@ impl ApplyContext<'_> {
         }
         spec.submission.id.inspect(|holder| _ = self.state.reserved_ids.remove(holder));
         Ok(())
+    }
+
+    /// A schedule whose times stay the same also keeps those that are overdue.
+    fn replace_spec(&mut self, id: &ScheduleId, spec: Arc<ScheduleSpec>, first_at: Time) {
+        let Schedule { spec: old, next_at, .. } = &*self.state.schedules[id];
+        let (has_same_times, mut next_at) =
+            ((&old.cron, &old.timezone) == (&spec.cron, &spec.timezone), *next_at);
+        if !has_same_times && let Some(old_next_at) = next_at {
+            if old_next_at <= self.now {
+                self.record_skipped(id, old_next_at, "the schedule's times were changed".into());
+            }
+            next_at = Some(first_at);
+        }
+        self.change_schedule(id, |schedule| schedule.spec = spec);
+        self.set_next_time(id, next_at);
     }
 
     fn run_now(
@@ -110,14 +125,18 @@ impl ApplyContext<'_> {
         let is_current =
             |it: &&Schedule| it.revision == revision && it.due_at().is_some_and(|due| due <= now);
         let Some(schedule) = self.state.schedule(&id).ok().filter(is_current) else { return };
+        if time.at <= schedule.fired_until {
+            return self.set_next_time(&id, next_at);
+        }
         let (spec, running, first) =
             (schedule.spec.clone(), schedule.running.clone(), schedule.next_at);
         let is_late = Schedule::is_missed(time.at, now);
         let is_dropped =
             is_late && spec.missed == MissedPolicy::Skip && schedule.put_off_until.is_none();
         // Missed times that are all to run must not skip or replace each other.
-        let is_catching_up =
+        let has_backlog =
             spec.missed == MissedPolicy::All && (is_late || next_at.is_some_and(|it| it <= now));
+        let is_catching_up = has_backlog || schedule.is_catching_up;
 
         let skipped = match (running.first(), spec.overlap) {
             _ if is_dropped => Some("it was missed".to_owned()),
@@ -144,6 +163,9 @@ impl ApplyContext<'_> {
             );
         }
         self.set_next_time(&id, next_at);
+        self.change_schedule(&id, |it| {
+            (it.fired_until, it.is_catching_up) = (time.at, has_backlog)
+        });
         match skipped {
             Some(reason) => self.record_skipped(&id, time.at, reason),
             None => {

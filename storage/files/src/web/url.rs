@@ -33,6 +33,11 @@ impl Url {
         self.0.host_str().unwrap_or_default()
     }
 
+    /// The host, with the port if the URL has one.
+    pub fn authority(&self) -> &str {
+        &self.0[Position::BeforeHost..Position::AfterPort]
+    }
+
     pub(crate) fn is_secure(&self) -> bool {
         self.0.scheme() == "https"
     }
