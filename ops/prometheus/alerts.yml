@@ -129,6 +129,18 @@ groups:
         annotations:
           summary: "The server {{ $labels.instance }} lacks copies of {{ $value }} files"
 
+      - alert: HeddleScheduledRunsRefused
+        expr: max(increase(heddle_scheduled_runs_refused_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Schedules could not submit some of their runs"
+
+      - alert: HeddleNoticesDropped
+        expr: max(increase(heddle_notices_dropped_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Notices of jobs' ends have been given up"
+
       - alert: HeddleLogsUnsent
         expr: max(heddle_unsent_logs_wait_seconds) > 300
         labels: { severity: warning }

@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 from .heddle import Setup
 from .metrics import Metric
@@ -21,7 +21,7 @@ def run(setup: Setup) -> Samples:
     with setup.cluster() as heddle:
         heddle.start_agent(NODE)
         due = int(time.time()) + CREATION_SECONDS_PER_TENTH * setup.tenths + 2
-        cron = datetime.fromtimestamp(due, UTC).strftime("%S %M %H * * *")
+        cron = datetime.fromtimestamp(due, timezone.utc).strftime("%S %M %H * * *")
 
         def create(number: int) -> None:
             schedule = {"name": f"load-{number}", "cron": cron, "job": {"command": ["true"]}}

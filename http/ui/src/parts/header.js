@@ -8,7 +8,16 @@ import { LivePart } from "../core/live.js";
 import { showShortcuts } from "./shortcuts.js";
 import { link } from "./links.js";
 
-const SECTIONS = ["Overview", "Queues", "Applications", "Nodes", "Services", "Schedules", "Flows", "Usage"];
+const SECTIONS = [
+  "Overview",
+  "Queues",
+  "Applications",
+  "Nodes",
+  "Services",
+  "Schedules",
+  "Flows",
+  "Usage",
+];
 const THEME_KEY = "theme";
 
 const links = SECTIONS.map((name, index) => link(name, index === 0 ? [] : [name.toLowerCase()]));
