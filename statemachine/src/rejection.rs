@@ -137,7 +137,7 @@ pub enum Rejection {
     LimitReached { whose: String, amount: String },
     #[error("there is no schedule {schedule}")]
     UnknownSchedule { schedule: ScheduleId },
-    #[error("there is a schedule {schedule} already: replace it, or choose another name")]
+    #[error("there is a schedule {schedule} already: overwrite it, or choose another name")]
     ScheduleNameTaken { schedule: ScheduleId },
     #[error("{user} may not change the schedule {schedule}")]
     ScheduleForbidden { user: UserName, schedule: ScheduleId },

@@ -43,7 +43,7 @@ pub async fn keep_a_schedule(mut caller: WorkloadClient) {
             &mut caller.rng,
             &[MissedPolicy::All, MissedPolicy::All, MissedPolicy::Once, MissedPolicy::Skip],
         )),
-        replace: false,
+        overwrite: false,
         job,
     };
     // A call that is given up could still take effect after the deletion, so each is waited for.

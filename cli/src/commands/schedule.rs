@@ -54,7 +54,7 @@ pub struct Create {
 
     /// Replace the schedule of this name, if there is one
     #[arg(long)]
-    replace: bool,
+    overwrite: bool,
 
     #[command(flatten)]
     format: Format,
@@ -75,11 +75,11 @@ impl Command {
     pub async fn execute(self) -> Result<()> {
         match self {
             Self::Create(create) => {
-                let Create { name, cron, timezone, overlap, missed, replace, format, job } =
+                let Create { name, cron, timezone, overlap, missed, overwrite, format, job } =
                     *create;
                 let (client, job) = job.upload().await?;
                 let request =
-                    ScheduleRequest { name, cron, timezone, overlap, missed, replace, job };
+                    ScheduleRequest { name, cron, timezone, overlap, missed, overwrite, job };
                 print_next_time(&format, &client.create_schedule(&request).await?)?
             }
             Self::List(flags) => {

@@ -173,7 +173,7 @@ async fn bad_schedules_are_refused_and_only_the_owner_changes_one() {
     }
     cluster.cli_stdout(&["schedule", "pause", "own", "--user=ana"]).await;
     assert_contains(
-        cluster.cli_stdout(&[&create[..], &["--replace", "--", "false"]].concat()).await,
+        cluster.cli_stdout(&[&create[..], &["--overwrite", "--", "false"]].concat()).await,
         "is paused",
     );
     assert_contains(

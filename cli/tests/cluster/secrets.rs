@@ -91,6 +91,8 @@ async fn a_task_gets_the_value_of_its_start_and_fails_if_the_secret_is_gone() {
         "launch_command": format!("echo $PW $(cat pw) >{}; exec sleep 600", cluster.path("seen").display()),
         "secrets": [{ "secret": "CHANGED", "env": "PW" }, { "secret": "CHANGED", "file": "pw" }],
     }]});
+    let mistyped = cluster.client.create_service(spec.to_string().replace("CHANGED", "TYPO")).await;
+    assert_eq!(mistyped.unwrap_err().code(), Some(Code::UnknownSecret));
     cluster.client.create_service(spec.to_string()).await.unwrap();
     until("the instance has its secret", async || cluster.read_lines("seen") == ["new new"]).await;
 }

@@ -57,7 +57,7 @@ pub struct ScheduleRequest {
     pub missed: Option<MissedPolicy>,
     /// If true, a schedule of this name is replaced, and keeps its list of runs and its pause.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub replace: bool,
+    pub overwrite: bool,
     pub job: JobRequest,
 }
 

@@ -30,7 +30,7 @@ pub async fn create(
     idempotency: Idempotency,
     request: ScheduleRequest,
 ) -> Result<api::Schedule> {
-    let ScheduleRequest { name, cron, timezone, overlap, missed, replace, job } = request;
+    let ScheduleRequest { name, cron, timezone, overlap, missed, overwrite, job } = request;
     let (id, timezone) =
         (ScheduleId { user: caller.user.clone(), name }, timezone.unwrap_or("UTC".into()));
     let (now, texts) = (server.replica.now(), [cron.clone(), timezone.clone()]);
@@ -50,7 +50,7 @@ pub async fn create(
         caller,
         idempotency,
         &id,
-        ScheduleCommand::Create { spec, next_at: first, replace },
+        ScheduleCommand::Create { spec, next_at: first, replace: overwrite },
     )
     .await?;
     Ok(show(server.replica.read_stale().schedule(&id)?))

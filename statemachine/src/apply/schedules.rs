@@ -317,7 +317,7 @@ impl State {
         }
         tree.normalize_ask(leaf, &mut ask);
         tree.check_ask(leaf, &ask)?;
-        self.check_secrets(&ask, caller)?;
+        self.check_secrets(&ask.launch, caller)?;
         self.check_pending_bytes(&tree, &caller.user)
     }
 

@@ -45,6 +45,12 @@ impl ApplyContext<'_> {
         caller: Caller,
         command: ServiceCommand,
     ) -> Result<(), Rejection> {
+        if let ServiceCommand::Create { spec, .. } | ServiceCommand::Upgrade { spec, .. } = &command
+            && caller.user == id.user
+        {
+            self.state
+                .check_secrets(spec.components.iter().map(|it| &it.recipe.launch), &caller)?;
+        }
         if let ServiceCommand::Create { spec, origin, start } = command {
             return self.create_service(id, caller, spec, origin, start);
         }

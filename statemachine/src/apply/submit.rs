@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use heddle_api::{Ability, ApplicationId, FinalStatus, QueueName, UserName};
+use heddle_api::{Ability, ApplicationId, FinalStatus, LaunchSpec, QueueName, UserName};
 
 use super::ApplyContext;
 use super::gangs::GANG_FORMAT;
@@ -60,7 +60,7 @@ impl ApplyContext<'_> {
         tree.normalize_ask(leaf, &mut spec);
         self.state.check_admission(&tree, leaf, &caller, None)?;
         tree.check_ask(leaf, &spec)?;
-        self.state.check_secrets(&spec, &caller)?;
+        self.state.check_secrets(&spec.launch, &caller)?;
         self.state.check_outbox_has_room(&tree[leaf].name)?;
 
         let now = self.now;
@@ -200,8 +200,12 @@ impl ApplyContext<'_> {
 }
 
 impl State {
-    pub(super) fn check_secrets(&self, ask: &AskSpec, caller: &Caller) -> Result<(), Rejection> {
-        let mut secrets = ask.launch.iter().flat_map(|launch| &launch.secrets);
+    pub(super) fn check_secrets<'a>(
+        &self,
+        launches: impl IntoIterator<Item = &'a Arc<LaunchSpec>>,
+        caller: &Caller,
+    ) -> Result<(), Rejection> {
+        let mut secrets = launches.into_iter().flat_map(|launch| &launch.secrets);
         secrets.try_for_each(|it| {
             self.usable_secret(&it.secret, &caller.user, &caller.groups).map(drop)
         })

@@ -60,11 +60,14 @@ async fn the_limit_holds_while_the_agent_is_down_and_against_a_task_that_ignores
         node_json(&cluster).await["abilities"],
         json!([
             "application-folder",
+            "chdir",
             "disk-limit",
+            "file-store",
             "gang",
             "hadoop-files",
             "liveness-check",
             "mounts",
+            "secret-files",
             "time-limit",
             "volumes"
         ])
