@@ -19,8 +19,8 @@ python_linters=(ruff==0.17.8 mypy==2.5.0 schemathesis==4.32.5 yarn-api-client==1
 linters=$cache/linters$(printf -- '-%s' "${python_linters[@]/==/-}")
 seaweedfs_version=4.18
 postgresql_version=17.10
-daemon_packages=(haproxy krb5-admin-server krb5-kdc krb5-user prometheus)
-daemon_programs=(haproxy kadmin.local kdb5_util kinit krb5kdc prometheus promtool)
+daemon_packages=(busybox-static docker-registry haproxy krb5-admin-server krb5-kdc krb5-user prometheus)
+daemon_programs=(docker-registry haproxy kadmin.local kdb5_util kinit krb5kdc prometheus promtool)
 daemons=$cache/daemons$(printf -- '-%s' "${daemon_packages[@]}")
 
 say() { echo "setup: $*" >&2; }
@@ -127,6 +127,8 @@ unpack_daemons() {
     rm -r "$daemons/packages"
     libraries=$(echo "$root"/usr/lib/*-linux-*)
     ln -s "$libraries/krb5/plugins/kdb" "$daemons/kdb"
+    # Tests copy BusyBox into the images that they build, so they need the program and no script.
+    ln -s "$(find "$root" -type f -path '*/bin/busybox')" "$daemons/busybox"
     for program in "${daemon_programs[@]}"; do
         printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$libraries" \
             "$(find "$root/usr/bin" "$root/usr/sbin" -name "$program")" >"$daemons/bin/$program"
@@ -180,7 +182,7 @@ if [ "${1:-}" = --test ]; then
     if have_daemons || unpack_daemons; then
         ln -sfn "$(realpath "$daemons")" ops/.daemons
     else
-        say "cannot unpack Debian's packages, so tests need these on the PATH: ${daemon_programs[*]}"
+        say "cannot unpack Debian's packages, so tests need these on the PATH: ${daemon_programs[*]} busybox"
     fi
     if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
         say "rustfmt or clippy is missing: installing both with rustup"
