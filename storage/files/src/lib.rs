@@ -43,11 +43,21 @@ mod work_folder;
 mod writer;
 
 pub use account::Account;
+pub use archive::{Compression, TarEntry, read_tar};
 pub use cache::CacheLease;
-pub use error::{Error, Fault};
+pub use error::{DiskErrorExt, Error, Fault};
 pub use hadoop::{Credentials, RemoteFolder, default_file_system, run_hdfs_helper};
 pub use install::install;
 pub use localizer::{Localizer, Owner, Settings};
 pub use permits::{FairPermit, FairPermits};
 pub use source::file_name;
-pub use web::{Client, Url, unix_socket_client};
+pub use web::{Client, Download, RequestFailure, Retries, Url, unix_socket_client};
+
+/// Runs `work` with the file permissions of a container that runs as `account`, or as the agent's
+/// user if there is no account. This call blocks.
+pub fn with_rights_of<T: Send>(
+    account: Option<&Account>,
+    work: impl FnOnce() -> T + Send,
+) -> Result<T, Error> {
+    Account::with_rights_of(account, work)
+}

@@ -14,7 +14,8 @@ use std::path::Path;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use self::compression::Compression;
+pub use self::compression::Compression;
+pub use self::tar::{TarEntry, read_tar};
 pub use self::tree::{ArchiveEntry, Tree, UnpackLimits, check_depth, entry_error};
 use crate::blocking::Cancellation;
 use crate::error::{DiskErrorExt, Error, Result};

@@ -29,7 +29,7 @@ impl Url {
         }
     }
 
-    pub(crate) fn is_secure(&self) -> bool {
+    pub fn is_secure(&self) -> bool {
         self.0.scheme() == "https"
     }
 
