@@ -1,4 +1,5 @@
-//! Times unpacking against `umoci unpack`, and starting a task against a plain process and `runc run`.
+//! Times unpacking against `umoci unpack`, and starting a task against a plain process and `runc
+//! run`.
 //!
 //! ```text
 //! cargo run --release -p heddle-runtime --example timings -- /LAYOUT:TAG /EMPTY_FOLDER

@@ -134,8 +134,8 @@ mod tests {
         ) {
             let encoded = encode(START, &7, &command, &env).unwrap();
             prop_assert!(encoded.keys().all(|name| name.starts_with("HEDDLE_RUNTIME_")));
-            let environ: String = encoded.iter().map(|(name, it)| format!("{name}={it}\0")).collect();
-            let handover = Handover::parse(environ.as_bytes());
+            let pairs = encoded.iter().map(|(name, value)| format!("{name}={value}\0"));
+            let handover = Handover::parse(String::from_iter(pairs).as_bytes());
             prop_assert_eq!(handover.order::<u8>(START), Ok(7));
             prop_assert_eq!((handover.command(), handover.variables()), (command, env));
         }

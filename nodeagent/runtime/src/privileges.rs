@@ -9,9 +9,9 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use crate::failure::{Blame, Result};
 
-/// What a task that runs as root keeps, so that an image can install packages or switch to a user of
-/// its own. Docker's default also has `MKNOD` and `NET_RAW`, which would reach the node's disks and
-/// other tasks' traffic.
+/// What a task that runs as root keeps, so that an image can install packages or switch to a user
+/// of its own. Docker's default also has `MKNOD` and `NET_RAW`, which would reach the node's disks
+/// and other tasks' traffic.
 const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)
@@ -63,8 +63,8 @@ pub fn keep_only(kept: CapabilitySet) -> io::Result<()> {
     Ok(thread::set_no_new_privs(true)?)
 }
 
-/// Decides whether processes of the same user may trace this one, or open its files through `/proc`.
-/// Children inherit the setting until they run a program.
+/// Decides whether processes of the same user may trace this one, or open its files through
+/// `/proc`. Children inherit the setting until they run a program.
 pub fn forbid_inspection(is_forbidden: bool) -> Result<()> {
     let behavior =
         if is_forbidden { DumpableBehavior::NotDumpable } else { DumpableBehavior::Dumpable };

@@ -67,8 +67,8 @@ fn become_task(process: &Process, mut to_helper: &PipeWriter) -> Result<()> {
     to_helper.write_all(READY).blame_node("reach the helper")
 }
 
-/// A task leads its process group, as it does without an image. A signal to the group, from the task
-/// or from a terminal, then does not come a second time by way of the helper.
+/// A task leads its process group, as it does without an image. A signal to the group, from the
+/// task or from a terminal, then does not come a second time by way of the helper.
 fn leave_helpers_group(is_helpers_terminal: bool) -> io::Result<()> {
     let stdin = io::stdin();
     // A terminal that controls the helper's session cannot move to another session.

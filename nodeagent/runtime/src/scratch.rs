@@ -59,7 +59,8 @@ impl Scratch {
     }
 }
 
-/// Returns the pid of the helper whose task is running, after waiting for a start that is under way.
+/// Returns the pid of the helper whose task is running, after waiting for a start that is under
+/// way.
 pub fn running_helper(scratch: &Path) -> io::Result<Option<Pid>> {
     let find = || {
         let running = File::open(scratch.join(RUNNING_NAME))?;

@@ -1,4 +1,5 @@
-//! Standing in for the task: the helper passes on the signals that it gets, and ends as the task did.
+//! Standing in for the task: the helper passes on the signals that it gets, and ends as the task
+//! did.
 //!
 //! The keeper signals a task in two ways. A user's signal goes to the first process alone, which is
 //! the helper. A stop sends SIGTERM and then SIGCONT to every process, so passing that SIGTERM on

@@ -66,8 +66,8 @@ pub fn reap_automatically() {
     set_disposition(libc::SIGCHLD, libc::SIG_IGN);
 }
 
-/// Takes one blocked signal: `only` or else any. Returns `None` after `timeout`, or when the process
-/// has been stopped and continued.
+/// Takes one blocked signal: `only` or else any. Returns `None` after `timeout`, or when the
+/// process has been stopped and continued.
 pub fn take_signal(only: Option<i32>, timeout: Option<Duration>) -> Option<Received> {
     let timeout = timeout
         .map(|it| libc::timespec { tv_sec: it.as_secs() as _, tv_nsec: it.subsec_nanos() as _ });

@@ -1,4 +1,5 @@
-//! OCI images, from a name to unpacked layers on a node's disk. `heddle-runtime` runs tasks in them.
+//! OCI images, from a name to unpacked layers on a node's disk. `heddle-runtime` runs tasks in
+//! them.
 //!
 //! A job's tag is turned into a digest once, by a [`Resolver`], which needs no disk. An agent keeps
 //! one [`Puller`], and calls it before each task starts. Start reading in `puller.rs`.

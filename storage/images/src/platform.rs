@@ -28,8 +28,8 @@ impl Platform {
         Self { os: "linux".into(), architecture: architecture.into(), variant }
     }
 
-    /// Returns how well an image for `other` suits this platform, where less is better, or `None` if
-    /// it cannot run here.
+    /// Returns how well an image for `other` suits this platform, where less is better, or `None`
+    /// if it cannot run here.
     pub(crate) fn distance_to(&self, other: &Self) -> Option<u8> {
         if other.os != self.os {
             None
@@ -41,7 +41,8 @@ impl Platform {
         }
     }
 
-    /// Returns the variant's major number. Without a variant, the architecture's usual one is meant.
+    /// Returns the variant's major number. Without a variant, the architecture's usual one is
+    /// meant.
     fn level(&self) -> u8 {
         let major = self.variant.as_deref().and_then(|it| it.strip_prefix('v')?.split('.').next());
         major.and_then(|it| it.parse().ok()).unwrap_or(match self.architecture.as_str() {

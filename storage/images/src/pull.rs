@@ -1,7 +1,7 @@
 //! One pull of one image, for one login.
 //!
-//! Anybody can write a manifest that names a private layer's digest, and serve it from a registry of
-//! their own that says yes to everything. So a cached layer is given only to a requester who has
+//! Anybody can write a manifest that names a private layer's digest, and serve it from a registry
+//! of their own that says yes to everything. So a cached layer is given only to a requester who has
 //! shown one of these:
 //!
 //! - A registry that has served the layer's bytes to this node says that it would serve them to the

@@ -50,8 +50,8 @@ impl Settings {
 
 /// An image on this node. Its layers stay in the cache until every clone of it has been dropped.
 ///
-/// A layer also stays while any process holds a shared `flock` on its folder. `heddle-runtime` takes
-/// those locks, so an agent that restarts need not know which images its tasks use.
+/// A layer also stays while any process holds a shared `flock` on its folder. `heddle-runtime`
+/// takes those locks, so an agent that restarts need not know which images its tasks use.
 #[derive(Clone)]
 pub struct Image {
     /// The reference that was asked for, with its digest.
@@ -90,8 +90,8 @@ impl Puller {
         &self.context.resolver
     }
 
-    /// Returns the image, and pulls whatever the node lacks of it. A tag is resolved every time. With
-    /// a digest, an image that the same login has pulled before needs no registry.
+    /// Returns the image, and pulls whatever the node lacks of it. A tag is resolved every time.
+    /// With a digest, an image that the same login has pulled before needs no registry.
     ///
     /// `on_progress` is called only if there is something to wait for, and about once for each
     /// percent. A pull is cancelled when every future that waits for it has been dropped.
@@ -128,7 +128,12 @@ impl Puller {
                     let latest = *progress.borrow_and_update();
                     on_progress(latest);
                 }
-                outcome = &mut outcome => return outcome,
+                outcome = &mut outcome => {
+                    // The poll that ends the pull may also have made its last progress.
+                    let last = Some(progress.borrow()).filter(|it| it.has_changed()).map(|it| *it);
+                    last.into_iter().for_each(on_progress);
+                    return outcome;
+                }
             }
         }
     }

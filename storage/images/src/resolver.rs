@@ -24,9 +24,9 @@ impl Resolver {
         Self { client: Client::new(host.clone()), host, settings: settings.into() }
     }
 
-    /// Returns `image` with the digest that its tag has now, without downloading it. For an image of
-    /// several architectures this is the index's digest, so it serves every node. A reference that
-    /// has a digest is only checked against the allowed registries.
+    /// Returns `image` with the digest that its tag has now, without downloading it. For an image
+    /// of several architectures this is the index's digest, so it serves every node. A reference
+    /// that has a digest is only checked against the allowed registries.
     pub async fn resolve(&self, image: &Reference, requester: &Requester) -> Result<Reference> {
         let describe = |error: crate::Error| error.with_context(format!("image {image}"));
         self.settings.check(image.location()).map_err(describe)?;

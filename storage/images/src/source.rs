@@ -1,5 +1,5 @@
-//! The place that an image is read from. Everything that leaves this module has been checked against
-//! its digest, or comes with the reader that checks it.
+//! The place that an image is read from. Everything that leaves this module has been checked
+//! against its digest, or comes with the reader that checks it.
 
 use crate::blob::{BlobBytes, BlobReader};
 use crate::error::{Error, Result};

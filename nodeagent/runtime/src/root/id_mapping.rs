@@ -1,8 +1,8 @@
 //! Making the task's owner stand in for the image's user.
 //!
 //! An image expects its user to own certain files, such as all of `/root`, but a task runs with its
-//! owner's uid. So the layers are mounted with those two uids exchanged, and likewise the gids. This
-//! gives no rights on the node, and changes nothing on the disk.
+//! owner's uid. So the layers are mounted with those two uids exchanged, and likewise the gids.
+//! This gives no rights on the node, and changes nothing on the disk.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -21,7 +21,8 @@ pub struct IdMapping(File);
 
 impl IdMapping {
     /// Returns `None` if the node has no user namespaces, and files then keep the image's owners.
-    /// Without an owner no mapping is needed: the task is root, or the user who unpacked the layers.
+    /// Without an owner no mapping is needed: the task is root, or the user who unpacked the
+    /// layers.
     pub fn for_owner(root: &Root, owner: Option<&Account>) -> Option<Self> {
         let owner = owner.filter(|owner| owner.uid != 0)?;
         let (uid, gid) = accounts::ids_of_image_user(root);

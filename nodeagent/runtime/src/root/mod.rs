@@ -5,8 +5,8 @@
 //!
 //! 1. All that the task gets from the node is opened, as mounts that are attached nowhere yet.
 //! 2. The root changes to the overlay. From then on, no path leads to the node.
-//! 3. Files and mount points are created, while there is only the task's private overlay to write to.
-//! 4. The node's folders are attached. Whatever must still be created is created as the task's owner.
+//! 3. Files and mount points are created, while only the task's private overlay can be written.
+//! 4. The node's folders are attached. Whatever is still missing is created as the task's owner.
 
 mod accounts;
 mod binds;

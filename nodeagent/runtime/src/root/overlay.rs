@@ -41,8 +41,8 @@ pub fn mount(
 fn try_mount(layers: &[PathBuf], mapping: Option<&IdMapping>) -> io::Result<()> {
     rustix::mount::mount("tmpfs", "mounts", "tmpfs", MountFlags::empty(), c"mode=700")?;
     fs::create_dir("mounts/root")?;
-    // All options must fit in one page, and have no way to quote every path. So each layer is mounted
-    // under a short name first. An image without layers gets one that is empty.
+    // All options must fit in one page, and have no way to quote every path. So each layer is
+    // mounted under a short name first. An image without layers gets one that is empty.
     let names = Vec::from_iter((0..layers.len().max(1)).map(|index| format!("mounts/{index}")));
     names.iter().try_for_each(fs::create_dir)?;
     for (layer, name) in layers.iter().rev().zip(&names) {

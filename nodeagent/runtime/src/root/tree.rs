@@ -1,4 +1,5 @@
-//! A mount that is attached nowhere. It survives a change of the root folder, which a path does not.
+//! A mount that is attached nowhere. It survives a change of the root folder, which a path does
+//! not.
 
 use std::fs::File;
 use std::io;
@@ -65,8 +66,8 @@ impl MountTree {
     }
 }
 
-/// Opens `path` without reading it. The links in `/proc` that lead into other processes are refused,
-/// since root may follow those even while it has another user's file permissions.
+/// Opens `path` without reading it. The links in `/proc` that lead into other processes are
+/// refused, since root may follow those even while it has another user's file permissions.
 pub fn open_path(start: BorrowedFd, path: &Path, resolve: ResolveFlags) -> io::Result<OwnedFd> {
     let open = |flags| {
         let (flags, resolve) =

@@ -91,7 +91,8 @@ fn a_later_folder_overrides_an_earlier_one_and_a_missing_device_is_the_nodes_fau
     let spec = r#"{"kind": "example.com/gpu", "devices": [
         {"name": "0", "containerEdits": {"env": ["FROM=run"]}},
         {"name": "gone", "containerEdits": {"deviceNodes": [{"path": "/dev/gpu-that-is-gone"}]}},
-        {"name": "odd", "containerEdits": {"mounts": [{"hostPath": "a", "containerPath": "/a", "type": "tmpfs"}]}}
+        {"name": "odd", "containerEdits": {
+            "mounts": [{"hostPath": "a", "containerPath": "/a", "type": "tmpfs"}]}}
     ]}"#;
     node.write("etc/gpu.yaml", SPEC);
     node.write("etc/damaged.yaml", "kind: [");
@@ -130,7 +131,7 @@ proptest! {
         let damaged = format!("{}{text}{}", &SPEC[..at], &SPEC[at + 1..]);
         std::fs::write(folder.path().join("gpu.yaml"), damaged).unwrap();
         match DeviceEdits::load(&[folder.path()], &["example.com/gpu=0".into()]) {
-            Ok(edits) => prop_assert!(!serde_json::to_string(&edits).unwrap().contains("/dev/gpu2")),
+            Ok(edits) => prop_assert!(!serde_json::to_string(&edits).unwrap().contains("gpu2")),
             Err(failure) => prop_assert_eq!(failure.kind, FailureKind::Node),
         }
     }

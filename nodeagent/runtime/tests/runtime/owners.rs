@@ -43,7 +43,8 @@ fn the_owner_stands_in_for_the_images_user() {
         .folder("root", 0o700)
         .owned_by(185, 186)
         .folder("app", 0o700)];
-    let script = "stat -c %u:%g /root /app; for it in /root /app; do touch $it/new 2>&- && echo $it; done; true";
+    let script = "stat -c %u:%g /root /app; \
+        for it in /root /app; do touch $it/new 2>&- && echo $it; done; true";
     assert_eq!(owned(node.task_in(&layers, script)).stdout(), "5001:5001\n185:186\n/root");
     let mut task = owned(node.task_in(&layers, script));
     task.root.image_user = Some("app".into());

@@ -189,7 +189,8 @@ impl<'a> LayerTree<'a> {
         }
     }
 
-    /// Charges one block, since even an empty file or a link takes an inode and space in its folder.
+    /// Charges one block, since even an empty file or a link takes an inode and space in its
+    /// folder.
     fn count_entry(&mut self) -> Result<()> {
         self.entries += 1;
         if self.entries > ARCHIVE_ENTRIES_MAX {

@@ -109,9 +109,10 @@ mod tests {
             service in "[ -~]{0,30}",
         ) {
             let quote = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"");
-            let (quoted_realm, quoted_service) = (quote(&realm), quote(&service));
             let text = format!(
-                r#"Negotiate, bearer scope="a,b",Service="{quoted_service}", realm="{quoted_realm}""#
+                r#"Negotiate, bearer scope="a,b",Service="{}", realm="{}""#,
+                quote(&service),
+                quote(&realm),
             );
             let headers = HeaderMap::from_iter([(WWW_AUTHENTICATE, text.parse().unwrap())]);
             let expected = Challenge::Bearer { realm, service: Some(service) };

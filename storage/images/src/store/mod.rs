@@ -1,4 +1,5 @@
-//! The cache of unpacked layers, by the digest of their packed bytes. The methods of [`Store`] block.
+//! The cache of unpacked layers, by the digest of their packed bytes. The methods of [`Store`]
+//! block.
 
 mod disk;
 mod lease;
@@ -117,8 +118,8 @@ impl Store {
         Ok(lease)
     }
 
-    /// Evicts until `bytes` fit on the disk beside the reserve. Fails without evicting if all unused
-    /// layers together would not free enough.
+    /// Evicts until `bytes` fit on the disk beside the reserve. Fails without evicting if all
+    /// unused layers together would not free enough.
     pub fn ensure_free(&self, bytes: u64) -> Result<()> {
         let shortfall = self.shortfall(bytes);
         if shortfall == 0 {

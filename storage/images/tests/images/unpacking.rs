@@ -173,7 +173,11 @@ proptest! {
     #[test]
     fn no_layer_touches_anything_outside_its_folder_or_blames_the_node(
         entries in proptest::collection::vec(
-            (0..6, "([ab]/){0,2}(\\.wh\\.)?(a|b|victim)", "(OUTSIDE|(\\.\\./){4}outside|/?[ab])(/victim)?"),
+            (
+                0..6,
+                "([ab]/){0,2}(\\.wh\\.)?(a|b|victim)",
+                "(OUTSIDE|(\\.\\./){4}outside|/?[ab])(/victim)?",
+            ),
             1..6,
         ),
     ) {
@@ -182,11 +186,12 @@ proptest! {
         fs::create_dir(&outside).unwrap();
         fs::write(outside.join("victim"), "untouched").unwrap();
         let state = || [outside.clone(), outside.join("victim")].map(|path| {
-            let found = path.symlink_metadata().unwrap();
-            (found.ino(), found.nlink(), found.mode(), found.uid(), found.len(), found.modified().ok())
+            let it = path.symlink_metadata().unwrap();
+            (it.ino(), it.nlink(), it.mode(), it.uid(), it.len(), it.modified().ok())
         });
         let before = state();
-        let layer = entries.iter().fold(Layer::default().owned_by(7, 7), |layer, (kind, name, link)| {
+        let empty = Layer::default().owned_by(7, 7);
+        let layer = entries.iter().fold(empty, |layer, (kind, name, link)| {
             let link = link.replace("OUTSIDE", outside.to_str().unwrap());
             match kind {
                 0 => layer.file(name, "written"),
