@@ -124,7 +124,9 @@ fn assert_terminal_works(mut helper: Command, controls_helper: bool) {
 fn read_until(terminal: &mut File, expected: &str) {
     let (mut text, mut byte) = (String::new(), [0]);
     while !text.ends_with(expected) {
-        terminal.read_exact(&mut byte).unwrap_or_else(|_| panic!("no {expected:?} in {text:?}"));
+        // A terminal can report that its other end has closed while the last output is on its way.
+        let read = terminal.read_exact(&mut byte).or_else(|_| terminal.read_exact(&mut byte));
+        read.unwrap_or_else(|_| panic!("no {expected:?} in {text:?}"));
         text.push(byte[0].into());
     }
 }
