@@ -8,8 +8,10 @@ mod attributes;
 mod budget;
 mod chunks;
 mod folder;
+mod padding;
 mod tree;
 
+use std::cell::Cell;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
@@ -19,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::budget::SpaceBudget;
 pub use self::chunks::{ChunkSender, chunk_channel};
+use self::padding::PaddedReader;
 use self::tree::LayerTree;
 use crate::error::{Error, Result};
 
@@ -41,7 +44,12 @@ pub fn unpack(mut packed: impl Read, into: &Path, budget: SpaceBudget) -> Result
     packed.by_ref().take(MAGIC_BYTES).read_to_end(&mut magic).map_err(damaged)?;
     let tar = Compression::by_magic(&magic).decoder(magic.chain(&mut packed)).map_err(damaged)?;
     let mut tree = LayerTree::create(into, budget)?;
-    read_tar(BufReader::with_capacity(BUFFER_BYTES, tar), |entry| tree.add(entry))?;
+    let has_padded = Cell::new(false);
+    let tar = PaddedReader::new(BufReader::with_capacity(BUFFER_BYTES, tar), &has_padded);
+    read_tar(tar, |entry| match tree.add(entry) {
+        Ok(()) if has_padded.get() => Err(damaged(io::ErrorKind::UnexpectedEof.into())),
+        added => added,
+    })?;
     io::copy(&mut packed, &mut io::sink()).map_err(damaged)?;
     tree.finish()
 }

@@ -106,6 +106,16 @@ async fn a_later_entry_replaces_an_earlier_one_and_devices_are_left_out() {
 }
 
 #[tokio::test]
+async fn a_tar_may_end_with_its_last_files_content_and_no_sooner() {
+    let (node, whole) = (Node::new(), Layer::default().file("a", "content").plain());
+    let cut_at = |length: usize| TestImage::new(&[whole[..length].to_vec()]);
+    assert_eq!(contents(&node.load(&cut_at(512 + 7)).await.unwrap()), ["a=content"]);
+    for length in [400, 512, 512 + 6] {
+        assert_fails(node.load(&cut_at(length)).await, ErrorKind::Unusable, "damaged");
+    }
+}
+
+#[tokio::test]
 async fn hard_links_share_a_file_and_zeros_take_no_space() {
     let content = [vec![0; 1 << 20], b"middle".to_vec(), vec![0; 1 << 20]].concat();
     let layer = Layer::default()
