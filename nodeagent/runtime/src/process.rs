@@ -32,9 +32,8 @@ pub fn spawn(process: &Process, prepare: impl FnOnce() -> Result<()>) -> Result<
         let _ = serde_json::to_writer(&writer, &failure);
         failure.exit_code()
     };
-    let pid = sys::fork(child).blame_node("start a process for the task")?;
+    let pid = supervise::fork_keeping_stop(child).blame_node("start a process for the task")?;
     drop(writer);
-    supervise::pass_on_early_stop(pid);
 
     let mut report = Vec::new();
     reader.read_to_end(&mut report).blame_node("hear from the task's process")?;

@@ -5,6 +5,7 @@
 //! the helper. A stop sends SIGTERM and then SIGCONT to every process, so passing that SIGTERM on
 //! would deliver it twice, and many programs take a second one as the order to quit at once.
 
+use std::io;
 use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, WaitStatus};
@@ -15,11 +16,21 @@ use crate::sys::{self, Received};
 /// How long a SIGTERM from the parent is held back, to see whether a SIGCONT follows it.
 const STOP_WINDOW: Duration = Duration::from_millis(200);
 
-/// Passes on a SIGTERM that came before `child` existed, and so cannot have reached it.
-pub fn pass_on_early_stop(child: Pid) {
-    if sys::take_signal(Some(libc::SIGTERM), Some(Duration::ZERO)).is_some() {
-        sys::send_signal(child, libc::SIGTERM);
+/// Forks `child`, and gives it any SIGTERM that came too early to reach it.
+pub fn fork_keeping_stop(child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    let take_stop = || sys::take_signal(Some(libc::SIGTERM), Some(Duration::ZERO)).is_some();
+    let is_stopped = take_stop();
+    let pid = sys::fork(|| {
+        // The child signals itself, since it could run the command before the helper's next turn.
+        if is_stopped {
+            sys::send_signal(rustix::process::getpid(), libc::SIGTERM);
+        }
+        child()
+    })?;
+    if take_stop() {
+        sys::send_signal(pid, libc::SIGTERM);
     }
+    Ok(pid)
 }
 
 /// Passes signals on to `child` until it ends.
