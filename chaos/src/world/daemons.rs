@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use heddle::daemon;
 use heddle_api::agent::{NodeOffer, VolumeFolder};
@@ -11,6 +12,7 @@ use heddle_api::{Abilities, Ability, ContainerId, ReplicaId, Resources, ServerRo
 use heddle_codec::{Format, LATEST_FORMAT};
 use heddle_nodeagent::{Agent, Launcher};
 use heddle_raft::{Disks, JoinSettings, RaftSettings, Replica, ServerFault};
+use heddle_server::files::FileStoreSettings;
 use heddle_server::{Accounts, ServerEnvironment};
 
 use super::master::SimulatedMaster;
@@ -18,6 +20,9 @@ use super::{PORT, TICK, World};
 use crate::coverage::RarePath;
 use crate::invariants::CheckTrigger;
 use crate::machine::{DiskFault, SNAPSHOT_STORE, SimulatedKeeper};
+
+/// So small that a run has to evict inputs and shrink logs, and may fill the store.
+const FILE_QUOTA_BYTES: u64 = 96 << 10;
 
 pub(super) struct SimulatedServer {
     settings: heddle_server::ServerSettings,
@@ -135,8 +140,12 @@ impl World {
         let (settings, handle) = (settings.clone(), replica.clone());
         let machine = self.machine(&Self::server_host(id));
         let (host, disk) = (machine.host(), machine.disk.clone());
-        let disks =
-            Disks { log: disk.store("log"), snapshots: disk.store(SNAPSHOT_STORE), shards: disk };
+        let disks = Disks {
+            log: disk.store("log"),
+            snapshots: disk.store(SNAPSHOT_STORE),
+            files: Arc::new(disk.files.clone()),
+            shards: disk,
+        };
         machine.start_daemon(run_until_error(async move {
             let port = host.listen(format!(":{PORT}")).await?.into();
             let accounts =
@@ -146,7 +155,11 @@ impl World {
                 accounts,
                 secrets: None,
                 kerberos: None,
-                logs: Default::default(),
+                files: FileStoreSettings {
+                    tail_bytes: 4096,
+                    quota_bytes: Some(FILE_QUOTA_BYTES),
+                    ..Default::default()
+                },
                 workers: 4,
             };
             let (server, main_task) =
