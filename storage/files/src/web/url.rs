@@ -38,7 +38,7 @@ impl Url {
         &self.0[Position::BeforeHost..Position::AfterPort]
     }
 
-    pub(crate) fn is_secure(&self) -> bool {
+    pub fn is_secure(&self) -> bool {
         self.0.scheme() == "https"
     }
 
