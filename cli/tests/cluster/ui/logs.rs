@@ -47,7 +47,7 @@ async fn a_large_log_opens_at_its_end_and_the_rest_comes_on_request() {
 #[tokio::test]
 async fn earlier_output_ends_where_the_log_was_cut() {
     let Some(browser) = Browser::start().await else { return };
-    let mut cluster = Cluster::start_with(1, 1, &["--log-tail-kb=300"]).await;
+    let mut cluster = Cluster::start_with(1, 1, &["--log-tail-kb=300", "--file-quota-mb=1"]).await;
     let container = cluster.run_one_task(&shell_job("seq 200000")).await;
     crate::aggregation::until_aggregated(&cluster, container).await;
     crate::aggregation::lose_node(&mut cluster);
