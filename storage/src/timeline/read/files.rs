@@ -5,6 +5,7 @@ use heddle_api::{ApplicationId, ContainerId, FileDigest, FileUsage, UserName};
 use heddle_codec::{Record, stored};
 use heddle_statemachine::Time;
 
+use super::TypedQuery;
 use super::reader::{KeyRange, QueryReader};
 use crate::Error;
 use crate::timeline::files::*;
@@ -163,7 +164,7 @@ impl ListInputHolds {
     pub(super) fn run(
         self,
         reader: &QueryReader<'_>,
-    ) -> Result<Vec<((ApplicationId, UserName), Time)>, Error> {
+    ) -> Result<<Self as TypedQuery>::Reply, Error> {
         let all = KeyRange::with_prefix(Table::InputHolds);
         let range = self.after.into_iter().fold(all, KeyRange::after);
         reader.read_parts(range, FILE_PAGE_MAX, |_, bytes| {
@@ -176,7 +177,7 @@ impl ListOutputs {
     pub(super) fn run(
         self,
         reader: &QueryReader<'_>,
-    ) -> Result<Vec<((u32, ContainerId), OutputsRecord)>, Error> {
+    ) -> Result<<Self as TypedQuery>::Reply, Error> {
         let (task_index, container) = self.from;
         let first = key((task_index, container.map(key).unwrap_or_default()));
         let range = KeyRange::with_prefix((Table::Outputs, self.application));
