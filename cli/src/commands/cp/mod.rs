@@ -137,7 +137,7 @@ impl Arguments {
         );
         let copier = Copier { client, dest: self.dest, path: self.source.path, bar };
         let copy = async |(name, task)| (name, copier.copy_task(name, task).await);
-        let mut copies = stream::iter(tasks).map(|task| copy(task)).buffered(TASKS_AT_ONCE_MAX);
+        let mut copies = stream::iter(tasks).map(copy).buffered(TASKS_AT_ONCE_MAX);
         let (mut total, mut has_failed) = (Copied::default(), false);
         while let Some((name, outcome)) = copies.next().await {
             match outcome {

@@ -169,8 +169,7 @@ impl Uploads {
             let part = self.0.get(&file.sha256).context("the server asks for an unknown file")?;
             part.send(client, file, &bar).await.map(|()| stored.lock().push(file))
         };
-        let sending =
-            stream::iter(missing).map(|file| send(file)).buffer_unordered(UPLOADS_AT_ONCE_MAX);
+        let sending = stream::iter(missing).map(send).buffer_unordered(UPLOADS_AT_ONCE_MAX);
         // A long upload renews the protection of the parts that the store has already.
         let protecting = async {
             loop {
