@@ -184,6 +184,11 @@ async fn an_application_that_is_only_in_history_gives_the_same_replies() {
             }
             replies
         };
+        until("the application's logs are aggregated", async || {
+            let reply = web.get(&format!("/ws/v1/cluster/apps/{id}")).await;
+            reply.json["app"]["logAggregationStatus"] == "SUCCEEDED"
+        })
+        .await;
         let before = read_all().await;
         cluster.run_to_success(&shell_job("true")).await;
         until_control_state_has(&web, 1).await;
