@@ -91,6 +91,7 @@ points!(RarePath {
     Preempted = "a container is preempted",
     MasterRestarted = "a master has another attempt",
     LeaseExpired = "an exclusive instance outlives its lease, and is killed",
+    ImageOnTwoNodes = "two nodes run tasks of one job in an image",
     VolumesMissing = "an agent refuses to start an instance whose volumes are gone",
     VolumesDeleted = "an agent deletes volumes",
     ServiceUpgraded = "a service's new version starts",

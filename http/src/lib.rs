@@ -36,6 +36,7 @@ mod timeline_uid;
 mod transfer;
 mod ui;
 mod v1;
+mod websocket;
 mod yarn;
 
 pub use listener::local_users::LocalUsers;

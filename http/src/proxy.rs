@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
-use axum::http::HeaderValue;
+use axum::http::header::UPGRADE;
+use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
 use heddle_api::client::Servers;
+use heddle_api::exec::SESSION_TIME_MAX;
 use heddle_api::{BaseUrl, Code};
 use heddle_host::SharedHost;
+use tokio::time::Instant;
 
 use crate::error::{ApiError, ApiResult};
-use crate::listener::ConnectionLimiter;
 use crate::listener::local_users::{OTHER_USER, other_user};
+use crate::listener::{ConnectionLimiter, connection_of};
 use crate::relay;
 
 pub fn proxy_router(host: SharedHost, limiter: ConnectionLimiter, urls: Vec<BaseUrl>) -> Router {
@@ -31,8 +34,16 @@ async fn proxy_request(
         let user = HeaderValue::try_from(user).unwrap_or(HeaderValue::from_static("another user"));
         request.headers_mut().insert(OTHER_USER, user);
     }
-    let request = relay::buffer_request(host, request).await?;
+    let protocol = request.headers().get(UPGRADE).cloned();
+    let (client, connection) = (relay::take_upgrade(&mut request), connection_of(&request));
+    let mut request = relay::buffer_request(host, request).await?;
+    request.headers_mut().extend(relay::upgrade_headers(protocol));
     // Each server gets one try, because a running server waits for a leader itself.
     let response = servers.stream(&request, Duration::ZERO).await;
-    response.map(relay::relay_response).map_err(|error| ApiError::new(Code::NoLeader, error))
+    let response = response.map_err(|error| ApiError::new(Code::NoLeader, error))?;
+    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        return Ok(relay::relay_response(response));
+    }
+    relay::stream_response(client, response, Instant::now() + SESSION_TIME_MAX, connection)
+        .map_err(|error| ApiError::new(Code::NoLeader, error))
 }

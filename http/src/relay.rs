@@ -38,10 +38,7 @@ pub(crate) async fn stream(
     permit: impl Send + 'static,
 ) -> io::Result<Response> {
     let deadline = Instant::now() + STREAM_TIME_MAX;
-    let protocol = request.headers().get(UPGRADE).cloned();
-    let client = request.extensions_mut().remove::<OnUpgrade>().filter(|_| protocol.is_some());
-    strip_hop_headers(request.headers_mut());
-    request.headers_mut().extend(upgrade_headers(protocol));
+    let client = take_upgrade(&mut request);
 
     let (mut sender, connection) =
         http1::handshake(TokioIo::new(socket)).await.map_err(io::Error::other)?;
@@ -50,7 +47,27 @@ pub(crate) async fn stream(
     tokio::spawn(timeout_at(deadline + RESPONSE_TIMEOUT, connection.with_upgrades()));
     let response = timeout(RESPONSE_TIMEOUT, sender.send_request(request)).await;
     let late = |_| io::Error::other(format!("no answer in {RESPONSE_TIMEOUT:?}"));
-    let mut response = response.map_err(late)?.map_err(io::Error::other)?;
+    let response = response.map_err(late)?.map_err(io::Error::other)?;
+    stream_response(client, response, deadline, permit)
+}
+
+/// Removes the hop-by-hop headers, except those that ask for an `Upgrade`. Returns the client's future
+/// connection if it has asked for one.
+pub(crate) fn take_upgrade<B>(request: &mut Request<B>) -> Option<OnUpgrade> {
+    let protocol = request.headers().get(UPGRADE).cloned();
+    let client = request.extensions_mut().remove::<OnUpgrade>().filter(|_| protocol.is_some());
+    strip_hop_headers(request.headers_mut());
+    request.headers_mut().extend(upgrade_headers(protocol));
+    client
+}
+
+/// The second half of [`stream`], for a request that has been sent already.
+pub(crate) fn stream_response(
+    client: Option<OnUpgrade>,
+    mut response: StreamingResponse,
+    deadline: Instant,
+    permit: impl Send + 'static,
+) -> io::Result<Response> {
     // The client's connection has a version of its own.
     *response.version_mut() = Default::default();
 
@@ -66,7 +83,7 @@ pub(crate) async fn stream(
     Ok(response)
 }
 
-fn upgrade_headers(protocol: Option<HeaderValue>) -> HeaderMap {
+pub(crate) fn upgrade_headers(protocol: Option<HeaderValue>) -> HeaderMap {
     let headers =
         |protocol| [(CONNECTION, HeaderValue::from_static("upgrade")), (UPGRADE, protocol)];
     protocol.into_iter().flat_map(headers).collect()

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use heddle_api::BaseUrl;
+use heddle_api::{BaseUrl, VolumeName};
 use heddle_auxiliary::PATH;
 use heddle_host::tls::CA_VARIABLE;
+use heddle_images::ImageConfig;
 
 use crate::application_folder::ApplicationFolder;
 use crate::folders::ContainerFolder;
@@ -31,6 +32,7 @@ pub struct NodeEnvironment {
     defaults: Vec<(&'static str, String)>,
     inherited: Vec<(String, String)>,
     fixed: Vec<(&'static str, String)>,
+    pub ca_file: Option<PathBuf>,
 }
 
 impl NodeEnvironment {
@@ -52,7 +54,7 @@ impl NodeEnvironment {
         ];
         let (data_directory, inherited) =
             (settings.data_directory.clone(), settings.inherited_env.clone());
-        Self { data_directory, defaults, inherited, fixed }
+        Self { data_directory, defaults, inherited, fixed, ca_file: settings.ca_file.clone() }
     }
 }
 
@@ -64,19 +66,36 @@ impl ContainerLaunch {
         program.launch.application_folder.then(folder)
     }
 
+    pub(crate) fn volume_folders(&self) -> impl Iterator<Item = (&VolumeName, PathBuf)> {
+        self.volumes().into_iter().flat_map(|order| {
+            let folder = self.node_environment.data_directory.join(order.folder.path());
+            order.names.iter().map(move |name| (name, folder.join(name.as_str())))
+        })
+    }
+
     /// Returns the container's environment, without the variables for ports, GPUs and auxiliary
     /// services, which the `machine` module adds.
     pub fn environment(&self) -> BTreeMap<String, String> {
+        self.environment_in(None)
+    }
+
+    /// An image's variables take the place of those that the agent would pass on.
+    pub(crate) fn environment_in(&self, image: Option<&ImageConfig>) -> BTreeMap<String, String> {
         let Self { id, program, task_index, task_attempt, node_environment: node, .. } = self;
         let folder = ContainerFolder::new(&node.data_directory, *id);
         let [work, logs] = [folder.work(), folder.logs()].map(|it| it.display().to_string());
         let user = program.user.to_string();
         let defaults = [("HOME", work.clone()), ("USER", user.clone()), ("LOGNAME", user)];
-        let threads = THREAD_VARIABLES.map(|name| (name, self.thread_count().to_string()));
+        let inherited =
+            image.map_or_else(|| node.inherited.clone(), |it| Vec::from_iter(it.env.clone()));
+        let threads =
+            THREAD_VARIABLES.map(|name| (name, self.thread_count(&inherited).to_string()));
+        let images_folder =
+            image.and_then(|it| Some(it.working_directory.as_ref()?.display().to_string()));
         // A job cannot override these variables. Otherwise a job that is submitted from within
         // another, with the submitter's whole environment, would take on the other job's identity.
         let fixed = [
-            ("PWD", program.launch.chdir.clone().unwrap_or(work.clone())),
+            ("PWD", program.launch.chdir.clone().or(images_folder).unwrap_or(work.clone())),
             ("HEDDLE_TASK_DIR", work.clone()),
             (
                 LOCAL_DIRS,
@@ -100,18 +119,14 @@ impl ContainerLaunch {
             let values = [name.component.to_string(), name.to_string(), name.number.to_string()];
             INSTANCE_VARIABLES.into_iter().zip(values)
         });
-        let volumes = self.volumes().into_iter().flat_map(|order| {
-            let folder = node.data_directory.join(order.folder.path());
-            order.names.iter().map(move |name| {
-                (name.variable(), folder.join(name.as_str()).display().to_string())
-            })
-        });
+        let volumes =
+            self.volume_folders().map(|(name, path)| (name.variable(), path.display().to_string()));
         let owned = |(name, value): (&str, String)| (name.to_owned(), value);
         let defaults = defaults.into_iter().chain(threads).chain(node.defaults.clone()).map(owned);
         let fixed =
             fixed.into_iter().chain(node.fixed.clone()).chain(instance).chain(gang).map(owned);
         defaults
-            .chain(node.inherited.clone())
+            .chain(inherited)
             .chain(program.launch.env.clone())
             .chain(program.facts.clone())
             .chain(fixed)
@@ -121,9 +136,8 @@ impl ContainerLaunch {
 
     /// The libraries prefer their own variables to OpenMP's. So if the job or the agent sets OpenMP's,
     /// the defaults of the others must follow it, or they would override it.
-    fn thread_count(&self) -> u64 {
-        let inherited =
-            self.node_environment.inherited.iter().find(|(name, _)| name == OPENMP_THREADS);
+    fn thread_count(&self, inherited: &[(String, String)]) -> u64 {
+        let inherited = inherited.iter().find(|(name, _)| name == OPENMP_THREADS);
         let chosen =
             self.program.launch.env.get(OPENMP_THREADS).or(inherited.map(|(_, value)| value));
         chosen.and_then(|count| count.parse().ok()).unwrap_or(self.program.resources.vcores)

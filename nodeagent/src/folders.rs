@@ -67,6 +67,11 @@ impl ContainerFolder {
         self.0.join("secrets")
     }
 
+    /// The folder that takes what the container writes to its image. It exists only if there is one.
+    pub fn image_scratch(&self) -> PathBuf {
+        self.0.join("image")
+    }
+
     /// The file with the host of each rank, if the container runs a task of a gang.
     pub fn host_file(&self) -> PathBuf {
         self.0.join("hostfile")

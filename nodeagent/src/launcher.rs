@@ -6,9 +6,10 @@ use std::sync::Arc;
 use heddle_api::agent::{
     ExitReport, InstanceMonitoring, Program, StopOrder, UsageReport, VolumeFolder, VolumeOrder,
 };
+use heddle_api::image::{Digest, PinnedImage};
 use heddle_api::{Abilities, ApplicationId, ContainerId, PortName, Signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
 use crate::environment::NodeEnvironment;
@@ -41,6 +42,8 @@ pub enum Instruction {
     /// Ends the container's whole process tree.
     Stop(ContainerId, StopOrder),
     Signal(ContainerId, Signal),
+    /// The client of an interactive container has given the keeper its streams.
+    Attached(ContainerId),
     /// Lets an exclusive instance run until the given time.
     Renew(ContainerId, Instant),
     /// The leader has committed the container's exit, so its files may be cleaned up.
@@ -85,10 +88,15 @@ impl ContainerLaunch {
 
 #[derive(Debug)]
 pub enum LauncherEvent {
-    /// A container has started, with these ports. The event is skipped for a new task that had no
-    /// files to wait for, which counts as started at once.
+    /// A container has started, with these ports. The event is skipped for a new task that had nothing
+    /// to wait for, which counts as started at once.
     Started(ContainerId, BTreeMap<PortName, u16>),
     Exited(ExitReport),
+    /// Says how far the pull of a container's image has come, or that it is over.
+    ImagePull(ContainerId, Option<String>),
+    /// Asks which digest the container must run, and proposes one. The sender is dropped if the
+    /// leader has given the container up.
+    ImageResolved(ContainerId, PinnedImage, oneshot::Sender<Digest>),
     Usage(UsageReport),
     /// An attempt to delete the folder is over. The flag is true if the folder is gone.
     VolumesDeleted(VolumeFolder, bool),

@@ -86,6 +86,16 @@ pub(crate) fn complete_program(
     Ok(())
 }
 
+/// Returns a secret's value as a variable would have it, or `None` if it is not text.
+pub(crate) fn reveal_text(
+    server: &Server,
+    state: &State,
+    secret: &StoredSecret,
+) -> Result<Option<String>> {
+    let value = reveal(server, state, &purpose(&secret.id), &secret.value)?;
+    Ok(as_variable(&value).map(String::from))
+}
+
 /// Leaves out the byte order mark and the last line break that an editor or `echo` adds.
 fn as_variable(value: &[u8]) -> Option<&str> {
     let text = str::from_utf8(value)

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use heddle_api::image::PinnedImage;
 use heddle_api::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, FinalStatus, NodeName,
     Peak, QueueName, Resources, ServiceId, TaskCounts, UserName, Wait,
@@ -81,6 +82,9 @@ pub struct Application {
     pub(crate) notify: Option<Box<Protected>>,
     #[since(2)]
     pub scheduled: Option<Box<ScheduledRun>>,
+    /// The digests that the containers' images stand for, the earliest first.
+    #[since(2)]
+    pub images: Vec<PinnedImage>,
 }
 
 #[stored]

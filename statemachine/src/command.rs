@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use heddle_api::agent::InstanceCondition;
+use heddle_api::image::PinnedImage;
 use heddle_api::{
     ApplicationId, AttemptId, ContainerId, ExitStatus, FinalStatus, Incarnation, LabelName,
     LaunchSpec, NodeName, QueueName, Revocation, ScheduleId, Secret, SecretId, ServiceId, Signal,
@@ -194,6 +195,13 @@ pub enum Command {
     /// The receivers have taken these notices.
     #[since(2)]
     MarkNoticesSent(Vec<NoticeNumber>),
+    /// A node has resolved the image of one of an application's containers. Changes nothing if the
+    /// application has a digest for the key already.
+    #[since(2)]
+    PinImage {
+        application: ApplicationId,
+        pin: PinnedImage,
+    },
 }
 
 /// A call that an application's master makes.

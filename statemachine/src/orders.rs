@@ -181,6 +181,7 @@ impl State {
             resources: spec.resources.with_at_least_one_vcore(),
             secret_files: BTreeMap::new(),
             templating: None,
+            image: None,
             gang: ask.gang_layout().cloned(),
         }
     }

@@ -17,6 +17,7 @@ mod mixed_releases;
 mod nothing_leaks;
 mod nothing_overcommitted;
 mod notices_arrive;
+mod one_image_digest;
 mod one_system_version;
 mod raft_groups_converge;
 mod replicas_agree;
@@ -112,6 +113,7 @@ pub(crate) fn all() -> Vec<Invariant> {
         ("a task succeeds once", Box::new(tasks_succeed_once::check)),
         ("a job whose tasks do not fail succeeds", Box::new(healthy_jobs_succeed::check)),
         ("a gang starts together", Box::new(gangs_start_together::check)),
+        ("a job runs one digest of its image", Box::new(one_image_digest::check)),
         ("nothing is overcommitted", Box::new(nothing_overcommitted::check)),
         ("a healthy container keeps running", Box::new(healthy_containers_survive::check)),
         (ONE_SYSTEM_VERSION, Box::new(one_system_version::check)),

@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use heddle_api::agent::{ExitReport, VolumeFolder};
+use heddle_api::image::{Digest, PinnedImage};
 use heddle_api::{Abilities, ContainerId, ExitStatus, JobRequest, Resources};
 use heddle_nodeagent::{ContainerLaunch, LauncherBackend, LauncherEvent};
+use tokio::sync::oneshot;
+use tokio::sync::oneshot::error::TryRecvError;
 
 /// If a service's instance has this environment variable, it fails after that many milliseconds.
 pub const LIFETIME_VARIABLE: &str = "LIFE_MS";
@@ -26,6 +29,8 @@ pub struct SimulatedProcess {
     pub required_abilities: Abilities,
     pub is_exclusive: bool,
     pub volumes: Option<VolumeFolder>,
+    /// The digest of the image that the process runs in.
+    pub image_digest: Option<Digest>,
     /// True if the agent has asked the process to stop.
     pub is_stopping: bool,
     pub started_at: Duration,
@@ -61,6 +66,7 @@ impl SimulatedProcess {
             required_abilities: program.launch.required_abilities(),
             is_exclusive,
             volumes: launch.volumes().map(|order| order.folder.clone()),
+            image_digest: program.image.as_ref().and_then(|order| order.digest.clone()),
             is_stopping: false,
             started_at: now,
             ends_at,
@@ -108,13 +114,47 @@ pub struct SimulatedKeeper {
     pub backend: LauncherBackend,
     /// The exclusive containers that cannot start until they get their first lease.
     pub awaiting_lease: BTreeMap<ContainerId, Box<ContainerLaunch>>,
+    /// The containers that cannot start until the leader has said which digest they run.
+    pub awaiting_digest: BTreeMap<ContainerId, (Box<ContainerLaunch>, oneshot::Receiver<Digest>)>,
     /// The containers whose exits have not yet been reported to the agent.
     pub watched: BTreeSet<ContainerId>,
 }
 
 impl SimulatedKeeper {
     pub fn new(backend: LauncherBackend) -> Self {
-        Self { backend, awaiting_lease: BTreeMap::new(), watched: BTreeSet::new() }
+        Self {
+            backend,
+            awaiting_lease: BTreeMap::new(),
+            awaiting_digest: BTreeMap::new(),
+            watched: BTreeSet::new(),
+        }
+    }
+
+    /// Proposes a digest for the container's image. The simulated tag moves at every instant.
+    pub fn resolve_image(&mut self, launch: Box<ContainerLaunch>, now: Duration) {
+        let (named, order) = (&launch.program.launch.image, &launch.program.image);
+        let (named, order) = named.as_ref().zip(order.as_ref()).expect("it has an image");
+        let digest = Digest::sha256_of(format!("{} {now:?}", launch.id).as_bytes());
+        let (pin, (reply, pinned)) =
+            (PinnedImage { key: order.key, image: named.with_digest(digest) }, oneshot::channel());
+        drop(self.backend.events.send(LauncherEvent::ImageResolved(launch.id, pin, reply)));
+        self.awaiting_digest.insert(launch.id, (launch, pinned));
+    }
+
+    /// Returns the launches whose digests have arrived. One that the leader has given up never starts.
+    pub fn take_pinned(&mut self) -> Vec<Box<ContainerLaunch>> {
+        let mut launches = Vec::new();
+        for (id, (mut launch, mut pinned)) in std::mem::take(&mut self.awaiting_digest) {
+            match pinned.try_recv() {
+                Ok(digest) => {
+                    launch.program.image.as_mut().expect("it has an image").digest = Some(digest);
+                    launches.push(launch);
+                }
+                Err(TryRecvError::Empty) => _ = self.awaiting_digest.insert(id, (launch, pinned)),
+                Err(TryRecvError::Closed) => _ = self.watched.insert(id),
+            }
+        }
+        launches
     }
 
     pub fn watch(&mut self, id: ContainerId) {

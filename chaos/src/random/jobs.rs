@@ -89,6 +89,7 @@ fn random_job(rng: &mut Rng, has_queues: bool) -> JobRequest {
             let command = if rng.bool() { vec!["fail".into(), "50".into()] } else { job.command };
             JobRequest { command, tasks: 1, array: "3,10-20:10".parse().ok(), ..job }
         }
+        8 => JobRequest { image: "app:latest".parse().ok(), ..job },
         _ => job,
     }
 }

@@ -34,6 +34,8 @@ impl World {
                     None => self.trace.mark_reached(RarePath::NeverStarted),
                 }
             }
+            let pinned = keeper.take_pinned().into_iter().map(Instruction::Start);
+            instructions.extend(pinned.map(|start| (name.clone(), start)));
             while let Ok(instruction) = keeper.backend.instructions.try_recv() {
                 instructions.push((name.clone(), instruction));
             }
@@ -55,6 +57,12 @@ impl World {
         match instruction {
             Instruction::Resume(inventory) => {
                 inventory.containers.into_iter().for_each(|id| self.keeper(node).watch(id))
+            }
+            Instruction::Start(launch)
+                if launch.program.image.as_ref().is_some_and(|it| it.digest.is_none()) =>
+            {
+                let now = self.now();
+                self.keeper(node).resolve_image(launch, now);
             }
             Instruction::Start(launch) if launch.is_exclusive() => {
                 self.keeper(node).awaiting_lease.insert(launch.id, launch);
@@ -82,7 +90,10 @@ impl World {
                         .send(LauncherEvent::VolumesDeleted(folder, true)),
                 );
             }
-            Instruction::Signal(..) | Instruction::Release(_) | Instruction::EndApplication(_) => {}
+            Instruction::Attached(_)
+            | Instruction::Signal(..)
+            | Instruction::Release(_)
+            | Instruction::EndApplication(_) => {}
         }
     }
 
@@ -111,7 +122,9 @@ impl World {
 
     fn stop_process(&mut self, node: &str, id: ContainerId, grace_ms: Option<u64>) {
         let keeper = self.keeper(node);
-        if keeper.awaiting_lease.remove(&id).is_some() {
+        if keeper.awaiting_lease.remove(&id).is_some()
+            || keeper.awaiting_digest.remove(&id).is_some()
+        {
             keeper.watched.insert(id);
         }
         let now = self.now();

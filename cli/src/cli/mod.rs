@@ -16,9 +16,11 @@ pub mod output;
 pub mod pages;
 pub mod process;
 pub mod streams;
+pub mod terminal;
 #[cfg(test)]
 mod tests;
 pub mod values;
+pub mod work_name;
 pub mod yarn_services;
 
 use std::io;
@@ -82,6 +84,8 @@ enum Command {
     Volume(volume::Command),
     /// Show the output of an application, a service or a container
     Logs(logs::Arguments),
+    /// Run a command, or with -it a shell, in a running task
+    Exec(exec::Arguments),
     /// Copy a job's outputs, or files from a running task, to this machine
     Cp(cp::Arguments),
     /// Show what the file store holds, and delete an application's files
@@ -123,6 +127,7 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
+    heddle_runtime::run_if_helper();
     let command = match config_sources::with_environment_and_file(command()) {
         Ok(command) => command,
         Err(error) => return exit::report(UsageError::new(error).into()),
@@ -166,6 +171,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             Command::Secret(command) => command.execute().await.map(succeed),
             Command::Notices(flags) => notices::list(flags).await.map(succeed),
             Command::Logs(arguments) => arguments.execute().await,
+            Command::Exec(arguments) => arguments.execute().await,
             Command::Cp(arguments) => arguments.execute().await,
             Command::Files(command) => command.execute().await.map(succeed),
             Command::Top(arguments) => arguments.execute().await.map(succeed),

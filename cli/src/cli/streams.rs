@@ -1,4 +1,4 @@
-//! Writers for stdout and stderr that also work on a non-blocking pipe.
+//! Reads stdin and writes stdout and stderr, also where they are non-blocking pipes.
 //!
 //! A caller such as Node.js or an event loop may have made the pipe non-blocking. The standard
 //! library then fails as soon as the pipe is full. The `O_NONBLOCK` flag is shared with the caller,
@@ -19,6 +19,17 @@ pub fn stdout() -> BlockingWriter<io::StdoutLock<'static>> {
 
 pub fn stderr() -> BlockingWriter<io::StderrLock<'static>> {
     BlockingWriter(io::stderr().lock())
+}
+
+pub fn read_stdin(buffer: &mut [u8]) -> io::Result<usize> {
+    loop {
+        match retry_on_intr(|| rustix::io::read(io::stdin(), &mut *buffer)) {
+            Err(Errno::AGAIN) => {
+                retry_on_intr(|| poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], None))?
+            }
+            read => return Ok(read?),
+        };
+    }
 }
 
 impl<T: AsFd> Write for BlockingWriter<T> {

@@ -5,9 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use heddle_api::client::{self, Client};
-use heddle_api::{Application, ApplicationId, FinalStatus, KillRequest, Submitted};
+use heddle_api::{
+    Application, ApplicationId, ApplicationQuery, Code, FinalStatus, KillRequest, Submitted, Wait,
+};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::exec::SessionFlags;
 use super::follow::{LineStyle, LogPrinter};
 use crate::cli::exit;
 use crate::cli::output::{self, Format};
@@ -21,6 +24,7 @@ pub const EXIT_CODES: &str =
 pub const RETRY_TIMEOUT: Duration = Duration::from_secs(600);
 /// The reason why a job waits is printed only after it has waited this long.
 const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(1);
+const PULL_NOTE_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Foreground {
@@ -39,11 +43,17 @@ pub struct Foreground {
 pub struct Submission<F> {
     pub has_many_tasks: bool,
     pub has_master: bool,
+    /// Present if the job's one task gets this process's streams.
+    pub session: Option<SessionFlags>,
     /// The call that submits the job, and returns its id.
     pub call: F,
 }
 
 impl Foreground {
+    pub fn prints_output(&self) -> bool {
+        !self.detach && !self.format.json
+    }
+
     pub async fn follow(
         self,
         client: &Client,
@@ -146,8 +156,13 @@ impl ForegroundJob {
                 () = self.stop.next() => Ok(None),
             }
         };
-        let outcome = tokio::select! {
-            ended = watch(printer, id) => ended.map(Some),
+        let following = async {
+            match submission.session {
+                Some(session) => attach(printer, id, session).await,
+                None => watch(printer, id).await,
+            }
+        };
+        let outcome = tokio::select! { ended = following => ended.map(Some),
             left = interruptions => left,
         };
         if !matches!(outcome, Ok(None)) {
@@ -171,16 +186,10 @@ async fn kill(client: &Client, id: ApplicationId, reason: &str) -> Result<()> {
 }
 
 async fn watch(printer: &LogPrinter, id: ApplicationId) -> Result<Application> {
-    let (mut busy_at, mut last_note) = (Instant::now(), String::new());
+    let mut wait_notes = WaitNotes::new();
     let on_update = |application: &Application| {
-        let (tasks, bar) = (application.tasks, printer.bar.clone());
-        let mut note = None;
-        if tasks.running > 0 || tasks.waiting == 0 {
-            busy_at = Instant::now();
-        } else if busy_at.elapsed() > EXPLAIN_WAIT_AFTER && application.diagnostics != last_note {
-            last_note = application.diagnostics.clone();
-            note = Some(last_note.clone());
-        }
+        let (tasks, bar, note) =
+            (application.tasks, printer.bar.clone(), wait_notes.next(application));
         move || {
             bar.set_length(tasks.total);
             bar.set_position(tasks.succeeded + tasks.failed);
@@ -189,6 +198,72 @@ async fn watch(printer: &LogPrinter, id: ApplicationId) -> Result<Application> {
         }
     };
     printer.application(id, None, on_update).await
+}
+
+/// Gives an interactive job's task this process's streams, once it has a node.
+async fn attach(
+    printer: &LogPrinter,
+    id: ApplicationId,
+    session: SessionFlags,
+) -> Result<Application> {
+    let (client, mut wait_notes, mut query) =
+        (&printer.client, WaitNotes::new(), ApplicationQuery::default());
+    let container = loop {
+        let application = client.application(id, &query).await?;
+        wait_notes.next(&application).into_iter().for_each(output::note);
+        if application.state.has_ended() {
+            return Ok(application);
+        }
+        if application.containers > 0 {
+            break application.attempt.container(1);
+        }
+        query = ApplicationQuery {
+            wait: Some(Wait(EXPLAIN_WAIT_AFTER)),
+            revision: Some(application.revision),
+        };
+    };
+
+    // However the session ends, the task ends with it, and the application says why.
+    let ended = match client.exec(container, None).await {
+        Ok(socket) => session.run(socket).await.map(drop),
+        Err(error) if error.code() == Some(Code::Conflict) => Ok(()),
+        Err(error) => Err(error.into()),
+    };
+    if let Err(error) = ended {
+        output::note(format!("{error:#}"));
+        kill(client, id, "its client has lost its connection").await?;
+    }
+    Ok(client.wait(id).await?)
+}
+
+/// Decides when to tell the user why a job's tasks have not started.
+struct WaitNotes {
+    busy_at: Instant,
+    last_reason: String,
+    pull_noted_at: Option<Instant>,
+}
+
+impl WaitNotes {
+    fn new() -> Self {
+        Self { busy_at: Instant::now(), last_reason: String::new(), pull_noted_at: None }
+    }
+
+    fn next(&mut self, application: &Application) -> Option<String> {
+        let Application { tasks, diagnostics, image_pull, .. } = application;
+        if image_pull.is_some()
+            && self.pull_noted_at.is_none_or(|at| at.elapsed() > PULL_NOTE_INTERVAL)
+        {
+            self.pull_noted_at = Some(Instant::now());
+            return image_pull.clone();
+        }
+        if tasks.running > 0 || tasks.waiting == 0 {
+            self.busy_at = Instant::now();
+        } else if self.busy_at.elapsed() > EXPLAIN_WAIT_AFTER && *diagnostics != self.last_reason {
+            self.last_reason = diagnostics.clone();
+            return Some(diagnostics.clone());
+        }
+        None
+    }
 }
 
 /// The bar is drawn only if stderr is a terminal.

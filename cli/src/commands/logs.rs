@@ -5,23 +5,22 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use heddle_api::client::Client;
 use heddle_api::{
-    Application, ApplicationId, ApplicationQuery, Code, ContainerId, Invalid, JobTasks, LogStream,
-    ServiceQuery, TaskIndexes,
+    Application, ApplicationId, ApplicationQuery, Code, JobTasks, LogStream, ServiceQuery,
+    TaskIndexes,
 };
 
 use super::follow::{LineStyle, LogPrinter};
 use super::service::resolve_service;
-use crate::cli::application_name::ApplicationName;
 use crate::cli::connection::Connection;
 use crate::cli::exit::UsageError;
 use crate::cli::output;
+use crate::cli::work_name::WorkName;
 
 #[derive(clap::Args)]
 #[command(after_help = "The tasks' stdout goes to stdout, and their stderr to stderr.")]
 pub struct Arguments {
     /// An application's id or its last digits, a container's id, or a service's NAME or USER/NAME
-    #[arg(value_parser = log_source)]
-    id: LogSource,
+    id: WorkName,
 
     /// Keep printing until the application or container has ended
     #[arg(short, long)]
@@ -51,22 +50,6 @@ pub struct Arguments {
     connection: Connection,
 }
 
-#[derive(Clone)]
-enum LogSource {
-    Application(ApplicationName),
-    Container(ContainerId),
-    Service(String),
-}
-
-/// Text that begins like an id is parsed as one, so that a mistyped id is not taken for a service.
-fn log_source(text: &str) -> Result<LogSource, Invalid> {
-    match text.parse() {
-        _ if text.starts_with("container_") => text.parse().map(LogSource::Container),
-        Err(_) if !text.starts_with("application_") => Ok(LogSource::Service(text.into())),
-        application => application.map(LogSource::Application),
-    }
-}
-
 impl Arguments {
     pub async fn execute(self) -> Result<ExitCode> {
         let mut printer = LogPrinter::new(self.connection.client()?, self.style);
@@ -77,18 +60,18 @@ impl Arguments {
             None => {}
         }
         match self.id {
-            LogSource::Container(id) => {
+            WorkName::Container(id) => {
                 ensure!(
                     self.task.is_none(),
                     UsageError::new("--task goes with an application's id")
                 );
                 printer.container(&printer.client.container(id).await?).await?;
             }
-            LogSource::Application(name) => {
+            WorkName::Application(name) => {
                 let id = name.resolve(&printer.client).await?;
                 print_application(&mut printer, id, self.task).await?;
             }
-            LogSource::Service(name) => {
+            WorkName::Service(name) => {
                 let (client, id) = resolve_service(&self.connection, &name).await?;
                 let service = client.service(&id, &ServiceQuery::default()).await?;
                 let id = service

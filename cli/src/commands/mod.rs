@@ -6,6 +6,7 @@ pub mod app;
 pub mod completions;
 pub mod cp;
 pub mod dev;
+pub mod exec;
 pub mod files;
 mod follow;
 mod foreground;

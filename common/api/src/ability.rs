@@ -67,10 +67,27 @@ impl Ability {
         "secret-files".parse().expect("it is a name")
     }
 
+    /// The agent can run a container in an image. That also depends on the node's kernel.
+    pub fn images() -> Self {
+        "images".parse().expect("it is a name")
+    }
+
+    /// The keeper can start a command on a client's streams, in a container or as its first process.
+    pub fn exec() -> Self {
+        "exec".parse().expect("it is a name")
+    }
+
     /// Returns the abilities that this release's keeper has.
     pub fn of_keeper() -> Abilities {
-        [Self::time_limit(), Self::disk_limit(), Self::mounts(), Self::volumes(), Self::chdir()]
-            .into()
+        [
+            Self::time_limit(),
+            Self::disk_limit(),
+            Self::mounts(),
+            Self::volumes(),
+            Self::chdir(),
+            Self::exec(),
+        ]
+        .into()
     }
 
     /// Returns the abilities that this release's agent has with any keeper.
@@ -82,6 +99,7 @@ impl Ability {
             Self::gang(),
             Self::file_store(),
             Self::secret_files(),
+            Self::images(),
         ]
         .into()
     }

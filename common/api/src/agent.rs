@@ -17,6 +17,7 @@ use crate::*;
 pub const POLL_PATH: &str = "/internal/agents/poll";
 pub const REPORT_PATH: &str = "/internal/agents/report";
 pub const RENEW_PATH: &str = "/internal/agents/renew";
+pub const PIN_IMAGE_PATH: &str = "/internal/agents/pin-image";
 pub const TOKEN_REVIEW_PATH: &str = "/internal/agents/vouch";
 
 /// A position in one cluster's control log.
@@ -70,6 +71,9 @@ pub struct Poll {
     /// Present while the upload of some logs fails or is slow.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unsent_logs: Option<UnsentLogs>,
+    /// The containers that wait for their images, each with how far its pull has come.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub image_pulls: BTreeMap<ContainerId, String>,
 }
 
 impl Poll {
@@ -89,6 +93,9 @@ impl Poll {
             self.deleted_volumes.len(),
             0..=VOLUME_DELETIONS_MAX,
         )?;
+        within("the number of image pulls", self.image_pulls.len(), 0..=REPORT_ITEMS_MAX)?;
+        let longest_pull = self.image_pulls.values().map(String::len).max().unwrap_or(0);
+        within("the length of an image pull", longest_pull, 0..=TROUBLE_BYTES_MAX)?;
         self.offer.validate()
     }
 }
@@ -233,6 +240,10 @@ pub struct Templating {
     /// The environment before substitution. The files may refer to these variables too.
     pub env: BTreeMap<String, String>,
     pub files: Vec<ConfigFile>,
+    /// True if no shell reads the command and the environment, so that the agent fills in all their
+    /// variables.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_no_shell: bool,
 }
 
 /// An instance's readiness and ports, as its agent last found them.
@@ -296,6 +307,9 @@ pub struct Program {
     /// The values of the secrets that the container gets as files, by their paths in its folder.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub secret_files: BTreeMap<String, crate::Base64>,
+    /// Present if `launch` has an image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<image::ImageOrder>,
 }
 
 impl Program {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::{is_default, words};
 use crate::{
-    ApplicationId, AttemptId, Master, Peak, Queue, QueueName, Resources, ServiceSummary, UserName,
-    Wait,
+    ApplicationId, AttemptId, ImageReference, Master, Peak, Queue, QueueName, Resources,
+    ServiceSummary, UserName, Wait,
 };
 
 words! {
@@ -86,6 +86,11 @@ pub struct Application {
     /// comes first.
     #[serde(default)]
     pub peaks: Vec<Peak>,
+    /// The images that the containers have been started in, with their digests, the earliest first.
+    #[serde(default)]
+    pub images: Vec<ImageReference>,
+    /// Present while a container waits for its image: how far the pull has come.
+    pub image_pull: Option<String>,
     pub master: Option<Master>,
     /// Present for the application of a service. Its counts are 0 once the application is ending.
     #[serde(default)]

@@ -146,7 +146,8 @@ pub struct JobRequest {
     /// Files, folders and globs in each task's folder, which the file store keeps when the task ends.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outputs: Vec<String>,
-    /// The absolute path on the node at which each task starts. Defaults to the task's folder.
+    /// The absolute path, on the node or in the image, at which each task starts. Defaults to the
+    /// image's working directory, or else to the task's folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chdir: Option<String>,
     /// The secrets that each task gets, as they are when the task starts.
@@ -155,6 +156,24 @@ pub struct JobRequest {
     /// An `http:` or `https:` URL that gets a JSON POST when the job has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notify: Option<String>,
+    /// The image that each task runs in. `command` then follows the image's entry point, and if it is empty
+    /// the image's own command does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image: Option<ImageReference>,
+    /// Replaces the image's entry point, and discards its command. An empty list means none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub entrypoint: Option<Vec<String>>,
+    /// The secret with the login for the image's registry: `USER:PASSWORD`, or Docker's `config.json`.
+    /// Defaults to the owner's secret `docker-config`, if there is one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_login: Option<SecretReference>,
+    /// What each task sees in its image besides its own folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mounts: Vec<Mount>,
+    /// If true, the process starts once a client has attached, and has that client's streams in place
+    /// of logs. It is stopped if the client leaves.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interactive: bool,
     /// As in [`LaunchSpec::sealed`].
     #[serde(skip)]
     pub sealed: Option<Sealed>,
@@ -245,6 +264,11 @@ impl JobRequest {
             chdir: None,
             secrets: Vec::new(),
             notify: None,
+            image: None,
+            entrypoint: None,
+            image_login: None,
+            mounts: Vec::new(),
+            interactive: false,
             sealed: None,
         }
     }
@@ -270,6 +294,7 @@ impl JobRequest {
         self.ask().validate()?;
         self.validate_start_conditions()?;
         self.validate_mpi()?;
+        self.validate_interactive()?;
         self.validate_tags()?;
         self.validate_master()
     }
@@ -297,6 +322,12 @@ impl JobRequest {
             outputs: job.outputs,
             chdir: job.chdir,
             secrets: job.secrets,
+            // The launcher of an MPI job is no argument for the image's entry point.
+            entrypoint: job.entrypoint.or((job.mpi && job.image.is_some()).then(Vec::new)),
+            image: job.image,
+            image_login: job.image_login,
+            mounts: job.mounts,
+            interactive: job.interactive,
             sealed: job.sealed,
         };
         AskRequest {
@@ -348,6 +379,14 @@ impl JobRequest {
         Invalid::unless(!self.gang, || "a gang's ranks count from 0, so it takes no array".into())?;
         Invalid::unless(self.master.is_none(), || {
             "a master is one task, so it takes no array".into()
+        })
+    }
+
+    fn validate_interactive(&self) -> Result<(), Invalid> {
+        let runs_once = self.task_count() == 1 && self.retries == 0 && self.no_requeue;
+        Invalid::unless(!self.interactive || (runs_once && self.master.is_none()), || {
+            "an interactive job is one task with no_requeue, and takes no retries and no master"
+                .into()
         })
     }
 

@@ -1,6 +1,7 @@
 //! What a container runs, and what it needs to find in place when it starts.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::PAD;
@@ -12,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::limits::*;
 use crate::text::{schema_as_text, serde_as_text, words};
 use crate::{
-    Abilities, Ability, FileDigest, Invalid, PortName, Sealed, SecretUse, ServiceName, quoted,
-    within,
+    Abilities, Ability, FileDigest, ImageReference, Invalid, Mount, PortName, Sealed,
+    SecretReference, SecretUse, ServiceName, quoted, within,
 };
 
 #[stored]
@@ -21,7 +22,7 @@ use crate::{
 #[serde(deny_unknown_fields)]
 pub struct LaunchSpec {
     /// The program and its arguments. They are not interpreted by a shell.
-    #[schemars(length(min = 1))]
+    #[serde(default)]
     pub command: Vec<String>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
@@ -57,12 +58,31 @@ pub struct LaunchSpec {
     /// ends.
     #[since(2)]
     pub outputs: Vec<String>,
-    /// The absolute path on the node at which the process starts. Defaults to the container's folder.
+    /// The absolute path, on the node or in the image, at which the process starts. Defaults to the
+    /// image's working directory, or else to the container's folder.
     #[since(2)]
     pub chdir: Option<String>,
     /// The secrets that the container gets, as they are when it starts.
     #[since(2)]
     pub secrets: Vec<SecretUse>,
+    /// The image that the container runs in. `command` then follows the image's entry point, and if it is empty
+    /// the image's own command does.
+    #[since(2)]
+    pub image: Option<ImageReference>,
+    /// Replaces the image's entry point, and discards its command. An empty list means none.
+    #[since(2)]
+    pub entrypoint: Option<Vec<String>>,
+    /// The secret with the login for the image's registry: `USER:PASSWORD`, or Docker's `config.json`.
+    /// Defaults to the owner's secret `docker-config`, if there is one.
+    #[since(2)]
+    pub image_login: Option<SecretReference>,
+    /// What the container sees in its image besides its own folder.
+    #[since(2)]
+    pub mounts: Vec<Mount>,
+    /// If true, the process starts once a client has attached, and has that client's streams in place
+    /// of logs. It is stopped if the client leaves.
+    #[since(2)]
+    pub interactive: bool,
     /// In a secure cluster, the servers store the arguments, the environment and their like only in here.
     #[since(2)]
     #[serde(skip)]
@@ -165,6 +185,11 @@ impl LaunchSpec {
             outputs: Vec::new(),
             chdir: None,
             secrets: Vec::new(),
+            image: None,
+            entrypoint: None,
+            image_login: None,
+            mounts: Vec::new(),
+            interactive: false,
             sealed: None,
         }
     }
@@ -178,10 +203,17 @@ impl LaunchSpec {
             self.files.iter().any(LocalFile::needs_hadoop_files).then(Ability::hadoop_files),
             self.files.iter().any(|file| !file.parts.is_empty()).then(Ability::file_store),
             (!self.outputs.is_empty()).then(Ability::file_store),
-            self.chdir.as_ref().map(|_| Ability::chdir()),
+            self.chdir.as_ref().filter(|_| self.image.is_none()).map(|_| Ability::chdir()),
+            self.image.as_ref().map(|_| Ability::images()),
+            self.interactive.then(Ability::exec),
             self.secret_files().next().map(|_| Ability::secret_files()),
         ];
         needs.into_iter().flatten().collect()
+    }
+
+    /// True if the node may have to wait for something before it can start the process.
+    pub fn has_slow_preparation(&self) -> bool {
+        !self.files.is_empty() || self.image.is_some() || self.interactive
     }
 
     fn secret_files(&self) -> impl Iterator<Item = &String> {
@@ -219,7 +251,10 @@ impl LaunchSpec {
         let (texts, data) = (texts.chain(&self.master_files), data.chain(&self.credentials));
         let texts = texts.chain(self.secrets.iter().flat_map(|it| it.env.iter().chain(&it.file)));
         let data = data.chain(self.sealed.iter().map(|it| &it.bytes));
-        let lengths = texts.map(String::len).chain(data.map(|it| it.0.len()));
+        let texts = texts.chain(self.entrypoint.iter().flatten());
+        let texts = texts.chain(self.mounts.iter().flat_map(|it| [&it.source, &it.target]));
+        let image = self.image.iter().map(|image| image.to_string().len());
+        let lengths = texts.map(String::len).chain(data.map(|it| it.0.len())).chain(image);
         lengths.map(|length| (length + STRING_OVERHEAD_BYTES) as u64).sum()
     }
 
@@ -237,6 +272,7 @@ impl LaunchSpec {
             self.credentials.as_ref().map_or(0, |credentials| credentials.0.len());
         within("the bytes of credentials", credential_bytes, 0..=CREDENTIALS_BYTES_MAX)?;
         within("the number of master_files", self.master_files.len(), 0..=FILES_MAX)?;
+        self.validate_image()?;
         self.validate_command()?;
         self.validate_env()?;
         self.validate_secrets()?;
@@ -245,9 +281,32 @@ impl LaunchSpec {
         self.validate_files()
     }
 
+    fn validate_image(&self) -> Result<(), Invalid> {
+        for (field, is_given) in [
+            ("entrypoint", self.entrypoint.is_some()),
+            ("image_login", self.image_login.is_some()),
+            ("mounts", !self.mounts.is_empty()),
+        ] {
+            Invalid::unless(self.image.is_some() || !is_given, || {
+                format!("{field} needs an image")
+            })?;
+        }
+        within("the number of mounts", self.mounts.len(), 0..=MOUNTS_MAX)?;
+        let mut targets = BTreeSet::new();
+        self.mounts.iter().try_for_each(|Mount { target, .. }| {
+            Invalid::unless(targets.insert(Path::new(target)), || {
+                format!("mounts: two have the target {}", quoted(target))
+            })
+        })?;
+        let mut words = self.entrypoint.iter().flatten();
+        words.try_for_each(|word| check_exec_string(word, || "entrypoint".into()))
+    }
+
     fn validate_command(&self) -> Result<(), Invalid> {
         let named = self.command.first().is_some_and(|program| !program.is_empty());
-        Invalid::unless(named, || "command must start with the program to run".into())?;
+        Invalid::unless(named || self.image.is_some(), || {
+            "command must start with the program to run".into()
+        })?;
         let mut arguments = self.command.iter().enumerate();
         arguments
             .try_for_each(|(index, text)| check_exec_string(text, || format!("command[{index}]")))

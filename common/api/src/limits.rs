@@ -118,3 +118,11 @@ pub const NOTIFY_URL_BYTES_MAX: usize = 2048;
 /// The most notices that wait to be sent, for one user and in all.
 pub const USER_NOTICES_MAX: u64 = 20_000;
 pub const NOTICES_MAX: usize = 200_000;
+
+pub const MOUNTS_MAX: usize = 64;
+/// The most digests that an application keeps. The oldest then makes way for a new one.
+pub const PINNED_IMAGES_MAX: usize = 256;
+/// The most commands of `exec` that run in one container at once.
+pub const EXECS_PER_CONTAINER_MAX: usize = 32;
+/// How long an interactive task waits for its client to attach.
+pub const ATTACH_WAIT_MAX: Duration = Duration::from_secs(60);

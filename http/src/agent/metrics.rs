@@ -24,6 +24,8 @@ pub async fn agent_metrics(
         agent.health().problem.is_none(),
     );
     page.gauge("agent_containers", "Running containers", running);
+    let pulling = agent.with_table(|table| table.image_pulls.len() as u64);
+    page.gauge("agent_containers_pulling", "Containers that wait for their images", pulling);
     page.gauge("agent_memory_bytes", "Memory in use on the machine", usage.memory_mb << 20);
     page.gauge("agent_millicores", "CPU in use on the machine", usage.millicores);
     let (memory_bytes, millicores) =

@@ -1,7 +1,8 @@
-//! An agent's routes: container logs, auxiliary services, health, metrics and the NodeManager API.
+//! An agent's routes: logs, exec, auxiliary services, health, metrics and the NodeManager API.
 
 pub(crate) mod auth;
 mod collector;
+mod exec;
 pub(crate) mod log_links;
 mod logs;
 mod metrics;
@@ -12,6 +13,7 @@ mod yarn;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use heddle_api::Code;
+use heddle_api::exec::EXEC_PATH;
 use heddle_api::upload::TASK_FILES_PATH;
 use heddle_auxiliary::Services;
 use heddle_nodeagent::Agent;
@@ -27,6 +29,7 @@ pub(crate) fn routes(services: &Services) -> Vec<Route<Agent>> {
         get(v1::LOG_FILE_ROUTE, RequiredRole::ViewAcl, logs::read_file),
         get(v1::LOG_EVENTS_ROUTE, RequiredRole::ViewAcl, logs::follow_events),
         get(&format!("{TASK_FILES_PATH}/{{id}}"), RequiredRole::PeerServer, task_files::pack),
+        get(&format!("{EXEC_PATH}/{{id}}"), RequiredRole::PeerServer, exec::open),
         get("/healthz", RequiredRole::Anyone, health::liveness),
         get("/readyz", RequiredRole::Anyone, readiness),
         get("/metrics", RequiredRole::User, metrics::agent_metrics),

@@ -9,9 +9,10 @@ use axum::extract::{Request, State};
 use axum::{Extension, Json};
 use futures_util::TryStreamExt;
 use heddle_api::agent::{
-    AgentReport, LeaseRenewal, NodeAssignments, POLL_PATH, Poll, RENEW_PATH, REPORT_PATH,
-    TOKEN_REVIEW_PATH,
+    AgentReport, LeaseRenewal, NodeAssignments, PIN_IMAGE_PATH, POLL_PATH, Poll, RENEW_PATH,
+    REPORT_PATH, TOKEN_REVIEW_PATH,
 };
+use heddle_api::image::{Digest, PinRequest};
 use heddle_api::upload::{COLLECTED_PATH, CollectedWrite, CollectedWriteResult};
 use heddle_api::{ContainerId, ReplicaRef};
 use heddle_raft::{MESSAGE_BYTES_MAX, MESSAGE_PATH, SNAPSHOT_PATH};
@@ -33,6 +34,7 @@ pub(crate) fn routes() -> Vec<Route<Server>> {
         post(POLL_PATH, RequiredRole::Agent, poll),
         post(REPORT_PATH, RequiredRole::Agent, report),
         post(RENEW_PATH, RequiredRole::Agent, renew),
+        post(PIN_IMAGE_PATH, RequiredRole::Agent, pin_image),
         post(TOKEN_REVIEW_PATH, RequiredRole::Agent, review_token).served_by(ServedBy::Local),
         post(MESSAGE_PATH, RequiredRole::PeerServer, raft_message).served_by(ServedBy::Local),
         post(SNAPSHOT_PATH, RequiredRole::PeerServer, raft_snapshot).served_by(ServedBy::Local),
@@ -67,6 +69,15 @@ async fn renew(
 ) -> ApiResult<Json<Vec<ContainerId>>> {
     reporter.require_node(&renewal.name)?;
     Ok(Json(server.on_renewal(renewal).await?))
+}
+
+async fn pin_image(
+    State(server): State<Server>,
+    CallingAgent(reporter): CallingAgent,
+    JsonBody(request): JsonBody<PinRequest>,
+) -> ApiResult<Json<Digest>> {
+    reporter.require_node(&request.name)?;
+    Ok(Json(server.on_pin_request(request).await?))
 }
 
 async fn report(

@@ -23,6 +23,7 @@ use crate::reply::{
 use crate::route::Operation;
 use crate::service_caller::ServiceCaller;
 use crate::transfer::StreamedBody;
+use crate::websocket::{WebSocketRequest, WebSocketResponse};
 
 impl<T> OperationPart for State<T> {}
 impl<T> OperationPart for Extension<T> {}
@@ -33,6 +34,7 @@ impl OperationPart for CurrentState {}
 impl OperationPart for HeaderMap {}
 impl OperationPart for CallingMaster {}
 impl OperationPart for Request {}
+impl OperationPart for WebSocketRequest {}
 impl OperationPart for CallerViewer {}
 impl OperationPart for LiveCaller {}
 impl OperationPart for NodeCaller {}
@@ -148,6 +150,12 @@ impl OperationPart for StreamedBody {
 impl OperationPart for Binary {
     fn describe(operation: &mut Operation) {
         operation.add_response(200, "OK", Some(json!({ Self::MEDIA_TYPE: {} })));
+    }
+}
+
+impl OperationPart for WebSocketResponse {
+    fn describe(operation: &mut Operation) {
+        operation.add_response(101, "The connection is now a WebSocket.", None);
     }
 }
 

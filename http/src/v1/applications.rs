@@ -12,7 +12,7 @@ use heddle_api::{
 use heddle_server::queues::QueueView;
 use heddle_server::timeline::writes;
 use heddle_server::{Server, applications, history};
-use heddle_specs::yarnfile::yarn_command;
+use heddle_specs::yarnfile::YarnLaunch;
 use heddle_statemachine::{ApplicationUpdate, Explainer, MasterSpec, State};
 use heddle_storage::timeline::{ApplicationHistory, AttemptRecord};
 
@@ -147,6 +147,12 @@ fn show(
         tasks: record.tasks,
         task_resources: record.task_resources,
         peaks: record.peaks,
+        images: record.images,
+        image_pull: record
+            .finished_at
+            .is_none()
+            .then(|| server.application_image_pull(record.id))
+            .flatten(),
         master: record.master.map(|(spec, progress)| show_master(server, spec, progress, attempts)),
         containers: record.containers,
         containers_preempted: record.losses.containers,
@@ -206,8 +212,10 @@ pub async fn submit(
     JsonBody(mut job): JsonBody<JobRequest>,
 ) -> ApiResult<CreatedWithLocation<Submitted>> {
     if shell == Some(Shell::Yarn) && !job.is_unmanaged() {
-        (job.command, job.env) = yarn_command(&job.command, job.env)?;
-        job.application_folder = true;
+        let written =
+            YarnLaunch { command: job.command, env: job.env, image: job.image, mounts: job.mounts };
+        let YarnLaunch { command, env, image, mounts } = written.converted()?;
+        job = JobRequest { command, env, image, mounts, application_folder: true, ..job };
     }
     let idempotency = key.idempotency(&caller, &job);
     Ok(created(applications::submit(&server, caller, idempotency, job).await?))

@@ -1,21 +1,28 @@
-//! `/v1/containers`: reads and signals a container, and lists an application's or a node's
-//! containers.
+//! `/v1/containers`: reads and signals a container, runs a command in it, and lists an
+//! application's or a node's containers.
 
-use axum::{Json, extract};
+use std::sync::Arc;
+
+use axum::{Extension, Json, extract};
+use heddle_api::exec::{ExecQuery, SESSION_TIME_MAX};
 use heddle_api::{
-    self as api, ApplicationId, ContainerFilter, ContainerId, NodeContainer, NodeContainerFilter,
-    NodeName, Page, SignalRequest,
+    self as api, ApplicationId, Code, ContainerFilter, ContainerId, NodeContainer,
+    NodeContainerFilter, NodeName, Page, SignalRequest,
 };
 use heddle_server::lookup::{find_container, find_node};
-use heddle_server::{Server, containers, history};
+use heddle_server::{Server, containers, exec, history};
 use heddle_statemachine::{Container, ContainerRole, State};
 use heddle_storage::timeline::ContainerRecord;
+use tokio::time::Instant;
 
 use crate::auth::ActingUser;
 use crate::auth::view_acl::CallerViewer;
-use crate::error::ApiResult;
+use crate::error::{ApiError, ApiResult};
 use crate::extract::{CurrentState, JsonBody, Nothing, PathParameters, QueryParameters};
 use crate::idempotency::IdempotencyKey;
+use crate::listener::Connection;
+use crate::relay;
+use crate::websocket::{WebSocketRequest, WebSocketResponse};
 
 pub async fn get_one(
     extract::State(server): extract::State<Server>,
@@ -74,6 +81,25 @@ pub async fn signal(
     show_by_id(&server, &server.replica.read_stale(), id).map(Json)
 }
 
+pub async fn exec(
+    extract::State(server): extract::State<Server>,
+    ActingUser(caller): ActingUser,
+    PathParameters(id): PathParameters<ContainerId>,
+    QueryParameters(query): QueryParameters<ExecQuery>,
+    Extension(connection): Extension<Arc<Connection>>,
+    request: WebSocketRequest,
+) -> ApiResult<WebSocketResponse> {
+    let response = exec::open(&server, caller, id, query, request.headers()).await?;
+    relay::stream_response(
+        Some(request.client),
+        response,
+        Instant::now() + SESSION_TIME_MAX,
+        connection,
+    )
+    .map(WebSocketResponse)
+    .map_err(|error| ApiError::new(Code::NodeUnreachable, error))
+}
+
 pub fn show_by_id(server: &Server, state: &State, id: ContainerId) -> ApiResult<api::Container> {
     Ok(show(server, state, find_container(state, id)?))
 }
@@ -86,6 +112,8 @@ fn show_record(server: &Server, record: ContainerRecord) -> api::Container {
     let is_running = record.finished_at.is_none();
     let measured = is_running.then(|| server.node_usage(&record.node)).flatten();
     let observed = measured.as_ref().and_then(|node| node.containers.get(&record.id));
+    let image_pull =
+        is_running.then(|| server.container_image_pull(&record.node, record.id)).flatten();
     api::Container {
         id: record.id,
         state: record.state(),
@@ -99,7 +127,7 @@ fn show_record(server: &Server, record: ContainerRecord) -> api::Container {
         started_at: record.started_at,
         finished_at: record.finished_at,
         exit_status: record.exit_status,
-        diagnostics: record.diagnostics,
+        diagnostics: image_pull.unwrap_or(record.diagnostics),
         usage: record.usage.or(observed.map(|observed| observed.usage)),
         ports: observed.map(|observed| observed.ports.clone()).unwrap_or_default(),
         gpus: observed.map(|observed| observed.gpus.clone()).unwrap_or_default(),

@@ -10,7 +10,7 @@ use heddle_api::{
 };
 use heddle_server::lookup::find_application;
 use heddle_server::{Server, masters};
-use heddle_specs::yarnfile::yarn_command;
+use heddle_specs::yarnfile::YarnLaunch;
 use heddle_statemachine::{Explainer, MasterCommand, MasterEvent, MasterRegistration};
 
 use super::applications::show_by_id;
@@ -103,8 +103,14 @@ pub async fn launch(
     JsonBody(mut spec): JsonBody<LaunchSpec>,
 ) -> ApiResult<Json<api::Container>> {
     if shell == Some(Shell::Yarn) {
-        (spec.command, spec.env) = yarn_command(&spec.command, spec.env)?;
-        spec.application_folder = true;
+        let written = YarnLaunch {
+            command: spec.command,
+            env: spec.env,
+            image: spec.image,
+            mounts: spec.mounts,
+        };
+        let YarnLaunch { command, env, image, mounts } = written.converted()?;
+        spec = LaunchSpec { command, env, image, mounts, application_folder: true, ..spec };
     }
     spec.validate()?;
     let state = server

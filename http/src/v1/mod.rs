@@ -119,6 +119,9 @@ pub(crate) fn routes() -> Vec<Route<Server>> {
             "Delete files of application",
         ),
         post("/v1/containers/{id}/signal", ViewAcl, containers::signal, "Signal container"),
+        get("/v1/containers/{id}/exec", User, containers::exec, "Run command in container")
+            .served_by(ServedBy::Local)
+            .audited(true),
         post("/v1/containers/{id}/launch", Container, masters::launch, "Launch container"),
         post("/v1/containers/{id}/stop", Container, masters::stop, "Stop container"),
         post("/v1/master/register", Container, masters::register, "Register master"),

@@ -303,5 +303,12 @@ async fn show_by_id(server: &Server, state: State, id: ServiceId) -> ServiceResp
     let show = move || {
         Ok(Json(show_with_instances(&Explainer::new(&state, now), find_service(&state, &id)?)))
     };
-    server.unblock(show).await
+    let mut shown: ServiceResponse = server.unblock(show).await;
+    for instance in shown.iter_mut().flat_map(|Json(service)| &mut service.instances) {
+        let placed = instance.node.as_ref().zip(instance.container);
+        if let Some(pull) = placed.and_then(|(node, id)| server.container_image_pull(node, id)) {
+            instance.diagnostics = pull;
+        }
+    }
+    shown
 }

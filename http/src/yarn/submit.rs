@@ -12,6 +12,7 @@ use heddle_api::{
 };
 use heddle_server::idempotency::digest;
 use heddle_server::{Server, applications};
+use heddle_specs::yarnfile::YarnLaunch;
 use heddle_statemachine::Idempotency;
 use serde_json::{Value, json};
 
@@ -107,13 +108,13 @@ fn parse_master_options(body: &Value) -> ApiResult<MasterOptions> {
 fn parse_master_container(body: &Value) -> ApiResult<JobRequest> {
     let (spec, size) = (&body["am-container-spec"], &body["resource"]);
     let commands = string_list(&spec["commands"], "command")?;
-    if commands.concat().trim().is_empty() {
-        return Err(ApiError::invalid("am-container-spec has no command"));
-    }
     let variables = map(&spec["environment"]).into_iter();
     let variables = variables.map(|(name, value)| scalar(&name, value).map(|value| (name, value)));
-    let variables = variables.collect::<ApiResult<Vec<_>>>()?;
-    let (command, env) = heddle_specs::yarnfile::yarn_command(&commands, variables)?;
+    let env = variables.collect::<ApiResult<_>>()?;
+    let written = YarnLaunch { command: commands, env, image: None, mounts: Vec::new() };
+    let YarnLaunch { command, env, image, mounts } = written
+        .converted()
+        .map_err(|why| ApiError::invalid(format!("am-container-spec: {why}")))?;
     let data = map(&spec["service-data"]).into_iter();
     let data = data.map(|(name, data)| {
         Ok((parse("service-data", &name)?, parse(&name, &scalar(&name, data)?)?))
@@ -130,6 +131,8 @@ fn parse_master_container(body: &Value) -> ApiResult<JobRequest> {
         .or(optional(body, "app-node-label-expression")?);
     Ok(JobRequest {
         env,
+        image,
+        mounts,
         files,
         credentials,
         service_data: data.collect::<ApiResult<_>>()?,

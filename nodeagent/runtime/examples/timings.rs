@@ -77,6 +77,8 @@ fn time_starting(image: &Image, folder: &Path) -> Result<()> {
     fs::create_dir(&task_folder)?;
     let helper = |name: String, owner| {
         let spec = Spec {
+            notes: Vec::new(),
+            log_files: Vec::new(),
             scratch: folder.join(name),
             root: Root {
                 layers: image.layers(),

@@ -49,11 +49,11 @@ impl Failure {
             FailureKind::CommandNotFound => 127,
         }
     }
+}
 
-    /// Writes the message to stderr, which is the task's log.
-    pub(crate) fn print(&self) {
-        let _ = io::stderr().write_all(format!("heddle: {self}\n").as_bytes());
-    }
+/// Writes a line to stderr, which is the task's log.
+pub fn print_note(text: impl Display) {
+    let _ = io::stderr().write_all(format!("heddle: {text}\n").as_bytes());
 }
 
 /// Turns an error into the failure "cannot `action`: error".

@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::failure::{Blame, Result};
+use crate::failure::{Blame, Result, print_note};
 use crate::{Join, Process, Spec, sys};
 
 pub const START: &str = "HEDDLE_RUNTIME_START";
@@ -39,7 +39,7 @@ pub fn run_if_helper() {
         Some((name.into_string().ok()?, value.into_string().ok()?))
     };
     let Err(failure) = run(&Handover(std::env::vars_os().filter_map(text).collect()));
-    failure.print();
+    print_note(&failure);
     sys::exit(failure.exit_code())
 }
 
@@ -65,7 +65,7 @@ impl Spec {
 
 impl Join {
     /// Returns the environment with which to start the helper. The helper needs no arguments, and
-    /// must run as the agent's user, with the command's streams or terminal.
+    /// must run as the agent's user, with the command's streams or terminal and the task's limits.
     pub fn helper_environment(&self) -> Result<Variables> {
         encode(JOIN, self, &self.command, &self.env)
     }

@@ -47,5 +47,5 @@ pub use handover::run_if_helper;
 pub use join::Join;
 pub use mount::{AllowedSource, Mount};
 pub use probe::probe;
-pub use scratch::recorded_failure;
+pub use scratch::{can_join, recorded_failure};
 pub use spec::{Process, Root, Spec};

@@ -1,13 +1,13 @@
-//! Bind mounts as users and admins write them.
+//! A task's mounts, and the paths that an admin lets users mount.
 
 use std::fmt;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use heddle_api::{Invalid, quoted};
 use serde::{Deserialize, Serialize};
 
-/// `SOURCE:TARGET[:ro]`. A relative source is a path in the task's folder.
+/// A relative source is a path in the task's folder, or `tmpfs`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Mount {
@@ -31,30 +31,9 @@ impl Mount {
     }
 }
 
-/// False for the places that the runtime needs for itself.
-pub(crate) fn is_usable_target(target: &Path) -> bool {
-    target.is_absolute()
-        && target.parent().is_some()
-        && !target.starts_with("/proc")
-        && target.components().all(|part| part != Component::ParentDir)
-}
-
-impl FromStr for Mount {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let refuse = |why: &str| Invalid(format!("{} is not a mount: {why}", quoted(text)));
-        let (source, target, read_only) = match Vec::from_iter(text.split(':'))[..] {
-            [source, target] | [source, target, "rw"] => (source, target, false),
-            [source, target, "ro"] => (source, target, true),
-            _ => return Err(refuse("write SOURCE:TARGET, or SOURCE:TARGET:ro")),
-        };
-        if source.is_empty() || text.contains('\0') {
-            return Err(refuse("its source and its target must be paths"));
-        } else if !is_usable_target(target.as_ref()) {
-            return Err(refuse("its target must be an absolute path, and not / or in /proc"));
-        }
-        Ok(Self { source: source.into(), target: target.into(), read_only })
+impl From<heddle_api::Mount> for Mount {
+    fn from(heddle_api::Mount { source, target, read_only }: heddle_api::Mount) -> Self {
+        Self { source: source.into(), target: target.into(), read_only }
     }
 }
 

@@ -29,6 +29,11 @@ pub fn recorded_failure(scratch: &Path) -> Option<Failure> {
     serde_json::from_slice(&fs::read(scratch.join(FAILURE_NAME)).ok()?).ok()
 }
 
+/// True once the helper has got so far that a command which joins the task waits for its start.
+pub fn can_join(scratch: &Path) -> bool {
+    scratch.join(RUNNING_NAME).exists()
+}
+
 impl Scratch {
     pub fn create(path: &Path) -> Result<Self> {
         let create = || {

@@ -3,12 +3,12 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::PathBuf;
 
 use rustix::process::Pid;
 
-use crate::failure::{Blame, Result};
+use crate::failure::{Blame, Result, print_note};
 use crate::init::Init;
 use crate::root::IdMapping;
 use crate::scratch::Scratch;
@@ -30,6 +30,12 @@ pub fn run(spec: &Spec) -> Result<Infallible> {
 }
 
 fn start(spec: &Spec) -> Result<RunningTask> {
+    spec.notes.iter().for_each(print_note);
+    if let Some(owner) = &spec.process.owner {
+        for file in &spec.log_files {
+            lchown(file, Some(owner.uid), Some(owner.gid)).blame_node("give the task its logs")?;
+        }
+    }
     let layer_locks = spec.root.layers.iter().map(lock_layer).collect::<Result<_>>()?;
     // This forks a process, which must not be the first one of the new pid namespace.
     let mapping = IdMapping::for_owner(&spec.root, spec.process.owner.as_ref());

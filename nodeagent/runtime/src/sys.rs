@@ -10,7 +10,7 @@ use std::ptr::{null, null_mut};
 use std::time::Duration;
 
 use rustix::mount::MountAttrFlags;
-use rustix::process::{Pid, Rlimit};
+use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
 /// A signal that was waiting for this process.
@@ -123,14 +123,6 @@ pub fn change_mount(tree: BorrowedFd, change: MountChange) -> io::Result<()> {
         libc::syscall(libc::SYS_mount_setattr, tree, path, flags, attributes.as_ptr(), size)
     };
     check(result as i32).map(drop)
-}
-
-pub fn open_files_limit(pid: Pid) -> io::Result<Rlimit> {
-    let (pid, mut limit) =
-        (pid.as_raw_nonzero().get(), libc::rlimit64 { rlim_cur: 0, rlim_max: 0 });
-    // SAFETY: one pointer is null, and the other is to a live value.
-    check(unsafe { libc::prlimit64(pid, libc::RLIMIT_NOFILE, null(), &mut limit) })?;
-    Ok(Rlimit { current: Some(limit.rlim_cur), maximum: Some(limit.rlim_max) })
 }
 
 fn signal_set(only: Option<i32>) -> libc::sigset_t {

@@ -2,6 +2,7 @@
 //! exits. For services' instances, the agent also runs their checks and renews leases.
 
 mod checks;
+mod exec;
 mod leases;
 mod log_watcher;
 mod logs;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+pub use exec::{ExecInput, ExecOutput, ExecSession};
 use heddle_api::agent::{NodeOffer, UsageReport};
 use heddle_api::client::Servers;
 use heddle_api::{

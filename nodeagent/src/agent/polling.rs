@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use heddle_api::agent::{NodeAssignments, POLL_PATH, Poll, StopOrder};
+use heddle_api::limits::REPORT_ITEMS_MAX;
 use heddle_api::{Code, UnsentLogs, client};
 use heddle_host::error_chain;
 use tokio::sync::watch;
@@ -100,6 +101,12 @@ impl Agent {
             lingering,
             measured,
             deleted_volumes: table.deleted_volumes(),
+            image_pulls: table
+                .image_pulls
+                .iter()
+                .take(REPORT_ITEMS_MAX)
+                .map(|(&id, it)| (id, it.clone()))
+                .collect(),
             unsent_logs: Some(self.log_upload_status().unsent).filter(UnsentLogs::is_delayed),
         }
     }

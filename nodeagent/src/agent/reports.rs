@@ -4,9 +4,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use heddle_api::ExitStatus;
-use heddle_api::agent::{AgentReport, ExitReport, REPORT_PATH};
+use heddle_api::agent::{AgentReport, ExitReport, PIN_IMAGE_PATH, REPORT_PATH};
+use heddle_api::image::{Digest, PinRequest, PinnedImage};
+use heddle_api::{Code, ContainerId, ExitStatus};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Agent, AgentError, BACKOFF, LoopResult, QUICK_CALL_TIMEOUT};
@@ -49,6 +51,12 @@ impl Agent {
                 LauncherEvent::VolumesDeleted(folder, is_gone) => {
                     self.0.table.send_modify(|it| it.on_volumes_deleted(folder, is_gone))
                 }
+                LauncherEvent::ImagePull(id, progress) => {
+                    self.0.table.send_modify(|it| it.on_image_pull(id, progress))
+                }
+                LauncherEvent::ImageResolved(id, pin, reply) => {
+                    drop(tokio::spawn(self.clone().pin_image(id, pin, reply)))
+                }
                 LauncherEvent::Exited(exit) => self.on_exit(exit),
                 LauncherEvent::Usage(measured) => {
                     drop(self.0.latest_usage.send_replace(Some(measured)))
@@ -56,6 +64,24 @@ impl Agent {
             }
         }
         Err(AgentError::LauncherStopped)
+    }
+
+    /// Tries until the leader has answered, or the container no longer waits.
+    async fn pin_image(
+        self,
+        container: ContainerId,
+        pin: PinnedImage,
+        reply: oneshot::Sender<Digest>,
+    ) {
+        let request = PinRequest { name: self.0.settings.name.clone(), container, pin };
+        let mut backoff = BACKOFF;
+        while !reply.is_closed() {
+            match self.0.leader_client.call(PIN_IMAGE_PATH, &request, REPORT_TIMEOUT).await {
+                Ok(digest) => return drop(reply.send(digest)),
+                Err(error) if error.code() == Some(Code::UnknownContainer) => return,
+                Err(_) => self.back_off(&mut backoff).await,
+            }
+        }
     }
 
     fn on_exit(&self, exit: ExitReport) {

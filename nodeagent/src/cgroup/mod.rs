@@ -93,17 +93,26 @@ impl Cgroup {
         }
     }
 
-    /// Creates this cgroup, and opens the files to which a process writes "0" to join it.
+    /// Creates this cgroup, and opens it for joining.
     pub fn create(&self, limits: &Limits) -> io::Result<Vec<File>> {
         self.create_folders()?;
+        match self {
+            Self::V1(folders) => folders.set_limits(limits)?,
+            Self::V2(folder) => v2::set_limits(folder, limits)?,
+        }
+        write(self.pids_folder(), "pids.max", limits.processes)?;
+        self.open_for_joining()
+    }
+
+    /// Opens the files to which a process writes "0" to join this cgroup.
+    pub fn open_for_joining(&self) -> io::Result<Vec<File>> {
         let join_file = match self {
             // Moving a whole process takes a lock that stops every fork on the machine, and can
             // take many milliseconds to get. A thread that moves itself through `tasks` does not
             // take that lock.
-            Self::V1(folders) => folders.set_limits(limits).map(|()| "tasks")?,
-            Self::V2(folder) => v2::set_limits(folder, limits).map(|()| "cgroup.procs")?,
+            Self::V1(_) => "tasks",
+            Self::V2(_) => "cgroup.procs",
         };
-        write(self.pids_folder(), "pids.max", limits.processes)?;
         self.folders().into_iter().map(|folder| open_for_writing(&folder.join(join_file))).collect()
     }
 

@@ -15,7 +15,7 @@ use heddle_api::agent::{
     Assignment, ExitReport, InstanceCondition, InstanceMonitoring, LogPosition, NodeAssignments,
     Program, StopOrder, VolumeFolder,
 };
-use heddle_api::limits::REPORT_ITEMS_MAX;
+use heddle_api::limits::{REPORT_ITEMS_MAX, TROUBLE_BYTES_MAX};
 use heddle_api::{ApplicationId, ContainerId, ExitStatus, PortName, Resources, UserName};
 
 use crate::{ContainerLaunch, Instruction, Inventory};
@@ -38,6 +38,8 @@ pub struct ContainerTable {
     pub(crate) unreported_conditions: BTreeMap<ContainerId, InstanceCondition>,
     /// The folders that the leader last listed for deletion, each with whether it is gone.
     pub(crate) volume_deletions: BTreeMap<VolumeFolder, bool>,
+    /// The containers that wait for their images, each with how far its pull has come.
+    pub image_pulls: BTreeMap<ContainerId, String>,
 }
 
 #[derive(Debug, Clone)]
@@ -136,8 +138,8 @@ impl ContainerTable {
     }
 
     fn add_container(&mut self, id: ContainerId, program: &Program) {
-        let has_files = !program.launch.files.is_empty();
-        let phase = if has_files { ContainerPhase::Localizing } else { ContainerPhase::Started };
+        let is_slow = program.launch.has_slow_preparation();
+        let phase = if is_slow { ContainerPhase::Localizing } else { ContainerPhase::Started };
         self.running.insert(id, RunningContainer { resources: program.resources.clone(), phase });
         self.applications.insert(id.application(), program.user.clone());
     }
@@ -157,6 +159,16 @@ impl ContainerTable {
         }
     }
 
+    pub fn on_image_pull(&mut self, id: ContainerId, progress: Option<String>) {
+        match progress.filter(|_| self.running.contains_key(&id)) {
+            Some(mut text) => {
+                text.truncate(text.floor_char_boundary(TROUBLE_BYTES_MAX));
+                self.image_pulls.insert(id, text)
+            }
+            None => self.image_pulls.remove(&id),
+        };
+    }
+
     pub fn on_condition(&mut self, condition: InstanceCondition) {
         if self.instances.contains_key(&condition.container) {
             self.unreported_conditions.insert(condition.container, condition);
@@ -166,6 +178,7 @@ impl ContainerTable {
     pub fn on_exit(&mut self, exit: ExitReport) {
         self.running.remove(&exit.id);
         self.instances.remove(&exit.id);
+        self.image_pulls.remove(&exit.id);
         self.ports.remove(&exit.id);
         self.unreported_conditions.remove(&exit.id);
         self.unreported_exits.entry(exit.id).or_insert(exit);

@@ -21,6 +21,7 @@ fn complete_assignments(index: u64, containers: &[u64]) -> NodeAssignments {
         stop: None,
     };
     let program = Program {
+        image: None,
         secret_files: Default::default(),
         templating: None,
         gang: None,

@@ -6,8 +6,8 @@
 
 use std::ffi::CString;
 use std::fs::{self, File};
-use std::io::{self, PipeWriter};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
@@ -16,6 +16,7 @@ use heddle_files::Account;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit};
 
+use super::exec::Streams;
 use super::executable::Executable;
 use super::launch_errors::{LaunchErrors, LaunchStage};
 use super::mounts::MountNamespace;
@@ -33,7 +34,8 @@ pub struct ChildSetup {
     /// The files through which the child joins its cgroup.
     cgroup_files: Vec<File>,
     /// The child's stdin, stdout and stderr.
-    streams: [OwnedFd; 3],
+    streams: Streams,
+    has_terminal: bool,
     work: CString,
     chdir: Option<CString>,
     namespace: Option<MountNamespace>,
@@ -47,13 +49,14 @@ impl ChildSetup {
         spec: &SpawnSpec,
         folder: &ContainerFolder,
         cgroup_files: Vec<File>,
-        [stdout, stderr]: [PipeWriter; 2],
+        streams: Streams,
     ) -> io::Result<Self> {
         let Rlimit { maximum, .. } = rustix::process::getrlimit(Resource::Nofile);
         let current = spec.open_files.into_iter().chain(maximum).min();
         Ok(Self {
             cgroup_files,
-            streams: [File::open("/dev/null")?.into(), stdout.into(), stderr.into()],
+            has_terminal: streams[0].is_terminal(),
+            streams,
             work: CString::new(folder.work().as_os_str().as_bytes())?,
             chdir: spec.chdir.as_deref().map(CString::new).transpose()?,
             namespace: spec
@@ -112,6 +115,9 @@ impl ChildSetup {
 
     fn apply(&self, kept: RawFd) -> io::Result<()> {
         detach()?;
+        if self.has_terminal {
+            rustix::process::ioctl_tiocsctty(&self.streams[0])?;
+        }
         // The keeper's allocator has turned huge pages off, and the child inherits that setting.
         // SAFETY: this `prctl` call takes no pointer.
         unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 0_usize, 0_usize, 0_usize, 0_usize) };

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::fs::{DirBuilder, File};
 use std::io;
-use std::os::fd::AsRawFd;
+
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use heddle_api::{Abilities, Ability, ContainerId};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::net::UnixStream;
+
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::protocol::{GREETING, KeeperEvent, KeeperRequest, SessionRequest, to_json_line};
-use super::{LOG_FILE, SOCKET_FILE, keeper_folder, running_pid};
+use super::{LOG_FILE, SOCKET_FILE, connect_socket, keeper_folder, own_program, running_pid};
 
 /// Long enough for an earlier keeper to finish stopping its containers.
 const START_TIMEOUT: Duration = Duration::from_secs(20);
@@ -31,6 +31,8 @@ pub struct KeeperOptions {
     /// If true, the keeper stops its containers when this agent exits, instead of keeping them for
     /// the next agent.
     pub stops_with_agent: bool,
+    /// The abilities that the agent has with any keeper.
+    pub agent_abilities: Abilities,
 }
 
 pub struct KeeperHandle {
@@ -162,10 +164,8 @@ impl KeeperConnection {
     }
 
     async fn handshake(options: &KeeperOptions) -> io::Result<Self> {
-        // A socket's path may have only 107 bytes, and a data directory's can be longer.
-        let home = File::open(keeper_folder(&options.data_directory))?;
-        let path = format!("/proc/self/fd/{}/{SOCKET_FILE}", home.as_raw_fd());
-        let (reader, mut writer) = UnixStream::connect(path).await?.into_split();
+        let (reader, mut writer) =
+            connect_socket(&options.data_directory, SOCKET_FILE).await?.into_split();
         let mut lines = BufReader::new(reader).lines();
         match lines.next_line().await? {
             Some(line) if line == GREETING => {
@@ -181,7 +181,7 @@ impl KeeperConnection {
                     _ => Abilities::new(),
                 };
                 let is_outdated = abilities != Ability::of_keeper();
-                let abilities = &abilities | &Ability::of_agent();
+                let abilities = &abilities | &options.agent_abilities;
                 Ok(Self { lines, writer, abilities, is_outdated, has_only_known_containers: false })
             }
             Some(line) => {
@@ -212,9 +212,7 @@ impl KeeperConnection {
 
 fn spawn_keeper(options: &KeeperOptions) -> io::Result<Child> {
     let log = keeper_folder(&options.data_directory).join(LOG_FILE);
-    // After an upgrade has replaced the executable, only /proc still has the running version.
-    let program = std::env::current_exe().ok().filter(|path| path.exists());
-    Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()))
+    Command::new(own_program())
         .arg("keeper")
         .arg("--data-dir")
         .arg(&options.data_directory)

@@ -28,11 +28,14 @@ const KILL_INTERVAL: Duration = Duration::from_millis(100);
 pub const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 /// SIGTERM waits this long, so that one read of the process table serves a whole job's containers.
 const TERMINATE_DELAY: Duration = Duration::from_millis(1);
+const HUNG_UP: ExitStatus = ExitStatus(128 + libc::SIGHUP);
 const KILLED_BY_KERNEL: ExitStatus = ExitStatus(128 + libc::SIGKILL);
 
 pub struct SupervisedContainer {
     id: ContainerId,
-    folder: ContainerFolder,
+    /// What the first process was started with, which a further command gets too.
+    pub spec: Box<SpawnSpec>,
+    pub folder: ContainerFolder,
     /// The pid of the container's first process, which is also the id of its session.
     pub first_pid: Pid,
     /// The container's processes that are direct children of the keeper.
@@ -83,7 +86,8 @@ impl SupervisedContainer {
         let time_limit = spawn.time_limit_seconds.map(Duration::from_secs);
         Self {
             id: spawn.id,
-            disk: DiskUser::new(spawn, folder.work()),
+            spec: Box::new(spawn.clone()),
+            disk: DiskUser::new(spawn, &folder),
             must_remove_work: false,
             cleanup: None,
             may_drop_output: false,
@@ -108,6 +112,16 @@ impl SupervisedContainer {
     pub fn has_first_process_ended(&self) -> bool {
         !self.children.contains(&self.first_pid)
             || Process::read(self.first_pid).is_some_and(|it| it.is_zombie)
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.exit.is_some() || self.stopping.is_some()
+    }
+
+    /// Stops an interactive container whose client has gone.
+    pub fn on_client_gone(&mut self) {
+        self.signal_first_process(Signal::HUP);
+        self.stop_with_reason(HUNG_UP, "its client has gone".into(), StopOrder::default());
     }
 
     pub fn signal_first_process(&self, signal: Signal) {
@@ -175,7 +189,7 @@ impl SupervisedContainer {
         let has_failed = self.exit.as_ref().is_some_and(|exit| exit.status.0 > 0);
         let suspect = self.disk.take().filter(|user| has_failed && user.is_disk_low());
         if std::mem::take(&mut self.must_remove_work) || suspect.is_some() {
-            self.cleanup = Some(spawn_cleanup(self.folder.work(), suspect));
+            self.cleanup = Some(spawn_cleanup(self.folder.clone(), suspect));
         }
     }
 
@@ -220,7 +234,7 @@ impl SupervisedContainer {
         // Both steps keep processes from forking faster than they can be killed one by one.
         self.meter.cgroup.iter().for_each(Cgroup::forbid_forks);
         if self.children.contains(&self.first_pid) {
-            processes::kill_group(self.first_pid);
+            processes::signal_group(self.first_pid, Signal::KILL);
         }
         table.signal_trees(&self.children, &[Signal::KILL]);
     }

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::cgroups::OwnedCgroups;
 use super::container::SupervisedContainer;
 use super::disk::DiskUser;
+use super::exec::{ExecEvent, Execs};
 use super::lease::LeaseDeadline;
 use super::processes::{self, HostProcessTable, Pid, Process};
 use super::protocol::{KeeperRequest, SpawnSpec};
@@ -32,13 +33,14 @@ pub struct ContainerSupervisor {
     /// another container.
     unkillable: BTreeSet<Pid>,
     cgroups: OwnedCgroups,
+    execs: Execs,
     exits: Vec<ExitReport>,
 }
 
 impl ContainerSupervisor {
     pub fn new(data_directory: PathBuf) -> Self {
-        let (running, children, unkillable, cgroups, exits) = Default::default();
-        Self { data_directory, running, children, unkillable, cgroups, exits }
+        let (running, children, unkillable, cgroups, execs, exits) = Default::default();
+        Self { data_directory, running, children, unkillable, cgroups, execs, exits }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -46,6 +48,7 @@ impl ContainerSupervisor {
     }
 
     pub fn take_exits(&mut self) -> Vec<ExitReport> {
+        self.exits.iter().for_each(|exit| self.execs.on_container_ended(exit));
         std::mem::take(&mut self.exits)
     }
 
@@ -92,9 +95,38 @@ impl ContainerSupervisor {
             .for_each(|it| it.stop_on_request(ExitStatus::LOST, SHUTDOWN_STOP_ORDER));
     }
 
+    pub fn handle_exec(&mut self, event: ExecEvent) {
+        match event {
+            ExecEvent::Requested(number, request, streams, replies) => {
+                let (id, container) = (request.container, self.running.get(&request.container));
+                if let Some(pid) =
+                    self.execs.on_request(number, request, streams, replies, container)
+                {
+                    self.add_child(id, pid);
+                }
+            }
+            ExecEvent::Closed(number) => {
+                let abandoned =
+                    self.execs.on_closed(number).and_then(|id| self.running.get_mut(&id));
+                abandoned.into_iter().for_each(SupervisedContainer::on_client_gone);
+            }
+        }
+    }
+
+    fn add_child(&mut self, id: ContainerId, pid: Pid) {
+        self.children.insert(pid, id);
+        self.running.get_mut(&id).expect("it runs").children.insert(pid);
+    }
+
     fn start(&mut self, spec: &SpawnSpec) {
         let (id, folder) = (spec.id, self.folder(spec.id));
-        match spawn::start(spec, &folder, &mut self.cgroups) {
+        let client = spec.interactive.then(|| self.execs.take_attached(id)).flatten();
+        if spec.interactive && client.is_none() {
+            let why = "its client had gone before it started";
+            return self.fail_start(ExitReport::new(id, ExitStatus::NOT_PREPARED, why));
+        }
+
+        match spawn::start(spec, &folder, &mut self.cgroups, client) {
             Ok(container) => {
                 self.children.insert(container.first_pid, id);
                 self.running.insert(id, container);
@@ -117,6 +149,7 @@ impl ContainerSupervisor {
         let mut touched = BTreeSet::new();
         for process in ended {
             self.unkillable.remove(&process.pid);
+            self.execs.on_reaped(&process);
             let Some(id) = self.children.remove(&process.pid) else { continue };
             self.running.get_mut(&id).expect("it has a child").on_reaped(&process);
             touched.insert(id);
@@ -172,8 +205,7 @@ impl ContainerSupervisor {
             if let Some(id) =
                 Process::read(pid).and_then(|it| self.container_of_orphan(&it)).or(fallback)
             {
-                self.children.insert(pid, id);
-                self.running.get_mut(&id).expect("it runs").children.insert(pid);
+                self.add_child(id, pid);
             }
         }
     }

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::protocol::{DiskLimits, SpawnSpec, VolumeUsage};
 use crate::environment::LOCAL_DIRS;
+use crate::folders::ContainerFolder;
 use crate::machine::disk_space::DiskSpace;
 use crate::machine::removal;
 
@@ -19,6 +20,8 @@ use crate::machine::removal;
 pub struct DiskUser {
     id: ContainerId,
     work: PathBuf,
+    /// What the container writes to its image, if it has one.
+    image_scratch: PathBuf,
     application_folder: Option<PathBuf>,
     volumes: Option<VolumeUsage>,
     limits: DiskLimits,
@@ -29,8 +32,10 @@ pub struct DiskUser {
 type ScarceAmount = fn(DiskSpace) -> u64;
 
 impl DiskUser {
-    pub fn new(spawn: &SpawnSpec, work: PathBuf) -> Option<Self> {
+    pub fn new(spawn: &SpawnSpec, folder: &ContainerFolder) -> Option<Self> {
+        let work = folder.work();
         Some(Self {
+            image_scratch: folder.image_scratch(),
             limits: spawn.disk?,
             free_at_start: DiskSpace::free_on_file_system(&work)?,
             id: spawn.id,
@@ -60,7 +65,8 @@ impl DiskUser {
             };
             if self.has_limit() { now } else { added }
         });
-        DiskSpace::used_by_folder(&self.work).plus(in_volumes.unwrap_or_default())
+        let own = [&self.work, &self.image_scratch].map(|folder| DiskSpace::used_by_folder(folder));
+        own.into_iter().fold(in_volumes.unwrap_or_default(), DiskSpace::plus)
     }
 
     pub fn is_disk_low(&self) -> bool {
@@ -78,7 +84,7 @@ impl DiskUser {
 /// With `suspect`, the folder is measured first, and is removed only if the container used too much
 /// disk. The receiver is ready once the thread has finished, and then has that reason, if any.
 pub fn spawn_cleanup(
-    work: PathBuf,
+    folder: ContainerFolder,
     suspect: Option<DiskUser>,
 ) -> oneshot::Receiver<Option<String>> {
     let (sender, receiver) = oneshot::channel();
@@ -86,10 +92,12 @@ pub fn spawn_cleanup(
         let must_remove = suspect.is_none();
         let why =
             suspect.and_then(|user| find_containers_to_stop(&[user]).pop()).map(|(_, why)| why);
-        if (must_remove || why.is_some())
-            && let Err(error) = removal::remove(&work)
-        {
-            tracing::warn!("cannot remove {}: {error}", work.display());
+        for path in [folder.work(), folder.image_scratch()] {
+            if (must_remove || why.is_some())
+                && let Err(error) = removal::remove(&path)
+            {
+                tracing::warn!("cannot remove {}: {error}", path.display());
+            }
         }
         let _ = sender.send(why);
     });
@@ -185,6 +193,7 @@ mod tests {
                 DiskUser {
                     id: ApplicationId::MIN.attempt(1).container(number),
                     work: PathBuf::new(),
+                    image_scratch: PathBuf::new(),
                     application_folder: None,
                     volumes: None,
                     limits: DiskLimits { limit_mb, free_mb_min: 128 },
@@ -201,6 +210,7 @@ mod tests {
         let users = [(None, "a"), (None, "a"), (Some(1), "b")].map(|(limit_mb, folder)| DiskUser {
             id: ApplicationId::MIN.attempt(1).container(1),
             work: PathBuf::new(),
+            image_scratch: PathBuf::new(),
             application_folder: Some(folder.into()),
             volumes: None,
             limits: DiskLimits { limit_mb, free_mb_min: 128 },

@@ -14,6 +14,7 @@ mod client;
 mod container;
 mod containers;
 mod disk;
+pub(crate) mod exec;
 mod executable;
 mod launch_errors;
 mod lease;
@@ -31,6 +32,7 @@ mod tests;
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -38,6 +40,7 @@ pub(crate) use client::{KeeperHandle, KeeperOptions, connect};
 pub(crate) use lease::LeaseDeadline;
 pub use server::run;
 pub(crate) use status::record_failed_start;
+use tokio::net::UnixStream;
 
 const SOCKET_FILE: &str = "socket";
 /// The keeper locks this file while it runs, and writes its process id into it.
@@ -46,6 +49,19 @@ const LOG_FILE: &str = "log";
 
 fn keeper_folder(data_directory: &Path) -> PathBuf {
     data_directory.join("keeper")
+}
+
+async fn connect_socket(data_directory: &Path, name: &str) -> io::Result<UnixStream> {
+    // A socket's path may have only 107 bytes, and a data directory's can be longer.
+    let folder = File::open(keeper_folder(data_directory))?;
+    UnixStream::connect(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd())).await
+}
+
+/// A path at which any process of this user finds the executable that this process runs.
+pub(crate) fn own_program() -> PathBuf {
+    // After an upgrade has replaced the executable, only /proc still has the running version.
+    let on_disk = std::env::current_exe().ok().filter(|path| path.exists());
+    on_disk.unwrap_or_else(|| format!("/proc/{}/exe", std::process::id()).into())
 }
 
 /// The process id of the keeper in an agent's data directory, if one is running.

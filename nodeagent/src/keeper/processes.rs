@@ -185,10 +185,10 @@ pub fn send_signal(pid: Pid, signal: Signal) {
     }
 }
 
-/// Kills a process group. As with [`send_signal`], the caller must know that the id is not reused.
-pub fn kill_group(pid: Pid) {
+/// Signals a process group. As with [`send_signal`], the caller must know that the id is not reused.
+pub fn signal_group(pid: Pid, signal: Signal) {
     if let Some(pid) = rustix::process::Pid::from_raw(pid) {
-        let _ = rustix::process::kill_process_group(pid, Signal::KILL);
+        let _ = rustix::process::kill_process_group(pid, signal);
     }
 }
 

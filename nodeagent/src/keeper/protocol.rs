@@ -91,6 +91,9 @@ pub struct SpawnSpec {
     /// Where the process starts, if not in the work folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chdir: Option<String>,
+    /// True if the process gets the streams of the client that has attached to the container.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub interactive: bool,
 }
 
 /// The folder of an instance's volumes, and what it held before the container started.
@@ -127,6 +130,7 @@ impl SpawnSpec {
             .chain(self.disk.and_then(|it| it.limit_mb).map(|_| Ability::disk_limit()))
             .chain(self.volumes.as_ref().map(|_| Ability::volumes()))
             .chain(self.chdir.as_ref().map(|_| Ability::chdir()))
+            .chain(self.interactive.then(Ability::exec))
             .collect()
     }
 

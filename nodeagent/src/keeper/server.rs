@@ -20,7 +20,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep_unti
 
 use super::containers::ContainerSupervisor;
 use super::protocol::{GREETING, KeeperEvent, KeeperRequest, SessionRequest, to_json_line};
-use super::{LOCK_FILE, SOCKET_FILE, disk, keeper_folder};
+use super::{LOCK_FILE, SOCKET_FILE, disk, exec, keeper_folder};
 
 /// The keeper exits after this long if the agent that started it dies before connecting.
 const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,6 +35,7 @@ const MEASURING_PAUSE_FACTOR: u32 = 4;
 /// containers.
 pub async fn run(data_directory: &Path) -> io::Result<()> {
     let lock = detach_and_lock(data_directory)?;
+    let mut execs = exec::listen()?;
     let listener = UnixListener::bind(SOCKET_FILE)?;
     let mut child_ended = signal(SignalKind::child())?;
     let mut terminated = signal(SignalKind::terminate())?;
@@ -58,6 +59,7 @@ pub async fn run(data_directory: &Path) -> io::Result<()> {
                     None => leaving = agent.take().is_some_and(|agent| agent.stops_all_on_disconnect),
                 }
             }
+            Some(event) = execs.recv() => containers.handle_exec(event),
             _ = terminated.recv() => (agent, leaving) = (None, true),
             _ = child_ended.recv() => containers.reap(),
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {

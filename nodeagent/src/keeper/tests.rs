@@ -35,6 +35,7 @@ fn spawn_spec(command: &[&str]) -> SpawnSpec {
         log_bytes_max: 1 << 20,
         volumes: None,
         chdir: None,
+        interactive: false,
     }
 }
 

@@ -9,6 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use heddle_api::{LocalFile, PortName};
 use heddle_files::CacheLease;
+use heddle_images::Image;
 use serde::{Deserialize, Serialize};
 
 use super::claims::PortAndGpuClaim;
@@ -19,6 +20,8 @@ use crate::folders::ContainerFolder;
 pub struct LocalAllocation {
     pub claim: PortAndGpuClaim,
     pub lease: CacheLease,
+    /// Keeps the image's layers until its helper has locked them, so a later agent need not restore it.
+    pub image: Option<Image>,
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +56,7 @@ impl LocalAllocation {
         Self {
             claim: site.allocator.restore(ports, gpus),
             lease: site.localizer.restore_lease(&leased).await,
+            image: None,
         }
     }
 }

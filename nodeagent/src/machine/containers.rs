@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,13 +19,15 @@ use super::allocation::LocalAllocation;
 use super::janitor::{Janitor, JanitorRequest};
 use super::load::LoadMeter;
 use super::preparation::{ContainerPreparer, PreparedContainer};
-use super::removal;
+use super::{images, removal};
 use crate::application_folder::ApplicationFolder;
 use crate::folders::list_container_folders;
 use crate::keeper::protocol::{KeeperEvent, KeeperRequest};
 use crate::keeper::{self, KeeperHandle, LeaseDeadline};
 use crate::{ContainerLaunch, Instruction, Inventory, LauncherEvent};
 
+/// The codes with which the runtime's helper exits if it cannot start a container's command.
+const HELPER_FAILURES: RangeInclusive<i32> = 125..=127;
 const DELETION_RETRY_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct ContainerManager {
@@ -81,7 +84,7 @@ impl ContainerManager {
             tokio::select! {
                 Some(instruction) = instructions.recv() => self.handle_instruction(instruction).await,
                 Some(event) = self.keeper.events.recv() => match event {
-                    KeeperEvent::Exited(exit) => self.on_process_exit(exit),
+                    KeeperEvent::Exited(exit) => self.on_process_exit(exit).await,
                     KeeperEvent::Measured(usage) => self.on_usage(usage),
                     // The keeper's client consumes this event while it connects.
                     KeeperEvent::Abilities(_) => {}
@@ -119,9 +122,15 @@ impl ContainerManager {
                 let owner = self.owners.get(&id.application()).cloned();
                 self.janitor.send(JanitorRequest::ContainerReleased(id, owner));
             }
+
+            Instruction::Attached(id) => {
+                self.preparer.attached.send_modify(|ids| _ = ids.insert(id))
+            }
             Instruction::DeleteVolumes(folder) => self.delete_volumes(folder),
             Instruction::EndApplication(id) => {
                 self.owners.remove(&id);
+                self.preparer.images.on_application_ended(id);
+                self.preparer.attached.send_modify(|ids| ids.retain(|it| it.application() != id));
                 self.preparer.services.on_application_stop(id);
                 self.preparer.localizer.evict_application(id);
                 self.janitor.send(JanitorRequest::ApplicationEnded(id));
@@ -162,7 +171,7 @@ impl ContainerManager {
         if !program.launch.outputs.is_empty() {
             self.with_outputs.insert(id, watch::Sender::default());
         }
-        let is_awaited = !program.launch.files.is_empty() || program.templating.is_some();
+        let is_awaited = program.launch.has_slow_preparation() || program.templating.is_some();
         let (site, (lease, mut leased)) = (self.preparer.clone(), watch::channel(None));
         let task = self.preparations.spawn(async move {
             let prepared = site.prepare(launch).await;
@@ -231,7 +240,11 @@ impl ContainerManager {
         self.on_exit(exit);
     }
 
-    fn on_process_exit(&mut self, exit: ExitReport) {
+    async fn on_process_exit(&mut self, mut exit: ExitReport) {
+        if HELPER_FAILURES.contains(&exit.status.0) {
+            let folder = self.preparer.folder(exit.id);
+            exit = self.preparer.host.unblock(move || images::explain_exit(&folder, exit)).await;
+        }
         match self.with_outputs.get(&exit.id) {
             None => self.on_exit(exit),
             // A keeper can report an exit more than once.

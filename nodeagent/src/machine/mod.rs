@@ -14,6 +14,7 @@ mod file_store;
 mod formats;
 mod gangs;
 mod health;
+mod images;
 mod janitor;
 mod load;
 pub(crate) mod outputs;
@@ -31,10 +32,11 @@ use anyhow::{Context, Result, bail};
 pub use capacity::{capacity, disk_capacity_mb};
 pub use disk_space::free_reserve_if_full;
 pub use formats::render as render_config_file;
-use heddle_api::Isolation;
+use heddle_api::{Ability, Isolation};
 use heddle_auxiliary::Services;
 use heddle_files::Localizer;
 use heddle_host::SharedHost;
+pub use images::ImageSettings;
 pub use preparation::{GPU, GPUS_MAX};
 pub use settings::{HealthCheckSettings, LogRetention, MachineSettings};
 
@@ -42,6 +44,7 @@ use self::aggregation::SharedUploadQueue;
 use self::claims::PortAndGpuAllocator;
 use self::containers::ContainerManager;
 use self::file_store::FileStoreLink;
+use self::images::NodeImages;
 use self::janitor::Janitor;
 use self::preparation::ContainerPreparer;
 use crate::cgroup::{self, Limits};
@@ -102,15 +105,28 @@ impl Machine {
             sends_running_logs: settings.aggregates_logs,
             sent_parts: Default::default(),
         };
-        let options =
-            keeper::KeeperOptions { data_directory, stops_with_agent: settings.stop_containers };
+        let (mut agent_abilities, probed) = (Ability::of_agent(), data_directory.clone());
+        if let Err(why) = host.unblock(move || images::probe(&probed)).await {
+            tracing::warn!("this node cannot run images: {why}");
+            agent_abilities.remove(&Ability::images());
+        }
+        let options = keeper::KeeperOptions {
+            data_directory,
+            stops_with_agent: settings.stop_containers,
+            agent_abilities,
+        };
         let (launcher, LauncherBackend { instructions, events, health, abilities }) =
             Launcher::channel();
         let (keeper, keeper_client) =
             keeper::connect(options, abilities).await.context("cannot start the keeper")?;
         let checking = health::start(host.clone(), &settings, health).await;
 
+        let images =
+            Arc::new(NodeImages::new(host.clone(), settings.images.cache.clone(), events.clone()));
+        let shrinking = images.clone().shrink_when_disk_is_low(host.clone(), settings.clone());
         let site = Arc::new(ContainerPreparer {
+            images,
+            attached: Default::default(),
             localizer: Localizer::new(host.clone(), settings.cache.clone()),
             allocator: PortAndGpuAllocator::new(
                 settings.ports.clone(),
@@ -128,6 +144,7 @@ impl Machine {
             tokio::select! {
                 error = keeper_client => error,
                 never = checking => match never {},
+                never = shrinking => match never {},
                 never = containers.serve(instructions) => match never {},
             }
         };

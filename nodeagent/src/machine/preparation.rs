@@ -1,20 +1,24 @@
-//! Prepares a container for the keeper: its account, its files, its ports and GPUs, and the
-//! addresses of auxiliary services.
+//! Prepares a container for the keeper: its account, its files, its image, its ports and GPUs, and
+//! the addresses of auxiliary services.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::sync::Arc;
 
 use heddle_api::agent::{ExitReport, Program};
-use heddle_api::{ContainerId, ExitStatus, LocalFile, ResourceName};
+use heddle_api::limits::ATTACH_WAIT_MAX;
+use heddle_api::{ContainerId, ExitStatus, LocalFile, Mount, ResourceName, Wait};
 use heddle_auxiliary::{Services, StartingContainer};
 use heddle_files::{Account, CacheLease, Fault, Localizer};
 use heddle_host::SharedHost;
+use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::allocation::LocalAllocation;
 use super::claims::{PortAndGpuAllocator, PortAndGpuClaim};
 use super::credentials::{self, TOKEN_FILE_VARIABLE};
 use super::file_store::{ContainerInputs, FileStoreLink};
+use super::images::NodeImages;
 use super::templates::TemplateRenderer;
 use super::{MachineSettings, outputs, volumes};
 use crate::ContainerLaunch;
@@ -35,9 +39,19 @@ pub struct ContainerPreparer {
     pub allocator: PortAndGpuAllocator,
     pub services: Services,
     pub(super) file_store: FileStoreLink,
+    pub(super) images: Arc<NodeImages>,
+    /// The interactive containers whose clients have given the keeper their streams.
+    pub(super) attached: watch::Sender<BTreeSet<ContainerId>>,
 }
 
 pub type PreparedContainer = (Box<SpawnSpec>, LocalAllocation);
+
+pub(super) fn exit_status_of(fault: Fault) -> ExitStatus {
+    match fault {
+        Fault::Task => ExitStatus::NOT_PREPARED,
+        Fault::Node => ExitStatus::DISKS_FAILED,
+    }
+}
 
 impl ContainerPreparer {
     pub fn folder(&self, id: ContainerId) -> ContainerFolder {
@@ -55,7 +69,11 @@ impl ContainerPreparer {
         self.create_application_folder(&launch, owner.clone()).await?;
         let volumes = self.set_up_volumes(&launch, owner.clone()).await?;
         self.write_secret_files(&launch, owner.clone()).await?;
-        let lease = self.localize(&launch, &spec.files, owner.as_ref()).await?;
+        let (lease, image) = tokio::try_join!(
+            self.localize(&launch, &spec.files, owner.as_ref()),
+            self.images.pull(&launch, owner.as_ref()),
+        )?;
+        self.wait_for_client(&launch).await?;
         let token_file = self.write_token_file(&launch, owner.as_ref()).await?;
         let starting = StartingContainer {
             container: id,
@@ -70,7 +88,7 @@ impl ContainerPreparer {
         let mut claim =
             self.allocator.allocate(&ports, resources.amount(GPU)).await.map_err(unavailable)?;
         self.prepare_gang_task(&launch, &mut claim).await?;
-        let allocation = LocalAllocation { claim, lease };
+        let allocation = LocalAllocation { claim, lease, image };
         let declare_outputs = |()| match spec.outputs.is_empty() {
             true => Ok(()),
             false => outputs::declare(&self.folder(id), &spec.outputs),
@@ -89,9 +107,11 @@ impl ContainerPreparer {
             cpu_cap, processes_max: processes, open_files, log_bytes_max, ..
         } = self.settings;
         let added = addresses.into_iter().chain(self.port_and_gpu_variables(&allocation.claim));
-        let env = launch.environment().into_iter().chain(added).chain(token_file).collect();
-        let command = self.render_templates(&launch, &env, owner.as_ref()).await?;
-        let spawn = SpawnSpec {
+        let env = launch.environment_in(allocation.image.as_ref().map(|image| &image.config));
+        let mut env = env.into_iter().chain(added).chain(token_file).collect();
+        let (command, image_mounts) =
+            self.render_templates(&launch, &mut env, owner.as_ref()).await?;
+        let mut spawn = SpawnSpec {
             id,
             command,
             env,
@@ -110,6 +130,7 @@ impl ContainerPreparer {
             time_limit_seconds: spec.time_limit_seconds,
             mounts: mounts.flatten(),
             chdir: spec.chdir.clone(),
+            interactive: spec.interactive,
             volumes,
             disk: Some(DiskLimits {
                 limit_mb: Some(
@@ -120,7 +141,24 @@ impl ContainerPreparer {
                 free_mb_min: self.settings.health_checks.disk_free_mb_min,
             }),
         };
+        if let Some(image) = &allocation.image {
+            let gpus = self.gpu_names(&allocation.claim);
+            spawn = self.start_in_image(&launch, image, image_mounts, gpus, spawn).await?;
+        }
         Ok((Box::new(spawn), allocation))
+    }
+
+    async fn wait_for_client(&self, launch: &ContainerLaunch) -> Result<(), ExitReport> {
+        if !launch.program.launch.interactive {
+            return Ok(());
+        }
+        let mut attached = self.attached.subscribe();
+        let waited =
+            timeout(ATTACH_WAIT_MAX, attached.wait_for(|ids| ids.contains(&launch.id))).await;
+        waited.map(drop).map_err(|_| {
+            let why = format!("no client attached to it within {}", Wait(ATTACH_WAIT_MAX));
+            ExitReport::new(launch.id, ExitStatus::NOT_PREPARED, why)
+        })
     }
 
     async fn look_up_account(
@@ -178,22 +216,26 @@ impl ContainerPreparer {
         set_up.map(Some).map_err(|(status, why)| ExitReport::new(launch.id, status, why))
     }
 
-    /// Fills in an instance's variables: writes its configuration files, and returns its command.
+    /// Fills in an instance's variables: writes its configuration files, and returns its command and its
+    /// mounts.
     async fn render_templates(
         &self,
         launch: &ContainerLaunch,
-        env: &BTreeMap<String, String>,
+        env: &mut BTreeMap<String, String>,
         owner: Option<&Account>,
-    ) -> Result<Vec<String>, ExitReport> {
-        let (id, command) = (launch.id, &launch.program.launch.command);
+    ) -> Result<(Vec<String>, Vec<Mount>), ExitReport> {
+        let (id, spec) = (launch.id, &launch.program.launch);
         let Some(templating) = launch.program.templating.clone() else {
-            return Ok(command.clone());
+            return Ok((spec.command.clone(), spec.mounts.clone()));
         };
         let templates = TemplateRenderer::new(templating, env, self.folder(id));
-        let command = command.iter().map(|argument| templates.render_argument(argument)).collect();
+        let command =
+            spec.command.iter().map(|argument| templates.render_argument(argument)).collect();
+        let mounts = spec.mounts.iter().map(|mount| templates.render_mount(mount)).collect();
+        templates.render_environment(env);
         let files = self.host.unblock(move || templates.render_files()).await;
         let files = files.map_err(|why| ExitReport::new(id, ExitStatus::NOT_PREPARED, why))?;
-        self.localize(launch, &files, owner).await.map(|_| command)
+        self.localize(launch, &files, owner).await.map(|_| (command, mounts))
     }
 
     async fn localize(
@@ -213,13 +255,9 @@ impl ContainerPreparer {
                 container: id,
             })),
         };
-        self.localizer.localize(&owner, files, &work).await.map_err(|error| {
-            let status = match error.fault {
-                Fault::Task => ExitStatus::NOT_PREPARED,
-                Fault::Node => ExitStatus::DISKS_FAILED,
-            };
-            ExitReport::new(id, status, error.to_string())
-        })
+        let localized = self.localizer.localize(&owner, files, &work).await;
+        localized
+            .map_err(|error| ExitReport::new(id, exit_status_of(error.fault), error.to_string()))
     }
 
     /// Writes the container's credentials if it has any, and returns the variable that names their
@@ -258,10 +296,17 @@ impl ContainerPreparer {
         })
     }
 
+    fn gpu_names(&self, claim: &PortAndGpuClaim) -> Vec<String> {
+        claim
+            .gpus
+            .iter()
+            .filter_map(|&index| self.settings.gpus.get(index as usize).cloned())
+            .collect()
+    }
+
     fn port_and_gpu_variables(&self, claim: &PortAndGpuClaim) -> BTreeMap<String, String> {
         let ports = claim.ports.iter().map(|(name, port)| (name.variable(), port.to_string()));
-        let gpus = claim.gpus.iter().filter_map(|&index| self.settings.gpus.get(index as usize));
-        let gpus = Vec::from_iter(gpus.map(String::as_str)).join(",");
+        let gpus = self.gpu_names(claim).join(",");
         // CUDA takes a missing variable to mean all GPUs, and an empty one to mean none.
         let names =
             ["HEDDLE_GPUS", "CUDA_VISIBLE_DEVICES"].into_iter().filter(|_| self.allocator.gpus > 0);

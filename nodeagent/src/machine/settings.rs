@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use heddle_api::Isolation;
 
+use super::ImageSettings;
 use crate::owner::AccountPolicy;
 
 #[derive(Debug, Clone)]
@@ -33,6 +34,7 @@ pub struct MachineSettings {
     pub retention: LogRetention,
     pub health_checks: HealthCheckSettings,
     pub cache: heddle_files::Settings,
+    pub images: ImageSettings,
 }
 
 /// Bounds on ended containers' logs. The oldest logs are removed when any bound is exceeded.

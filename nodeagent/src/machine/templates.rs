@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use heddle_api::agent::Templating;
 use heddle_api::limits::CONFIG_BYTES_MAX;
-use heddle_api::{Base64, ConfigFile, ConfigFormat, LocalFile, quoted, substitute};
+use heddle_api::{Base64, ConfigFile, ConfigFormat, LocalFile, Mount, quoted, substitute};
 
 use super::formats;
 use crate::environment::INSTANCE_VARIABLES;
@@ -23,6 +23,8 @@ pub struct TemplateRenderer {
     /// expand, so that their values are not run as code.
     file_only: BTreeMap<String, String>,
     files: Vec<ConfigFile>,
+    /// The variables of the spec that no shell will expand. `None` if there is a shell.
+    unexpanded_env: Option<BTreeMap<String, String>>,
     folder: ContainerFolder,
     /// The bytes read and substituted so far. Without a bound, a short text that mentions a long
     /// value often enough would fill the node's memory.
@@ -36,7 +38,7 @@ impl TemplateRenderer {
         env: &BTreeMap<String, String>,
         folder: ContainerFolder,
     ) -> Self {
-        let Templating { variables: mut plain, env: written, files, .. } = templating;
+        let Templating { variables: mut plain, env: written, files, has_no_shell, .. } = templating;
         let [work, logs] = [folder.work(), folder.logs()].map(|path| path.display().to_string());
         let mut others = BTreeMap::from([("WORK_DIR".into(), work), ("LOG_DIR".into(), logs)]);
         for (name, value) in env.clone() {
@@ -48,11 +50,36 @@ impl TemplateRenderer {
             }
         }
 
+        let unexpanded_env = has_no_shell.then(|| written.clone());
         others.extend(written);
-        Self { shell_safe: plain, file_only: others, files, folder, bytes_used: Cell::new(0) }
+        Self {
+            shell_safe: plain,
+            file_only: others,
+            files,
+            unexpanded_env,
+            folder,
+            bytes_used: Cell::new(0),
+        }
+    }
+
+    pub fn render_mount(&self, mount: &Mount) -> Mount {
+        let render = |path| substitute(path, |name| self.shell_safe.get(name));
+        Mount { source: render(&mount.source), target: render(&mount.target), ..*mount }
+    }
+
+    /// Fills in the variables that the spec has put in `env`, unless a shell will.
+    pub fn render_environment(&self, env: &mut BTreeMap<String, String>) {
+        for (name, written) in self.unexpanded_env.iter().flatten() {
+            if let Some(value) = env.get_mut(name).filter(|value| *value == written) {
+                *value = self.expand(written, &[name]);
+            }
+        }
     }
 
     pub fn render_argument(&self, argument: &str) -> String {
+        if self.unexpanded_env.is_some() {
+            return self.expand(argument, &[]);
+        }
         // A user name with these characters is shell syntax, so the shell must expand it itself.
         let is_for_shell =
             |name: &str, value: &str| name == "USER" && value.contains([' ', '\'', '\\']);

@@ -63,6 +63,11 @@ pub async fn rerun(
             "{id} had an unmanaged master, which no node can start"
         )));
     }
+    if job.interactive {
+        return Err(Error::invalid(format!(
+            "{id} was interactive: start it again with `heddle run -it`"
+        )));
+    }
     if record.started_at.is_some() {
         // The prerequisites have succeeded, though history may no longer know that.
         job.after.clear();

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use heddle_api::{
-    Ability, ApplicationId, Code, FinalStatus, JobRequest, MasterOptions, ReservedId,
+    Ability, ApplicationId, Code, FinalStatus, ImageReference, JobRequest, MasterOptions,
+    ReservedId,
 };
 use heddle_files::packing::PathPattern;
 use heddle_statemachine::{
@@ -105,10 +106,11 @@ pub(crate) fn build_submission(
     idempotency: Idempotency,
     job: JobRequest,
 ) -> Submission {
-    // The default name is the program without its arguments, since those may hold secrets and
-    // everyone can see the name.
+    // The default name is the image, or the program without its arguments, since those may hold
+    // secrets and everyone can see the name.
     let program =
         job.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or("unmanaged");
+    let program = job.image.as_ref().map_or(program.into(), ImageReference::short_name);
     let program = program.chars().take(DEFAULT_NAME_CHARACTERS_MAX).collect();
     let role = if job.master.is_some() { ContainerRole::Master } else { ContainerRole::Task };
     let mut ask = AskSpec {

@@ -10,7 +10,7 @@ use heddle_statemachine::{Change, Command, ContainerExit, NodeRegistration, Reje
 use super::LeaderState;
 use super::liveness::HeartbeatSource;
 use crate::user_secrets::complete_program;
-use crate::{Error, Result, Server};
+use crate::{Error, Result, Server, images};
 
 /// An agent can tell that the leader has frozen only when a poll is overdue, so polls are short.
 /// They grow with the cluster, which keeps idle nodes below a thousand polls a second in all.
@@ -63,6 +63,8 @@ impl Server {
             None => leader.unsent_logs.lock().remove(&poll.name),
         };
 
+        leader.image_pulls.replace(&poll.name, std::mem::take(&mut poll.image_pulls));
+
         let nodes = self.replica.applied().peek(|state| state.node_totals().present);
         let wait = POLL_WAIT_MIN
             .max(POLL_WAIT_PER_NODE * nodes as u32)
@@ -84,16 +86,17 @@ impl Server {
         Ok(orders)
     }
 
-    /// Puts secrets into the programs. A container whose program cannot be completed is taken out of the
-    /// orders, and its exit is returned.
+    /// Puts secrets and digests into the programs. A container whose program cannot be completed is taken
+    /// out of the orders, and its exit is returned.
     fn complete_programs(&self, state: &State, orders: &mut NodeAssignments) -> Vec<ContainerExit> {
         let (mut outcomes, mut exits) = (vec![None; orders.programs.len()], Vec::new());
         orders.containers.retain(|&Assignment { id, program, .. }| {
             let Some(index) = program else { return true };
             let complete = || {
-                let groups =
-                    state.application(id.application()).map_or(&[][..], |it| &it.owner_groups);
-                complete_program(self, state, &mut orders.programs[index], groups)
+                let Some(application) = state.application(id.application()) else { return Ok(()) };
+                let program = &mut orders.programs[index];
+                program.image = images::order_for(self, state, application, program)?;
+                complete_program(self, state, program, &application.owner_groups)
             };
             let Err(error) = outcomes[index].get_or_insert_with(complete) else { return true };
             exits.push(ContainerExit::new(id, ExitStatus::NOT_PREPARED, &error.detail));

@@ -221,6 +221,7 @@ async fn commit_losses(
         if let HeartbeatSource::Node(name) = subject {
             leader.node_usage.lock().remove(name);
             leader.unsent_logs.lock().remove(name);
+            leader.image_pulls.replace(name, Default::default());
             leader.node_last_heard_at.lock().remove(name);
         }
     }

@@ -13,6 +13,7 @@ use super::liveness::Liveness;
 use super::notices::NoticeTries;
 use super::progress::MasterProgress;
 use super::sessions::NodeSessions;
+use crate::images::ImagePulls;
 
 pub(crate) struct LeaderState {
     pub term: Arc<LeaderTerm>,
@@ -27,6 +28,7 @@ pub(crate) struct LeaderState {
     pub(super) node_last_heard_at: Mutex<BTreeMap<NodeName, u64>>,
     /// The logs that wait on each node whose latest poll reported any.
     pub unsent_logs: Mutex<BTreeMap<NodeName, UnsentLogs>>,
+    pub image_pulls: ImagePulls,
 }
 
 impl LeaderState {
@@ -41,6 +43,7 @@ impl LeaderState {
             node_usage: Mutex::default(),
             node_last_heard_at: Mutex::default(),
             unsent_logs: Mutex::default(),
+            image_pulls: ImagePulls::default(),
         }
     }
 }

@@ -11,7 +11,7 @@ use heddle_security::{Claims, TokenSubject};
 use heddle_statemachine::State;
 use heddle_storage::timeline::ContainerRecord;
 use http::header::AUTHORIZATION;
-use http::{Request, StatusCode, request};
+use http::{HeaderMap, Request, StatusCode, request};
 
 use crate::{Error, Result, Server};
 
@@ -75,6 +75,18 @@ impl ContainerLocation {
         wait: Duration,
         subject: &str,
     ) -> Result<Option<StreamingResponse>> {
+        self.request_with(server, target, HeaderMap::new(), wait, subject).await
+    }
+
+    /// Like [`Self::request`], with further headers.
+    pub(crate) async fn request_with(
+        &self,
+        server: &Server,
+        target: &str,
+        headers: HeaderMap,
+        wait: Duration,
+        subject: &str,
+    ) -> Result<Option<StreamingResponse>> {
         let Some(url) = self.url.clone() else { return Ok(None) };
         let mut request = request_to_agent(server, &self.node, url.clone(), target);
         if let Some((incarnation, index)) = self.placement {
@@ -82,7 +94,8 @@ impl ContainerLocation {
                 .header(INCARNATION_HEADER, incarnation.0)
                 .header(PLACED_INDEX_HEADER, index);
         }
-        let request = request.body(transport::full(Bytes::new())).map_err(Error::invalid)?;
+        let mut request = request.body(transport::full(Bytes::new())).map_err(Error::invalid)?;
+        request.headers_mut().extend(headers);
         let deadline = wait + RESPONSE_GRACE;
         let response = tokio::time::timeout(deadline, server.transport.send(request)).await;
         let late = |_| Err(transport::Error::timeout(url.authority(), deadline));

@@ -58,9 +58,9 @@ pub async fn create(
 
 /// Names the job and its flow after the schedule, unless it has names of its own.
 fn as_scheduled_job(id: &ScheduleId, mut job: JobRequest) -> Result<JobRequest, Invalid> {
-    if job.id.is_some() || !job.after.is_empty() || job.is_unmanaged() {
+    if job.id.is_some() || !job.after.is_empty() || job.is_unmanaged() || job.interactive {
         return Err(Invalid(
-            "a schedule's job takes no id, no after and no unmanaged master".into(),
+            "a schedule's job takes no id, no after and no unmanaged master, and is not interactive".into(),
         ));
     }
     let flow = job.name.get_or_insert_with(|| id.name.to_string()).clone();

@@ -13,6 +13,8 @@ use crate::{Error, Result, Server};
 /// Borrows the fields from either kind of spec.
 pub(crate) struct PrivateFields<'a> {
     command: &'a mut Vec<String>,
+    /// How many words of the command stay readable. In an image even the first may be an argument.
+    readable_words: usize,
     env: &'a mut BTreeMap<String, String>,
     service_data: &'a mut BTreeMap<ServiceName, Base64>,
     files: &'a mut [LocalFile],
@@ -36,15 +38,35 @@ struct Contents {
 
 impl<'a> From<&'a mut JobRequest> for PrivateFields<'a> {
     fn from(job: &'a mut JobRequest) -> Self {
+        let readable_words = job.image.is_none().into();
         let JobRequest { command, env, service_data, files, credentials, notify, sealed, .. } = job;
-        Self { command, env, service_data, files, credentials, notify: Some(notify), sealed }
+        Self {
+            command,
+            readable_words,
+            env,
+            service_data,
+            files,
+            credentials,
+            notify: Some(notify),
+            sealed,
+        }
     }
 }
 
 impl<'a> From<&'a mut LaunchSpec> for PrivateFields<'a> {
     fn from(launch: &'a mut LaunchSpec) -> Self {
+        let readable_words = launch.image.is_none().into();
         let LaunchSpec { command, env, service_data, files, credentials, sealed, .. } = launch;
-        Self { command, env, service_data, files, credentials, notify: None, sealed }
+        Self {
+            command,
+            readable_words,
+            env,
+            service_data,
+            files,
+            credentials,
+            notify: None,
+            sealed,
+        }
     }
 }
 
@@ -58,7 +80,7 @@ impl PrivateFields<'_> {
             Some((file.name.clone(), file.url.replace(kept)?))
         };
         let contents = Contents {
-            arguments: self.command.split_off(self.command.len().min(1)),
+            arguments: self.command.split_off(self.command.len().min(self.readable_words)),
             env: take(self.env),
             service_data: take(self.service_data),
             urls: self.files.iter_mut().filter_map(take_url).collect(),

@@ -305,6 +305,19 @@ impl ApplyContext<'_> {
                     "secrets: {id} was not submitted with the secret {secret}"
                 ))));
             }
+            // A master could otherwise learn a password by naming a registry of its own.
+            let has_same_login = |own: &Arc<LaunchSpec>| {
+                let [its, theirs] = [&**own, launch].map(|it| it.image.as_ref()?.registry());
+                own.image_login == launch.image_login && its == theirs
+            };
+            if let Some(login) = &launch.image_login
+                && !has_owners_rights
+                && !ask.spec.launch.as_ref().is_some_and(has_same_login)
+            {
+                return Err(Rejection::Invalid(Invalid(format!(
+                    "image_login: {id} was not submitted with the login {login} for that registry"
+                ))));
+            }
         }
         Ok(())
     }

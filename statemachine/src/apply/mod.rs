@@ -14,6 +14,7 @@ mod finish;
 mod flex;
 mod gangs;
 mod holds;
+mod images;
 mod instances;
 mod kept_specs;
 mod losses;
@@ -158,6 +159,7 @@ impl State {
             Command::MarkNoticesSent(numbers) => {
                 numbers.into_iter().for_each(|it| drop(context.remove_notice(it)))
             }
+            Command::PinImage { application, pin } => context.on_pin_image(application, pin),
             Command::RejoinNode(agent) => context.register_node(agent)?,
             Command::ReleaseHeld { caller, applications, kill } => {
                 context.on_release_held(&caller, applications, kill)?

@@ -138,6 +138,7 @@ impl ApplyContext<'_> {
             requeue_at: None,
             delegate: false,
             owner_groups: Vec::new(),
+            images: Vec::new(),
             peaks: Vec::new(),
             is_on_hold: false,
             kept_spec: None,
@@ -205,10 +206,10 @@ impl State {
         launches: impl IntoIterator<Item = &'a Arc<LaunchSpec>>,
         caller: &Caller,
     ) -> Result<(), Rejection> {
-        let mut secrets = launches.into_iter().flat_map(|launch| &launch.secrets);
-        secrets.try_for_each(|it| {
-            self.usable_secret(&it.secret, &caller.user, &caller.groups).map(drop)
-        })
+        let mut secrets = launches.into_iter().flat_map(|launch| {
+            launch.secrets.iter().map(|used| &used.secret).chain(&launch.image_login)
+        });
+        secrets.try_for_each(|it| self.usable_secret(it, &caller.user, &caller.groups).map(drop))
     }
 
     /// Applies the placement rules, and returns the chosen leaf with its tree. If the leaf is

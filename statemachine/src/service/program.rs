@@ -132,7 +132,14 @@ impl State {
             secret_files: Default::default(),
             facts,
             resources: container.resources.with_at_least_one_vcore(),
-            templating: Some(Templating { component: name.component, variables, env, files }),
+            templating: Some(Templating {
+                component: name.component,
+                variables,
+                env,
+                files,
+                has_no_shell: recipe.has_no_shell,
+            }),
+            image: None,
         })
     }
 }

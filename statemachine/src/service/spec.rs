@@ -77,6 +77,9 @@ pub struct InstanceTemplate {
     pub volumes: BTreeMap<VolumeName, u64>,
     #[since(2)]
     pub liveness: Option<Liveness>,
+    /// True if the command goes straight to an image's entry point.
+    #[since(2)]
+    pub has_no_shell: bool,
 }
 
 #[stored]

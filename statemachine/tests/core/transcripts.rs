@@ -433,6 +433,7 @@ impl Runner {
             .map(|index| LogPosition { index, ..state.stamp().unwrap() });
         let in_doubt = arguments.or("doubt", false)?;
         let poll = Poll {
+            image_pulls: Default::default(),
             session: 0,
             name,
             incarnation,

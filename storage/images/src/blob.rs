@@ -2,11 +2,11 @@
 
 use bytes::Bytes;
 
-use crate::digest::Hasher;
 use crate::error::{Error, Result};
 use crate::layout::LayoutFile;
 use crate::manifest::Descriptor;
 use crate::registry::BlobBody;
+use heddle_api::image::Hasher;
 
 pub enum BlobBytes<'a> {
     Registry(Box<BlobBody<'a>>),

@@ -15,8 +15,8 @@ use rustix::fs::{Mode, OFlags};
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::DOCUMENT_BYTES_MAX;
 use crate::manifest::{Document, select};
-use crate::reference::DEFAULT_TAG;
 use crate::{Digest, Platform};
+use heddle_api::image::reference::DEFAULT_TAG;
 
 const CHUNK_BYTES: u64 = 256 << 10;
 

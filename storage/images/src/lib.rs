@@ -28,7 +28,7 @@
 
 mod blob;
 mod config;
-mod digest;
+
 mod error;
 mod layer;
 mod layout;
@@ -39,19 +39,19 @@ mod platform;
 mod progress;
 mod pull;
 mod puller;
-mod reference;
+
 mod registry;
 mod resolver;
 mod source;
 mod store;
 
 pub use config::ImageConfig;
-pub use digest::Digest;
 pub use error::{Error, ErrorKind};
+pub use heddle_api::image::{Digest, ImageReference as Reference, Location};
 pub use login::{Login, Requester};
 pub use platform::Platform;
 pub use progress::Progress;
 pub use puller::{Image, Puller, Settings};
-pub use reference::{Location, Reference};
+
 pub use registry::{Mirror, RegistryPattern, RegistrySettings};
 pub use resolver::Resolver;

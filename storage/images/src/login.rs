@@ -9,8 +9,8 @@ use heddle_api::{Invalid, UserName};
 use heddle_files::Account;
 use serde::Deserialize;
 
-use crate::reference::parse_registry;
 use crate::{Location, Reference};
+use heddle_api::image::reference::parse_registry;
 
 #[derive(Debug, Clone)]
 pub struct Requester {
@@ -46,7 +46,7 @@ impl Login {
     pub fn from_secret(secret: &str, image: &Reference) -> Result<Option<Self>, Invalid> {
         let Location::Registry { registry, .. } = image.location() else { return Ok(None) };
         let refuse = || Invalid("a login must be USER:PASSWORD, or Docker's config.json".into());
-        if !secret.trim_start().starts_with('{') {
+        if !Self::is_docker_config(secret) {
             return Self::from_pair(secret).map(Some).ok_or_else(refuse);
         }
         let config: DockerConfig = serde_json::from_str(secret).map_err(|_| refuse())?;
@@ -59,14 +59,24 @@ impl Login {
         })
     }
 
-    fn from_pair(text: &str) -> Option<Self> {
+    /// True if the secret says which registry each of its logins is for.
+    pub fn is_docker_config(secret: &str) -> bool {
+        secret.trim_start().starts_with('{')
+    }
+
+    pub fn from_pair(text: &str) -> Option<Self> {
         let (username, password) = text.trim_end_matches(['\r', '\n']).split_once(':')?;
         Some(Self { username: username.into(), password: password.into() })
     }
 
+    /// Returns `USER:PASSWORD`.
+    pub fn to_pair(&self) -> String {
+        format!("{}:{}", self.username, self.password)
+    }
+
     /// Returns the value of `Authorization` for HTTP's Basic scheme.
     pub(crate) fn basic_authorization(&self) -> String {
-        format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", self.username, self.password)))
+        format!("Basic {}", BASE64_STANDARD.encode(self.to_pair()))
     }
 }
 

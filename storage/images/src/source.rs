@@ -6,9 +6,9 @@ use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::limits::{DOCUMENT_BYTES_MAX, INDEX_DEPTH_MAX};
 use crate::manifest::{Descriptor, Document, Manifest, select};
-use crate::reference::DEFAULT_TAG;
 use crate::registry::{BlobBody, Repository};
 use crate::{Digest, ImageConfig, Platform};
+use heddle_api::image::reference::DEFAULT_TAG;
 
 pub enum Source {
     /// `registry` is the name in the reference, even if `repository` is on a mirror.

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use heddle_api::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, BaseUrl, ContainerId, ContainerState,
-    ExitStatus, FinalStatus, LabelName, NodeName, Peak, QueueName, Resources, TaskCounts, Usage,
-    UserName,
+    ExitStatus, FinalStatus, ImageReference, LabelName, NodeName, Peak, QueueName, Resources,
+    TaskCounts, Usage, UserName,
 };
 use heddle_codec::stored;
 use heddle_statemachine::{
@@ -54,6 +54,9 @@ pub struct ApplicationRecord {
     pub peaks: Vec<Peak>,
     #[since(2)]
     pub is_on_hold: bool,
+    /// The different images that the containers were started in, with their digests.
+    #[since(2)]
+    pub images: Vec<ImageReference>,
 }
 
 #[stored]
@@ -166,6 +169,7 @@ impl ApplicationRecord {
             finished_at: application.finished_at(),
             expires_at: application.expires_at,
             time_limit_seconds: application.time_limit_seconds,
+            images: distinct_images(application),
             tasks: application.task_counts(),
             task_resources: application.ask.spec.resources.clone(),
             master: application.master.as_ref().map(|it| (it.spec.clone(), it.progress)),
@@ -258,4 +262,14 @@ impl ContainerRecord {
     pub fn state(&self) -> ContainerState {
         self.finished_at.map_or(ContainerState::Running, |_| ContainerState::Complete)
     }
+}
+
+fn distinct_images(application: &Application) -> Vec<ImageReference> {
+    let mut images = Vec::new();
+    for pin in &application.images {
+        if !images.contains(&pin.image) {
+            images.push(pin.image.clone());
+        }
+    }
+    images
 }

@@ -169,6 +169,7 @@ pub fn running_record(id: ApplicationId, submitted_at: Time) -> ApplicationRecor
     };
     ApplicationRecord {
         time_limit_seconds: None,
+        images: Vec::new(),
         id,
         acls: ApplicationAcls::parse(&["bo".into()], &["@g".into()]).unwrap().map(Into::into),
         user: "ana".parse().unwrap(),

@@ -15,6 +15,7 @@ use heddle_nodeagent::machine::{
 };
 use rustix::process::{Resource, geteuid, getrlimit};
 
+use super::images::ImageFlags;
 use crate::cli::exit::UsageError;
 
 /// The number of process ids that Linux supports.
@@ -90,7 +91,7 @@ pub struct MachineFlags {
     #[arg(long, help_heading = "Disk", value_name = "N", default_value_t = (CACHE_BYTES_DEFAULT >> 20) as u32)]
     cache_mb: u32,
 
-    /// The maximum size of a file that is fetched for a container, or of its unpacked content
+    /// The maximum size of a file or an image that is fetched for a container, or of its unpacked content
     #[arg(long, help_heading = "Disk", value_name = "N", default_value_t = (FILE_BYTES_MAX >> 20) as u32)]
     file_mb: u32,
 
@@ -114,6 +115,9 @@ pub struct MachineFlags {
     /// The node is unhealthy if a health check takes longer than this
     #[arg(long, help_heading = "Health", value_name = "DURATION", default_value = "60s", value_parser = health_duration)]
     health_timeout: Duration,
+
+    #[command(flatten)]
+    images: ImageFlags,
 }
 
 /// The default of `yarn.nodemanager.env-whitelist`, and the agent's own limit on GPUs.
@@ -157,8 +161,19 @@ impl MachineFlags {
         data_directory: &Path,
         offer: &NodeOffer,
         owners: Option<AccountPolicy>,
+        is_secure: bool,
     ) -> MachineSettings {
         let bytes = |megabytes| u64::from(megabytes) << 20;
+        let cache = heddle_files::Settings {
+            cache_bytes_max: bytes(self.cache_mb),
+            file_bytes_max: bytes(self.file_mb),
+            // The margin keeps downloads from making the node unhealthy.
+            reserve_bytes: self
+                .min_free_disk_mb
+                .saturating_add(RESERVE_MARGIN_MB)
+                .saturating_mul(1 << 20),
+            ..heddle_files::Settings::new(data_directory.join("cache"))
+        };
         MachineSettings {
             data_directory: data_directory.to_owned(),
             stop_containers: self.stop_containers,
@@ -183,16 +198,8 @@ impl MachineFlags {
                 disk_free_mb_min: self.min_free_disk_mb,
                 script: self.health_script.clone(),
             },
-            cache: heddle_files::Settings {
-                cache_bytes_max: bytes(self.cache_mb),
-                file_bytes_max: bytes(self.file_mb),
-                // The margin keeps downloads from making the node unhealthy.
-                reserve_bytes: self
-                    .min_free_disk_mb
-                    .saturating_add(RESERVE_MARGIN_MB)
-                    .saturating_mul(1 << 20),
-                ..heddle_files::Settings::new(data_directory.join("cache"))
-            },
+            images: self.images.settings(data_directory, &cache, is_secure),
+            cache,
         }
     }
 }

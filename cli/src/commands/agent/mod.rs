@@ -1,5 +1,6 @@
 //! `heddle agent`: sets up the agent of one node, and runs it until it is stopped or fails.
 
+mod images;
 mod machine;
 mod offer;
 
@@ -93,7 +94,8 @@ impl Arguments {
         free_reserve_if_full(&self.data_dir);
         let directory = DataDirectory::claim(&self.data_dir, &format!("agent {}", self.name))?;
         let data_directory = directory.path().to_owned();
-        let mut machine_settings = self.machine.settings(&data_directory, &offer, owners);
+        let mut machine_settings =
+            self.machine.settings(&data_directory, &offer, owners, secrets.is_some());
         machine_settings.cache.hadoop_conf = Some(self.hadoop.folder());
         let machine = Machine::detect(machine_settings)?;
         let mut offer = NodeOffer { isolation: machine.isolation(), ..offer };

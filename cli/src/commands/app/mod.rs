@@ -263,8 +263,12 @@ impl Rerun {
         let (has_master, request) =
             (earlier.master.is_some(), RerunRequest { failed: self.failed });
         let has_many_tasks = earlier.tasks.total > 1 && !has_master;
-        let submission =
-            Submission { has_many_tasks, has_master, call: client.rerun(id, &request) };
+        let submission = Submission {
+            has_many_tasks,
+            has_master,
+            session: None,
+            call: client.rerun(id, &request),
+        };
         self.foreground.follow(&client, submission).await
     }
 }
@@ -337,6 +341,8 @@ fn describe(application: &Application, failed_tasks: Option<&TaskIndexes>) -> st
                 .map(|seconds| Wait(Duration::from_secs(seconds)).to_string())
                 .unwrap_or_default(),
         ),
+        ("Image", Vec::from_iter(application.images.iter().map(ToString::to_string)).join(", ")),
+        ("Waiting", application.image_pull.clone().unwrap_or_default()),
         ("Diagnostics", application.diagnostics.clone()),
     ];
     let rows = rows.into_iter().chain(peaks).chain(later_rows);

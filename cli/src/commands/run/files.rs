@@ -34,7 +34,8 @@ pub struct Files {
     #[arg(long, value_name = "PATH", value_parser = output)]
     pub output: Vec<String>,
 
-    /// Start each task in this folder of its node, as on a shared mount [default: the task's own folder]
+    /// Start each task in this folder of its node, as on a shared mount, or of its image [default: the
+    /// image's working directory, or else the task's own folder]
     #[arg(long, value_name = "DIR", value_parser = absolute)]
     pub chdir: Option<String>,
 }

@@ -3,6 +3,7 @@
 mod digests;
 mod files;
 mod folder;
+mod image;
 mod placement;
 mod upload;
 
@@ -17,19 +18,24 @@ use heddle_api::{
 };
 
 use self::files::Files;
+use self::image::ImageFlags;
 use self::placement::Placement;
 use self::upload::Uploads;
+use super::exec::SessionFlags;
 use super::foreground::{self, Foreground, Submission};
 use crate::cli::connection::Connection;
 use crate::cli::exit::UsageError;
-use crate::cli::output;
 use crate::cli::values::{megabytes, memory, pair, whole_seconds};
+use crate::cli::{output, terminal};
 
 #[derive(clap::Args)]
 #[command(after_help = foreground::EXIT_CODES)]
 pub struct Arguments {
     #[command(flatten)]
     foreground: Foreground,
+
+    #[command(flatten)]
+    session: SessionFlags,
 
     #[command(flatten)]
     job: JobFlags,
@@ -158,11 +164,14 @@ pub struct JobFlags {
     notify: Option<String>,
 
     /// The program and its arguments. They are not passed through a shell
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required_unless_present = "image", trailing_var_arg = true)]
     command: Vec<String>,
 
     #[command(flatten)]
     files: Files,
+
+    #[command(flatten)]
+    image: ImageFlags,
 
     #[command(flatten)]
     placement: Placement,
@@ -208,11 +217,24 @@ fn secret_file(text: &str) -> Result<SecretUse> {
 
 impl Arguments {
     pub async fn execute(self) -> Result<ExitCode> {
-        let (client, job) = self.job.upload().await?;
+        let session = Some(self.session).filter(|it| it.interactive || it.tty);
+        ensure!(
+            session.is_none() || (self.job.runs_once() && self.foreground.prints_output()),
+            UsageError::new(
+                "-i and -t are for one task, and take no --retries, --master, --detach or --json"
+            )
+        );
+        let (client, mut job) = self.job.upload().await?;
+        if let Some(SessionFlags { tty, .. }) = session {
+            (job.interactive, job.no_requeue) = (true, true);
+            if tty {
+                job.env.entry("TERM".into()).or_insert(terminal::describe().name);
+            }
+        }
         let (has_many_tasks, has_master) = (job.task_count() > 1, job.master.is_some());
-        self.foreground
-            .follow(&client, Submission { has_many_tasks, has_master, call: client.submit(&job) })
-            .await
+        let submission =
+            Submission { has_many_tasks, has_master, session, call: client.submit(&job) };
+        self.foreground.follow(&client, submission).await
     }
 }
 
@@ -223,11 +245,19 @@ impl JobFlags {
         let (files, uploads) = Uploads::hash(self.files.job_files()?).await?;
         let mut job = JobRequest { files, ..job };
         job.validate().map_err(UsageError::new)?;
-        files::launch_warning(&job.command[0], &job.files).into_iter().for_each(output::note);
+        let program = job.command.first().filter(|_| job.image.is_none());
+        program
+            .and_then(|it| files::launch_warning(it, &job.files))
+            .into_iter()
+            .for_each(output::note);
         let client = self.connection.client()?;
         job.after = self.placement.prerequisites(&client).await?;
         uploads.send(&client).await?;
         Ok((client, job))
+    }
+
+    fn runs_once(&self) -> bool {
+        self.tasks == 1 && self.array.is_none() && self.retries == 0 && !self.master
     }
 
     fn tags(&self) -> Vec<String> {
@@ -272,7 +302,7 @@ impl JobFlags {
             secrets: [&self.secret[..], &self.secret_file].concat(),
             notify: self.notify.clone(),
             kill_grace_seconds: self.kill_grace,
-            ..JobRequest::new(&self.command)
+            ..self.image.add_to(JobRequest::new(&self.command))
         });
         if let Some(limit) = self.array.as_ref().and_then(|array| array.max_parallel) {
             ensure!(

@@ -3,7 +3,9 @@
 mod accounts;
 mod certificates;
 mod domains;
+mod exec;
 mod files;
+mod images;
 mod questions;
 mod routes;
 mod sealing;

@@ -6,6 +6,7 @@ mod markdown;
 mod mock_server;
 mod process;
 mod skipping;
+mod terminal;
 mod usage;
 
 use std::fs::{self, Permissions};
@@ -23,6 +24,7 @@ pub use process::{
     Daemon, ProcessOutput, assert_command_succeeds, heddle, heddle_binary, startup_error, stdout_of,
 };
 pub use skipping::has_prerequisite;
+pub use terminal::UserTerminal;
 pub use usage::assert_usage_matches_history;
 
 /// How long a test waits for a condition. Only a failing test ever waits this long.

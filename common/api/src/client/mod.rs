@@ -5,6 +5,7 @@
 
 mod access;
 mod cluster;
+mod exec;
 mod files;
 mod log_events;
 mod master;
@@ -18,6 +19,7 @@ mod timeline;
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use exec::{ExecSocket, Message, accept_exec};
 pub use files::{download, upload};
 use heddle_host::{Credential, SharedHost, transport};
 use http::{Method, Request, Response};

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use heddle_api::image::is_usable_mount_target;
 use heddle_files::{Account, with_rights_of};
 use rustix::fs::{CWD, ResolveFlags};
 use rustix::io::Errno;
@@ -12,7 +13,7 @@ use rustix::io::Errno;
 use super::mount_point;
 use super::tree::{MountTree, open_path};
 use crate::failure::{Blame, FailureKind, Result};
-use crate::mount::is_usable_target;
+
 use crate::{AllowedSource, Mount, Root};
 
 pub struct Bind<'a> {
@@ -34,6 +35,11 @@ pub fn open_all<'a>(root: &'a Root, owner: Option<&Account>) -> Result<Vec<Bind<
         binds.push(Bind::new(mount, source, FailureKind::Node)?);
     }
     for mount in &root.user_mounts {
+        if mount.source.as_os_str() == heddle_api::Mount::TMPFS {
+            let tree = MountTree::new_tmpfs().blame_node(format!("mount {mount}"))?;
+            binds.push(Bind { source: &mount.source, target: &mount.target, tree });
+            continue;
+        }
         let source = with_rights_of(owner, || open_for_user(&mount.source, &task_folder));
         let source = source.blame_node(format!("mount {mount}"))?.and_then(|source| {
             let allowed = root.allowed_sources.as_deref().filter(|_| mount.source.is_absolute());
@@ -106,7 +112,7 @@ impl<'a> Bind<'a> {
 }
 
 fn check_target(target: &Path) -> io::Result<()> {
-    match is_usable_target(target) {
+    match is_usable_mount_target(target) {
         true => Ok(()),
         false => Err(io::Error::other(format!("nothing can be mounted on {}", target.display()))),
     }

@@ -30,12 +30,20 @@ impl MountTree {
 
     /// Creates a `/proc` for this process's pid namespace.
     pub fn new_proc() -> io::Result<Self> {
-        let context = rustix::mount::fsopen("proc", FsOpenFlags::FSOPEN_CLOEXEC)?;
-        rustix::mount::fsconfig_set_string(&context, "source", "proc")?;
+        Self::new_file_system("proc", MountAttrFlags::MOUNT_ATTR_NOEXEC)
+    }
+
+    /// Creates an empty folder that all may write, and whose files count as the task's memory.
+    pub fn new_tmpfs() -> io::Result<Self> {
+        Self::new_file_system("tmpfs", MountAttrFlags::empty())
+    }
+
+    fn new_file_system(kind: &str, attributes: MountAttrFlags) -> io::Result<Self> {
+        let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+        rustix::mount::fsconfig_set_string(&context, "source", kind)?;
         rustix::mount::fsconfig_create(&context)?;
-        let attributes = MountAttrFlags::MOUNT_ATTR_NOSUID
-            | MountAttrFlags::MOUNT_ATTR_NODEV
-            | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+        let attributes =
+            attributes | MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
         Ok(Self(
             rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?.into(),
         ))

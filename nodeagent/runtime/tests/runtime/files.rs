@@ -117,8 +117,7 @@ fn links_in_an_image_cannot_make_the_helper_write_to_the_node() {
     {
         let layer = names.iter().fold(Layer::default(), |layer, name| layer.symlink(name, &target));
         let mut task = node.task_in(&[layer], "cat /target/file/passwd; ls /proc/2/exe /dev/null");
-        task.root.user_mounts =
-            vec![format!("{}:/target/file", outside.display()).parse().unwrap()];
+        task.root.user_mounts = vec![mount(&format!("{}:/target/file", outside.display()))];
         task.process.working_directory = "/start/here".into();
         assert_eq!(task.stdout(), "untouched/dev/null\n/proc/2/exe");
     }

@@ -5,32 +5,29 @@ use std::io::{Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::Signal;
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
 use crate::support::*;
 
 #[test]
-fn a_command_joins_the_tasks_files_processes_variables_and_limits() {
+fn a_command_joins_the_tasks_files_processes_and_variables() {
     let Some(node) = Node::new() else { return };
     let mut task = node.task("echo private >/tmp/note; echo ready; read line");
     task.process.env.insert("OWN".into(), "1".into());
     task.process.working_directory = "/tmp".into();
-    let running = task.start().expect_line("ready");
-    let limit = Rlimit { current: Some(500), maximum: Some(600) };
-    rustix::process::prlimit(Some(running.pid()), Resource::Nofile, limit).unwrap();
+    let _running = task.start().expect_line("ready");
 
     let script = r#"
-        cat note /proc/1/comm; echo $OWN $ADDED; ulimit -n; cd /proc/self/fd; echo *
+        cat note /proc/1/comm; echo $OWN $ADDED;  cd /proc/self/fd; echo *
         rights() { grep -E '^(Uid|Gid|Cap|NoNew)' /proc/$1/status; }
         [ "$(rights self)" = "$(rights 2)" ] && echo same rights
     "#;
     let mut command = join(&task, script);
     command.env.insert("ADDED".into(), "2".into());
-    command.cgroup_files = vec![node.write("cgroup.procs", "")];
-    assert_eq!(command.stdout(), "private\nheddle-init\n1 2\n500\n0 1 2 3\nsame rights");
-    assert_eq!(read(&command.cgroup_files[0]), "0");
+
+    assert_eq!(command.stdout(), "private\nheddle-init\n1 2\n0 1 2 3\nsame rights");
 
     assert_eq!(join(&task, "exit 7").output().status.code(), Some(7));
     command.command = vec!["python".into()];
@@ -56,7 +53,7 @@ fn a_task_that_has_not_started_has_failed_or_has_ended_cannot_be_joined() {
     let Some(node) = Node::new() else { return };
     let [unstarted, ended, mut failed] = [(); 3].map(|()| node.task("true"));
     ended.stdout();
-    failed.root.user_mounts = vec!["missing:/data".parse().unwrap()];
+    failed.root.user_mounts = vec![mount("missing:/data")];
     assert!(!failed.output().status.success());
     for task in [unstarted, ended, failed] {
         let output = join(&task, "true").output();

@@ -10,7 +10,7 @@ use crate::support::*;
 
 /// In `mounts`, `@` stands for the node's folder.
 fn with_mounts(node: &Node, mut task: Spec, mounts: &[&str]) -> Spec {
-    let parse = |it: &&str| it.replace('@', node.path("").to_str().unwrap()).parse().unwrap();
+    let parse = |it: &&str| mount(&it.replace('@', node.path("").to_str().unwrap()));
     task.root.user_mounts = mounts.iter().map(parse).collect();
     task
 }
@@ -92,7 +92,7 @@ fn a_bad_mount_is_refused_when_it_is_read() {
         ["/a", ":/b", "/a:b", "/a:/", "/a:/.", "/a:/proc/x", "/a:/b/..", "/a:/b:z", "/a:/b:ro:"]
     {
         assert!(
-            text.parse::<Mount>().unwrap_err().to_string().contains("is not a mount"),
+            text.parse::<heddle_api::Mount>().unwrap_err().to_string().contains("is not a mount"),
             "{text}"
         );
     }
@@ -112,9 +112,10 @@ proptest! {
     fn a_mount_that_parses_has_a_target_inside_the_root_and_reads_back_the_same(
         text in "[/a.é:]{0,4}:(/|/a|/\\.\\.|/proc|b){0,3}(:ro|:rw|:)?",
     ) {
-        if let Ok(mount) = text.parse::<Mount>() {
-            let top = mount.target.iter().nth(1);
-            prop_assert!(mount.target.is_absolute() && top.is_some_and(|top| top != "proc"));
+        if let Ok(mount) = text.parse::<heddle_api::Mount>() {
+            let target = std::path::Path::new(&mount.target);
+            let top = target.iter().nth(1);
+            prop_assert!(target.is_absolute() && top.is_some_and(|top| top != "proc"));
             prop_assert_eq!(mount.read_only, text.ends_with(":ro"));
             prop_assert_eq!(mount.to_string().parse(), Ok(mount));
         }

@@ -89,7 +89,7 @@ fn the_tasks_folder_is_reachable_below_a_folder_that_is_closed_on_the_node_and_i
     let layer = Layer::default().owned_by(7, 7).folder(node.path("").to_str().unwrap(), 0o700);
     let mut task = owned(node.task_in(&[layer], "cat \"$PWD/conf\" /etc/conf"));
     fs::write(task.root.task_folder.join("conf"), "1").unwrap();
-    task.root.user_mounts = vec!["conf:/etc/conf:ro".parse().unwrap()];
+    task.root.user_mounts = vec![mount("conf:/etc/conf:ro")];
     fs::set_permissions(node.path(""), Permissions::from_mode(0o700)).unwrap();
     assert_eq!(task.stdout(), "11");
 }

@@ -178,6 +178,9 @@ impl JanitorWorker {
         let _ = fs::remove_file(folder.token_file());
         let _ = fs::remove_dir_all(folder.secrets());
         let _ = fs::remove_file(folder.host_file());
+        if let Err(error) = removal::remove(&folder.image_scratch()) {
+            tracing::warn!("cannot remove what {id} wrote to its image: {error}");
+        }
         folder.account_files().iter().for_each(|(_, copy)| drop(fs::remove_file(copy)));
         self.remove_earlier_run(id, &folder);
         if fs::remove_dir(folder.work()).is_err_and(|it| it.kind() != io::ErrorKind::NotFound)

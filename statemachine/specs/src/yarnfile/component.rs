@@ -5,24 +5,20 @@ use std::sync::Arc;
 
 use heddle_api::limits::*;
 use heddle_api::{
-    Ability, AskRequest, ComponentName, InstanceName, Invalid, LaunchSpec, PortName, ResourceName,
-    Resources, RestartPolicy, VolumeName, quoted, variables_in, within,
+    Ability, AskRequest, ComponentName, InstanceName, Invalid, LaunchSpec, Mount, PortName,
+    ResourceName, Resources, RestartPolicy, VolumeName, quoted, variables_in, within,
 };
 use heddle_statemachine::{AddressReference, ComponentSpec, InstanceTemplate, Selector};
 
 use crate::yarnfile::compose::ResolvedComponent;
 use crate::yarnfile::document::{ArtifactKind, Component, Ports, Resource, Service, Volume};
+use crate::yarnfile::files::{ComponentFiles, Software};
+use crate::yarnfile::launch::ComponentLaunch;
 use crate::yarnfile::lenient::{Flag, number};
 use crate::yarnfile::properties::ComponentProperties;
-use crate::yarnfile::shell::{SHELLS_PROPERTY, has_escapes_for_two_shells, through_second_shell};
 use crate::yarnfile::{
-    Dependencies, ErrorPath, Warnings, checks, files, missing_field, placement, shell_command,
+    Dependencies, ErrorPath, Warnings, checks, files, launch, missing_field, placement,
 };
-
-/// YARN's services expect a `tmp` folder, which this command creates, and the variables in
-/// `ENV_DEFAULTS`.
-const PRELUDE: &str = "/bin/mkdir -p tmp\n";
-const ENV_DEFAULTS: [(&str, &str); 2] = [("WORK_DIR", "$PWD"), ("LOG_DIR", "<LOG_DIR>")];
 
 /// Validates the service-level defaults before components inherit them, so that an error names the
 /// place where the value was written.
@@ -30,7 +26,8 @@ pub fn check_defaults(service: &Service, warnings: &mut Warnings) -> Result<(), 
     let artifact = service.artifact.as_ref().filter(|it| it.r#type != Some(ArtifactKind::Service));
     artifact.map(files::artifact).transpose().under("artifact")?;
     service.resource.as_ref().map(|it| resources(it, warnings)).transpose().under("resource")?;
-    files::configuration(&service.configuration.files).under("configuration")?;
+    // Whether a default file may have an absolute path depends on the component that inherits it.
+    files::configuration(&service.configuration.files, true).under("configuration")?;
     ComponentProperties::read(&service.configuration.properties, warnings)
         .under("configuration.properties")
         .map(drop)
@@ -47,8 +44,19 @@ pub fn spec(
         component.artifact.as_ref().map(files::artifact).transpose().under("artifact")?;
     let properties = ComponentProperties::read(&configuration.properties, warnings)
         .under("configuration.properties")?;
-    let (mut files, configs) = files::configuration(&configuration.files).under("configuration")?;
-    files.extend(artifact);
+    let (tarball, image) = match artifact {
+        Some(Software::Tarball(file)) => (Some(file), None),
+        Some(Software::Image(image)) => (None, Some(image)),
+        None => (None, None),
+    };
+    let env: BTreeMap<_, _> =
+        configuration.env.iter().map(|(name, it)| (name.clone(), it.0.clone())).collect();
+    let ComponentLaunch { spec: mut launch, has_no_shell } =
+        launch::convert(component, &env, image, &properties, warnings)?;
+    let ComponentFiles { fetched: mut files, generated: configs, mounts: file_mounts } =
+        files::configuration(&configuration.files, launch.image.is_some())
+            .under("configuration")?;
+    files.extend(tarball);
     let (ports, fixed_ports) = ports(component.ports.as_ref()).at("ports")?;
     let check = component.readiness_check.clone().unwrap_or_default();
     let all_ports = checks::ComponentPorts { dynamic: &ports, fixed: &fixed_ports };
@@ -64,29 +72,9 @@ pub fn spec(
     let (selector, affinities) =
         placement::convert_constraints(constraints, all_dependencies).under("placement_policy")?;
     let resource = component.resource.as_ref().ok_or_else(missing_field).at("resource")?;
-    if component.run_privileged_container.0 {
-        warnings.add("run_privileged_container has no effect".into());
-    }
 
-    let line = component.launch_command.as_deref().filter(|it| !it.trim().is_empty());
-    let line = line.ok_or_else(missing_field).at("launch_command")?;
-    if properties.shells.is_none() && has_escapes_for_two_shells(line) {
-        warnings.add(format!("a launch_command has \\$ or \\`, and one shell reads it. Set the property {SHELLS_PROPERTY} to 2 for YARN's two shells, or to 1 to keep this"));
-    }
-    let script =
-        if properties.shells == Some(2) { through_second_shell(line) } else { line.to_owned() };
-    let env: BTreeMap<_, _> =
-        configuration.env.iter().map(|(name, it)| (name.clone(), it.0.clone())).collect();
-    LaunchSpec { env: env.clone(), ..LaunchSpec::new(["sh"]) }.validate().under("configuration")?;
-    let defaults = ENV_DEFAULTS.map(|(name, value)| (name.to_owned(), value.to_owned()));
-    let variables = BTreeMap::from_iter(defaults.into_iter().chain(env.clone()));
-    let (command, plain) = shell_command(&format!("{PRELUDE}{script}"), variables.into_iter());
-    let launch = LaunchSpec {
-        env: plain,
-        kill_grace_seconds: properties.kill_grace_seconds,
-        ..LaunchSpec::new(command)
-    };
-    launch.validate().at("launch_command")?;
+    launch.mounts.extend(file_mounts);
+    launch.mounts.extend(volume_mounts(&component.volumes, launch.image.is_some())?);
     let launch = LaunchSpec { ports, ..launch };
     launch.validate()?;
     let launch = LaunchSpec { files, ..launch };
@@ -95,7 +83,11 @@ pub fn spec(
     launch.validate().at("secrets")?;
 
     let properties_of_files = configs.iter().flat_map(|file| file.properties.values());
-    let texts = env.values().chain(properties_of_files).map(String::as_str).chain([line]);
+    let texts = env
+        .values()
+        .chain(properties_of_files)
+        .map(String::as_str)
+        .chain(component.launch_command.as_deref());
     let mentions = texts
         .flat_map(variables_in)
         .filter_map(|it| address_reference(it, name, all_dependencies, warnings));
@@ -117,6 +109,7 @@ pub fn spec(
         lease_ms: properties.lease_ms,
         volumes,
         liveness,
+        has_no_shell,
     };
     // One limit covers the work folder and all the volumes, and would stop a volume without a size.
     let has_disk_limit = recipe.resources.amount(ResourceName::disk_mb().as_str()) > 0
@@ -213,6 +206,17 @@ fn volumes(written: &[Volume]) -> Result<BTreeMap<VolumeName, u64>, Invalid> {
         volumes.insert(name, size_mb.unsigned_abs());
     }
     Ok(volumes)
+}
+
+/// Call this once [`volumes`] has checked the names.
+fn volume_mounts(written: &[Volume], has_image: bool) -> Result<Vec<Mount>, Invalid> {
+    let mount = |(index, volume): (usize, &Volume)| {
+        let (name, target) = (volume.name.as_deref()?.parse().ok()?, volume.mount_path.as_deref()?);
+        let mount = Invalid::unless(has_image, || "it needs a DOCKER artifact".into())
+            .and_then(|()| format!("{}:{target}", Mount::volume_source(&name)).parse());
+        Some(mount.at(format!("volumes[{index}].mount_path")))
+    };
+    written.iter().enumerate().filter_map(mount).collect()
 }
 
 /// Splits the ports into those whose numbers the node chooses and those with fixed numbers.

@@ -90,10 +90,17 @@ fields! {
         liveness_check: Option<ReadinessCheck>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         secrets: Vec<heddle_api::SecretUse>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        image_login: Option<heddle_api::SecretReference>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        mounts: Vec<heddle_api::Mount>,
     }
     Volume {
         name: Option<Text>,
         size_mb: Option<Number>,
+        /// Where the volume is in the component's image.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        mount_path: Option<Text>,
     }
     Artifact {
         id: Option<Text>,

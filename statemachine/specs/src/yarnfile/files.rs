@@ -4,48 +4,70 @@
 use std::collections::BTreeSet;
 
 use heddle_api::limits::FILES_MAX;
-use heddle_api::{Base64, ConfigFile, ConfigFormat, Invalid, LocalFile, UserName, quoted, within};
+use heddle_api::{
+    Base64, ConfigFile, ConfigFormat, ImageReference, Invalid, LocalFile, Mount, UserName, quoted,
+    within,
+};
 use serde_json::Value;
 
 use crate::yarnfile::document::{Artifact, ArtifactKind, File, FileKind};
 use crate::yarnfile::{ErrorPath, missing_field};
 
-pub fn artifact(artifact: &Artifact) -> Result<LocalFile, Invalid> {
-    let refuse = |why: &str| Err(Invalid(why.into())).at("type");
-    match artifact.r#type {
-        Some(ArtifactKind::Tarball | ArtifactKind::Service) => {}
-        Some(ArtifactKind::Docker) => {
-            return refuse("Heddle cannot run DOCKER images yet. Use a TARBALL, or no artifact");
-        }
-        None => {
-            return refuse(
-                "left out, it means DOCKER, which Heddle cannot run yet. Say TARBALL if it is one",
-            );
-        }
-    }
-    let id = artifact.id.as_deref().ok_or_else(missing_field);
-    id.and_then(|id| local_file("lib".into(), id, &artifact.content, true)).at("id")
+/// What a component's artifact comes to.
+pub enum Software {
+    Tarball(LocalFile),
+    Image(ImageReference),
 }
 
-/// Returns the files that the node fetches, and the configuration files that it generates.
-pub fn configuration(files: &[File]) -> Result<(Vec<LocalFile>, Vec<ConfigFile>), Invalid> {
-    within("their number", files.len(), 0..=FILES_MAX - 1).at("files")?;
-    let (mut local, mut configs, mut names) = (Vec::new(), Vec::new(), BTreeSet::new());
-    for (index, file) in files.iter().enumerate() {
-        let (fetched, config) = convert_file(file, &mut names).under(format!("files[{index}]"))?;
-        local.extend(fetched);
-        configs.extend(config);
+#[derive(Default)]
+pub struct ComponentFiles {
+    /// The files that the node fetches.
+    pub fetched: Vec<LocalFile>,
+    /// The configuration files that the node generates.
+    pub generated: Vec<ConfigFile>,
+    /// Shows each file with an absolute `dest_file` at that path in the image.
+    pub mounts: Vec<Mount>,
+}
+
+pub fn artifact(artifact: &Artifact) -> Result<Software, Invalid> {
+    let id = artifact.id.as_deref().ok_or_else(missing_field).at("id")?;
+    match artifact.r#type {
+        Some(ArtifactKind::Docker) | None => id.trim().parse().map(Software::Image),
+        Some(ArtifactKind::Tarball | ArtifactKind::Service) => {
+            local_file("lib".into(), id, &artifact.content, true).map(Software::Tarball)
+        }
     }
-    Ok((local, configs))
+    .at("id")
+}
+
+pub fn configuration(files: &[File], has_image: bool) -> Result<ComponentFiles, Invalid> {
+    within("their number", files.len(), 0..=FILES_MAX - 1).at("files")?;
+    let (mut all, mut names) = (ComponentFiles::default(), BTreeSet::new());
+    for (index, file) in files.iter().enumerate() {
+        let mut add = || {
+            let (name, target) = destination(file, has_image, &mut names).at("dest_file")?;
+            let (fetched, generated) = convert_file(file, name)?;
+            let source =
+                generated.iter().map(|it| &it.name).chain(fetched.iter().map(|it| &it.name));
+            for (source, target) in source.zip(target) {
+                all.mounts.push(format!("{source}:{target}:ro").parse().at("dest_file")?);
+            }
+            all.fetched.extend(fetched);
+            all.generated.extend(generated);
+            Ok(())
+        };
+        add().under(format!("files[{index}]"))?;
+    }
+    Ok(all)
 }
 
 fn convert_file(
     file: &File,
-    names: &mut BTreeSet<String>,
+    name: &str,
 ) -> Result<(Option<LocalFile>, Option<ConfigFile>), Invalid> {
     let kind = file.r#type.ok_or_else(missing_field).at("type")?;
     let source = file.src_file.as_deref().map(str::trim).filter(|it| !it.is_empty());
-    let name = destination(file.dest_file.as_deref(), names).at("dest_file")?;
+
     let fetch = |name: String, source, archive| {
         let fetched = local_file(name, source, &file.content, archive).at("src_file")?;
         Ok::<_, Invalid>(LocalFile { visibility: file.visibility, ..fetched })
@@ -87,23 +109,29 @@ fn convert_file(
     Ok((source, Some(config)))
 }
 
+/// Returns the file's name in the component's folder, and its path in the image if it has one.
 fn destination<'a>(
-    name: Option<&'a str>,
+    file: &'a File,
+    has_image: bool,
     taken: &mut BTreeSet<String>,
-) -> Result<&'a str, Invalid> {
-    let name = name.ok_or_else(missing_field)?.trim();
-    Invalid::unless(!name.contains('/'), || {
-        format!(
-            "{} must be a bare name. Only a Docker container's files can go elsewhere",
-            quoted(name)
-        )
-    })?;
+) -> Result<(&'a str, Option<&'a str>), Invalid> {
+    let path = file.dest_file.as_deref().ok_or_else(missing_field)?.trim();
+    let (name, target) = match path.rsplit_once('/') {
+        None => (path, None),
+        Some((_, name)) if has_image && path.starts_with('/') => (name, Some(path)),
+        Some(_) => {
+            return Err(Invalid(format!(
+                "{} must be a bare name, or in a DOCKER artifact an absolute path",
+                quoted(path)
+            )));
+        }
+    };
     let content = Some(Default::default());
     LocalFile { name: format!(".templates/{name}"), content, ..LocalFile::default() }.validate()?;
     Invalid::unless(taken.insert(name.into()), || {
         format!("two files are called {}", quoted(name))
     })?;
-    Ok(name)
+    Ok((name, target))
 }
 
 /// Describes a file for the node to fetch. A path that [`qualify_paths`] has left is on every node.

@@ -10,11 +10,12 @@ mod compose;
 mod difference;
 mod document;
 mod files;
+mod launch;
 mod lenient;
 mod placement;
 mod properties;
 mod read_file;
-
+mod runtime;
 mod shell;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,8 +30,9 @@ use heddle_statemachine::{ApplicationAcls, ComponentSpec, ServiceSpec};
 pub use lenient::{Number, from_value, json};
 pub use properties::add_yarn_defaults;
 pub use read_file::read_file;
+pub use runtime::ignored_runtime_variables;
 use serde_json::Value;
-pub use shell::{SHELLS_PROPERTY, shell_command, through_second_shell, yarn_command};
+pub use shell::{SHELLS_PROPERTY, YarnLaunch};
 
 use self::compose::ResolvedComponent;
 use self::document::Service;

@@ -3,11 +3,18 @@
 
 use std::collections::BTreeMap;
 
-use heddle_api::Invalid;
+use heddle_api::{ImageReference, Invalid, Mount};
+
+use crate::yarnfile::runtime::ImageSettings;
 
 /// The script that replaces `<LOG_DIR>` and runs the command. The replacement is textual, even
 /// inside quotes, and happens at launch because only the node knows the directory.
 const LAUNCHER: &str = r#"eval "set --; ${1//<LOG_DIR>/"$LOG_DIRS"}""#;
+
+/// Starts the best shell that an image has, in the container's folder. BusyBox's `sh` can run
+/// [`LAUNCHER`] too.
+const IMAGE_SHELL: &str =
+    r#"cd "$HEDDLE_TASK_DIR" && exec "$(command -v bash || echo /bin/sh)" -c "$@""#;
 
 /// What YARN's NodeManager does for every container. Frameworks point `java.io.tmpdir` at `$PWD/tmp`,
 /// and start `$JAVA_HOME/bin/java`.
@@ -24,24 +31,60 @@ const ADD_OPENS: &str = "-XX:+IgnoreUnrecognizedVMOptions --add-opens=java.base/
 /// The property by which a component says how many shells read its command.
 pub const SHELLS_PROPERTY: &str = "heddle.command-shells";
 
-/// Turns YARN's list of commands and its variables into a command and variables for Heddle.
-pub fn yarn_command(
+/// What a launch in YARN's terms is in Heddle's.
+pub struct YarnLaunch {
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub image: Option<ImageReference>,
+    pub mounts: Vec<Mount>,
+}
+
+/// Where a command's shell comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ShellPlace {
+    Node,
+    /// An image may have only `sh`, and has a working directory of its own.
+    Image,
+}
+
+impl YarnLaunch {
+    /// Converts a launch whose `command` is YARN's list of commands, and whose `env` is YARN's.
+    pub fn converted(self) -> Result<Self, Invalid> {
+        let Self { command, env, image, mut mounts } = self;
+        let Some(settings) = ImageSettings::read(&env, image)? else {
+            let (command, env) = container_command(&command, env, ShellPlace::Node)?;
+            return Ok(Self { command, env, image: None, mounts });
+        };
+        let (command, env) = match settings.has_no_shell {
+            true => {
+                let arguments = command.iter().flat_map(|it| it.split(','));
+                (arguments.filter(|it| !it.is_empty()).map(String::from).collect(), env)
+            }
+            false => container_command(&command, env, ShellPlace::Image)?,
+        };
+        mounts.extend(settings.mounts);
+        Ok(Self { command, env, image: Some(settings.image), mounts })
+    }
+}
+
+fn container_command(
     commands: &[String],
-    variables: impl IntoIterator<Item = (String, String)>,
+    variables: BTreeMap<String, String>,
+    place: ShellPlace,
 ) -> Result<(Vec<String>, BTreeMap<String, String>), Invalid> {
     let line = commands.join(" ");
     Invalid::unless(!line.trim().is_empty(), || "the container has no command".into())?;
     let (mut command, variables) =
-        shell_command(&through_second_shell(&line), variables.into_iter());
-    let [.., script] = &mut command;
-    script.insert_str(0, CONTAINER_SET_UP);
-    Ok((command.into(), variables))
+        shell_command(&through_second_shell(&line, place), variables.into_iter(), place);
+    command.last_mut().expect("the script is the last word").insert_str(0, CONTAINER_SET_UP);
+    Ok((command, variables))
 }
 
 /// Wraps `line` in double quotes as YARN does, so that one shell expands it and a second runs the
 /// result.
-pub fn through_second_shell(line: &str) -> String {
-    format!("exec /bin/bash -c \"{line}\"")
+pub fn through_second_shell(line: &str, place: ShellPlace) -> String {
+    let shell = if place == ShellPlace::Node { "/bin/bash" } else { r#""${BASH:-/bin/sh}""# };
+    format!("exec {shell} -c \"{line}\"")
 }
 
 /// Whether `line` has escapes that look meant for the first of YARN's two shells.
@@ -54,7 +97,8 @@ pub(crate) fn has_escapes_for_two_shells(line: &str) -> bool {
 pub fn shell_command(
     line: &str,
     variables: impl Iterator<Item = (String, String)>,
-) -> ([String; 5], BTreeMap<String, String>) {
+    place: ShellPlace,
+) -> (Vec<String>, BTreeMap<String, String>) {
     let (mut exports, mut plain) = (BTreeMap::new(), BTreeMap::new());
     for (name, value) in variables.map(|(name, value)| (name, expand_placeholders(&value))) {
         if is_identifier(&name) && (value.contains('$') || value.contains("<LOG_DIR>")) {
@@ -64,7 +108,12 @@ pub fn shell_command(
         }
     }
     let script = exports_in_dependency_order(exports) + &expand_placeholders(line);
-    (["/bin/bash".into(), "-c".into(), LAUNCHER.into(), "bash".into(), script], plain)
+    let shell: &[&str] = match place {
+        ShellPlace::Node => &["/bin/bash", "-c"],
+        ShellPlace::Image => &["/bin/sh", "-c", IMAGE_SHELL, "sh"],
+    };
+    let words = shell.iter().copied().chain([LAUNCHER, "bash", &script]);
+    (words.map(String::from).collect(), plain)
 }
 
 /// Returns `export` lines in which each variable follows the variables that it refers to, unless
@@ -133,9 +182,9 @@ mod tests {
 
     fn run(line: &str, variables: &[(&str, &str)]) -> String {
         let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
-        let ([shell, arguments @ ..], plain) = shell_command(line, variables);
-        let mut command = std::process::Command::new(shell);
-        command.args(arguments).envs(plain).env("LOG_DIRS", "/l&s").env("HOME", "/h");
+        let (words, plain) = shell_command(line, variables, ShellPlace::Node);
+        let mut command = std::process::Command::new(&words[0]);
+        command.args(&words[1..]).envs(plain).env("LOG_DIRS", "/l&s").env("HOME", "/h");
         String::from_utf8(command.output().unwrap().stdout).unwrap()
     }
 

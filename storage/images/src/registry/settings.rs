@@ -8,7 +8,7 @@ use heddle_files::Url;
 
 use crate::Location;
 use crate::error::{Error, ErrorKind, Result};
-use crate::reference::{DOCKER_HUB, is_path_component, parse_registry, split_port};
+use heddle_api::image::reference::{DOCKER_HUB, is_path_component, parse_registry, split_port};
 
 #[derive(Debug, Clone, Default)]
 pub struct RegistrySettings {

@@ -108,6 +108,8 @@ impl Node {
         let task_folder = own.join("work");
         fs::create_dir_all(&task_folder).unwrap();
         Spec {
+            notes: Vec::new(),
+            log_files: Vec::new(),
             scratch: own.join("scratch"),
             process: Process {
                 owner: None,
@@ -178,4 +180,8 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 pub fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap()
+}
+
+pub fn mount(text: &str) -> heddle_runtime::Mount {
+    text.parse::<heddle_api::Mount>().unwrap().into()
 }

@@ -26,7 +26,8 @@ pub fn is_root() -> bool {
 
 /// Looks among what `ops/setup.sh --test` has unpacked, and then on the `PATH`.
 pub fn find_program(name: &str) -> Option<PathBuf> {
-    let daemons = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../ops/.daemons");
+    let mut parents = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    let daemons = parents.find(|folder| folder.join("ops").exists()).unwrap().join("ops/.daemons");
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = [daemons.join("bin"), daemons].into_iter().chain(std::env::split_paths(&path));
     let found = folders.map(|folder| folder.join(name)).find(|path| path.exists());

@@ -38,8 +38,8 @@ final class LaunchSpecs {
 
   static JsonObject of(ContainerLaunchContext context, Configuration conf)
       throws IOException, YarnException {
-    if (context == null || context.getCommands().isEmpty()) {
-      throw new YarnException("the container's launch context has no command");
+    if (context == null) {
+      throw new YarnException("the container has no launch context");
     }
     // The maps are sorted so that a launch that the master repeats is the same request.
     Map<String, String> variables = new TreeMap<>(context.getEnvironment());

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use heddle_api::{Invalid, quoted};
 use ring::digest::{Algorithm, Context, SHA256, SHA512};
+
+use crate::{Invalid, quoted};
 
 static ALGORITHMS: [(&str, &Algorithm); 2] = [("sha256", &SHA256), ("sha512", &SHA512)];
 
@@ -15,7 +16,7 @@ pub struct Digest {
     hex: String,
 }
 
-pub(crate) struct Hasher {
+pub struct Hasher {
     algorithm: &'static str,
     context: Context,
 }
@@ -36,19 +37,19 @@ impl Digest {
     }
 
     /// Returns the start of the hash, which is how Docker's output names a layer.
-    pub(crate) fn short(&self) -> &str {
+    pub fn short(&self) -> &str {
         &self.hex[..12]
     }
 
     /// Returns a hasher with this digest's algorithm.
-    pub(crate) fn hasher(&self) -> Hasher {
+    pub fn hasher(&self) -> Hasher {
         let known = ALGORITHMS.iter().find(|(name, _)| *name == self.algorithm);
         let (_, algorithm) = known.expect("parsing has checked the algorithm");
         Hasher { algorithm: self.algorithm, context: Context::new(algorithm) }
     }
 
     /// Fails unless `hasher` has been given the content that this digest names.
-    pub(crate) fn verify(&self, hasher: Hasher) -> Result<(), Invalid> {
+    pub fn verify(&self, hasher: Hasher) -> Result<(), Invalid> {
         let found = hasher.finish();
         Invalid::unless(found == *self, || format!("its digest is {found}, not {self}"))
     }
@@ -91,4 +92,4 @@ impl fmt::Display for Digest {
     }
 }
 
-heddle_api::serde_as_text!(Digest);
+crate::serde_as_text!(Digest);

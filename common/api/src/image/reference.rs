@@ -5,19 +5,19 @@ use std::net::Ipv6Addr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use heddle_api::{Invalid, quoted};
+use super::Digest;
+use crate::limits::PATH_BYTES_MAX;
+use crate::{Invalid, quoted};
 
-use crate::Digest;
-
-pub(crate) const DOCKER_HUB: &str = "docker.io";
-pub(crate) const DEFAULT_TAG: &str = "latest";
+pub const DOCKER_HUB: &str = "docker.io";
+pub const DEFAULT_TAG: &str = "latest";
 const NAME_BYTES_MAX: usize = 255;
 const TAG_BYTES_MAX: usize = 128;
 
 /// The name of an image, with Docker's defaults filled in. It is displayed in a form that parses to
 /// the same value.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Reference {
+pub struct ImageReference {
     location: Location,
     tag: Option<String>,
     digest: Option<Digest>,
@@ -31,7 +31,7 @@ pub enum Location {
     Layout(PathBuf),
 }
 
-impl Reference {
+impl ImageReference {
     pub fn location(&self) -> &Location {
         &self.location
     }
@@ -50,7 +50,25 @@ impl Reference {
         Self { digest: Some(digest), ..self.clone() }
     }
 
+    /// The last part of the repository's name, or of the layout's path.
+    pub fn short_name(&self) -> String {
+        let location = self.location.to_string();
+        let last = location.trim_end_matches('/').rsplit('/').next();
+        last.unwrap_or_default().into()
+    }
+
+    /// The registry's host, or `None` for a layout.
+    pub fn registry(&self) -> Option<&str> {
+        match &self.location {
+            Location::Registry { registry, .. } => Some(registry),
+            Location::Layout(_) => None,
+        }
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
+        if text.len() > PATH_BYTES_MAX {
+            return Err(format!("it is longer than {PATH_BYTES_MAX} characters"));
+        }
         let (name, digest) = match text.rsplit_once('@') {
             // A folder's name may have an `@` in it, and a digest has no slash.
             Some((name, digest)) if !digest.contains('/') => {
@@ -119,7 +137,7 @@ fn looks_like_host(first: &str) -> bool {
 }
 
 /// Checks `HOST[:PORT]`, and returns it in the form in which registries are compared.
-pub(crate) fn parse_registry(text: &str) -> Result<String, String> {
+pub fn parse_registry(text: &str) -> Result<String, String> {
     let (host, port) = split_port(text);
     let is_label = |label: &str| {
         let is_allowed = |it: char| it.is_ascii_alphanumeric() || it == '-';
@@ -141,14 +159,14 @@ pub(crate) fn parse_registry(text: &str) -> Result<String, String> {
     })
 }
 
-pub(crate) fn split_port(registry: &str) -> (&str, Option<&str>) {
+pub fn split_port(registry: &str) -> (&str, Option<&str>) {
     match registry.rsplit_once(':') {
         Some((host, port)) if !port.contains(']') => (host, Some(port)),
         _ => (registry, None),
     }
 }
 
-pub(crate) fn is_path_component(text: &str) -> bool {
+pub fn is_path_component(text: &str) -> bool {
     let is_alphanumeric = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit();
     let is_separator = |it: &str| matches!(it, "." | "_" | "__") || it.bytes().all(|it| it == b'-');
     text.starts_with(is_alphanumeric)
@@ -162,7 +180,7 @@ fn is_tag(text: &str) -> bool {
         && text.chars().all(|it| it.is_ascii_alphanumeric() || "_.-".contains(it))
 }
 
-impl FromStr for Reference {
+impl FromStr for ImageReference {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -171,7 +189,7 @@ impl FromStr for Reference {
     }
 }
 
-impl fmt::Display for Reference {
+impl fmt::Display for ImageReference {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}", self.location)?;
         self.tag.iter().try_for_each(|tag| write!(formatter, ":{tag}"))?;
@@ -188,4 +206,9 @@ impl fmt::Display for Location {
     }
 }
 
-heddle_api::serde_as_text!(Reference);
+crate::serde_as_text!(ImageReference);
+heddle_codec::stored_as_text!(ImageReference);
+crate::schema_as_text!(ImageReference, {
+    "description": "An image's name as for `docker run`, or `oci:PATH:TAG` for a layout on the node.",
+    "examples": ["registry.invalid/team/app:v1"],
+});
