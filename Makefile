@@ -112,7 +112,7 @@ upgrade-test: test-setup
 test: lint hadoop-test
 	cargo test --locked --workspace
 	$(MAKE) python-test
-	$(MAKE) frameworks CASES='leader-kill --skip-unavailable'
+	$(MAKE) frameworks CASES='leader-kill spark4-image --skip-unavailable'
 
 lint: test-setup
 	cargo fmt --all --check

@@ -57,6 +57,8 @@ declare namespace Api {
     finished_at: number | null;
     expires_at: number | null;
     time_limit_seconds: number | null;
+    images: string[];
+    image_pull: string | null;
     tasks: TaskCounts;
     task_resources: Resources;
     containers: number;

@@ -19,6 +19,7 @@ from speed import (
     following,
     footprint,
     hyperqueue,
+    images,
     instances,
     nomad,
     recovery,
@@ -47,6 +48,7 @@ HEDDLE_ONLY = {
     "timeline": timeline.run,
     "timeline-costs": timeline_costs.run,
     "files": files.run,
+    "images": images.run,
     "executor": executor.run,
     "following": following.run,
     "recovery": recovery.run,
@@ -142,6 +144,8 @@ def main() -> None:
         timeline.last_release()
     if "executor" in selected_names and HEDDLE in systems:
         executor.install()
+    if "images" in selected_names and HEDDLE in systems:
+        images.check_peers()
     sandbox.enter()
     scratch = Path(tempfile.mkdtemp(prefix="heddle-bench-"))
 
@@ -198,6 +202,7 @@ def main() -> None:
         *timeline.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *timeline_costs.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *files.missed_targets(scaled.get(FULL, {})),
+        *images.missed_targets(scaled.get(FULL, {})),
         *schedules.missed_targets(scaled.get(FULL, {})),
         *executor.missed_targets(scaled.get(FULL, {})),
         *following.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),

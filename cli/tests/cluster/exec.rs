@@ -137,7 +137,7 @@ async fn a_terminal_resizes_and_passes_ctrl_c() {
     let run =
         cluster.cli_command(&["run", "-it", "--name=shell", "--", "sh", "-c", TERMINAL_SCRIPT]);
     assert_eq!(use_terminal(&run).await, Some(1));
-    assert_contains(cluster.cli_stdout(&["app", "status", "0002"]).await, "exited with 9");
+    assert_contains(cluster.cli_stdout(&["app", "status", "0002"]).await, "exited with status 9");
     assert_contains(cluster.cli_error(&["app", "rerun", "0002"]).await, "was interactive");
     for flag in ["-n2", "--detach", "--retries=1", "--master"] {
         assert_contains(cluster.cli_error(&["run", "-it", flag, "sh"]).await, "are for one task");

@@ -47,6 +47,10 @@ EVERY_OPTION = {
     "env": {"A": "b"},
     "files": [heddle.File(b"small", "inline"), heddle.File(bytes(100_000), "uploaded")],
     "id": ID,
+    "image": "registry.invalid/app:v1",
+    "image_login": "@data/registry",
+    "entrypoint": "/init",
+    "mounts": ["/data:/data:ro"],
     "kill_grace": timedelta(seconds=9),
     "master": {"keep_containers": True},
     "memory": "2G",
@@ -73,7 +77,9 @@ def request_with(options):
 def test_the_options_say_every_field_of_a_job_and_no_other():
     assert EVERY_OPTION.keys() == heddle.JobOptions.__annotations__.keys()
     full, without_master = request_with(EVERY_OPTION), request_with({"retries": 2})
-    assert full.keys() | without_master.keys() == SCHEMAS["JobRequest"]["properties"].keys()
+    # An interactive job needs a terminal's client.
+    fields = SCHEMAS["JobRequest"]["properties"].keys() - {"interactive"}
+    assert full.keys() | without_master.keys() == fields
     assert {key for it in full["files"] for key in it} == SCHEMAS["LocalFile"]["properties"].keys()
     validate(full, SCHEMAS["JobRequest"])
 
@@ -103,7 +109,7 @@ def test_every_flag_of_heddle_run_has_an_option():
     flags = re.findall(r"^ +(?:-\w, )?--([\w-]+)", cli("run", "--help"), re.MULTILINE)
     renamed = {"memory_mb": "memory", "master_keeps_containers": "master"}
     names = {renamed.get(name, name) for name in (flag.replace("-", "_") for flag in flags)}
-    about_the_terminal = {"detach", "prefix", "json", "help"}
+    about_the_terminal = {"detach", "prefix", "json", "help", "interactive", "tty"}
     known = {*heddle.JobOptions.__annotations__, *inspect.signature(heddle.Client).parameters}
     assert len(names) > 40
     assert {name for name in names if not {name, f"{name}s"} & known} == about_the_terminal

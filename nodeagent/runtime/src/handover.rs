@@ -15,6 +15,7 @@ use crate::failure::{Blame, Result, print_note};
 use crate::{Join, Process, Spec, sys};
 
 pub const START: &str = "HEDDLE_RUNTIME_START";
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 const JOIN: &str = "HEDDLE_RUNTIME_JOIN";
 const ARGUMENT_PREFIX: &str = "HEDDLE_RUNTIME_ARGUMENT_";
 const VARIABLE_PREFIX: &str = "HEDDLE_RUNTIME_VARIABLE_";
@@ -59,7 +60,7 @@ impl Spec {
     /// must run as the agent's user, with the task's streams and in the task's cgroup.
     pub fn helper_environment(&self) -> Result<Variables> {
         let env = self.root.devices.add_to_environment(self.process.env.clone());
-        encode(START, self, &self.process.command, &env)
+        encode(START, self, &self.process.command, &env).map(with_library_path)
     }
 }
 
@@ -67,8 +68,14 @@ impl Join {
     /// Returns the environment with which to start the helper. The helper needs no arguments, and
     /// must run as the agent's user, with the command's streams or terminal and the task's limits.
     pub fn helper_environment(&self) -> Result<Variables> {
-        encode(JOIN, self, &self.command, &self.env)
+        encode(JOIN, self, &self.command, &self.env).map(with_library_path)
     }
+}
+
+/// The helper is this program, and needs whatever this process has needed to find its libraries.
+fn with_library_path(mut env: Variables) -> Variables {
+    env.extend(std::env::var(LIBRARY_PATH).map(|path| (LIBRARY_PATH.to_owned(), path)));
+    env
 }
 
 fn encode(

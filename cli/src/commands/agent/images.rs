@@ -33,7 +33,7 @@ pub struct ImageFlags {
     image_cache_mb: u32,
 
     /// The folders of the CDI specs that describe the node's GPUs. A later folder overrides an earlier
-    #[arg(long, value_name = "DIR", value_delimiter = ',', default_values = CDI_FOLDERS)]
+    #[arg(long, value_name = "DIR", value_delimiter = ',', default_value = CDI_FOLDERS.join(","))]
     cdi_dir: Vec<PathBuf>,
 
     /// The kind of the node's GPUs in those specs

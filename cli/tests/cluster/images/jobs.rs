@@ -91,13 +91,15 @@ async fn a_task_sees_its_files_secrets_logs_and_mounts_and_nothing_else_of_the_n
     assert_eq!(cluster.read_lines("copy/0/result"), ["kept"]);
     assert_eq!(cluster.cli_stdout(&["logs", "0001", "--file=extra"]).await, "more\n");
     setup.output_of(&[], "[ ! -e /own ]").await;
-    let no_scratch = async || cluster.run_locally("find agent-1/containers -name image").is_empty();
+    let no_scratch = async || image_folder_count(cluster) == 0;
     until("what the tasks wrote to their images is removed", no_scratch).await;
 }
 
 #[tokio::test]
 async fn a_task_has_the_limits_and_exit_statuses_of_a_plain_one() {
-    let Some(Setup { cluster, image, .. }) = Setup::start(&[]).await else { return };
+    let Some(Setup { cluster, image, registry: _registry, .. }) = Setup::start(&[]).await else {
+        return;
+    };
     let job = |script| JobRequest { image: image.parse().ok(), ..shell_job(script) };
     let mounts = vec!["/no/such/folder:/data".parse().unwrap()];
     for (job, status, why) in [
@@ -138,6 +140,11 @@ async fn a_task_has_the_limits_and_exit_statuses_of_a_plain_one() {
         assert_contains(container.diagnostics, why);
     }
     cluster.until_node_is(1, NodeState::Running).await;
+}
+
+fn image_folder_count(cluster: &Cluster) -> usize {
+    let folders = fs::read_dir(cluster.path("agent-1/containers")).unwrap().flatten();
+    folders.filter(|folder| folder.path().join("image").exists()).count()
 }
 
 async fn start_in_image(setup: &Setup, script: &str) -> (ApplicationId, String) {
@@ -228,10 +235,13 @@ async fn an_agent_that_is_not_root_runs_images_and_commands_in_them() {
     let image = images.version("one").write_layout(&cluster.path("layout")).to_string();
     make_traversable(&cluster.path("layout"), &cluster.path(""));
     fs::copy(heddle_binary(), cluster.path("heddle")).unwrap();
+    // A debug build may load libraries from root's home.
+    cluster.run_locally("mkdir lib && ldd heddle | awk '/=> \\// { print $3 }' | xargs cp -t lib");
     fs::create_dir(cluster.path("agent-1")).unwrap();
     chown(cluster.path("agent-1"), Some(NOBODY), Some(NOBODY)).unwrap();
     let mut agent = std::process::Command::new(cluster.path("heddle"));
     agent.args(cluster.agent_command(1).get_args()).uid(NOBODY).gid(NOBODY).current_dir("/");
+    agent.env("LD_LIBRARY_PATH", cluster.path("lib"));
     cluster.agents.insert(1, Daemon::start(&mut agent));
     cluster.until_node_is(1, NodeState::Running).await;
 
@@ -246,8 +256,6 @@ async fn an_agent_that_is_not_root_runs_images_and_commands_in_them() {
     })
     .await;
     assert_eq!(cluster.cli_stdout(&["exec", id.trim(), "sh", "-c", script]).await, "one\n65534\n");
-    let is_clean = async || {
-        cluster.run_locally("find agent-1/containers -maxdepth 2 -name image | wc -l") == "1"
-    };
+    let is_clean = async || image_folder_count(&cluster) == 1;
     until("only the running task has an image's folder", is_clean).await;
 }

@@ -19,6 +19,7 @@ mod shared {
 use serde_json::{Value, json};
 pub use shared::builder::{Layer, TestImage};
 pub use shared::registry::Registry;
+pub use shared::server::Reply;
 use tar::EntryType;
 
 use crate::support::*;

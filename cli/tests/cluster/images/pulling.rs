@@ -2,7 +2,6 @@
 
 use heddle_api::{JobRequest, NodeState};
 
-use super::shared::server::Reply;
 use super::*;
 
 #[tokio::test]
@@ -79,6 +78,7 @@ async fn a_task_that_waits_for_a_pull_says_so_and_can_be_killed() {
         registry.behind(move |request| request.contains(&layer).then(|| Reply::Stall(Vec::new())));
     let image = format!("{}/app:v1", front.address);
     let run = Daemon::start(&mut cluster.cli_command(&["run", "--image", &image]));
+    run.until_output_contains("submitted").await;
     let shell = Daemon::start(&mut cluster.cli_command(&["run", "-t", "--image", &image, "sh"]));
     let note = format!("pulling the image {image}: ");
     run.until_output_contains(&format!("node n1 is {note}")).await;
@@ -91,8 +91,8 @@ async fn a_task_that_waits_for_a_pull_says_so_and_can_be_killed() {
         "heddle_agent_containers_pulling 2",
     );
 
-    cluster.cli_stdout(&["app", "kill", "0001", "0002"]).await;
-    for client in [run, shell] {
+    for (id, client) in [("0001", run), ("0002", shell)] {
+        cluster.cli_stdout(&["app", "kill", id]).await;
         assert_contains(client.wait_for_exit().await.stderr, "KILLED");
     }
     assert!(!cluster.cli_stdout(&["app", "status", "0001"]).await.contains(&note));

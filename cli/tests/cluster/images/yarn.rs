@@ -14,7 +14,9 @@ fn variables(image: &str, more: &[(&str, &str)]) -> Value {
 
 #[tokio::test]
 async fn yarns_variables_ask_for_an_image_and_what_cannot_be_had_is_refused_by_name() {
-    let Some(Setup { cluster, image, .. }) = Setup::start(&[]).await else { return };
+    let Some(Setup { cluster, image, registry: _registry, .. }) = Setup::start(&[]).await else {
+        return;
+    };
     let (web, shared) = (cluster.http(1), cluster.write_file("shared", "mounted\n"));
     let submit = async |command: &[&str], more: &[(&str, &str)]| {
         web.post(

@@ -6,6 +6,7 @@ use std::fs;
 use heddle_api::Lookup;
 
 use super::runner::PageRunner;
+use crate::images::{Images, Registry};
 use crate::support::*;
 
 async fn run_page(cluster: &Cluster, page: &Markdown) {
@@ -77,6 +78,21 @@ async fn services() {
 #[tokio::test]
 async fn volumes() {
     run_on_small_cluster("users/volumes").await;
+}
+
+#[tokio::test]
+async fn images() {
+    let (Some(images), Some(registry)) = (Images::new(), Registry::open()) else { return };
+    let image = registry.push("busybox:1.37", &images.version("")).await.to_string();
+    let script =
+        Markdown::read_page("docs/users/images.md").script(&[]).replace("busybox:1.37", &image);
+    let cluster = Cluster::start(1, 1).await;
+    PageRunner::new(&cluster).run_script(&script).await;
+}
+
+#[tokio::test]
+async fn exec() {
+    run_on_small_cluster("users/exec").await;
 }
 
 #[tokio::test]

@@ -143,7 +143,7 @@ async fn a_clients_mistake_gets_a_4xx_that_says_what_it_is() {
         sleeper_spec(&cluster, "b"),
     );
     (saved["state"], docker["artifact"], unknown_queue["queue"]) =
-        (json!("STOPPED"), json!({ "id": "nginx", "type": "DOCKER" }), json!("none"));
+        (json!("STOPPED"), json!({ "id": "a b", "type": "DOCKER" }), json!("none"));
     // Repeating the request with the same idempotency key does not count as a second creation.
     let keyed = ServicesClient(api.0.with_header("idempotency-key", "k"));
     for _ in 0..2 {
@@ -154,7 +154,7 @@ async fn a_clients_mistake_gets_a_4xx_that_says_what_it_is() {
     }
     for (method, path, body, status, part) in [
         ("POST", "", saved, 409, "Service name shop is already taken."),
-        ("POST", "", docker, 400, "artifact.type: Heddle cannot run DOCKER images yet"),
+        ("POST", "", docker, 400, "is not the name of an image"),
         ("POST", "", unknown_queue, 400, "there is no queue none"),
         ("POST", "", json!("shop"), 400, "expected an object"),
         ("GET", "/gone", json!({}), 404, "there is no service ana/gone"),

@@ -1,6 +1,7 @@
 //! Tests of the list of applications, and of an application's page.
 
 use super::*;
+use crate::images::{Images, Registry, Reply};
 use crate::pages::start_master;
 
 #[tokio::test]
@@ -213,6 +214,22 @@ async fn schedules_are_listed_with_their_last_run_and_their_unsent_notices() {
     browser.click("Schedules").await;
     browser
         .until_text("main", &["nightly", "30 2 * * *", "Failed", "Unsent notices", "answers 503"])
+        .await;
+    browser.finish().await;
+}
+
+#[tokio::test]
+async fn an_application_shows_its_image_and_that_it_is_being_pulled() {
+    let Some(browser) = Browser::start().await else { return };
+    let (Some(images), Some(registry)) = (Images::new(), Registry::open()) else { return };
+    registry.push("app:v1", &images.version("one")).await;
+    let stalling =
+        registry.behind(|request| request.contains("/blobs/").then(|| Reply::Stall(Vec::new())));
+    let (cluster, image) = (Cluster::start(1, 1).await, format!("{}/app:v1", stalling.address));
+    let id = cluster.submit(&JobRequest { image: image.parse().ok(), ..shell_job("true") }).await;
+    browser.open(&cluster.url(1), &format!("/#/applications/{id}")).await;
+    browser
+        .until_text("main", &[&format!("{image}@sha256:"), "node n1 is pulling the image"])
         .await;
     browser.finish().await;
 }

@@ -36,6 +36,10 @@ class TaskOptions(TypedDict, total=False):
     archives: Iterable[StrPath | File]
     outputs: Iterable[StrPath]
     chdir: StrPath | None
+    image: str | None
+    entrypoint: str | Iterable[str] | None
+    image_login: str | None
+    mounts: Iterable[str]
     ports: Iterable[str]
     retries: int | None
     no_requeue: bool
@@ -150,6 +154,9 @@ def _master(master: bool | Mapping[str, Any]) -> Json | None:
 
 _CONVERTERS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(["name", "queue", "notify", "strategy", "id"], _text),
+    **dict.fromkeys(["image", "image_login"], _text),
+    "entrypoint": lambda words: [_text(word) for word in as_list(words) if word != ""],
+    "mounts": _each(_text),
     **dict.fromkeys(["priority", "vcores", "retries", "max_parallel"], _integer),
     **dict.fromkeys(["tasks", "total_tasks"], _integer),
     **dict.fromkeys(["no_requeue", "delegate", "application_folder", "gang", "mpi"], _switch),

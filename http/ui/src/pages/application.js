@@ -75,6 +75,7 @@ export function applicationPage(id) {
         ],
       }),
       diagnostics(application, obstacle),
+      application.image_pull && notice("warn", application.image_pull),
       logOf(chosen.failed, true),
       obstacle &&
         notice(
@@ -137,6 +138,7 @@ function summary(it) {
     "Time limit": it.time_limit_seconds && duration(it.time_limit_seconds * 1000),
     [it.master ? "Master" : "Each task"]:
       it.task_resources.memory_mb > 0 && resources(it.task_resources),
+    Image: it.images.length > 0 && it.images.map((image) => h("div", {}, image)),
     "Peak memory": memoryPeaks.length > 0 && memoryPeaks,
     Progress: progressMeter(it),
     Preempted: it.containers_preempted > 0 && count(it.containers_preempted),

@@ -126,7 +126,11 @@ fn a_refusal_begins_with_the_path_of_the_field() {
             "resource.memory: \"1g\" is not a whole number of megabytes",
         ),
         ("/resource/profile", json!("large"), "resource.profile: there are no profiles"),
-        ("/artifact", json!({ "id": "centos" }), "artifact.type: left out, it means DOCKER"),
+        (
+            "/artifact",
+            json!({ "id": "Cent OS" }),
+            "artifact.id: \"Cent OS\" is not the name of an image",
+        ),
         (
             "/configuration/properties/heddle.lease-ms",
             json!(5),
@@ -136,7 +140,7 @@ fn a_refusal_begins_with_the_path_of_the_field() {
         (
             "/configuration/files",
             file(json!({ "type": "JSON", "dest_file": "/etc/x" })),
-            "configuration.files[1].dest_file: \"/etc/x\" must be a bare name",
+            "components[1].configuration.files[1].dest_file: \"/etc/x\" must be a bare name",
         ),
         (
             "/configuration/files",
@@ -178,7 +182,7 @@ fn a_refusal_begins_with_the_path_of_the_field() {
         (
             "/components/0/artifact/type",
             json!("docker"),
-            "components[0].artifact.type: Heddle cannot run DOCKER",
+            "components[0].artifact.id: \"/apps/web 1.tgz\" is not the name of an image",
         ),
         (
             "/components/0/artifact",
@@ -268,4 +272,63 @@ fn files_with_relative_paths_are_embedded() {
     embed_local_files(&mut document, &|path| Ok(path.into())).unwrap();
     let file = read(document).unwrap().components[1].recipe.launch.files[0].clone();
     assert_eq!((file.url, file.content.unwrap().0), (None, b"web.tgz".into()));
+}
+
+#[test]
+fn a_docker_artifact_is_an_image_and_what_needs_one_is_refused_without() {
+    let image = ("/components/0/artifact", json!({ "id": "nginx" }));
+    let volume = ("/components/0/volumes", json!([{ "name": "data", "mount_path": "/srv" }]));
+    let file = (
+        "/components/0/configuration/files",
+        json!([{ "type": "STATIC", "dest_file": "/etc/x", "src_file": "/x" }]),
+    );
+    let spec = read(yarnfile_with(&[image.clone(), volume.clone(), file])).unwrap();
+    let recipe = &spec.components[1].recipe;
+    assert_eq!(recipe.launch.image, "docker.io/library/nginx:latest".parse().ok());
+    let mounts = Vec::from_iter(recipe.launch.mounts.iter().map(ToString::to_string));
+    assert_eq!(mounts, ["resources/x:/etc/x:ro", "${HEDDLE_VOLUME_DATA}:/srv"]);
+    assert!(recipe.selector.abilities.contains(&Ability::images()));
+
+    let privileged = ("/components/0/run_privileged_container", json!(true));
+    for (changes, error) in [
+        (
+            vec![image, privileged],
+            "components[0].run_privileged_container: Heddle runs no privileged containers",
+        ),
+        (vec![volume], "components[0].volumes[0].mount_path: it needs a DOCKER artifact"),
+        (vec![("/components/0/mounts", json!(["/a:/b"]))], "components[0].mounts needs an image"),
+    ] {
+        assert_eq!(read(yarnfile_with(&changes)).unwrap_err(), error);
+    }
+}
+
+#[test]
+fn any_arguments_reach_an_entry_point_whichever_way_they_are_separated() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..300 {
+        let (mut arguments, mut line) = (Vec::new(), String::new());
+        for _ in 0..random.usize(1..5) {
+            let word = String::from_iter(
+                (0..random.usize(..4))
+                    .map(|_| random.choice(['a', 'é', '$', '\'', ',', ' ']).unwrap()),
+            );
+            let quote = if word.is_empty() || word.contains([',', ' ']) || random.bool() {
+                "\""
+            } else {
+                ""
+            };
+            line +=
+                &format!("{quote}{word}{quote}{}", random.choice([",", " ", ", ", "\n"]).unwrap());
+            arguments.push(word);
+        }
+        let spec = read(yarnfile_with(&[
+            ("/components/0/artifact", json!({ "id": "nginx" })),
+            ("/components/0/launch_command", json!(line)),
+            (
+                "/configuration/env/YARN_CONTAINER_RUNTIME_DOCKER_RUN_OVERRIDE_DISABLE",
+                json!("true"),
+            ),
+        ]));
+        assert_eq!(spec.unwrap().components[1].recipe.launch.command, arguments, "{line}");
+    }
 }
