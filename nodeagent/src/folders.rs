@@ -67,6 +67,11 @@ impl ContainerFolder {
         self.0.join("secrets")
     }
 
+    /// The value of one of the program's `secret_files`, which are numbered in order from 0.
+    pub fn secret(&self, number: usize) -> PathBuf {
+        self.secrets().join(number.to_string())
+    }
+
     /// The folder that takes what the container writes to its image. It exists only if there is one.
     pub fn image_scratch(&self) -> PathBuf {
         self.0.join("image")

@@ -23,8 +23,8 @@ mod malloc;
 mod owner;
 
 pub use agent::{
-    Agent, AgentError, AgentSettings, ExecInput, ExecOutput, ExecSession, LogListing, LogReply,
-    LogRequest, LogScope, LogUploadStatus, TaskFilesReply,
+    Agent, AgentError, AgentSettings, ExecEvents, ExecInput, ExecOutput, ExecSession, LogListing,
+    LogReply, LogRequest, LogScope, LogUploadStatus, TaskFilesReply,
 };
 pub use container_table::{ContainerPhase, ContainerTable, RunningContainer};
 pub use folders::work_folder;

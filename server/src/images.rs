@@ -42,7 +42,7 @@ impl Server {
         self.replica.applied().peek(is_own).then_some(()).ok_or_else(unknown)?;
         let pinned = |state: &State| state.application(application)?.pinned_digest(&key).cloned();
         if self.replica.applied().peek(pinned).is_none() {
-            let command = Command::PinImage { application, pin };
+            let command = Command::PinImage { container, pin };
             self.replica.propose_in_term(&leader.term, command).await?;
         }
         self.replica.applied().peek(pinned).ok_or_else(unknown)
@@ -73,7 +73,8 @@ pub(crate) fn order_for(
     let Some(image) = &program.launch.image else { return Ok(None) };
     // A version of a service that changes how a component is launched resolves the tag again, and a
     // rollback finds the digest that the earlier version had.
-    let recipe = program.templating.as_ref().map(|it| (&program.launch, &it.env, &it.files));
+    let recipe =
+        program.templating.as_ref().map(|it| (&it.component, &program.launch, &it.env, &it.files));
     let key = FileDigest::of(&serde_json::to_vec(&(image, recipe)).expect("it is plain data"));
     let login = find_login(server, state, application, image, program.launch.image_login.as_ref())?;
     Ok(Some(ImageOrder {

@@ -82,9 +82,10 @@ pub struct Application {
     pub(crate) notify: Option<Box<Protected>>,
     #[since(2)]
     pub scheduled: Option<Box<ScheduledRun>>,
-    /// The digests that the containers' images stand for, the earliest first.
+    /// The digests that the containers' images stand for, the earliest first. In a service, each has
+    /// the name of its component.
     #[since(2)]
-    pub images: Vec<PinnedImage>,
+    pub images: Vec<(Option<Arc<str>>, PinnedImage)>,
 }
 
 #[stored]

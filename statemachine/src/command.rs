@@ -195,11 +195,11 @@ pub enum Command {
     /// The receivers have taken these notices.
     #[since(2)]
     MarkNoticesSent(Vec<NoticeNumber>),
-    /// A node has resolved the image of one of an application's containers. Changes nothing if the
+    /// A node has resolved the image of a container. Changes nothing if the container's
     /// application has a digest for the key already.
     #[since(2)]
     PinImage {
-        application: ApplicationId,
+        container: ContainerId,
         pin: PinnedImage,
     },
 }

@@ -208,32 +208,35 @@ async fn attach(
 ) -> Result<Application> {
     let (client, mut wait_notes, mut query) =
         (&printer.client, WaitNotes::new(), ApplicationQuery::default());
-    let container = loop {
+    // A task that its node could not start gets a further container.
+    let mut tried = 0;
+    loop {
         let application = client.application(id, &query).await?;
         wait_notes.next(&application).into_iter().for_each(output::note);
         if application.state.has_ended() {
             return Ok(application);
         }
-        if application.containers > 0 {
-            break application.attempt.container(1);
-        }
         query = ApplicationQuery {
             wait: Some(Wait(EXPLAIN_WAIT_AFTER)),
             revision: Some(application.revision),
         };
-    };
-
-    // However the session ends, the task ends with it, and the application says why.
-    let ended = match client.exec(container, None).await {
-        Ok(socket) => session.run(socket).await.map(drop),
-        Err(error) if error.code() == Some(Code::Conflict) => Ok(()),
-        Err(error) => Err(error.into()),
-    };
-    if let Err(error) = ended {
-        output::note(format!("{error:#}"));
-        kill(client, id, "its client has lost its connection").await?;
+        if application.containers == tried {
+            continue;
+        }
+        tried = application.containers;
+        let ended = match client.exec(application.attempt.container(tried), None).await {
+            Ok(socket) => session.run(socket).await.map(|ending| ending.reason),
+            Err(error) if error.code() == Some(Code::Conflict) => Ok(None),
+            Err(error) => Err(error.into()),
+        };
+        match ended {
+            Ok(reason) => reason.into_iter().for_each(output::note),
+            Err(error) => {
+                output::note(format!("{error:#}"));
+                kill(client, id, "its client has lost its connection").await?;
+            }
+        }
     }
-    Ok(client.wait(id).await?)
 }
 
 /// Decides when to tell the user why a job's tasks have not started.

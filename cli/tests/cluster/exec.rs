@@ -18,7 +18,8 @@ pub async fn use_terminal(command: &std::process::Command) -> Option<i32> {
     let mut terminal = UserTerminal::start(command);
     terminal.until_shown("vt220 30 100").await;
     assert!(terminal.is_raw());
-    terminal.type_keys("hello\r");
+    // No shell is there to continue the command, so Ctrl-Z must not stop it.
+    terminal.type_keys("\x1ahello\r");
     terminal.until_shown("got hello").await;
     terminal.resize(50, 132);
     terminal.until_shown("50 132").await;
@@ -192,4 +193,34 @@ async fn a_session_passes_through_the_one_address_of_a_dev_cluster() {
     assert_eq!(stdout_of(&mut heddle(["run", &server, "-t", "echo", "hi"])).await, "hi\r\n");
     dev.signal(Signal::INT);
     dev.wait_for_exit().await;
+}
+
+#[tokio::test]
+async fn a_session_counts_as_an_open_request_and_ends_with_its_command() {
+    let cluster = Cluster::start_with(1, 1, &["--max-requests-per-user=3"]).await;
+    let id = start_waiting(&cluster, &cluster.waiting_job(1)).await.to_string();
+    let chatter = "(while echo more; do sleep 0.01; done) & echo first";
+    assert_contains(cluster.cli_stdout(&["exec", &id, "sh", "-c", chatter]).await, "first");
+
+    let command = ["exec", &id, "sh", "-c", "echo $$ >> $HERE/pids; exec sleep 1000"];
+    let sessions = [(); 3].map(|()| Daemon::start(&mut cluster.cli_command(&command)));
+    cluster.wait_for_pids(4).await;
+    let route = format!("/v1/nodes?user.name={}", admin_name());
+    assert_eq!(cluster.http(1).get(&route).await.status, 429);
+    drop(sessions);
+    until("the user is served", async || cluster.http(1).get(&route).await.status == 200).await;
+}
+
+#[tokio::test]
+async fn another_unix_user_cannot_use_a_containers_token_at_the_agent() {
+    if !has_prerequisite("root", is_root()) {
+        return;
+    }
+    let cluster = Cluster::start(1, 1).await;
+    let id = start_waiting(&cluster, &cluster.waiting_job(1)).await;
+    let script = "curl -qs --noproxy '*' -o /dev/null -w '%{http_code}' \
+        -H \"Authorization: Bearer $HEDDLE_TOKEN\" $0/internal/exec/$CONTAINER_ID";
+    let (id, agent) = (id.to_string(), cluster.containers(id).await[0].node_url.to_string());
+    let as_other = ["exec", &id, "setpriv", "--reuid=65534", "sh", "-c", script, &agent];
+    assert_eq!(cluster.cli_stdout(&as_other).await, "403");
 }

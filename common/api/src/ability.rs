@@ -67,7 +67,8 @@ impl Ability {
         "secret-files".parse().expect("it is a name")
     }
 
-    /// The agent can run a container in an image. That also depends on the node's kernel.
+    /// The agent can run a container in an image, and the keeper can start the helper that this takes.
+    /// That also depends on the node's kernel.
     pub fn images() -> Self {
         "images".parse().expect("it is a name")
     }
@@ -86,6 +87,7 @@ impl Ability {
             Self::volumes(),
             Self::chdir(),
             Self::exec(),
+            Self::images(),
         ]
         .into()
     }
@@ -99,7 +101,6 @@ impl Ability {
             Self::gang(),
             Self::file_store(),
             Self::secret_files(),
-            Self::images(),
         ]
         .into()
     }

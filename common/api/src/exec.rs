@@ -58,10 +58,12 @@ pub struct WindowSize {
     pub columns: u16,
 }
 
-/// The node's last message.
+/// Every message but `Started` is the node's last.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeMessage {
+    /// The command has the client's streams. A container that pulls its image can take long to start.
+    Started,
     /// The command's exit code, or 128 plus the signal that ended it.
     Exited(u8),
     /// Why the command has not run to its own end, with the code that a shell would give.

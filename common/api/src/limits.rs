@@ -120,7 +120,8 @@ pub const USER_NOTICES_MAX: u64 = 20_000;
 pub const NOTICES_MAX: usize = 200_000;
 
 pub const MOUNTS_MAX: usize = 64;
-/// The most digests that an application keeps. The oldest then makes way for a new one.
+/// The most digests that are kept for an application, or for a component of a service. The oldest then
+/// makes way for a new one.
 pub const PINNED_IMAGES_MAX: usize = 256;
 /// The most commands of `exec` that run in one container at once.
 pub const EXECS_PER_CONTAINER_MAX: usize = 32;

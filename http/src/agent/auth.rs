@@ -97,7 +97,7 @@ impl AgentAuthorizer {
         if let Some(user) = local_users::other_user(&self.limiter, &request).filter(|_| !is_checked)
         {
             let token = container_token_in(request.headers())?
-                .filter(|token| self.services.verifies_token(token));
+                .filter(|token| !role.is_for_daemons() && self.services.verifies_token(token));
             token.ok_or_else(|| local_users::refusal(&user))?;
         }
         if self.limiter.secrets().is_none() || is_checked {

@@ -13,8 +13,8 @@ use futures_util::{SinkExt, Stream, StreamExt, stream};
 use heddle_api::ContainerId;
 use heddle_api::client::{ExecSocket, Message, accept_exec};
 use heddle_api::exec::{ClientMessage, ExecQuery, NodeMessage, PING_INTERVAL, SILENCE_MAX, STDERR};
-use heddle_nodeagent::{Agent, ExecInput, ExecOutput, ExecSession};
-use tokio::time::{interval, sleep, timeout};
+use heddle_nodeagent::{Agent, ExecEvents, ExecInput, ExecOutput, ExecSession};
+use tokio::time::{Instant, interval, sleep, timeout};
 
 use crate::error::ApiResult;
 use crate::extract::{PathParameters, QueryParameters};
@@ -24,8 +24,9 @@ use crate::websocket::{WebSocketRequest, WebSocketResponse};
 const PULL_NOTE_INTERVAL: Duration = Duration::from_secs(2);
 const CHUNK_BYTES: usize = 64 << 10;
 /// A process that the command has left behind may hold its output open. So after the command's end, the
-/// output is over once it has been quiet for this long.
+/// output is over once it has been waited for this long in all, or more has come than two pipes can hold.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(200);
+const LAST_OUTPUT_BYTES_MAX: usize = 3 << 20;
 
 pub async fn open(
     State(agent): State<Agent>,
@@ -53,7 +54,7 @@ async fn serve(
     socket: ExecSocket,
 ) -> Option<()> {
     let (mut sink, mut source) = socket.split();
-    let session = match next_message(&mut source).await? {
+    let session = match timeout(SILENCE_MAX, next_message(&mut source)).await.ok()?? {
         Received::Control(Ok(ClientMessage::Start { terminal })) => agent
             .exec(id, command, terminal)
             .await
@@ -61,17 +62,21 @@ async fn serve(
         _ => Err(NodeMessage::failed("the first message must be a valid start")),
     };
     let last = match session {
-        Ok(ExecSession { input, outputs, mut outcome }) => tokio::select! {
-            last = send_output(outputs, pull_notes(agent, id), outcome.wait(), &mut sink) => last?,
+        Ok(ExecSession { input, outputs, events }) => tokio::select! {
+            last = send_output(outputs, pull_notes(agent, id), events, &mut sink) => last?,
             last = receive_input(&mut source, input) => last?,
         },
         Err(last) => last,
     };
-    sink.send(Message::text(serde_json::json!(last).to_string())).await.ok()?;
+    sink.send(control(last)).await.ok()?;
     sink.close().await.ok()?;
     // Closing a socket that has unread input would discard the output that the client has yet to get.
     while next_message(&mut source).await.is_some() {}
     Some(())
+}
+
+fn control(message: NodeMessage) -> Message {
+    Message::text(serde_json::json!(message).to_string())
 }
 
 enum Received {
@@ -112,33 +117,46 @@ async fn receive_input(
 async fn send_output(
     outputs: Vec<ExecOutput>,
     notes: impl Stream<Item = Message>,
-    outcome: impl Future<Output = NodeMessage>,
+    events: ExecEvents,
     sink: &mut SplitSink<ExecSocket, Message>,
 ) -> Option<NodeMessage> {
     let mut chunks =
         stream::select_all(outputs.into_iter().map(|output| Box::pin(messages_of(output))));
-    let (mut notes, mut outcome, mut pings) = (pin!(notes), pin!(outcome), interval(PING_INTERVAL));
+    let events = stream::unfold(events, async |mut it| Some((it.next_message().await, it)));
+    let (mut notes, mut events, mut pings) = (pin!(notes), pin!(events), interval(PING_INTERVAL));
+    let mut has_started = false;
     let last = loop {
         let message = tokio::select! {
-            Some(message) = chunks.next() => message,
-            Some(note) = notes.next() => note,
+            Some(message) = chunks.next(), if has_started => message,
+            Some(note) = notes.next(), if !has_started => note,
             _ = pings.tick() => Message::Ping(Default::default()),
-            last = &mut outcome => break last,
+            Some(event) = events.next() => match event {
+                NodeMessage::Started => {
+                    has_started = true;
+                    control(event)
+                }
+                last => break last,
+            },
         };
         sink.send(message).await.ok()?;
     };
-    while let Ok(Some(message)) = timeout(LAST_OUTPUT_WAIT, chunks.next()).await {
+    let (mut wait_left, mut bytes_sent) = (LAST_OUTPUT_WAIT, 0);
+    while bytes_sent < LAST_OUTPUT_BYTES_MAX {
+        let asked_at = Instant::now();
+        let Ok(Some(message)) = timeout(wait_left, chunks.next()).await else { break };
+        wait_left = wait_left.saturating_sub(asked_at.elapsed());
+        bytes_sent += message.len();
         sink.send(message).await.ok()?;
     }
     Some(last)
 }
 
-/// Tells a client that has attached why its command has not started. Its terminal may be in raw mode.
+/// Tells a client that has attached why its command has not started.
 fn pull_notes(agent: &Agent, id: ContainerId) -> impl Stream<Item = Message> {
     let ticks = stream::repeat(()).then(|()| sleep(PULL_NOTE_INTERVAL));
     ticks.filter_map(move |()| {
         let note =
-            agent.with_table(|table| Some(format!("heddle: {}\r\n", table.image_pulls.get(&id)?)));
+            agent.with_table(|table| Some(format!("heddle: {}\n", table.image_pulls.get(&id)?)));
         ready(note.map(|note| Message::binary([&[STDERR], note.as_bytes()].concat())))
     })
 }

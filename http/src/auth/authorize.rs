@@ -83,7 +83,10 @@ async fn authorize_and_run(
             Some(authentication.limit_account(request.headers()))
         }
     };
-    let open_request = account.clone().map(|it| limiter.open_request(it)).transpose()?;
+    let open_request =
+        account.clone().map(|it| limiter.open_request(it).map(Arc::new)).transpose()?;
+    // A handler that takes over the connection keeps the request open.
+    request.extensions_mut().insert(open_request.clone());
     if let Some(servers) =
         policy.adds_data.then(|| server.replica.topology().full_disks()).flatten()
     {

@@ -186,12 +186,12 @@ impl ConnectionLimiter {
     }
 }
 
-pub(crate) struct OpenRequest(ConnectionLimiter, String);
+pub struct OpenRequest(ConnectionLimiter, String);
 
 impl OpenRequest {
     /// Keeps the request open for as long as a streamed `response` lasts. A body of known length is
     /// left as it is, since a stream would lose its `Content-Length`.
-    pub(crate) fn hold_while_streaming(self, response: Response) -> Response {
+    pub(crate) fn hold_while_streaming(self: Arc<Self>, response: Response) -> Response {
         if response.body().size_hint().exact().is_some() {
             return response;
         }

@@ -20,7 +20,7 @@ use crate::auth::view_acl::CallerViewer;
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{CurrentState, JsonBody, Nothing, PathParameters, QueryParameters};
 use crate::idempotency::IdempotencyKey;
-use crate::listener::Connection;
+use crate::listener::{Connection, OpenRequest};
 use crate::relay;
 use crate::websocket::{WebSocketRequest, WebSocketResponse};
 
@@ -87,6 +87,7 @@ pub async fn exec(
     PathParameters(id): PathParameters<ContainerId>,
     QueryParameters(query): QueryParameters<ExecQuery>,
     Extension(connection): Extension<Arc<Connection>>,
+    Extension(open_request): Extension<Option<Arc<OpenRequest>>>,
     request: WebSocketRequest,
 ) -> ApiResult<WebSocketResponse> {
     let response = exec::open(&server, caller, id, query, request.headers()).await?;
@@ -94,7 +95,7 @@ pub async fn exec(
         Some(request.client),
         response,
         Instant::now() + SESSION_TIME_MAX,
-        connection,
+        (connection, open_request),
     )
     .map(WebSocketResponse)
     .map_err(|error| ApiError::new(Code::NodeUnreachable, error))

@@ -78,7 +78,7 @@ fn time_starting(image: &Image, folder: &Path) -> Result<()> {
     let helper = |name: String, owner| {
         let spec = Spec {
             notes: Vec::new(),
-            log_files: Vec::new(),
+
             scratch: folder.join(name),
             root: Root {
                 layers: image.layers(),

@@ -74,8 +74,15 @@ impl Join {
 
 /// The helper is this program, and needs whatever this process has needed to find its libraries.
 fn with_library_path(mut env: Variables) -> Variables {
-    env.extend(std::env::var(LIBRARY_PATH).map(|path| (LIBRARY_PATH.to_owned(), path)));
+    let path = std::env::var(LIBRARY_PATH).ok().and_then(|path| absolute_entries(&path));
+    env.extend(path.map(|path| (LIBRARY_PATH.to_owned(), path)));
     env
+}
+
+/// The helper starts in the task's folder, where an empty or relative entry would find the user's files.
+fn absolute_entries(path: &str) -> Option<String> {
+    let entries = Vec::from_iter(path.split([':', ';']).filter(|entry| entry.starts_with('/')));
+    (!entries.is_empty()).then(|| entries.join(":"))
 }
 
 fn encode(
@@ -125,6 +132,12 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn the_helper_looks_for_no_library_in_the_tasks_folder() {
+        assert_eq!(absolute_entries(":/a::.;lib:/b;").as_deref(), Some("/a:/b"));
+        assert_eq!(absolute_entries(".:"), None);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig {

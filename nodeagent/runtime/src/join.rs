@@ -6,6 +6,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Blame, Failure, FailureKind, Result};
@@ -49,7 +50,8 @@ pub fn run(join: Join) -> Result<Infallible> {
     namespaces.enter().blame_node("enter the task's namespaces")?;
     privileges::forbid_inspection(true)?;
     let child = process::spawn(&Process { command: join.command, env, ..process }, || Ok(()))?;
-    supervise::exit_as(supervise::wait_for(child))
+    // The keeper sends these two when the client has gone.
+    supervise::exit_as(supervise::wait_for(child, &[Signal::HUP, Signal::CONT]))
 }
 
 fn find_target(scratch: &Path) -> io::Result<Option<Target>> {

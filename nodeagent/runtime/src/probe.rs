@@ -31,7 +31,6 @@ fn run_empty_image(helper: &Path, folder: &Path) -> Result<()> {
             ..Process::default()
         },
         notes: Vec::new(),
-        log_files: Vec::new(),
     };
     let mut command = Command::new(helper);
     command.env_clear().envs(spec.helper_environment()?).stdin(Stdio::null());

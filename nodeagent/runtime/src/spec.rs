@@ -20,10 +20,6 @@ pub struct Spec {
     /// Lines for the task's stderr, about settings that have no effect.
     #[serde(default)]
     pub notes: Vec<String>,
-    /// Files that the keeper creates as its own, and that the task's owner must be able to write. No
-    /// process of the owner may have had access to their folder yet.
-    #[serde(default)]
-    pub log_files: Vec<PathBuf>,
 }
 
 /// The files that a task sees.

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{MetadataExt, lchown};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use rustix::process::Pid;
@@ -24,18 +24,14 @@ pub fn run(spec: &Spec) -> Result<Infallible> {
     let mut scratch = Scratch::create(&spec.scratch)?;
     let task = start(spec).inspect_err(|failure| scratch.record_failure(failure))?;
     scratch.open_for_joining();
-    let status = supervise::wait_for(task.pid);
+    let status = supervise::wait_for(task.pid, &[]);
     task.init.on_task_ended();
     supervise::exit_as(status)
 }
 
 fn start(spec: &Spec) -> Result<RunningTask> {
     spec.notes.iter().for_each(print_note);
-    if let Some(owner) = &spec.process.owner {
-        for file in &spec.log_files {
-            lchown(file, Some(owner.uid), Some(owner.gid)).blame_node("give the task its logs")?;
-        }
-    }
+
     let layer_locks = spec.root.layers.iter().map(lock_layer).collect::<Result<_>>()?;
     // This forks a process, which must not be the first one of the new pid namespace.
     let mapping = IdMapping::for_owner(&spec.root, spec.process.owner.as_ref());

@@ -8,7 +8,7 @@
 use std::io;
 use std::time::Duration;
 
-use rustix::process::{Pid, WaitOptions, WaitStatus};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
 use crate::privileges;
 use crate::sys::{self, Received};
@@ -33,16 +33,27 @@ pub fn fork_keeping_stop(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     Ok(pid)
 }
 
-/// Passes signals on to `child` until it ends.
-pub fn wait_for(child: Pid) -> WaitStatus {
+/// Passes signals on to `child` until it ends. Those in `for_group` go to its whole process group.
+pub fn wait_for(child: Pid, for_group: &[Signal]) -> WaitStatus {
+    let signal_group = |signal| _ = rustix::process::kill_process_group(child, signal);
     loop {
-        if let Ok(Some((_, status))) = rustix::process::waitpid(Some(child), WaitOptions::NOHANG) {
-            return status;
+        match rustix::process::waitpid(Some(child), WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            Ok(Some((_, status))) if !status.stopped() => return status,
+            // No shell is there to continue the task after Ctrl-Z, which a task without an image ignores.
+            Ok(Some((_, status))) if status.stopping_signal() == Some(libc::SIGTSTP) => {
+                signal_group(Signal::CONT)
+            }
+            _ => {}
         }
         match sys::take_signal(None, None) {
             Some(Received { signal: libc::SIGCHLD, sender: None }) | None => {}
             Some(received) if is_part_of_stop(&received) => {}
-            Some(received) => sys::send_signal(child, received.signal),
+            Some(Received { signal, .. }) => {
+                match for_group.iter().find(|it| it.as_raw() == signal) {
+                    Some(&signal) => signal_group(signal),
+                    None => sys::send_signal(child, signal),
+                }
+            }
         }
     }
 }

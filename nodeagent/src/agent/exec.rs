@@ -31,7 +31,7 @@ pub struct ExecSession {
     pub input: ExecInput,
     pub outputs: Vec<ExecOutput>,
     /// Dropping this hangs up on the command.
-    pub outcome: ExecOutcome,
+    pub events: ExecEvents,
 }
 
 pub struct ExecInput {
@@ -45,7 +45,7 @@ pub struct ExecOutput {
     pipe: pipe::Receiver,
 }
 
-pub struct ExecOutcome {
+pub struct ExecEvents {
     agent: Agent,
     container: ContainerId,
     keeper: ExecConnection,
@@ -67,7 +67,7 @@ impl Agent {
         let mut table = self.0.table.subscribe();
         drop(timeout_at(deadline, table.wait_for(|it| it.running.contains_key(&id))).await);
         let env = BTreeMap::from_iter(terminal.map(|it| ("TERM".to_owned(), it.name)));
-        let request = ExecRequest { container: id, command, env, clears_env: false };
+        let request = ExecRequest { container: id, command, env, is_helper: false };
         let why = loop {
             if !self.with_table(|table| table.running.contains_key(&id)) {
                 break "the container does not run on its node";
@@ -99,10 +99,10 @@ impl Agent {
                         let attached =
                             request.command.is_none().then_some(Instruction::Attached(id));
                         self.send_instructions(attached).map_err(io::Error::other)?;
-                        let outcome = ExecOutcome { agent: self.clone(), container: id, keeper };
-                        return Ok(Ok(ExecSession { input, outputs, outcome }));
+                        let events = ExecEvents { agent: self.clone(), container: id, keeper };
+                        return Ok(Ok(ExecSession { input, outputs, events }));
                     }
-                    ExecReply::Ended(message) => return Ok(Err(message)),
+                    ExecReply::Message(message) => return Ok(Err(message)),
                     ExecReply::NotRunning => {}
                 }
             }
@@ -138,7 +138,7 @@ fn through_image(
         .helper_environment()
         .map_err(io::Error::other)?;
     let command = Some(vec![own_program().display().to_string()]);
-    Ok(Some(ExecRequest { container: request.container, command, env, clears_env: true }))
+    Ok(Some(ExecRequest { container: request.container, command, env, is_helper: true }))
 }
 
 fn open_pipes() -> io::Result<(Streams, ExecInput, Vec<ExecOutput>)> {
@@ -201,8 +201,8 @@ impl ExecOutput {
     }
 }
 
-impl ExecOutcome {
-    pub async fn wait(&mut self) -> NodeMessage {
+impl ExecEvents {
+    pub async fn next_message(&mut self) -> NodeMessage {
         // The keeper never hears of an interactive container whose preparation fails. Otherwise its
         // reply is at most a moment behind the container's exit.
         let never_started = async {
@@ -213,7 +213,7 @@ impl ExecOutcome {
         tokio::select! {
             biased;
             reply = self.keeper.next_reply() => match reply {
-                Ok(ExecReply::Ended(message)) => message,
+                Ok(ExecReply::Message(message)) => message,
                 _ => NodeMessage::failed("the node's keeper has gone"),
             },
             () = never_started => NodeMessage::failed("the container has ended"),

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use exec::{ExecInput, ExecOutput, ExecSession};
+pub use exec::{ExecEvents, ExecInput, ExecOutput, ExecSession};
 use heddle_api::agent::{NodeOffer, UsageReport};
 use heddle_api::client::Servers;
 use heddle_api::{

@@ -65,7 +65,7 @@ impl ChildSetup {
                 .map(|it| MountNamespace::new(it, folder))
                 .transpose()?,
             open_files: Rlimit { current, maximum },
-            owner: spec.owner.clone(),
+            owner: spec.owner.clone().filter(|_| !spec.is_helper),
             resets_oom_score: *IS_OOM_PROTECTED,
         })
     }

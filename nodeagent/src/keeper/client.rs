@@ -31,8 +31,8 @@ pub struct KeeperOptions {
     /// If true, the keeper stops its containers when this agent exits, instead of keeping them for
     /// the next agent.
     pub stops_with_agent: bool,
-    /// The abilities that the agent has with any keeper.
-    pub agent_abilities: Abilities,
+    /// The abilities that this machine lacks with any agent and keeper.
+    pub unsupported: Abilities,
 }
 
 pub struct KeeperHandle {
@@ -181,7 +181,7 @@ impl KeeperConnection {
                     _ => Abilities::new(),
                 };
                 let is_outdated = abilities != Ability::of_keeper();
-                let abilities = &abilities | &options.agent_abilities;
+                let abilities = &(&abilities | &Ability::of_agent()) - &options.unsupported;
                 Ok(Self { lines, writer, abilities, is_outdated, has_only_known_containers: false })
             }
             Some(line) => {

@@ -34,13 +34,16 @@ pub struct ContainerSupervisor {
     unkillable: BTreeSet<Pid>,
     cgroups: OwnedCgroups,
     execs: Execs,
+    /// The sessions that clients' commands have led, in which those commands may have left processes.
+    exec_sessions: BTreeMap<Pid, ContainerId>,
     exits: Vec<ExitReport>,
 }
 
 impl ContainerSupervisor {
     pub fn new(data_directory: PathBuf) -> Self {
-        let (running, children, unkillable, cgroups, execs, exits) = Default::default();
-        Self { data_directory, running, children, unkillable, cgroups, execs, exits }
+        let (running, children, unkillable, cgroups, execs, exec_sessions, exits) =
+            Default::default();
+        Self { data_directory, running, children, unkillable, cgroups, execs, exec_sessions, exits }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -103,6 +106,7 @@ impl ContainerSupervisor {
                     self.execs.on_request(number, request, streams, replies, container)
                 {
                     self.add_child(id, pid);
+                    self.exec_sessions.insert(pid, id);
                 }
             }
             ExecEvent::Closed(number) => {
@@ -191,6 +195,7 @@ impl ContainerSupervisor {
             self.children.remove(&pid);
             self.unkillable.insert(pid);
         }
+        self.exec_sessions.retain(|_, of| *of != id);
         let (exit, cgroup) = container.into_exit();
         cgroup.into_iter().for_each(|cgroup| self.cgroups.remove(cgroup));
         status::record_ended(&self.folder(id), &exit);
@@ -223,7 +228,8 @@ impl ContainerSupervisor {
                 .ok()?;
             self.running.get(&id)?.has_first_process_ended().then_some(id)
         };
-        by_session.map(|(&id, _)| id).or_else(by_cgroup).or_else(by_variable)
+        let by_exec = || self.exec_sessions.get(&orphan.session).copied();
+        by_session.map(|(&id, _)| id).or_else(by_cgroup).or_else(by_variable).or_else(by_exec)
     }
 
     pub fn next_signal_at(&self) -> Option<Instant> {

@@ -94,6 +94,10 @@ pub struct SpawnSpec {
     /// True if the process gets the streams of the client that has attached to the container.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interactive: bool,
+    /// True if the command is the image runtime's helper. It starts as the keeper's user, and switches
+    /// to `owner` itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_helper: bool,
 }
 
 /// The folder of an instance's volumes, and what it held before the container started.
@@ -131,6 +135,7 @@ impl SpawnSpec {
             .chain(self.volumes.as_ref().map(|_| Ability::volumes()))
             .chain(self.chdir.as_ref().map(|_| Ability::chdir()))
             .chain(self.interactive.then(Ability::exec))
+            .chain(self.is_helper.then(Ability::images))
             .collect()
     }
 

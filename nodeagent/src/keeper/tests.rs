@@ -36,6 +36,7 @@ fn spawn_spec(command: &[&str]) -> SpawnSpec {
         volumes: None,
         chdir: None,
         interactive: false,
+        is_helper: false,
     }
 }
 

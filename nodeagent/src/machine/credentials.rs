@@ -46,7 +46,7 @@ pub fn write_secret_files(
     // The umask must not keep the owner out.
     fs::set_permissions(folder.secrets(), Permissions::from_mode(TRAVERSE_ONLY_MODE))?;
     for (number, (name, value)) in files.iter().enumerate() {
-        let (path, work) = (folder.secrets().join(number.to_string()), folder.work());
+        let (path, work) = (folder.secret(number), folder.work());
         write_private_file(&path, &value.0, owner)?;
         let parents = Path::new(name).ancestors().skip(1).filter(|it| !it.as_os_str().is_empty());
         for parent in parents.map(|parent| work.join(parent)) {

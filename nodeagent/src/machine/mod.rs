@@ -32,7 +32,7 @@ use anyhow::{Context, Result, bail};
 pub use capacity::{capacity, disk_capacity_mb};
 pub use disk_space::free_reserve_if_full;
 pub use formats::render as render_config_file;
-use heddle_api::{Ability, Isolation};
+use heddle_api::{Abilities, Ability, Isolation};
 use heddle_auxiliary::Services;
 use heddle_files::Localizer;
 use heddle_host::SharedHost;
@@ -105,15 +105,15 @@ impl Machine {
             sends_running_logs: settings.aggregates_logs,
             sent_parts: Default::default(),
         };
-        let (mut agent_abilities, probed) = (Ability::of_agent(), data_directory.clone());
+        let (mut unsupported, probed) = (Abilities::new(), data_directory.clone());
         if let Err(why) = host.unblock(move || images::probe(&probed)).await {
             tracing::warn!("this node cannot run images: {why}");
-            agent_abilities.remove(&Ability::images());
+            unsupported.insert(Ability::images());
         }
         let options = keeper::KeeperOptions {
             data_directory,
             stops_with_agent: settings.stop_containers,
-            agent_abilities,
+            unsupported,
         };
         let (launcher, LauncherBackend { instructions, events, health, abilities }) =
             Launcher::channel();

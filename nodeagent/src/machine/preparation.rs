@@ -131,6 +131,7 @@ impl ContainerPreparer {
             mounts: mounts.flatten(),
             chdir: spec.chdir.clone(),
             interactive: spec.interactive,
+            is_helper: false,
             volumes,
             disk: Some(DiskLimits {
                 limit_mb: Some(

@@ -159,7 +159,7 @@ impl State {
             Command::MarkNoticesSent(numbers) => {
                 numbers.into_iter().for_each(|it| drop(context.remove_notice(it)))
             }
-            Command::PinImage { application, pin } => context.on_pin_image(application, pin),
+            Command::PinImage { container, pin } => context.on_pin_image(container, pin),
             Command::RejoinNode(agent) => context.register_node(agent)?,
             Command::ReleaseHeld { caller, applications, kill } => {
                 context.on_release_held(&caller, applications, kill)?

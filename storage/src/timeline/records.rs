@@ -266,7 +266,7 @@ impl ContainerRecord {
 
 fn distinct_images(application: &Application) -> Vec<ImageReference> {
     let mut images = Vec::new();
-    for pin in &application.images {
+    for (_, pin) in &application.images {
         if !images.contains(&pin.image) {
             images.push(pin.image.clone());
         }

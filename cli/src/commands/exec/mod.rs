@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use heddle_api::client::Client;
-use heddle_api::exec::NodeMessage;
+
 use heddle_api::{
     ApplicationId, ContainerFilter, ContainerId, ContainerState, InstanceName, ServiceQuery,
 };
@@ -52,13 +52,11 @@ impl Arguments {
         let socket = client.exec(self.find_container(&client).await?, Some(&self.command)).await?;
         let mut stop = StopSignals::catch()?;
         let code = tokio::select! {
-            ended = self.session.run(socket) => match ended? {
-                NodeMessage::Exited(code) => code,
-                NodeMessage::Failed { code, reason } => {
-                    output::note(reason);
-                    code
-                }
-            },
+            ended = self.session.run(socket) => {
+                let ending = ended?;
+                ending.reason.into_iter().for_each(output::note);
+                ending.code
+            }
             () = stop.next() => exit::INTERRUPTED,
         };
         Ok(code.into())

@@ -29,31 +29,55 @@ pub struct SessionFlags {
     pub tty: bool,
 }
 
+pub struct Ending {
+    pub code: u8,
+    /// Why the command has not run to its own end.
+    pub reason: Option<String>,
+}
+
 impl SessionFlags {
     /// Returns how the command has ended. Dropping the future hangs up on the command.
-    pub async fn run(self, socket: ExecSocket) -> Result<NodeMessage> {
-        let (sink, source) = socket.split();
-        let _raw_mode = (self.tty && self.interactive).then(RawMode::enter);
+    pub async fn run(self, socket: ExecSocket) -> Result<Ending> {
+        let ((sink, mut source), (sender, input)) = (socket.split(), mpsc::channel(1));
+        let receiving = async {
+            let mut _raw_mode = None;
+            loop {
+                match print_output(&mut source).await? {
+                    // Until now, Ctrl-C has been for this process, since nothing on the node could take it.
+                    NodeMessage::Started if self.interactive => {
+                        _raw_mode = self.tty.then(RawMode::enter);
+                        let sender = sender.clone();
+                        std::thread::spawn(move || read_stdin(&sender));
+                    }
+                    NodeMessage::Started => {}
+                    NodeMessage::Exited(code) => return Ok(Ending { code, reason: None }),
+                    NodeMessage::Failed { code, reason } => {
+                        return Ok(Ending { code, reason: Some(reason) });
+                    }
+                }
+            }
+        };
         let sending = async {
             // The node's last messages may still be on their way, and say more than this error.
-            let Err(_) = self.send_input(sink).await;
+            let Err(_) = self.send_input(sink, input).await;
             std::future::pending().await
         };
         tokio::select! {
-            ended = print_output(source) => ended,
+            ended = receiving => ended,
             never = sending => never,
         }
     }
 
-    async fn send_input(self, mut sink: SplitSink<ExecSocket, Message>) -> Result<Infallible> {
+    async fn send_input(
+        self,
+        mut sink: SplitSink<ExecSocket, Message>,
+        mut input: mpsc::Receiver<Message>,
+    ) -> Result<Infallible> {
         let (mut resizes, mut pings) =
             (signal(SignalKind::window_change())?, interval(PING_INTERVAL));
         sink.send(control(ClientMessage::Start { terminal: self.tty.then(terminal::describe) }))
             .await?;
-        let (sender, mut input) = mpsc::channel(1);
-        if self.interactive {
-            std::thread::spawn(move || read_stdin(&sender));
-        } else if !self.tty {
+        if !self.interactive && !self.tty {
             sink.send(control(ClientMessage::EndOfInput)).await?;
         }
         loop {
@@ -81,7 +105,8 @@ fn read_stdin(sender: &mpsc::Sender<Message>) {
     let _ = sender.blocking_send(control(ClientMessage::EndOfInput));
 }
 
-async fn print_output(mut source: SplitStream<ExecSocket>) -> Result<NodeMessage> {
+/// Returns the next message that is not output.
+async fn print_output(source: &mut SplitStream<ExecSocket>) -> Result<NodeMessage> {
     loop {
         match timeout(SILENCE_MAX, source.next())
             .await

@@ -72,10 +72,11 @@ async fn a_task_sees_its_files_secrets_logs_and_mounts_and_nothing_else_of_the_n
         &format!("--mount={here}/shared:/rw"),
         &format!("--mount={here}/shared:/ro:ro"),
         "--mount=note:/etc/note:ro",
+        "--mount=key:/etc/key:ro",
         "--mount=tmpfs:/run/fast",
     ];
     let script = format!(
-        "cat note key /ro/note /etc/note; wc -l <$HEDDLE_HOSTFILE; echo $$; echo kept >result; echo more >$LOG_DIRS/extra
+        "cat note key /ro/note /etc/note /etc/key; wc -l <$HEDDLE_HOSTFILE; echo $$; echo kept >result; echo more >$LOG_DIRS/extra
         touch /rw/written /run/fast/x /own; touch /ro/no 2>/dev/null || echo read-only
         grep -c '^tmpfs /run/fast' /proc/mounts; [ -e {hidden} ] || ls {here}/agent-1 {here}/agent-1/containers/*"
     );
@@ -84,7 +85,7 @@ async fn a_task_sees_its_files_secrets_logs_and_mounts_and_nothing_else_of_the_n
         Vec::from_iter(output.lines().filter(|line| !line.is_empty() && !line.starts_with('/')));
     assert_eq!(
         lines.join(" "),
-        "noted secret noted noted 1 2 read-only 1 containers hostfile logs secrets work"
+        "noted secret noted noted secret 1 2 read-only 1 containers hostfile logs secrets work"
     );
     assert!(cluster.path("shared/written").exists());
     cluster.cli_stdout(&["cp", "0001", &format!("{here}/copy")]).await;
@@ -203,6 +204,17 @@ async fn exec_and_a_terminal_work_in_an_image() {
     let run =
         cluster.cli_command(&["run", "-it", "--image", &setup.image, "sh", "-c", TERMINAL_SCRIPT]);
     assert_eq!(use_terminal(&run).await, Some(1));
+
+    let processes =
+        async || cluster.cli_stdout(&["exec", &id, "sh", "-c", "cat /proc/*/comm; true"]).await;
+    let leaving =
+        Daemon::start(&mut cluster.cli_command(&["exec", &id, "sh", "-c", "sleep 1000 | tac"]));
+    until("the pipeline runs", async || processes().await.contains("tac")).await;
+    leaving.signal(Signal::KILL);
+    until("the whole pipeline has gone with its client", async || {
+        !processes().await.contains("tac")
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -258,4 +270,21 @@ async fn an_agent_that_is_not_root_runs_images_and_commands_in_them() {
     assert_eq!(cluster.cli_stdout(&["exec", id.trim(), "sh", "-c", script]).await, "one\n65534\n");
     let is_clean = async || image_folder_count(&cluster) == 1;
     until("only the running task has an image's folder", is_clean).await;
+}
+
+#[tokio::test]
+async fn an_interactive_task_follows_its_client_to_a_node_that_can_start_it() {
+    let flags = ["--resources=gpu=1", "--cdi-dir=/no/such/folder"];
+    let Some(mut setup) = Setup::start(&flags).await else { return };
+    let device = json!({ "name": "0", "containerEdits": { "env": ["DEVICE=found"] } });
+    let spec = json!({ "cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": [device] });
+    setup.cluster.write_file("cdi/gpus.json", &spec.to_string());
+    let words =
+        ["run", "-t", "--resources=gpu=1", "--image", &setup.image, "sh", "-c", "echo $DEVICE"];
+    let run = Daemon::start(&mut setup.cluster.cli_command(&words));
+    run.until_output_contains("heddle: the container").await;
+    let folder = format!("--cdi-dir={}", setup.cluster.path("cdi").display());
+    setup.cluster.add_agent(2, &[flags[0], &folder]).await;
+    let ended = run.wait_for_exit().await;
+    assert_eq!((ended.code, ended.stdout.trim()), (Some(0), "found"), "{ended:?}");
 }

@@ -96,6 +96,12 @@ async fn a_task_that_waits_for_a_pull_says_so_and_can_be_killed() {
         assert_contains(client.wait_for_exit().await.stderr, "KILLED");
     }
     assert!(!cluster.cli_stdout(&["app", "status", "0001"]).await.contains(&note));
+
+    let mut terminal =
+        UserTerminal::start(&cluster.cli_command(&["run", "-it", "--image", &image, "sh"]));
+    terminal.until_shown(&format!("heddle: {note}")).await;
+    terminal.type_keys("\x03");
+    assert_eq!(terminal.exit_code().await, Some(130));
 }
 
 #[tokio::test]

@@ -70,7 +70,7 @@ async fn a_task_in_an_image_has_its_owners_rights_and_mounts_only_what_the_admin
     add_default_agent(&mut cluster, 1).await;
     let usual = cluster.agent_command(2);
     let mut allowing = heddle(usual.get_args().filter(|&flag| flag != "--run-as-agent"));
-    allowing.arg(format!("--allow-mount={}:ro", cluster.path("open").display()));
+    allowing.arg("--log-mb=1").arg(format!("--allow-mount={}:ro", cluster.path("open").display()));
     cluster.agents.insert(2, Daemon::start(&mut allowing));
     let ana = issue_token(&cluster, &["ana"]).await;
     let run = async |flags: &[&str], script: &str| {
@@ -89,6 +89,10 @@ async fn a_task_in_an_image_has_its_owners_rights_and_mounts_only_what_the_admin
     lines.sort();
     assert_eq!(lines, ["CapEff:0000000000000000", "NoNewPrivs:1", "ana", "direct"], "{own:?}");
     assert!(!own.stderr.contains("x.so"), "the helper has had the task's variables: {own:?}");
+
+    let rotating = "yes | head -c 2000000; echo last";
+    run(&["--nodes=n2"], rotating).await;
+    assert!(cli_with_token(&cluster, &ana, &["logs", "0002"]).await.stdout.ends_with("y\nlast\n"));
 
     let mount = async |node: &str, source: &str, mode: &str| {
         let flags = [

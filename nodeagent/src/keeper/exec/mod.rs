@@ -29,16 +29,17 @@ pub struct ExecRequest {
     pub command: Option<Vec<String>>,
     /// Variables that the command gets besides those of the container's first process.
     pub env: BTreeMap<String, String>,
-    /// True if the command gets only `env`.
-    pub clears_env: bool,
+    /// True if the command is the image runtime's helper, which gets only `env`.
+    pub is_helper: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ExecReply {
-    /// The command has started, or the streams wait for their container. `Ended` follows.
+    /// The command has started, or the streams wait for their container. `Message`s follow.
     Accepted,
     /// The container has not started yet, or is ending.
     NotRunning,
-    Ended(NodeMessage),
+    /// A message to pass on to the client.
+    Message(NodeMessage),
 }

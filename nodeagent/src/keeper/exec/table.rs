@@ -52,6 +52,9 @@ impl Execs {
         };
         let pid = if let Stage::Running(pid, _) = stage { Some(pid) } else { None };
         let _ = replies.send(ExecReply::Accepted);
+        if pid.is_some() {
+            let _ = replies.send(ExecReply::Message(NodeMessage::Started));
+        }
         self.0.insert(number, Exec { container: id, stage, replies });
         pid
     }
@@ -62,9 +65,9 @@ impl Execs {
         streams: Streams,
         container: Option<&SupervisedContainer>,
     ) -> Result<Stage, ExecReply> {
-        let ExecRequest { container: id, command, env, clears_env } = request;
+        let ExecRequest { container: id, command, env, is_helper } = request;
         let others = self.0.values().filter(|exec| exec.container == id).count();
-        let refuse = |why: &str| Err(ExecReply::Ended(NodeMessage::failed(why)));
+        let refuse = |why: &str| Err(ExecReply::Message(NodeMessage::failed(why)));
         match (command, container) {
             (None, None) if others == 0 => Ok(Stage::Attached(streams)),
             (None, _) => refuse("the container waits for no client"),
@@ -72,10 +75,10 @@ impl Execs {
                 refuse(&format!("the container runs {others} commands already, which is the limit"))
             }
             (Some(command), Some(container)) if !container.is_ending() => {
-                let mut spec = SpawnSpec { command, ..(*container.spec).clone() };
-                spec.env = spec.env.into_iter().filter(|_| !clears_env).chain(env).collect();
+                let mut spec = SpawnSpec { command, is_helper, ..(*container.spec).clone() };
+                spec.env = spec.env.into_iter().filter(|_| !is_helper).chain(env).collect();
                 let (pid, errors) = spawn::join(&spec, container, streams)
-                    .map_err(|exit| ExecReply::Ended(failure(exit)))?;
+                    .map_err(|exit| ExecReply::Message(failure(exit)))?;
                 Ok(Stage::Running(pid, errors))
             }
             _ => Err(ExecReply::NotRunning),
@@ -85,6 +88,7 @@ impl Execs {
     /// Returns the streams of the client that waits for the container `id`.
     pub fn take_attached(&mut self, id: ContainerId) -> Option<Streams> {
         let exec = self.0.values_mut().find(|exec| exec.container == id)?;
+        let _ = exec.replies.send(ExecReply::Message(NodeMessage::Started));
         match std::mem::replace(&mut exec.stage, Stage::FirstProcess) {
             Stage::Attached(streams) => Some(streams),
             _ => unreachable!("a container that has not started has no other command"),
@@ -108,8 +112,9 @@ impl Execs {
             let signal = process.status.signal().map(|signal| 128 + signal);
             let exited =
                 NodeMessage::Exited(signal.or(process.status.code()).unwrap_or_default() as u8);
-            let _ =
-                exec.replies.send(ExecReply::Ended(errors.recorded_exit().map_or(exited, failure)));
+            let _ = exec
+                .replies
+                .send(ExecReply::Message(errors.recorded_exit().map_or(exited, failure)));
         }
     }
 
@@ -120,7 +125,7 @@ impl Execs {
                 Ok(code) if exit.diagnostics.is_empty() => NodeMessage::Exited(code),
                 _ => failure(exit.clone()),
             };
-            let _ = exec.replies.send(ExecReply::Ended(message));
+            let _ = exec.replies.send(ExecReply::Message(message));
         }
     }
 }

@@ -8,8 +8,8 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use heddle_api::ExitStatus;
 use heddle_api::agent::ExitReport;
-use heddle_api::{ExitStatus, LogStream};
 use heddle_images::Image;
 use heddle_runtime::{AllowedSource, DeviceEdits, Failure, Mount, Process, Root, Spec};
 use heddle_specs::yarnfile::ignored_runtime_variables;
@@ -69,10 +69,9 @@ impl ContainerPreparer {
         }
         let devices = self.find_devices(gpus).await.map_err(failed)?;
         let (agent_mounts, user_mounts) = sort_mounts(launch, &folder, mounts);
-        let (prepared, owner) = (folder.clone(), plain.owner.clone());
+        let scratch = folder.image_scratch();
         let prepare = move || {
-            DirBuilder::new().mode(PRIVATE_MODE).create(prepared.image_scratch())?;
-            owner.map(|owner| prepared.chown_to(&owner)).transpose()?;
+            DirBuilder::new().mode(PRIVATE_MODE).create(scratch)?;
             io::Result::Ok(agent_mounts.into_iter().filter(|it| it.source.exists()).collect())
         };
         let agent_mounts = self.host.unblock(prepare).await.map_err(|error| {
@@ -83,9 +82,7 @@ impl ContainerPreparer {
         let helper = Spec {
             scratch: folder.image_scratch(),
             notes: ignored_runtime_variables(&plain.env),
-            log_files: Vec::from_iter(
-                LogStream::ALL.iter().map(|it| folder.logs().join(it.as_str())),
-            ),
+
             root: Root {
                 layers: image.layers(),
                 image_user: image.config.user.clone(),
@@ -97,7 +94,7 @@ impl ContainerPreparer {
                 devices,
             },
             process: Process {
-                owner: plain.owner,
+                owner: plain.owner.clone(),
                 working_directory: plain.env["PWD"].clone().into(),
                 command,
                 env: plain.env,
@@ -107,7 +104,7 @@ impl ContainerPreparer {
         let env =
             helper.helper_environment().map_err(failed)?.into_iter().chain(for_keeper).collect();
         let command = vec![own_program().display().to_string()];
-        Ok(SpawnSpec { command, env, owner: None, mounts: None, chdir: None, ..plain })
+        Ok(SpawnSpec { command, env, is_helper: true, mounts: None, chdir: None, ..plain })
     }
 
     async fn find_devices(&self, gpus: Vec<String>) -> Result<DeviceEdits, Failure> {
@@ -141,12 +138,16 @@ fn sort_mounts(
 
     let mut users = Vec::new();
     for mount in asked {
-        match volumes
-            .iter()
-            .find(|(name, _)| heddle_api::Mount::volume_source(name) == mount.source)
-        {
-            Some((_, path)) => own.push(Mount { source: path.clone(), ..mount.into() }),
-            None => users.push(mount.into()),
+        let volume =
+            volumes.iter().find(|(name, _)| heddle_api::Mount::volume_source(name) == mount.source);
+        // The work folder has only a link to a secret, and a user's mount follows no link out of there.
+        let secret = launch.program.secret_files.keys().position(|name| *name == mount.source);
+        match (volume, secret) {
+            (Some((_, path)), _) => own.push(Mount { source: path.clone(), ..mount.into() }),
+            (None, Some(number)) => {
+                own.push(Mount { source: folder.secret(number), ..mount.into() })
+            }
+            (None, None) => users.push(mount.into()),
         }
     }
     (own, users)

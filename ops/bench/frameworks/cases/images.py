@@ -30,6 +30,10 @@ def build_image(folder: Path) -> Path:
         copy.parent.mkdir(exist_ok=True)
         shutil.copy(source, copy)
     images.add_libraries(root, [*root.rglob("bin/*"), *root.rglob("*.so")])
+    # The libraries in Spark's jars ask for these parts of the C library.
+    libc = next(root.rglob("libc.so.6")).parent
+    for name in "libpthread.so.0", "libdl.so.2", "librt.so.1":
+        shutil.copy("/" / libc.relative_to(root) / name, libc)
     images.add_busybox(root)
     (root / "version").write_text("image")
     config = {"Env": [f"JAVA_HOME={JAVA_HOME}", "PATH=/bin"], "WorkingDir": "/opt"}

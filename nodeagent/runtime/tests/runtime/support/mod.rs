@@ -109,7 +109,7 @@ impl Node {
         fs::create_dir_all(&task_folder).unwrap();
         Spec {
             notes: Vec::new(),
-            log_files: Vec::new(),
+
             scratch: own.join("scratch"),
             process: Process {
                 owner: None,
