@@ -49,7 +49,8 @@ points!(InjectedFault {
 
 points!(RarePath {
     Failover = "another server becomes the leader",
-    TwoLeaders = "two servers both believe that they lead",
+        LeaderRefused = "a follower finds that its leader refuses connections",
+TwoLeaders = "two servers both believe that they lead",
     WritesDropped = "a crash drops unsynced writes",
     CrashInWrite = "a crash comes in a write to a log, a journal or a shard",
     CrashInSnapshot = "a crash comes in a write to a snapshot or a checkpoint",

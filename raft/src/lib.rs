@@ -37,7 +37,7 @@ pub use latency::{LatencyCounter, LatencyMetrics};
 pub use leader_term::LeaderTerm;
 pub use leadership::LeaderInfo;
 pub use observer::StateUpdate;
-pub use peers::{MESSAGE_BYTES_MAX, MESSAGE_PATH, SNAPSHOT_PATH};
+pub use peers::{InboundConnection, MESSAGE_BYTES_MAX, MESSAGE_PATH, SNAPSHOT_PATH};
 pub use replica::Replica;
 pub use settings::{JoinSettings, RaftSettings};
 pub use shards::{LocalShards, PendingWriteGuard, QUOTA_FORMAT, ShardRequest, ShardResponse};

@@ -21,6 +21,7 @@ const RARE_PATH_MARKERS: &[(&str, RarePath)] = &[
     ("catching up from the leader's snapshot group=\"control", RarePath::SnapshotReceived),
     ("catching up from the leader's snapshot group=\"shard", RarePath::CheckpointReceived),
     ("a snapshot yet", RarePath::TransferFailed),
+    ("refuses connections group=\"control", RarePath::LeaderRefused),
     ("changing members", RarePath::MembersChanged),
     ("has moved away", RarePath::ShardMoved),
     ("history is delayed", RarePath::HistoryDelayed),

@@ -186,3 +186,45 @@ fn with_syncs_of_a_second_a_cluster_is_founded_fails_over_and_does_its_work() {
         }
     }
 }
+
+/// Without evidence, a follower waits for at least 450 ms of silence, and a shard's for 1.5 s.
+#[test]
+fn a_killed_leader_is_replaced_in_every_group_before_any_timeout() {
+    for seed in seeds(6) {
+        let mut world = World::new(seed, if seed.is_multiple_of(2) { 5 } else { 3 }, 1);
+        world.add_submitter(vec![task_lasting(Duration::ZERO); 200], Duration::from_millis(10));
+        world.run_for(Duration::from_secs(3));
+        let shards = Vec::from_iter(world.latest_state().topology().shard_ids());
+        let leaders = |world: &World| {
+            Vec::from_iter(shards.iter().map(|&it| world.shard_leader(it)).chain([world.leader()]))
+        };
+        world.run_until("all groups have leaders", |world| !leaders(world).contains(&None));
+        let (killed, killed_at) = (world.leader(), world.now());
+        world.kill(&World::server_host(killed.unwrap()));
+        world.run_until("others lead", |world| {
+            leaders(world).iter().all(|leader| leader.is_some() && *leader != killed)
+        });
+        let took = world.now() - killed_at;
+        assert!(took < Duration::from_millis(300), "{took:?}");
+    }
+}
+
+#[test]
+fn a_leader_that_refuses_only_one_follower_stays() {
+    for seed in seeds(2) {
+        let mut world = World::new(seed, 3, 0);
+        world.run_for(Duration::from_secs(3));
+        let leader = world.leader().unwrap();
+        let term = |world: &World| world.running_replicas()[&leader].watch_leader().borrow().term;
+        let (before, hosts) = (term(&world), [leader, leader % 3 + 1].map(World::server_host));
+        // The follower closes the connections that have gone silent, and its new one is refused.
+        world.impair_links(&hosts[..1], &hosts[1..], LinkFault::Drop);
+        world.run_until("the follower takes the leader for gone", |world| {
+            world.trace().coverage().was_reached(RarePath::LeaderRefused)
+        });
+        world.run_for(Duration::from_secs(2));
+        world.heal();
+        world.run_for(Duration::from_secs(2));
+        assert_eq!((world.leader(), term(&world)), (Some(leader), before));
+    }
+}

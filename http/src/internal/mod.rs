@@ -24,6 +24,7 @@ use crate::auth::{CallingAgent, review_token};
 use crate::error::{ApiError, ApiResult};
 use crate::extract::{JsonBody, parse_json_array, read_body};
 use crate::listener::Connection;
+use crate::listener::connection_of;
 use crate::route::{RequiredRole, Route, ServedBy, post};
 use crate::timeline_body::parse_entities;
 
@@ -91,9 +92,9 @@ async fn report(
 }
 
 async fn raft_message(State(server): State<Server>, request: Request) -> ApiResult<Vec<u8>> {
-    let (parts, body) = request.into_parts();
+    let (connection, (parts, body)) = (connection_of(&request), request.into_parts());
     let body = read_body(&parts.headers, body, MESSAGE_BYTES_MAX).await?;
-    Ok(server.replica.on_peer_message(&body).await)
+    Ok(server.replica.on_peer_message(&body, &connection.for_raft).await)
 }
 
 async fn raft_snapshot(State(server): State<Server>, request: Request) -> Vec<u8> {

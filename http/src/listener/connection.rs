@@ -10,6 +10,7 @@ use axum::http::Request;
 use futures_util::FutureExt;
 use heddle_api::Code;
 use heddle_host::Socket;
+use heddle_raft::InboundConnection;
 use heddle_security::Secrets;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -42,6 +43,7 @@ pub(crate) struct Connection {
     /// Caches the peer's description if the peer is a Unix user that this daemon does not serve.
     pub other_user: OnceLock<Option<String>>,
     pub limiter: ConnectionLimiter,
+    pub for_raft: InboundConnection,
     peer: Mutex<(PeerKind, Option<OwnedSemaphorePermit>)>,
 }
 
@@ -78,6 +80,7 @@ pub(super) fn start(
         to,
         other_user: OnceLock::new(),
         limiter: limiter.clone(),
+        for_raft: InboundConnection::default(),
         peer,
     });
     tokio::spawn(async move {

@@ -18,7 +18,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 
 use super::wire::{Envelope, PeerRefusal, PeerRequest, PeerResponse, RaftRpc};
-use super::{SNAPSHOT_STALL_MAX, StreamableSnapshot};
+use super::{InboundConnection, SNAPSHOT_STALL_MAX, StreamableSnapshot};
 use crate::group::GroupId;
 use crate::shards::LocalShard;
 use crate::{Error, Replica};
@@ -34,14 +34,14 @@ fn unavailable(cause: impl ToString) -> PeerResponse {
 }
 
 impl Replica {
-    pub async fn on_peer_message(&self, body: &[u8]) -> Vec<u8> {
+    pub async fn on_peer_message(&self, body: &[u8], connection: &InboundConnection) -> Vec<u8> {
         let envelope = match self.decode_envelope(body) {
             Ok(envelope) => envelope,
             Err(response) => return response.encode(),
         };
         let format = envelope.from.format;
         let response = self
-            .with_random_seed(self.handle_message(envelope))
+            .with_random_seed(self.handle_message(envelope, connection))
             .await
             .unwrap_or_else(|response| response);
         response.encode_up_to(format).unwrap_or_else(|needs| unavailable(needs).encode())
@@ -95,8 +95,15 @@ impl Replica {
         Ok(envelope)
     }
 
-    async fn handle_message(&self, envelope: Envelope) -> HandlerResult {
+    async fn handle_message(
+        &self,
+        envelope: Envelope,
+        connection: &InboundConnection,
+    ) -> HandlerResult {
         let Envelope { from, message, .. } = self.check_sender(envelope).await?;
+        if matches!(message, PeerRequest::Raft(_, RaftRpc::Append(_))) {
+            self.0.network.leader_connections.add(from.id, connection);
+        }
         match message {
             PeerRequest::Hello => {
                 Ok(PeerResponse::Welcome { founded: self.0.registry.cluster().is_some() })

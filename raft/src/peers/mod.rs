@@ -4,6 +4,7 @@
 //! [`Record`]: heddle_codec::Record
 
 mod admission;
+mod departures;
 mod duplicates;
 mod identity;
 mod inbound;
@@ -13,6 +14,8 @@ mod registry;
 mod snapshot_stream;
 pub mod wire;
 
+pub use departures::InboundConnection;
+pub(crate) use departures::LeaderConnections;
 pub(crate) use outbound::PeerNetwork;
 pub(crate) use registry::PeerRegistry;
 pub(crate) use snapshot_stream::StreamableSnapshot;

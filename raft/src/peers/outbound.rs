@@ -30,7 +30,10 @@ use tokio::sync::{Notify, watch};
 
 use super::piggyback::piggyback_commits;
 use super::wire::{Envelope, PeerRequest, PeerResponse, RaftRpc};
-use super::{MESSAGE_PATH, PeerRegistry, SNAPSHOT_PATH, SNAPSHOT_STALL_MAX, StreamableSnapshot};
+use super::{
+    LeaderConnections, MESSAGE_PATH, PeerRegistry, SNAPSHOT_PATH, SNAPSHOT_STALL_MAX,
+    StreamableSnapshot,
+};
 use crate::clock::ClusterClock;
 use crate::group::GroupId;
 
@@ -52,6 +55,7 @@ pub(crate) struct PeerNetwork {
     /// The leader that last invited this server to join.
     pub inviter_url: Arc<Mutex<Option<BaseUrl>>>,
     pub clock: ClusterClock,
+    pub leader_connections: Arc<LeaderConnections>,
     /// The sync status of the control group's log.
     pub syncs: watch::Receiver<SyncStatus>,
     /// A random number for each start. It distinguishes this process from one that runs on a copy

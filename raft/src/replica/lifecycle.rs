@@ -16,7 +16,7 @@ use crate::applied::AppliedState;
 use crate::clock::ClusterClock;
 use crate::group::{GroupId, until_raft_stops};
 use crate::leadership::LeaderTracker;
-use crate::peers::{PeerNetwork, PeerRegistry};
+use crate::peers::{LeaderConnections, PeerNetwork, PeerRegistry};
 use crate::state_machine::{ControlStateMachine, check_format};
 use crate::{Disks, LatencyMetrics, LocalShards, Raft, RaftSettings, ServerFault, elections};
 
@@ -46,6 +46,7 @@ impl Replica {
             storage_error: watch::Sender::default(),
             failed_transfers: Arc::default(),
             inviter_url: Arc::default(),
+            leader_connections: LeaderConnections::new(),
             clock,
             syncs: log.watch_sync_status(),
             process_id: host.random(),
@@ -96,7 +97,7 @@ impl Replica {
             fault = self.persist_topology() => fault,
             never = self.synchronize_clock() => match never {},
             never = Box::pin(self.trim_log(log)) => match never {},
-            never = elections::delay_after_votes(raft, network, network.syncs.clone(), always) => match never {},
+            never = elections::run(raft, network, network.syncs.clone(), always) => match never {},
 
             never = leader_tracker.track(raft) => match never {},
 

@@ -144,7 +144,7 @@ impl LocalShards {
         tokio::select! {
             biased;
             fault = until_raft_stops(&local.raft, &mut machine_gone) => Err(fault),
-            never = elections::delay_after_votes(&local.raft, network, log.watch_sync_status(), local.may_campaign.subscribe()) => {
+            never = elections::run(&local.raft, network, log.watch_sync_status(), local.may_campaign.subscribe()) => {
                 match never {}
             }
             outcome = maintenance => outcome,
