@@ -41,7 +41,7 @@ from speed.yarn import Yarn
 
 HEDDLE = "Heddle"
 PEERS = {"Nomad": nomad.NOMAD, "YARN": hadoop.MASTERS, "HyperQueue": hyperqueue.HYPERQUEUE}
-COMPARED = ["idle", "start", "tasks", "failover", "handover", "submissions"]
+COMPARED = ["idle", "start", "tasks", "failover", "freeze", "handover", "submissions"]
 HEDDLE_ONLY = {
     "fleet": scale.fleet,
     "backlog": scale.backlog,
@@ -85,7 +85,9 @@ def run_on_replicated(system: ReplicatedSystem, load: Load, selected_names: list
         )
         system.daemons.terminate(NODE)
         yield from selected(
-            failover=workloads.failover(system), handover=workloads.handover(system)
+            failover=workloads.failover(system),
+            freeze=workloads.freeze(system),
+            handover=workloads.handover(system),
         )
         system.wait_for_leader()
         yield from counting_elections(selected(submissions=workloads.submissions(system, load)))

@@ -8,6 +8,7 @@ class Metric(Enum):
     TASKS = "Short tasks a second"
     SUBMISSIONS = "Durable submissions a second"
     FAILOVER = "Without service after `kill -9` of the leader, ms"
+    FREEZE = "Without service after the leader freezes, ms"
     HANDOVER = "Without service in a planned handover, ms"
     SERVER_MEMORY = "Idle leader, MB resident"
     SERVER_PRIVATE = "Idle leader, MB without its program's files"
@@ -110,6 +111,7 @@ CHARTED = [
 # The metrics that get a ratio. Resident sizes get none, because they include the program's files.
 COMPARED = {
     *CHARTED,
+    Metric.FREEZE,
     Metric.HANDOVER,
     Metric.SPARK_FIRST_TASK,
     Metric.SPARK_GROWTH,

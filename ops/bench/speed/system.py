@@ -34,6 +34,8 @@ class ReplicatedSystem(ABC):
     start_samples: int
     tasks_per_job: int
     outage_samples: int
+    # Otherwise the client itself talks to the leader, and only its own timeout ends a hang.
+    followers_forward = True
     job_numbers: Iterator[int] = itertools.count(1)
 
     @abstractmethod

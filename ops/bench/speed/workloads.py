@@ -3,6 +3,7 @@
 import os
 import random
 import resource
+import signal
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -88,6 +89,16 @@ def failover(system: ReplicatedSystem) -> Samples:
         leader = system.wait_for_leader()
         kill = partial(system.daemons.kill, server_name(leader))
         yield Metric.FAILOVER, longest_gap_ms(system, followers_first(system, leader), kill)
+        system.start_server(leader)
+
+
+def freeze(system: ReplicatedSystem) -> Samples:
+    """A frozen leader closes no connection, so its followers can only wait for a timeout."""
+    for _ in range(system.outage_samples if system.followers_forward else 0):
+        leader = system.wait_for_leader()
+        stop = partial(system.daemons.running[server_name(leader)].send_signal, signal.SIGSTOP)
+        yield Metric.FREEZE, longest_gap_ms(system, followers_first(system, leader)[:-1], stop)
+        system.daemons.kill(server_name(leader))
         system.start_server(leader)
 
 
