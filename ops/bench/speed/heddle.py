@@ -21,6 +21,7 @@ def agent_host(number: int) -> str:
 
 class Heddle(ReplicatedSystem):
     start_samples, tasks_per_job, outage_samples = 200, 4000, 10
+    freeze_samples = 10
 
     def __init__(
         self,

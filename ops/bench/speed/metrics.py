@@ -111,7 +111,6 @@ CHARTED = [
 # The metrics that get a ratio. Resident sizes get none, because they include the program's files.
 COMPARED = {
     *CHARTED,
-    Metric.FREEZE,
     Metric.HANDOVER,
     Metric.SPARK_FIRST_TASK,
     Metric.SPARK_GROWTH,

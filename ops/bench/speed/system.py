@@ -34,8 +34,8 @@ class ReplicatedSystem(ABC):
     start_samples: int
     tasks_per_job: int
     outage_samples: int
-    # Otherwise the client itself talks to the leader, and only its own timeout ends a hang.
-    followers_forward = True
+    # In most systems, a request hangs with a frozen leader until long after the election.
+    freeze_samples = 0
     job_numbers: Iterator[int] = itertools.count(1)
 
     @abstractmethod

@@ -94,7 +94,7 @@ def failover(system: ReplicatedSystem) -> Samples:
 
 def freeze(system: ReplicatedSystem) -> Samples:
     """A frozen leader closes no connection, so its followers can only wait for a timeout."""
-    for _ in range(system.outage_samples if system.followers_forward else 0):
+    for _ in range(system.freeze_samples):
         leader = system.wait_for_leader()
         stop = partial(system.daemons.running[server_name(leader)].send_signal, signal.SIGSTOP)
         yield Metric.FREEZE, longest_gap_ms(system, followers_first(system, leader)[:-1], stop)
