@@ -4,12 +4,13 @@
 
 use std::time::{Duration, Instant};
 
-use heddle_api::{ExitStatus, Incarnation, Resources};
+use heddle_api::{ExitStatus, Incarnation, Resources, Scope};
 use heddle_statemachine::*;
 
 const EXITS_PER_ROUND: usize = 200;
 const ROUNDS: usize = 500;
 const RUNS: usize = 5;
+const EVERYWHERE: &str = "everywhere";
 
 fn main() {
     println!("Placements a second, median of {RUNS}: in the scheduler, and with `apply` too.");
@@ -27,24 +28,48 @@ fn main() {
         }
     }
 
-    println!("The scheduler's time for one more task, beside applications that fit nowhere.");
-    for stuck in [0, 100_000] {
-        let mut cluster = Cluster::new(10, "capacity", "fifo");
-        // Each application has a different size, so each gets its own scheduling class.
-        (0..stuck)
-            .for_each(|number| cluster.submit(number, 1, Resources::new(100_000 + number, 1)));
-        cluster.restart_scheduler();
-        // The first task that overtakes the stuck applications in a queue makes the scheduler try
-        // each of them once. Do that before measuring.
-        (0..cluster.leaves).for_each(|number| cluster.submit(number, 1, Resources::new(1024, 1)));
-        cluster.schedule();
-        cluster.planning = Duration::ZERO;
-        for number in 0..ROUNDS as u64 {
-            cluster.submit(number, 1, Resources::new(1024, 1));
-            cluster.churn(1);
+    println!("The scheduler's time for one more task, beside applications that cannot start.");
+    let kinds: [(&str, fn(u64) -> AskSpec); 3] = [
+        ("that each have another size, too large", |number| task(100_000 + number)),
+        ("that each wait for another tag", |number| near_tag(true, format!("tag-{number}"))),
+        ("that avoid a tag on every node", |_| near_tag(false, EVERYWHERE.into())),
+    ];
+    for (name, ask) in kinds {
+        for stuck in [10_000, 100_000] {
+            println!("{stuck:>8} {name}: {:.1?}", time_beside(stuck, ask));
         }
-        println!("{stuck:>8} waiting: {:.1?}", cluster.planning / ROUNDS as u32);
     }
+}
+
+fn task(memory_mb: u64) -> AskSpec {
+    AskSpec::task(vec![], Resources::new(memory_mb, 1))
+}
+
+fn near_tag(together: bool, tag: String) -> AskSpec {
+    let company = AffinityTarget::Tagged(tag);
+    let affinities = vec![Affinity { together, count: 1, company, scope: Scope::Node }];
+    AskSpec { affinities, ..task(1024) }
+}
+
+fn time_beside(stuck: u64, ask: fn(u64) -> AskSpec) -> Duration {
+    let mut cluster = Cluster::new(1, "capacity", "fifo");
+    // Two such tasks do not fit on one node.
+    let on_each_node = AskSpec { tasks: 10, ..task(32_769) };
+    (0..100).for_each(|number| cluster.submit_ask(number, on_each_node.clone(), &[EVERYWHERE]));
+    cluster.restart_scheduler();
+    cluster.schedule();
+    cluster.running.clear();
+    (0..stuck).for_each(|number| cluster.submit_ask(number, ask(number), &[]));
+    // The first task that overtakes the stuck applications in a queue makes the scheduler try
+    // each of them once. Do that before measuring.
+    (0..cluster.leaves).for_each(|number| cluster.submit(number, 1, Resources::new(1024, 1)));
+    cluster.schedule();
+    cluster.planning = Duration::ZERO;
+    for number in 0..ROUNDS as u64 {
+        cluster.submit(number, 1, Resources::new(1024, 1));
+        cluster.churn(1);
+    }
+    cluster.planning / ROUNDS as u32
 }
 
 fn fill_and_churn(scale: u64, scheduler: &str, order: &str) -> [Rates; 2] {
@@ -137,6 +162,10 @@ impl Cluster {
     }
 
     fn submit(&mut self, number: u64, tasks: u32, resources: Resources) {
+        self.submit_ask(number, AskSpec { tasks, ..AskSpec::task(vec![], resources) }, &[]);
+    }
+
+    fn submit_ask(&mut self, number: u64, ask: AskSpec, tags: &[&str]) {
         self.apply(Command::Submit(Box::new(Submission {
             acls: None,
             caller: Caller {
@@ -154,12 +183,12 @@ impl Cluster {
             name: String::new(),
             queue: leaf_name(number % self.leaves).parse().ok(),
             priority: None,
-            tags: vec![],
+            tags: tags.iter().map(|&tag| tag.into()).collect(),
             timeout_ms: None,
             prerequisites: [].into(),
             id: None,
             master: None,
-            ask: AskSpec { tasks, ..AskSpec::task(vec![], resources) },
+            ask,
             delegate: false,
             notify: None,
             kept_spec: None,

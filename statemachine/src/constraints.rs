@@ -337,6 +337,13 @@ impl<'a> AffinityChecker<'a> {
         self.violated_affinity(node).is_none()
     }
 
+    /// True if an affinity needs more containers of other applications than any node or rack has.
+    pub(crate) fn lacks_targets(&self) -> bool {
+        self.rules.iter().any(|it| {
+            it.affinity.together && !it.counts_own_tasks && it.count_max < it.affinity.count
+        })
+    }
+
     /// The scope to which placing a gang's first task would confine the remaining tasks, if any.
     pub fn colocation_scope(&self) -> Option<Scope> {
         let binding = self

@@ -34,6 +34,12 @@ impl Scheduler {
             return Err(Blocker::Capacity(pool));
         }
 
+        let checker = self.affinity_checker(id, round);
+        if checker.lacks_targets() {
+            // No freed capacity would help.
+            return Err(Blocker::Nodes);
+        }
+
         // Lift the ask's own reservation during the search, so that this capacity is available to
         // it.
         let own = Vec::from_iter(
@@ -41,7 +47,6 @@ impl Scheduler {
         );
         own.iter()
             .for_each(|(node, amount)| _ = self.nodes.change(*node, |it| it.reserved -= amount));
-        let checker = self.affinity_checker(id, round);
         let taken = match count > 1 && checker.colocation_scope().is_some() {
             true => self.take_colocated(id, reserved, checker, round),
             false => self.take_one_by_one(id, reserved, closed, checker, round),

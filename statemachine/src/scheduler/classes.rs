@@ -13,7 +13,7 @@ use super::nodes::{Multiset, NodeId, PoolId};
 use super::order::Rank;
 use super::partitions::PartitionId;
 use super::ranked_list::RankedList;
-use crate::{AffinityTarget, ContainerRole, Preference, QueueId, State};
+use crate::{Affinity, AffinityTarget, ContainerRole, Preference, QueueId, State};
 
 pub type ClassId = usize;
 
@@ -51,10 +51,33 @@ pub struct ClassKey {
     is_starting: bool,
     is_master: bool,
     is_first_on_node: bool,
-    /// Set unless the ask is a plain one. Its preferences, its affinities, its predecessor or its
-    /// own reservation then decide where it may go, so it shares a class only with its affinity
-    /// group.
-    affinity_group: Option<AffinityGroup>,
+    constraints: ConstraintsKey,
+}
+
+/// What decides where an ask's task may go, besides its pool.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum ConstraintsKey {
+    /// Affinities that count the same containers for any ask, each with whether the ask's own
+    /// application has its tag. A plain ask has none.
+    Shared(Vec<(Affinity, bool)>),
+    /// The ask's preferences, its own containers, its predecessor or its own reservation decide, so
+    /// it shares a class only with its affinity group.
+    Own(AffinityGroup),
+}
+
+impl ConstraintsKey {
+    fn of(ask: &AskView) -> Self {
+        let spec = &ask.spec;
+        let shared = |affinity: &Affinity| match &affinity.company {
+            AffinityTarget::Tagged(tag) => Some((affinity.clone(), ask.tags.contains(tag))),
+            AffinityTarget::Own if !ask.tasks.started => Some((affinity.clone(), false)),
+            _ => None,
+        };
+        let may_share =
+            spec.preference.is_empty() && spec.replaces.is_none() && !spec.is_first_on_node;
+        let affinities = may_share.then(|| spec.affinities.iter().map(shared).collect()).flatten();
+        affinities.map_or_else(|| Self::Own(ask.affinity_group()), Self::Shared)
+    }
 }
 
 pub struct SchedulingClass {
@@ -71,7 +94,7 @@ pub struct SchedulingClass {
 pub enum Blocker {
     /// Free capacity on a node of this pool.
     Capacity(PoolId),
-    /// More, larger or different nodes.
+    /// More, larger or different nodes, or a start of the containers that an affinity refers to.
     Nodes,
     /// A change in what this queue uses or runs, in any partition.
     QueueUsage(QueueId),
@@ -115,6 +138,7 @@ impl Scheduler {
         let (rank, key) = (self.rank_of_ask(ask), &self.classes[class].key);
         if ask.tasks.ready > 0
             && (key.batch_size, key.is_starting) == (ask.tasks.batch_size, self.is_starting(ask))
+            && (ask.is_unconstrained || key.constraints == ConstraintsKey::of(ask))
         {
             if rank != old {
                 self.asks[id].class = Some((class, rank));
@@ -125,6 +149,7 @@ impl Scheduler {
         let key = ClassKey {
             batch_size: ask.tasks.batch_size,
             is_starting: self.is_starting(ask),
+            constraints: ConstraintsKey::of(ask),
             ..key.clone()
         };
         self.asks[id].class = None;
@@ -158,11 +183,7 @@ impl Scheduler {
             is_master: spec.role == ContainerRole::Master,
             is_starting: self.is_starting(ask),
             is_first_on_node: spec.is_first_on_node,
-            affinity_group: (prefers
-                || !spec.affinities.is_empty()
-                || spec.replaces.is_some()
-                || spec.is_first_on_node)
-                .then(|| ask.affinity_group()),
+            constraints: ConstraintsKey::of(ask),
         };
         self.join_class(id, key);
     }
