@@ -29,7 +29,7 @@ fn main() {
     }
 
     println!("The scheduler's time for one more task, beside applications that cannot start.");
-    let kinds: [(&str, fn(u64) -> AskSpec); 3] = [
+    let kinds: [(&str, NumberedAsk); 3] = [
         ("that each have another size, too large", |number| task(100_000 + number)),
         ("that each wait for another tag", |number| near_tag(true, format!("tag-{number}"))),
         ("that avoid a tag on every node", |_| near_tag(false, EVERYWHERE.into())),
@@ -41,6 +41,8 @@ fn main() {
     }
 }
 
+type NumberedAsk = fn(u64) -> AskSpec;
+
 fn task(memory_mb: u64) -> AskSpec {
     AskSpec::task(vec![], Resources::new(memory_mb, 1))
 }
@@ -51,7 +53,7 @@ fn near_tag(together: bool, tag: String) -> AskSpec {
     AskSpec { affinities, ..task(1024) }
 }
 
-fn time_beside(stuck: u64, ask: fn(u64) -> AskSpec) -> Duration {
+fn time_beside(stuck: u64, ask: NumberedAsk) -> Duration {
     let mut cluster = Cluster::new(1, "capacity", "fifo");
     // Two such tasks do not fit on one node.
     let on_each_node = AskSpec { tasks: 10, ..task(32_769) };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use heddle_api::agent::{ExitReport, VolumeFolder};
 use heddle_api::image::{Digest, PinnedImage};
 use heddle_api::{Abilities, ContainerId, ExitStatus, JobRequest, Resources};
-use heddle_nodeagent::{ContainerLaunch, LauncherBackend, LauncherEvent};
+use heddle_nodeagent::{ContainerLaunch, Instruction, LauncherBackend, LauncherEvent};
 use tokio::sync::oneshot;
 use tokio::sync::oneshot::error::TryRecvError;
 
@@ -141,14 +141,14 @@ impl SimulatedKeeper {
         self.awaiting_digest.insert(launch.id, (launch, pinned));
     }
 
-    /// Returns the launches whose digests have arrived. One that the leader has given up never starts.
-    pub fn take_pinned(&mut self) -> Vec<Box<ContainerLaunch>> {
+    /// Returns the orders to start the containers whose digests have arrived. One that the leader has given up never starts.
+    pub fn take_pinned(&mut self) -> Vec<Instruction> {
         let mut launches = Vec::new();
         for (id, (mut launch, mut pinned)) in std::mem::take(&mut self.awaiting_digest) {
             match pinned.try_recv() {
                 Ok(digest) => {
                     launch.program.image.as_mut().expect("it has an image").digest = Some(digest);
-                    launches.push(launch);
+                    launches.push(Instruction::Start(launch));
                 }
                 Err(TryRecvError::Empty) => _ = self.awaiting_digest.insert(id, (launch, pinned)),
                 Err(TryRecvError::Closed) => _ = self.watched.insert(id),

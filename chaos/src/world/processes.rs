@@ -34,7 +34,7 @@ impl World {
                     None => self.trace.mark_reached(RarePath::NeverStarted),
                 }
             }
-            let pinned = keeper.take_pinned().into_iter().map(Instruction::Start);
+            let pinned = keeper.take_pinned().into_iter();
             instructions.extend(pinned.map(|start| (name.clone(), start)));
             while let Ok(instruction) = keeper.backend.instructions.try_recv() {
                 instructions.push((name.clone(), instruction));

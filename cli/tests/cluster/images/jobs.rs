@@ -278,7 +278,7 @@ async fn an_interactive_task_follows_its_client_to_a_node_that_can_start_it() {
     let Some(mut setup) = Setup::start(&flags).await else { return };
     let device = json!({ "name": "0", "containerEdits": { "env": ["DEVICE=found"] } });
     let spec = json!({ "cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": [device] });
-    setup.cluster.write_file("cdi/gpus.json", &spec.to_string());
+    setup.cluster.write_file("cdi/gpus.json", spec.to_string());
     let words =
         ["run", "-t", "--resources=gpu=1", "--image", &setup.image, "sh", "-c", "echo $DEVICE"];
     let run = Daemon::start(&mut setup.cluster.cli_command(&words));
