@@ -1,4 +1,4 @@
-//! An `eventfd`: a counter in the kernel, to which a forked child or the kernel itself can add.
+//! An `eventfd`: a counter in the kernel, to which a child process or the kernel itself can add.
 
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};

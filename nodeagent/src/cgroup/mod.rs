@@ -104,6 +104,17 @@ impl Cgroup {
         self.open_for_joining()
     }
 
+    /// Gives an ended container's cgroup the name of `successor`, with the same limits and fresh counters,
+    /// and opens it for joining. That costs far less than removing four cgroups and creating four.
+    /// Fails unless the container has left next to nothing, and always for version 2, which cannot rename.
+    pub fn pass_to(&self, successor: &Self, limits: &Limits) -> io::Result<Vec<File>> {
+        let Self::V1(folders) = self else { return Err(io::ErrorKind::Unsupported.into()) };
+        folders.reset_if_empty(limits)?;
+        let renames = BTreeSet::from_iter(self.each_folder().zip(successor.each_folder()));
+        renames.into_iter().try_for_each(|(old, new)| fs::rename(old, new))?;
+        successor.open_for_joining()
+    }
+
     /// Opens the files to which a process writes "0" to join this cgroup.
     pub fn open_for_joining(&self) -> io::Result<Vec<File>> {
         let join_file = match self {
@@ -130,6 +141,14 @@ impl Cgroup {
         match self {
             Self::V1(folders) => read_number(&folders.memory, "memory.max_usage_in_bytes"),
             Self::V2(folder) => read_number(folder, "memory.peak"),
+        }
+    }
+
+    /// Returns the memory in use, including the page cache.
+    pub fn memory_bytes_charged(&self) -> Option<u64> {
+        match self {
+            Self::V1(folders) => read_number(&folders.memory, "memory.usage_in_bytes"),
+            Self::V2(folder) => read_number(folder, "memory.current"),
         }
     }
 
@@ -183,9 +202,13 @@ impl Cgroup {
 
     /// Controllers that are mounted together share a folder.
     fn folders(&self) -> BTreeSet<&Path> {
+        self.each_folder().collect()
+    }
+
+    fn each_folder(&self) -> impl Iterator<Item = &Path> {
         match self {
-            Self::V1(folders) => folders.all().into(),
-            Self::V2(folder) => [folder.as_path()].into(),
+            Self::V1(folders) => folders.all().to_vec().into_iter(),
+            Self::V2(folder) => vec![folder.as_path()].into_iter(),
         }
     }
 

@@ -17,6 +17,10 @@ const SHARES_PER_VCORE: u64 = 1024;
 const SHARES_MAX: u64 = 1 << 18;
 /// The charge that is refused may be of several pages, so the peak can stay short of the limit.
 const PEAK_SLACK_BYTES: u64 = 2 << 20;
+/// A cgroup is used again only if at most 2 MiB, and at most 1/128 of its limit, are still charged to
+/// it. That is mostly page cache, but files in `/dev/shm` would count against the next container.
+const LEFTOVER_BYTES_MAX: u64 = 2 << 20;
+const LEFTOVER_PARTS_OF_LIMIT: u64 = 128;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ControllerFolders {
@@ -59,6 +63,19 @@ impl ControllerFolders {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
             written => written,
         }
+    }
+
+    /// Sets the peaks and the CPU time back to zero, unless processes or much memory are left.
+    pub fn reset_if_empty(&self, limits: &Limits) -> io::Result<()> {
+        let most = LEFTOVER_BYTES_MAX.min((limits.memory_mb << 20) / LEFTOVER_PARTS_OF_LIMIT);
+        if read_number(&self.pids, "pids.current") != Some(0)
+            || read_number(&self.memory, "memory.usage_in_bytes").is_none_or(|left| left > most)
+        {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
+        write(&self.memory, "memory.max_usage_in_bytes", 0)?;
+        write_if_supported(&self.memory, "memory.memsw.max_usage_in_bytes", 0)?;
+        write(&self.cpuacct, "cpuacct.usage", 0)
     }
 
     pub fn memory_bytes(&self) -> u64 {

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 
+use heddle_api::ApplicationId;
 use rustix::process::Signal;
 
 use super::processes::Process;
+use super::protocol::SpawnSpec;
 use crate::cgroup::{Cgroup, Limits};
 
 #[derive(Default)]
@@ -15,11 +17,23 @@ pub struct OwnedCgroups {
     subtrees: BTreeSet<Cgroup>,
     /// The cgroups of ended containers that could not be removed yet, as processes were left.
     leftovers: Vec<Cgroup>,
+    /// The cgroups of containers that have just succeeded, for the next ones of their applications.
+    spares: Vec<(ApplicationId, Limits, Cgroup)>,
 }
 
 impl OwnedCgroups {
     /// Creates `cgroup`, and returns the files through which a process joins it.
-    pub fn create(&mut self, cgroup: &Cgroup, limits: &Limits) -> io::Result<Vec<File>> {
+    pub fn create(&mut self, cgroup: &Cgroup, spec: &SpawnSpec) -> io::Result<Vec<File>> {
+        let limits = &spec.limits;
+        let wanted = (spec.id.application(), spec.limits);
+        if let Some(index) = self.spares.iter().rposition(|&(id, limits, _)| (id, limits) == wanted)
+        {
+            let (.., spare) = self.spares.remove(index);
+            match spare.pass_to(cgroup, limits) {
+                Ok(files) => return Ok(files),
+                Err(_) => self.remove(spare),
+            }
+        }
         self.subtrees.insert(cgroup.parent());
         match cgroup.create(limits) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -38,8 +52,18 @@ impl OwnedCgroups {
         }
     }
 
-    pub fn remove_leftovers(&mut self) {
-        std::mem::take(&mut self.leftovers).into_iter().for_each(|cgroup| self.remove(cgroup));
+    /// Keeps the cgroup of a container that has succeeded until [`Self::remove_unused`], if it can be
+    /// passed to another.
+    pub fn keep_as_spare(&mut self, cgroup: Cgroup, application: ApplicationId, limits: Limits) {
+        match cgroup {
+            Cgroup::V1(_) => self.spares.push((application, limits, cgroup)),
+            Cgroup::V2(_) => self.remove(cgroup),
+        }
+    }
+
+    pub fn remove_unused(&mut self) {
+        let spares = std::mem::take(&mut self.spares).into_iter().map(|(.., cgroup)| cgroup);
+        spares.chain(std::mem::take(&mut self.leftovers)).for_each(|cgroup| self.remove(cgroup));
     }
 }
 

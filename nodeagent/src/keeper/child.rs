@@ -1,9 +1,11 @@
-//! The set-up that a container's first process performs between `fork` and `exec`.
+//! The set-up that a container's first process performs before `exec`.
 //!
-//! Only system calls are allowed in that window: no lock, and no allocation.
+//! The process may still share the keeper's memory, so only system calls are allowed: no lock, and no
+//! allocation.
 
 #![expect(unsafe_code, reason = "the C library alone has these calls")]
 
+use std::convert::Infallible;
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
@@ -14,14 +16,15 @@ use std::sync::LazyLock;
 
 use heddle_files::Account;
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Resource, Rlimit};
+use rustix::process::{Gid, Resource, Rlimit, Uid};
 
 use super::exec::Streams;
 use super::executable::Executable;
-use super::launch_errors::{LaunchErrors, LaunchStage};
+use super::launch_errors::{FailureRecorder, LaunchStage};
 use super::mounts::MountNamespace;
 use super::processes::Pid;
 use super::protocol::SpawnSpec;
+use super::spawners::{self, ChildTask};
 use crate::folders::ContainerFolder;
 
 /// True if the operator has protected the daemons from the kernel's OOM killer. A container that
@@ -40,8 +43,21 @@ pub struct ChildSetup {
     chdir: Option<CString>,
     namespace: Option<MountNamespace>,
     open_files: Rlimit,
-    owner: Option<Account>,
+    owner: Option<Owner>,
     resets_oom_score: bool,
+}
+
+struct Owner {
+    uid: Uid,
+    gid: Gid,
+    groups: Vec<Gid>,
+}
+
+impl From<&Account> for Owner {
+    fn from(account: &Account) -> Self {
+        let groups = account.groups.iter().copied().map(Gid::from_raw).collect();
+        Self { uid: Uid::from_raw(account.uid), gid: Gid::from_raw(account.gid), groups }
+    }
 }
 
 impl ChildSetup {
@@ -65,52 +81,46 @@ impl ChildSetup {
                 .map(|it| MountNamespace::new(it, folder))
                 .transpose()?,
             open_files: Rlimit { current, maximum },
-            owner: spec.owner.clone().filter(|_| !spec.is_helper),
+            owner: spec.owner.as_ref().filter(|_| !spec.is_helper).map(Owner::from),
             resets_oom_score: *IS_OOM_PROTECTED,
         })
     }
 
-    /// Forks the child. Does not wait for `exec`, which a hung mount or a SIGSTOP can block
-    /// forever.
-    pub fn fork(&self, executable: &Executable, launch_errors: &LaunchErrors) -> io::Result<Pid> {
-        // SAFETY: the signal sets are plain numbers. The child has one thread, makes only system
-        // calls, and never returns.
+    /// Creates the child. Does not wait for `exec`, which a hung mount or a SIGSTOP can block
+    /// forever. `is_first` is false if the container has processes already.
+    pub fn spawn(
+        self,
+        executable: Executable,
+        failures: FailureRecorder,
+        is_first: bool,
+    ) -> io::Result<Pid> {
+        spawners::spawn(ChildTask {
+            extra_stack_bytes: executable.stack_bytes(),
+            // Without a cgroup, the keeper's peak of memory would be reported as the task's.
+            may_share_memory: is_first && !self.cgroup_files.is_empty(),
+            run: Box::new(move || {
+                let Err((stage, error)) = self.exec(&executable, failures.descriptor());
+                failures.record(stage, &error);
+            }),
+        })
+    }
+
+    fn exec(
+        &self,
+        executable: &Executable,
+        kept: RawFd,
+    ) -> Result<Infallible, (LaunchStage, io::Error)> {
+        self.apply(kept).map_err(|error| (LaunchStage::SetUp, error))?;
+        self.change_folder().map_err(|error| (LaunchStage::Chdir, error))?;
+        // SAFETY: the set is plain numbers.
         unsafe {
-            let [mut all, mut before, mut none]: [libc::sigset_t; 3] = std::mem::zeroed();
-            libc::sigfillset(&mut all);
+            let mut none = std::mem::zeroed();
             libc::sigemptyset(&mut none);
-            // Block signals, or the keeper's handlers would swallow any that reached the child
-            // before it has reset them.
-            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-            let forked = check_syscall(libc::fork());
-            if let Ok(0) = forked {
-                let applied = self
-                    .apply(launch_errors.descriptor())
-                    .map_err(|error| (LaunchStage::SetUp, error));
-                match applied.and_then(|()| {
-                    self.change_folder().map_err(|error| (LaunchStage::Chdir, error))
-                }) {
-                    Ok(()) => {
-                        libc::pthread_sigmask(libc::SIG_SETMASK, &none, null_mut());
-                        let error = executable.exec();
-                        let lacks_interpreter =
-                            error.kind() == io::ErrorKind::NotFound && executable.exists();
-                        launch_errors.record_failure(
-                            if lacks_interpreter {
-                                LaunchStage::Interpreter
-                            } else {
-                                LaunchStage::Exec
-                            },
-                            &error,
-                        );
-                    }
-                    Err((stage, error)) => launch_errors.record_failure(stage, &error),
-                }
-                libc::_exit(1);
-            }
-            libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
-            forked
+            libc::pthread_sigmask(libc::SIG_SETMASK, &none, null_mut());
         }
+        let error = executable.exec();
+        let lacks_interpreter = error.kind() == io::ErrorKind::NotFound && executable.exists();
+        Err((if lacks_interpreter { LaunchStage::Interpreter } else { LaunchStage::Exec }, error))
     }
 
     fn apply(&self, kept: RawFd) -> io::Result<()> {
@@ -118,9 +128,6 @@ impl ChildSetup {
         if self.has_terminal {
             rustix::process::ioctl_tiocsctty(&self.streams[0])?;
         }
-        // The keeper's allocator has turned huge pages off, and the child inherits that setting.
-        // SAFETY: this `prctl` call takes no pointer.
-        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 0_usize, 0_usize, 0_usize, 0_usize) };
         for (target, stream) in (0..).zip(&self.streams) {
             // SAFETY: `dup2` takes no pointer, and the child never uses the replaced descriptor.
             check_syscall(unsafe { libc::dup2(stream.as_raw_fd(), target) })?;
@@ -175,13 +182,10 @@ fn detach() -> io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
 }
 
-/// Switches to `owner`. The uid is set last, since only root can change the groups.
-fn switch_user(owner: &Account) -> io::Result<()> {
-    // SAFETY: the pointer and the length are those of one live slice.
-    let failed = unsafe {
-        libc::setgroups(owner.groups.len(), owner.groups.as_ptr()) != 0
-            || libc::setgid(owner.gid) != 0
-            || libc::setuid(owner.uid) != 0
-    };
-    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+/// Switches to `owner`. The uid is set last, since only root can change the groups. The C library's
+/// calls would switch the keeper's threads too.
+fn switch_user(owner: &Owner) -> io::Result<()> {
+    rustix::thread::set_thread_groups(&owner.groups)?;
+    rustix::thread::set_thread_gid(owner.gid)?;
+    Ok(rustix::thread::set_thread_uid(owner.uid)?)
 }

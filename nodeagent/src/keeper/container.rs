@@ -40,6 +40,7 @@ pub struct SupervisedContainer {
     pub first_pid: Pid,
     /// The container's processes that are direct children of the keeper.
     pub children: BTreeSet<Pid>,
+    has_had_other_children: bool,
     pub meter: UsageMeter,
     launch_errors: LaunchErrors,
     grace: Duration,
@@ -94,6 +95,7 @@ impl SupervisedContainer {
             folder,
             first_pid: first,
             children: [first].into(),
+            has_had_other_children: false,
             meter,
             launch_errors,
             grace,
@@ -114,8 +116,14 @@ impl SupervisedContainer {
             || Process::read(self.first_pid).is_some_and(|it| it.is_zombie)
     }
 
-    pub fn is_ending(&self) -> bool {
+    fn is_ending(&self) -> bool {
         self.exit.is_some() || self.stopping.is_some()
+    }
+
+    /// A further process must wait for the first one's `exec`. If it ran out of memory before, the kernel
+    /// could kill the first one too, and with it the keeper, whose memory that process still shares.
+    pub fn may_be_joined(&self) -> bool {
+        !self.is_ending() && !self.launch_errors.is_child_setting_up()
     }
 
     /// Stops an interactive container whose client has gone.
@@ -178,6 +186,13 @@ impl SupervisedContainer {
         }
         self.cleanup = None;
         self.outputs.iter().filter(|output| !output.drain()).count() == 0 || self.may_drop_output
+    }
+
+    /// True if the first process has succeeded, was never signalled, and has left no other behind.
+    pub fn has_ended_cleanly(&self) -> bool {
+        self.exit.as_ref().is_some_and(|it| it.status == ExitStatus(0))
+            && self.stop_status().is_none()
+            && !self.has_had_other_children
     }
 
     pub fn is_cleaning_up(&self) -> bool {
@@ -273,6 +288,7 @@ impl SupervisedContainer {
 
     pub fn on_reaped(&mut self, process: &ReapedChild) {
         self.children.remove(&process.pid);
+        self.has_had_other_children |= process.pid != self.first_pid;
         self.meter.on_reaped(process);
         if process.pid != self.first_pid || self.exit.is_some() {
             return;

@@ -196,8 +196,15 @@ impl ContainerSupervisor {
             self.unkillable.insert(pid);
         }
         self.exec_sessions.retain(|_, of| *of != id);
+        let (limits, has_ended_cleanly) = (container.spec.limits, container.has_ended_cleanly());
         let (exit, cgroup) = container.into_exit();
-        cgroup.into_iter().for_each(|cgroup| self.cgroups.remove(cgroup));
+        match cgroup {
+            Some(cgroup) if has_ended_cleanly => {
+                self.cgroups.keep_as_spare(cgroup, id.application(), limits)
+            }
+            Some(cgroup) => self.cgroups.remove(cgroup),
+            None => {}
+        }
         status::record_ended(&self.folder(id), &exit);
         self.exits.push(exit);
     }
@@ -246,7 +253,7 @@ impl ContainerSupervisor {
 
     pub fn check_all(&mut self) -> BTreeMap<ContainerId, Usage> {
         let table = HostProcessTable::default();
-        self.cgroups.remove_leftovers();
+        self.cgroups.remove_unused();
         self.running.values_mut().for_each(|container| container.check(&table));
         self.running.iter().map(|(&id, container)| (id, container.meter.usage)).collect()
     }

@@ -5,6 +5,7 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 
 use heddle_api::agent::ExitReport;
 use heddle_api::{ContainerId, ExitStatus, quoted};
@@ -32,23 +33,37 @@ pub struct LaunchErrors {
     program: String,
     chdir: String,
     /// The failed stage in the upper 32 bits, and the error number in the lower 32.
-    failure: EventFd,
+    failure: Arc<EventFd>,
+}
+
+/// The child's side of [`LaunchErrors`].
+pub struct FailureRecorder(Arc<EventFd>);
+
+impl FailureRecorder {
+    pub fn descriptor(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    /// The child calls this, so it must not allocate.
+    pub fn record(&self, stage: LaunchStage, error: &io::Error) {
+        self.0.add((stage as u64) << 32 | error.raw_os_error().unwrap_or_default() as u64);
+    }
 }
 
 impl LaunchErrors {
     pub fn new(spec: &SpawnSpec) -> io::Result<Self> {
         let program = quoted(spec.command.first().map_or("", String::as_str)).to_string();
         let chdir = quoted(spec.chdir.as_deref().unwrap_or_default());
-        Ok(Self { id: spec.id, program, chdir, failure: EventFd::new()? })
+        Ok(Self { id: spec.id, program, chdir, failure: Arc::new(EventFd::new()?) })
     }
 
-    pub fn descriptor(&self) -> RawFd {
-        self.failure.as_raw_fd()
+    /// True until the child has called `exec` or has ended, and for a moment afterwards.
+    pub fn is_child_setting_up(&self) -> bool {
+        Arc::strong_count(&self.failure) > 1
     }
 
-    /// Records a failure. The forked child calls this, so it must not allocate.
-    pub fn record_failure(&self, stage: LaunchStage, error: &io::Error) {
-        self.failure.add((stage as u64) << 32 | error.raw_os_error().unwrap_or_default() as u64);
+    pub fn recorder(&self) -> FailureRecorder {
+        FailureRecorder(self.failure.clone())
     }
 
     /// Returns the exit for a recorded failure. The keeper calls this once it has reaped the child.

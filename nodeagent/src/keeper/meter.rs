@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use heddle_api::Usage;
 use tokio::time::Instant;
 
-use super::processes::{HostProcessTable, Pid, Process, ReapedChild};
+use super::processes::{self, HostProcessTable, Pid, Process, ReapedChild};
 use crate::cgroup::{Cgroup, Exhaustion, Limits, UsageSample};
 use crate::eventfd::EventFd;
 
@@ -71,10 +71,19 @@ impl UsageMeter {
     pub fn on_reaped(&mut self, process: &ReapedChild) {
         self.reaped_cpu_ms += process.cpu_ms;
         self.usage.cpu_ms = self.usage.cpu_ms.max(self.reaped_cpu_ms);
-        // The process's own peak includes shared libraries, and the keeper's memory from before
-        // `exec`, so the cgroup's peak caps it.
-        let ceiling = self.cgroup.as_ref().and_then(Cgroup::memory_bytes_peak);
-        self.record_memory_peak(process.resident_bytes_peak.min(ceiling.unwrap_or(u64::MAX)));
+        let (own, cgroup) = (process.resident_bytes_peak, self.cgroup.as_ref());
+        let peak = match cgroup.and_then(Cgroup::memory_bytes_peak) {
+            None => own,
+            // The process's own peak includes shared libraries, so the cgroup's peak caps it.
+            Some(peak) if own > processes::own_resident_bytes_peak() => own.min(peak),
+            // The process's own peak may be the keeper's, from before `exec`. The cgroup's includes the
+            // page cache, which is what the ended process has left charged.
+            Some(peak) => {
+                let left = cgroup.and_then(Cgroup::memory_bytes_charged).unwrap_or(0);
+                own.min(peak.saturating_sub(left).max(1))
+            }
+        };
+        self.record_memory_peak(peak);
     }
 
     /// Describes the exhaustion for the container's owner.

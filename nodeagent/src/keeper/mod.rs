@@ -26,6 +26,7 @@ mod processes;
 pub(crate) mod protocol;
 mod server;
 mod spawn;
+mod spawners;
 mod status;
 #[cfg(test)]
 mod tests;

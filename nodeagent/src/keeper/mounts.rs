@@ -17,7 +17,7 @@ use rustix::thread::UnshareFlags;
 use super::protocol::MountSpec;
 use crate::folders::ContainerFolder;
 
-/// The mounts to make. All paths are built before the fork, after which nothing may allocate.
+/// The mounts to make. All paths are built before the child is created, since it may not allocate.
 pub struct MountNamespace {
     /// Bind mounts, as pairs of the container's copy and the node's file that it covers.
     bind_mounts: Vec<[CString; 2]>,

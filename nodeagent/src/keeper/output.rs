@@ -23,8 +23,7 @@ const DRAIN_READS_MAX: usize = 64;
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(100);
 
 thread_local! {
-    /// The buffer is not on the stack, where even an empty read would touch every page of it. After
-    /// each fork, that would cost a fault for each page.
+    /// The buffer is not on the stack, where it would be zeroed for every read.
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
 }
 

@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 use heddle_api::ContainerId;
 use rustix::process::{Signal, WaitId, WaitIdOptions};
 
+use super::spawners;
 use crate::counters;
 
 pub type Pid = i32;
@@ -160,6 +161,17 @@ pub struct ReapedChild {
     pub resident_bytes_peak: u64,
 }
 
+#[expect(unsafe_code, reason = "rustix has no getrusage")]
+pub fn own_resident_bytes_peak() -> u64 {
+    // SAFETY: `rusage` is plain numbers, and the pointer is to a live one.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage
+    };
+    (usage.ru_maxrss as u64) << 10
+}
+
 #[expect(unsafe_code, reason = "only wait4 tells a child's usage, and rustix does not have it")]
 pub fn reap() -> Option<ReapedChild> {
     let mut status = 0;
@@ -200,10 +212,11 @@ pub fn own_children(consider: impl Fn(Pid) -> bool) -> Vec<Pid> {
     if rustix::process::waitid(WaitId::All, options).is_err() {
         return Vec::new();
     }
-    // Orphans go to the main thread. Only reaping takes a child off its list, so the read cannot
-    // skip one.
-    if let Ok(list) = fs::read_to_string(format!("/proc/self/task/{}/children", std::process::id()))
-    {
+    // Orphans go to the main thread, and what a child creates with `CLONE_PARENT` to that child's
+    // spawner. Only reaping takes a child off its list, so the read cannot skip one.
+    let read = |thread| fs::read_to_string(format!("/proc/self/task/{thread}/children"));
+    if let Ok(mut list) = read(std::process::id() as Pid) {
+        list.extend(spawners::thread_ids().into_iter().filter_map(|thread| read(thread).ok()));
         let listed = list.split_whitespace().filter_map(|pid| pid.parse().ok());
         return listed.filter(|&pid| consider(pid)).collect();
     }

@@ -21,7 +21,7 @@ use crate::cgroup::Cgroup;
 use crate::folders::ContainerFolder;
 use crate::logs::RotatingLogWriter;
 
-/// Returns the container's exit as the error if no process can be forked. A failure after the fork
+/// Returns the container's exit as the error if no process can be created. A failure in the child
 /// is detected when the process is reaped. With a `client`'s streams, the logs stay empty.
 pub fn start(
     spec: &SpawnSpec,
@@ -41,8 +41,7 @@ pub fn start(
             })
             .map_err(node_fault)?;
 
-    let cgroup_files =
-        cgroup.as_ref().map_or(Ok(Vec::new()), |it| cgroups.create(it, &spec.limits));
+    let cgroup_files = cgroup.as_ref().map_or(Ok(Vec::new()), |it| cgroups.create(it, spec));
     let started = cgroup_files.map_err(node_fault).and_then(|cgroup_files| {
         let enforces_limits = matches!(spec.confinement, Confinement::Watch);
         let meter = UsageMeter::new(spec.limits, cgroup.clone(), enforces_limits);
@@ -52,7 +51,7 @@ pub fn start(
         };
         let since_ticks = ticks_now();
         let (first, launch_errors) =
-            fork(spec, folder, cgroup_files, streams.map_err(node_fault)?)?;
+            spawn(spec, folder, cgroup_files, streams.map_err(node_fault)?, true)?;
         status::record_started(folder, first, since_ticks);
         Ok(SupervisedContainer::new(
             spec,
@@ -76,20 +75,21 @@ pub fn join(
     let cgroup_files =
         container.meter.cgroup.as_ref().map_or(Ok(Vec::new()), Cgroup::open_for_joining);
     let streams = give_to_owner(spec, streams).map_err(node_fault)?;
-    fork(spec, &container.folder, cgroup_files.map_err(node_fault)?, streams)
+    spawn(spec, &container.folder, cgroup_files.map_err(node_fault)?, streams, false)
 }
 
-fn fork(
+fn spawn(
     spec: &SpawnSpec,
     folder: &ContainerFolder,
     cgroup_files: Vec<File>,
     streams: Streams,
+    is_first: bool,
 ) -> Result<(Pid, LaunchErrors), ExitReport> {
     let launch_errors = LaunchErrors::new(spec).map_err(|error| node_fault(spec, error))?;
     let executable = Executable::new(&spec.command, &spec.env)
         .map_err(|error| launch_errors.exit_for(LaunchStage::Exec, &error))?;
     let pid = ChildSetup::new(spec, folder, cgroup_files, streams)
-        .and_then(|setup| setup.fork(&executable, &launch_errors))
+        .and_then(|setup| setup.spawn(executable, launch_errors.recorder(), is_first))
         .map_err(|error| launch_errors.exit_for(LaunchStage::Fork, &error))?;
     Ok((pid, launch_errors))
 }

@@ -142,6 +142,31 @@ async fn a_task_too_short_to_be_measured_has_a_peak_of_its_own() {
     let tiny =
         run_container(&cluster, &JobRequest { memory_mb: 3, ..JobRequest::new(["true"]) }).await;
     assert!((1..=3).contains(&tiny.usage.unwrap().memory_mb_peak), "{tiny:?}");
+    let writer = run_container(&cluster, &shell_job("head -c 80000000 /dev/zero >file")).await;
+    assert!((1..=12).contains(&writer.usage.unwrap().memory_mb_peak), "{writer:?}");
+}
+
+/// On cgroups version 1, a task may get the cgroup of the one before it.
+#[tokio::test]
+async fn a_task_inherits_no_usage_and_no_leftover_memory_from_the_one_before() {
+    let Some(cluster) = start_with_cgroups(&[]).await else { return };
+    let shared = tempfile::tempdir_in("/dev/shm").unwrap();
+    let script = format!(
+        "import os, time
+index = int(os.environ['HEDDLE_TASK_INDEX'])
+assert os.environ['CONTAINER_ID'] in open('/proc/self/cgroup').read()
+if index == 0:
+    while time.process_time() < 1: x = b'x' * (100 << 20); del x
+if index == 1: time.sleep(2.5)
+if index == 2: open('{}/left', 'wb').write(b'x' * (100 << 20))
+if index == 3: x = b'x' * (200 << 20)",
+        shared.path().display()
+    );
+    let job = JobRequest { tasks: 4, max_parallel: Some(1), ..python_job(&cluster, 256, &script) };
+    let id = cluster.run_to_success(&job).await.id;
+    let containers = cluster.containers(id).await;
+    let sleeper = containers[1].usage.unwrap();
+    assert!(sleeper.cpu_ms < 900 && sleeper.memory_mb_peak < 60, "{sleeper:?}");
 }
 
 #[tokio::test]

@@ -46,7 +46,7 @@ async fn replace_agent(cluster: &mut Cluster, command: &mut Command) {
 }
 
 /// Wraps `command` in a shell that runs `preamble` with the command appended to it.
-fn wrap_in_shell(preamble: &str, command: &Command) -> Command {
+pub fn wrap_in_shell(preamble: &str, command: &Command) -> Command {
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("{preamble} \"$@\""), "sh"]);
     shell.arg(command.get_program()).args(command.get_args());

@@ -74,7 +74,7 @@ impl Execs {
             _ if others >= EXECS_PER_CONTAINER_MAX => {
                 refuse(&format!("the container runs {others} commands already, which is the limit"))
             }
-            (Some(command), Some(container)) if !container.is_ending() => {
+            (Some(command), Some(container)) if container.may_be_joined() => {
                 let mut spec = SpawnSpec { command, is_helper, ..(*container.spec).clone() };
                 spec.env = spec.env.into_iter().filter(|_| !is_helper).chain(env).collect();
                 let (pid, errors) = spawn::join(&spec, container, streams)
