@@ -28,6 +28,28 @@ struct Inner {
     observer: Option<StateObserver>,
 }
 
+impl Inner {
+    /// Runs `step` of the entry `id`, and tells all who watch what it has changed.
+    fn change<T>(&mut self, id: LogId, step: impl FnOnce(&mut State, &mut Changes) -> T) -> T {
+        let mut changes = Changes::new();
+        let outcome = step(&mut self.snapshot.state, &mut changes);
+        for watcher in changes.iter().filter_map(|change| self.watchers.get(change)) {
+            watcher.send_replace(());
+        }
+        if let Some(observer) = &mut self.observer {
+            observer.on_applied(id, &self.snapshot.state, &changes);
+        }
+        if let Some(collected) = &mut self.collected_changes {
+            collected.extend(
+                changes
+                    .into_iter()
+                    .filter(|change| change.affects_scheduler() || change.affects_planner()),
+            );
+        }
+        outcome
+    }
+}
+
 impl AppliedState {
     pub fn state(&self) -> State {
         self.0.lock().snapshot.state.clone()
@@ -42,23 +64,18 @@ impl AppliedState {
         read(&self.0.lock().snapshot.state)
     }
 
-    pub(crate) fn apply(&self, id: LogId, proposal: Proposal) -> Result<CommandReply, Rejection> {
+    pub(crate) fn apply(
+        &self,
+        id: LogId,
+        mut proposal: Proposal,
+    ) -> Result<CommandReply, Rejection> {
         let inner = &mut *self.0.lock();
-        let mut changes = Changes::new();
         inner.snapshot.applied = Some(id);
-        let reply = inner.snapshot.state.apply(id.index, proposal, &mut changes);
-        for watcher in changes.iter().filter_map(|change| inner.watchers.get(change)) {
-            watcher.send_replace(());
-        }
-        if let Some(observer) = &mut inner.observer {
-            observer.on_applied(id, &inner.snapshot.state, &changes);
-        }
-        if let Some(collected) = &mut inner.collected_changes {
-            collected.extend(
-                changes
-                    .into_iter()
-                    .filter(|change| change.affects_scheduler() || change.affects_planner()),
-            );
+        // An attached plan is a step of its own, so that the observer sees a job wait before it runs.
+        let plan = inner.snapshot.state.take_attached_plan(&mut proposal);
+        let reply = inner.change(id, |state, changes| state.apply(id.index, proposal, changes));
+        if let Some(plan) = plan.filter(|_| reply.is_ok()) {
+            inner.change(id, |state, changes| state.apply_attached_plan(plan, changes));
         }
         inner.any_command.send_replace(());
         reply

@@ -9,6 +9,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use heddle_api::ReplicaId;
+use heddle_host::SharedHost;
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
@@ -56,7 +57,7 @@ impl LeaderTracker {
         self.last_heard_at.lock().insert(leader, Instant::now());
     }
 
-    pub async fn track(&self, raft: &Raft) -> Infallible {
+    pub async fn track(&self, raft: &Raft, host: &SharedHost) -> Infallible {
         let mut changes = raft.server_metrics();
         let mut vote = None;
         *self.leader_lost_at.lock() = Some(Instant::now());
@@ -92,7 +93,7 @@ impl LeaderTracker {
             }
             tokio::select! {
                 Ok(()) = changes.changed() => {}
-                () = sleep(CHECK_INTERVAL) => {}
+                () = sleep(host.aligned(CHECK_INTERVAL)) => {}
             }
         }
     }

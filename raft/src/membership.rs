@@ -215,6 +215,7 @@ pub(crate) async fn reconcile_control_group(replica: &Replica) -> Infallible {
         let pause = reconciler
             .step(&replica.0.raft, &TargetMembership { voters, learners, preferred_leader: None })
             .await;
+        let pause = replica.0.host.aligned(pause);
         changes.wait_until(pause, |state| state.topology().revision != topology.revision).await;
     }
 }

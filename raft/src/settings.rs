@@ -85,9 +85,9 @@ impl RaftSettings {
     pub(crate) fn raft_config(&self) -> Config {
         let config = Config {
             cluster_name: "control".into(),
-            heartbeat_interval: 75,
+            heartbeat_interval: 100,
             // A follower first waits for the leader's lease to expire, which takes
-            // `election_timeout_max`. So it campaigns after 450 to 600 ms of silence: six missed
+            // `election_timeout_max`. So it campaigns after 450 to 600 ms of silence: four missed
             // heartbeats or more.
             election_timeout_min: 150,
             election_timeout_max: 300,

@@ -97,6 +97,15 @@ impl RaftStateMachine<Types> for ControlStateMachine {
         Ok(())
     }
 
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<ControlSnapshotBuilder> {
+        let (last_bytes, mut is_due) = (self.snapshots.bytes(), false);
+        self.log_growth.send_if_modified(|growth| {
+            is_due = growth.begin_snapshot(last_bytes);
+            false
+        });
+        if force || is_due { Some(self.get_snapshot_builder().await) } else { None }
+    }
+
     async fn get_snapshot_builder(&mut self) -> ControlSnapshotBuilder {
         ControlSnapshotBuilder {
             snapshot: self.applied.snapshot(),

@@ -30,7 +30,6 @@ pub mod page;
 pub mod pages;
 pub mod queues;
 mod reporting_agent;
-pub mod request_scope;
 pub mod schedules;
 mod sealing;
 pub mod secrets;

@@ -20,7 +20,8 @@ use crate::pages::PageProxy;
 use crate::shards::{ShardRouter, expire_old_data, migrate_shards};
 use crate::timeline::Backlog;
 use crate::timeline::backlog::commit_backlog;
-use crate::{Accounts, Error, Result, ServerSettings, request_scope};
+use crate::{Accounts, Error, Result, ServerSettings};
+use heddle_host::request_scope;
 
 /// The most threads that run blocking lookups at once, such as of a user's groups.
 const LOOKUPS_MAX: usize = 16;

@@ -51,11 +51,7 @@ pub fn plan_upgrade(
         command: Box::new(upgrade),
     };
     let index = state.stamp().map_or(0, |it| it.index) + 1;
-    after.apply(
-        index,
-        Proposal { at: state.now(), command, idempotency: None },
-        &mut Changes::new(),
-    )?;
+    after.apply(index, Proposal::new(state.now(), command), &mut Changes::new())?;
     let after = find_service(&after, id)?;
     let is_replaced = |name: &ComponentName| {
         after.application != before.application

@@ -156,9 +156,7 @@ impl Cluster {
     fn apply(&mut self, command: Command) {
         self.index += 1;
         let mut changes = Changes::new();
-        self.state
-            .apply(self.index, Proposal { at: self.now, command, idempotency: None }, &mut changes)
-            .unwrap();
+        self.state.apply(self.index, Proposal::new(self.now, command), &mut changes).unwrap();
         // Keep only the changes that the leader would pass to the scheduler.
         self.changes.extend(changes.into_iter().filter(Change::affects_scheduler));
     }

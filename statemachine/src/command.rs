@@ -28,6 +28,25 @@ pub struct Proposal {
     /// The idempotency key of a command that sets a value and has no key of its own. A repeat is
     /// answered with [`CommandReply::Done`], and does not undo what has been set since.
     pub idempotency: Option<Idempotency>,
+    #[since(2)]
+    pub plan: Option<Box<AttachedPlan>>,
+}
+
+impl Proposal {
+    pub fn new(at: Time, command: Command) -> Self {
+        Self { at, command, idempotency: None, plan: None }
+    }
+}
+
+/// A plan for the state that a command will leave. It shares that command's log entry, which saves
+/// the plan a commit of its own.
+#[stored]
+#[derive(Debug, Clone, PartialEq)]
+pub struct AttachedPlan {
+    /// The index of the command before. The plan is dropped if any other has come in between, since
+    /// a submission would then get another id than was planned for.
+    pub based_on: u64,
+    pub plan: SchedulerPlan,
 }
 
 #[stored]
@@ -396,14 +415,16 @@ pub enum CommandReply {
 /// for.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
-    /// Something that affects all scheduling has changed: the queue tree, the label declarations,
-    /// or which work is paused or held.
+    /// Something that affects all scheduling has changed: the queues' configuration, the label
+    /// declarations, or which work is paused or held.
     Policy,
+    /// A queue has been created on demand. The other queues keep their ids and settings.
+    QueueCreated,
     /// The application or one of its containers has changed. Never emitted for an application that
     /// had ended before the command.
     Application(ApplicationId),
 
-    /// The ask or its application has changed in a way that the scheduler did not plan.
+    /// The ask or its application has changed other than through a [`Command::Plan`].
     Ask(AskId),
     /// A container has ended, and the only effects on the scheduler are that its ask runs one
     /// container fewer and its node has that capacity free. In a busy cluster this saves looking up
@@ -418,7 +439,8 @@ pub enum Change {
     /// Every part of a plan was applied. Without this change, the scheduler checks the state to
     /// find out which parts were.
     PlanFullyApplied,
-    /// The node's record has changed, or its free capacity has changed other than through a plan.
+    /// The node's record has changed, or its free capacity has changed other than through a
+    /// [`Command::Plan`].
     Node(NodeName),
     /// The containers that the node's agent should be running have changed.
     Orders(NodeName),
@@ -434,6 +456,7 @@ impl Change {
         matches!(
             self,
             Self::Policy
+                | Self::QueueCreated
                 | Self::Ask(_)
                 | Self::CapacityFreed { .. }
                 | Self::PlanFullyApplied

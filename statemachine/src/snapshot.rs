@@ -83,8 +83,8 @@ impl State {
         } = self;
         std::iter::once(SnapshotRecord::Metadata { metadata: ledger, published: outbox.published })
             .chain([SnapshotRecord::Queues {
-                config: queues.config.clone(),
-                created: queues.created.clone(),
+                config: QueueConfig::clone(&queues.config),
+                created: queues.created.iter().cloned().collect(),
             }])
             .chain(
                 labels

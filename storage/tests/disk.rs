@@ -286,10 +286,7 @@ fn sample_proposals(jobs: u8, argument_bytes: usize) -> Vec<Proposal> {
         Command::RevokeTokens(Revocation::Holder("agent:n1".parse().unwrap())),
         Command::SetTopology(Topology { revision: 1, removed: [2].into(), ..topology }),
     ]);
-    (1000..)
-        .zip(commands)
-        .map(|(at, command)| Proposal { at, command, idempotency: None })
-        .collect()
+    (1000..).zip(commands).map(|(at, command)| Proposal::new(at, command)).collect()
 }
 
 /// Returns commands that follow `history(2, 1)`, and leave a service with an upgrade under way and
@@ -322,7 +319,7 @@ fn service_proposals() -> Vec<Proposal> {
         command: Box::new(order),
     };
     let mut apply = |state: &mut State, command| {
-        history.push(Proposal { at: 2000, command, idempotency: None });
+        history.push(Proposal::new(2000, command));
         state
             .apply(history.len() as u64, history.last().unwrap().clone(), &mut Changes::new())
             .unwrap();

@@ -145,7 +145,7 @@ impl Samples {
     }
 
     fn commit(&mut self, command: Command) {
-        let proposal = Proposal { at: NOW, command, idempotency: None };
+        let proposal = Proposal::new(NOW, command);
         self.log.push(proposal.clone());
         self.state.apply(self.log.len() as u64, proposal, &mut Changes::new()).unwrap();
     }

@@ -156,6 +156,7 @@ impl BoundPort {
             tracing::info!("the limit on open files leaves room for {connections_max} connections");
             rules.connections_max = connections_max;
         }
+        rules.kept_agent_connections_max = process::open_files_max() / 2;
         Ok(Port { listener, limiter: ConnectionLimiter::new(rules) })
     }
 }

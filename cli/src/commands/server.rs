@@ -132,7 +132,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = Retention::default().containers)]
     keep_containers: usize,
 
-    /// How many log entries are written between snapshots
+    /// The fewest log entries between snapshots. A large state waits until the log has grown by its size
     #[arg(long, value_name = "N", default_value_t = heddle_raft::RaftSettings::SNAPSHOT_ENTRIES_DEFAULT,
           value_parser = clap::value_parser!(u64).range(10..=100_000_000))]
     snapshot_entries: u64,

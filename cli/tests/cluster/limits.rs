@@ -2,10 +2,12 @@
 //! connections and requests, or while its disk is short of space.
 
 use heddle_api::NodeState;
+use heddle_api::agent::{POLL_PATH, REPORT_PATH};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::agent::wrap_in_shell;
 use crate::support::*;
 
 async fn connect_and_send(cluster: &Cluster, text: &str) -> TcpStream {
@@ -118,6 +120,29 @@ async fn with_every_permit_taken_clients_are_refused_and_agents_and_peers_get_in
     cluster.until_ready(2).await;
     drop(idle_connections);
     cluster.until_node_is(1, NodeState::Running).await;
+}
+
+#[tokio::test]
+async fn a_server_that_is_short_of_descriptors_keeps_only_the_agents_polls_alive() {
+    let mut cluster = Cluster::start(1, 0).await;
+    cluster.kill_server(1);
+    let mut limited = wrap_in_shell("ulimit -n 600; exec", &cluster.server_command(1));
+    let _server = Daemon::start(&mut limited);
+    cluster.until_ready(1).await;
+    let mut kept = Vec::new();
+    let mut is_kept_alive = async |path: &str| {
+        let request =
+            format!("POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: 0\r\n\r\n");
+        let (mut socket, mut head) = (connect_and_send(&cluster, &request).await, [0; 4096]);
+        let length = socket.read(&mut head).await.unwrap();
+        kept.push(socket);
+        !String::from_utf8_lossy(&head[..length]).contains("connection: close")
+    };
+    for number in 0..350 {
+        let is_kept = is_kept_alive(REPORT_PATH).await;
+        assert!(is_kept == (number < 300) || (295..305).contains(&number), "{number}");
+    }
+    assert!(is_kept_alive(POLL_PATH).await);
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ pub mod folder;
 pub mod hadoop_jar;
 mod keyed_semaphores;
 mod real;
+pub mod request_scope;
 mod socket_owner;
 pub mod text;
 pub mod tls;
@@ -20,6 +21,7 @@ pub mod transport;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use backoff::Backoff;
 use futures_util::future::BoxFuture;
@@ -100,6 +102,12 @@ impl dyn Host {
             let (item, items) = host.unblock(move || Some((items.next()?, items))).await?;
             Some((item, (host, items)))
         })
+    }
+
+    /// Shortens the pause of a periodic check, so that it ends on a multiple of 100 ms, together with those
+    /// of other checks. Waking up costs an idle daemon more than the checks do.
+    pub fn aligned(&self, pause: Duration) -> Duration {
+        pause.saturating_sub(Duration::from_millis(self.now_ms() % 100))
     }
 
     /// Returns 128 random bits in hexadecimal, as a name that is unique across machines.

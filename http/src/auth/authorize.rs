@@ -10,9 +10,9 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use heddle_api::{CallerKind, Code, Identity};
+use heddle_host::request_scope::run_for_account;
 use heddle_server::Server;
 use heddle_server::access::verify_container_token;
-use heddle_server::request_scope::run_for_account;
 use heddle_statemachine::Rejection;
 
 use super::bearer::container_token_in;

@@ -6,9 +6,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::Request;
-use futures_util::FutureExt;
+use axum::http::header::CONNECTION;
+use axum::http::{HeaderValue, Request};
+use futures_util::TryFutureExt;
 use heddle_api::Code;
+use heddle_api::agent::POLL_PATH;
 use heddle_host::Socket;
 use heddle_raft::InboundConnection;
 use heddle_security::Secrets;
@@ -23,7 +25,7 @@ use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
 
 use super::throttle::{PollThrottle, throttled};
-use super::{ConnectionLimiter, plain_http};
+use super::{ConnectionLimiter, LimiterState, plain_http};
 use crate::error::{ApiError, ApiResult};
 
 /// How long a connection over the limit stays open. That is time for one request, by which a daemon
@@ -45,6 +47,7 @@ pub(crate) struct Connection {
     pub limiter: ConnectionLimiter,
     pub for_raft: InboundConnection,
     peer: Mutex<(PeerKind, Option<OwnedSemaphorePermit>)>,
+    counted_as_agent: OnceLock<Arc<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,6 +85,7 @@ pub(super) fn start(
         limiter: limiter.clone(),
         for_raft: InboundConnection::default(),
         peer,
+        counted_as_agent: OnceLock::new(),
     });
     tokio::spawn(async move {
         // I/O errors are ignored: the client notices a broken connection itself.
@@ -96,6 +100,7 @@ pub(super) fn start(
 impl Connection {
     pub fn mark_as_agent(&self) {
         *self.peer.lock() = (PeerKind::Agent, None);
+        self.counted_as_agent.get_or_init(|| self.limiter.0.agent_connections.clone());
     }
 
     pub fn mark_as_server(&self) {
@@ -132,6 +137,15 @@ impl Connection {
         }
     }
 
+    /// An agent needs a second connection for its reports. A server that would run out of descriptors
+    /// for those closes each after use, and so has room for twice as many agents.
+    fn must_close_after_reply(&self, is_poll: bool) -> bool {
+        let LimiterState { agent_connections, config, .. } = &*self.limiter.0;
+        !is_poll
+            && self.counted_as_agent.get().is_some()
+            && Arc::strong_count(agent_connections) > config.kept_agent_connections_max
+    }
+
     fn throttle(&self) -> Option<&PollThrottle> {
         match self.peer.lock().0 {
             PeerKind::Unidentified | PeerKind::OverLimit => {
@@ -166,8 +180,18 @@ impl Connection {
         let router = TowerToHyperService::new(router);
         let service = service_fn(move |mut request: Request<_>| {
             request.extensions_mut().insert(self.clone());
+            let is_poll = request.uri().path() == POLL_PATH;
             let (connection, reply) = (self.clone(), router.call(request));
-            reply.inspect(move |_| connection.on_response())
+            reply.map_ok(move |mut response| {
+                connection.on_response();
+                if connection.must_close_after_reply(is_poll) {
+                    response
+                        .headers_mut()
+                        .entry(CONNECTION)
+                        .or_insert(HeaderValue::from_static("close"));
+                }
+                response
+            })
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())

@@ -55,6 +55,8 @@ pub struct ListenerConfig {
     pub allowed_hosts: Vec<String>,
     pub audit: AuditLog,
     pub connections_max: usize,
+    /// With more connections of agents than this, only those that poll are kept alive.
+    pub kept_agent_connections_max: usize,
     pub requests_per_user_max: usize,
     pub header_timeout: Duration,
     /// How many connections of each kind (client, agent, unidentified) may be polled at once.
@@ -72,6 +74,8 @@ pub(crate) struct LimiterState {
     client_permits: Arc<Semaphore>,
     /// Permits for connections over the limit, which may stay only until they identify themselves.
     over_limit_permits: Arc<Semaphore>,
+    /// Each agent's connection holds a clone.
+    agent_connections: Arc<()>,
     /// Unidentified connections have their own throttle, since one may be a server asking for a
     /// vote.
     unidentified_throttle: PollThrottle,
@@ -95,6 +99,7 @@ impl Default for ListenerConfig {
             allowed_hosts: Vec::new(),
             audit: AuditLog::default(),
             connections_max: Self::CONNECTIONS_DEFAULT,
+            kept_agent_connections_max: usize::MAX,
             requests_per_user_max: Self::REQUESTS_PER_USER_DEFAULT,
             header_timeout: Duration::from_secs(30),
             workers: 4,
@@ -138,6 +143,7 @@ impl ConnectionLimiter {
             reply_budget: ReplyBudget::default(),
             client_permits: Arc::new(Semaphore::new(rules.connections_max)),
             over_limit_permits: Arc::new(Semaphore::new((rules.connections_max / 2).max(256))),
+            agent_connections: Arc::default(),
             unidentified_throttle: PollThrottle::new(rules.workers),
             client_throttle: PollThrottle::new(rules.workers),
             agent_throttle: PollThrottle::new(rules.workers),

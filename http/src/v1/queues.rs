@@ -20,7 +20,10 @@ pub async fn list(
     CurrentState(state): CurrentState,
 ) -> Json<Page<api::Queue>> {
     let view = QueueView::new(&state);
-    Json(Page { items: state.queues().iter().map(|(id, _)| view.render(id)).collect(), next: None })
+    Json(Page {
+        items: state.queues().depth_first().map(|(id, _)| view.render(id)).collect(),
+        next: None,
+    })
 }
 
 pub async fn get_one(

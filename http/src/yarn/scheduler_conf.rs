@@ -41,7 +41,7 @@ pub async fn change<const DRY_RUN: bool>(
 ) -> ApiResult<Json<Configured>> {
     caller.require_admin()?;
     require_capacity(&state)?;
-    let parsed = apply_changes(state.queues().config.clone(), &body)?;
+    let parsed = apply_changes(QueueConfig::clone(&state.queues().config), &body)?;
     let configured = queues::configure(&server, caller, &state, parsed, DRY_RUN, idempotency).await;
     configured.map(Json).map_err(|error| match error.code {
         Code::Conflict => ApiError::invalid(error.detail),

@@ -10,7 +10,7 @@ use heddle_storage::consensus::Runtime;
 use heddle_storage::{ControlSnapshot, RaftLog, SnapshotStore};
 use tokio::sync::{Semaphore, oneshot, watch};
 
-use super::proposals::PROPOSED_BYTES_MAX;
+use super::proposals::{PROPOSALS_PER_ACCOUNT_MAX, PROPOSED_BYTES_MAX};
 use super::{Replica, ReplicaInner};
 use crate::applied::AppliedState;
 use crate::clock::ClusterClock;
@@ -77,6 +77,8 @@ impl Replica {
             log_health: Default::default(),
             latency_metrics: LatencyMetrics::default(),
             proposal_permits: Semaphore::new(PROPOSED_BYTES_MAX as usize),
+            account_proposal_permits: heddle_host::KeyedSemaphores::new(PROPOSALS_PER_ACCOUNT_MAX),
+            proposals_in_flight: Arc::default(),
             snapshots,
             log_growth,
         }));
@@ -99,7 +101,7 @@ impl Replica {
             never = Box::pin(self.trim_log(log)) => match never {},
             never = elections::run(raft, network, network.syncs.clone(), always) => match never {},
 
-            never = leader_tracker.track(raft) => match never {},
+            never = leader_tracker.track(raft, &network.host) => match never {},
 
             fault = Box::pin(shards.run(volume.clone(), self.watch_leader())) => fault,
         }

@@ -48,6 +48,9 @@ pub(crate) struct ReplicaInner {
     pub log_health: parking_lot::Mutex<LogHealth>,
     latency_metrics: LatencyMetrics,
     proposal_permits: Semaphore,
+    account_proposal_permits: heddle_host::KeyedSemaphores<Arc<str>>,
+    /// Each proposal in flight holds a clone.
+    proposals_in_flight: Arc<()>,
     snapshots: SnapshotStore,
     log_growth: watch::Sender<LogGrowth>,
 }

@@ -1,6 +1,9 @@
 //! Proposes commands to the control group, and waits until they are applied.
 
+use std::sync::Arc;
+
 use heddle_codec::NeedsFormat;
+use heddle_host::request_scope;
 use heddle_statemachine::{Command, CommandReply, Idempotency, Proposal};
 use heddle_storage::consensus::{ApplyResponse, Payload};
 use openraft::impls::ProgressResponder;
@@ -14,6 +17,9 @@ use crate::{Error, LeaderTerm, Replica};
 pub(super) const PROPOSED_BYTES_MAX: u32 = 8 << 20;
 /// Each proposal counts as at least this many bytes, which limits their number.
 const PROPOSAL_BYTES_MIN: u32 = PROPOSED_BYTES_MAX / 1024;
+/// The most proposals of one account that are in flight at once. An account that floods the cluster
+/// thus delays another's proposal by only this many.
+pub(super) const PROPOSALS_PER_ACCOUNT_MAX: usize = 16;
 
 impl Replica {
     /// Returns once a quorum has synced `command` and this replica has applied it.
@@ -35,10 +41,15 @@ impl Replica {
         command: Command,
         idempotency: Option<Idempotency>,
     ) -> Result<CommandReply, Error> {
+        let semaphore = request_scope::account().map(|it| self.0.account_proposal_permits.of(it));
+        let _account_permit = match &semaphore {
+            Some(semaphore) => Some(semaphore.acquire().await.expect("it is never closed")),
+            None => None,
+        };
         // A follower also checks the format before it fails, so that it can report a pending
         // upgrade when the leader runs an older release.
         let (term, proposal) =
-            (self.leader_term(), Proposal { at: self.now(), command, idempotency });
+            (self.leader_term(), Proposal { idempotency, ..Proposal::new(self.now(), command) });
         let encoded = loop {
             match self.encode_in_force(&proposal) {
                 Ok(encoded) => break encoded,
@@ -58,12 +69,25 @@ impl Replica {
         term: &LeaderTerm,
         command: Command,
     ) -> Result<CommandReply, Error> {
-        let encoded =
-            self.encode_in_force(&Proposal { at: term.now(self), command, idempotency: None });
-        self.commit(term, checked_payload(encoded?)?).await
+        self.send_proposal(term, &Proposal::new(term.now(self), command)).await
+    }
+
+    /// Like [`Self::propose_in_term`], for a proposal that the caller has built.
+    pub async fn send_proposal(
+        &self,
+        term: &LeaderTerm,
+        proposal: &Proposal,
+    ) -> Result<CommandReply, Error> {
+        self.commit(term, checked_payload(self.encode_in_force(proposal)?)?).await
+    }
+
+    /// True if any caller is waiting for a proposal to be committed.
+    pub fn has_proposals_in_flight(&self) -> bool {
+        Arc::strong_count(&self.0.proposals_in_flight) > 1
     }
 
     async fn commit(&self, term: &LeaderTerm, payload: Payload) -> Result<CommandReply, Error> {
+        let _in_flight = self.0.proposals_in_flight.clone();
         let began = Instant::now();
         let (responder, applied) = ProgressResponder::complete_only();
         let write =

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use heddle_host::RealHost;
-use heddle_statemachine::Command;
+use heddle_host::request_scope::run_for_account;
+use heddle_statemachine::{Command, CommandReply};
 use heddle_storage::consensus::Payload;
 use heddle_storage::shard::MemoryVolume;
 use heddle_storage::{DataDirectory, MemoryStore};
 
+use super::proposals::PROPOSALS_PER_ACCOUNT_MAX;
 use crate::group::PAYLOAD_BYTES_MAX;
 use crate::{Disks, Raft, RaftSettings, Replica, ServerFault, ShardRequest};
 
@@ -74,6 +77,27 @@ async fn an_oversized_or_undecodable_payload_is_not_proposed() {
     };
     assert!(huge.contains("could not be replicated"), "{huge}");
     assert!(garbled.contains("could not be read back"), "{garbled}");
+}
+
+#[tokio::test]
+async fn one_accounts_flood_does_not_come_before_anothers_proposal() {
+    let (replica, running) = cluster_of_one().await;
+    let propose = async |account: &str| {
+        run_for_account(Some(account.into()), replica.propose(Command::ReserveId)).await
+    };
+    let proposals = async {
+        drop(replica.0.leader_term.subscribe().wait_for(Option::is_some).await);
+        let flood = join_all((0..500).map(|_| propose("flooder")));
+        // Each proposal of the flood is polled before the other account's.
+        tokio::task::unconstrained(async { tokio::join!(biased; flood, propose("other")) }).await
+    };
+    let (flood, other) = tokio::select! {
+        fault = running => panic!("{fault}"),
+        replies = proposals => replies,
+    };
+    assert!(flood.iter().all(Result::is_ok));
+    let Ok(CommandReply::IdReserved(id)) = other else { panic!("{other:?}") };
+    assert!(id.sequence <= 2 * PROPOSALS_PER_ACCOUNT_MAX as u64, "{id}");
 }
 
 #[tokio::test]

@@ -25,6 +25,8 @@ pub(crate) struct LogGrowth {
     bytes: u64,
     /// The last two indexes at which `bytes` passed a multiple of [`KEPT_BYTES`], the older first.
     boundaries: [Option<u64>; 2],
+    /// The size of the entries since the last snapshot. `u64::MAX` forces the next snapshot.
+    bytes_since_snapshot: u64,
 }
 
 impl LogGrowth {
@@ -32,10 +34,21 @@ impl LogGrowth {
     pub fn add(&mut self, index: u64, bytes: u64) -> bool {
         let has_passed = (self.bytes + bytes) / KEPT_BYTES > self.bytes / KEPT_BYTES;
         self.bytes += bytes;
+        self.bytes_since_snapshot = self.bytes_since_snapshot.saturating_add(bytes);
         if has_passed {
             self.boundaries = [self.boundaries[1], Some(index)];
         }
         has_passed
+    }
+
+    /// Returns true if a snapshot is to be taken now. Until the log has grown by the size of the last
+    /// one it is not, so that a large state is not written again and again for a few entries.
+    pub fn begin_snapshot(&mut self, last_snapshot_bytes: u64) -> bool {
+        let is_due = self.bytes_since_snapshot >= last_snapshot_bytes;
+        if is_due {
+            self.bytes_since_snapshot = 0;
+        }
+        is_due
     }
 }
 
@@ -45,8 +58,8 @@ impl Replica {
         // The entries that an earlier process kept before its snapshot have not been counted.
         let mut is_size_known = false;
         loop {
-            let _ = timeout(CHECK_INTERVAL, growth.changed()).await;
-            let LogGrowth { bytes, boundaries: [boundary, _] } = *growth.borrow();
+            let _ = timeout(self.0.host.aligned(CHECK_INTERVAL), growth.changed()).await;
+            let LogGrowth { bytes, boundaries: [boundary, _], .. } = *growth.borrow();
             let through = if bytes >= GROWTH_BYTES_MIN.max(self.0.snapshots.bytes()) {
                 boundary
             } else if (bytes >= GROWTH_BYTES_MIN_ON_LOW_DISK || !is_size_known)
@@ -60,7 +73,11 @@ impl Replica {
                 // The kept entries are counted again, so that they too are purged if the disk fills
                 // up.
                 let kept = if Some(through) == boundary { KEPT_BYTES } else { 0 };
-                self.0.log_growth.send_replace(LogGrowth { bytes: kept, ..LogGrowth::default() });
+                self.0.log_growth.send_replace(LogGrowth {
+                    bytes: kept,
+                    boundaries: [None; 2],
+                    bytes_since_snapshot: u64::MAX,
+                });
                 purge_through(raft, through).await;
                 // An error can be ignored here, since it stops Raft at its next write.
                 let _ = log.reclaim().await;

@@ -198,7 +198,7 @@ impl LocalShards {
                     false => reconciler.step(raft, &target).await,
                 };
             let _ = timeout(
-                pause,
+                self.0.network.host.aligned(pause),
                 registry.until_topology(|latest| latest.revision != topology.revision),
             )
             .await;

@@ -26,7 +26,7 @@ impl LocalShards {
             let volume = volume.clone();
             let space = self.0.network.host.unblock(move || volume.space()).await;
             *self.0.space.lock() = space;
-            sleep(SPACE_CHECK_INTERVAL).await;
+            sleep(self.0.network.host.aligned(SPACE_CHECK_INTERVAL)).await;
         }
     }
 
@@ -76,7 +76,7 @@ impl LocalShards {
             if let Err(error) = self.remove_unused_generations(disk).await {
                 return error;
             }
-            sleep(TRIM_INTERVAL).await;
+            sleep(self.0.network.host.aligned(TRIM_INTERVAL)).await;
         }
     }
 

@@ -45,7 +45,8 @@ pub async fn submit(
 
     drop_succeeded_prerequisites(server, &mut submission).await?;
     let own_hold = inputs.hold(server, &mut submission.id).await?;
-    let outcome = server.replica.propose(Command::Submit(Box::new(submission))).await;
+    let command = Command::Submit(Box::new(submission));
+    let outcome = server.propose_with_plan(command, |it| server.replica.propose(it)).await;
     let outcome = outcome.map_err(Error::from).map(|reply| match reply {
         CommandReply::Submitted(id) => id,
         _ => unreachable!("a submission is answered with an id"),

@@ -70,7 +70,7 @@ impl ShardRepair<'_> {
                 Ok(pause) => {
                     backoff.reset();
                     let changed = replica.until_topology(|it| it.revision != topology.revision);
-                    let _ = timeout(pause, async {
+                    let _ = timeout(self.server.host.aligned(pause), async {
                         tokio::select! { biased; () = woken => {}, _ = changed => {} }
                     })
                     .await;

@@ -128,7 +128,8 @@ impl Server {
         let (node, incarnation) = (report.name, report.incarnation);
         let (exits, conditions) = (Vec::from_iter(exits), report.conditions);
         if !exits.is_empty() {
-            propose(Command::ReportExits { node: node.clone(), incarnation, exits }).await?;
+            let command = Command::ReportExits { node: node.clone(), incarnation, exits };
+            self.propose_with_plan(command, propose).await?;
         }
         if !conditions.is_empty() {
             propose(Command::ReportConditions { node: node.clone(), incarnation, conditions })

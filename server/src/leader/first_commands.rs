@@ -5,7 +5,7 @@ use std::time::Duration;
 use heddle_api::{QueueName, Secret};
 use heddle_host::Backoff;
 use heddle_raft::{LeaderTerm, Replica};
-use heddle_statemachine::{Caller, Command, State, Topology};
+use heddle_statemachine::{Caller, Command, QueueConfig, State, Topology};
 
 use crate::{Server, ServerSettings};
 
@@ -39,7 +39,7 @@ async fn add_missing_system_queue(replica: &Replica, term: &LeaderTerm) {
             let user = "admin".parse().expect("it is a valid name");
             Command::ConfigureQueues {
                 caller: Caller { user, groups: Vec::new(), admin: true, master_of: None },
-                config: state.queues().config.clone().with_system_queue(),
+                config: QueueConfig::clone(&state.queues().config).with_system_queue(),
                 based_on: Some(state.config_revision()),
             }
         })

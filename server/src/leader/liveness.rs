@@ -170,7 +170,7 @@ pub(super) async fn detect_failures(server: &Server, leader: &LeaderState) -> In
     liveness.watch_all(&server.replica.read_stale(), server.settings.node_timeout);
     let (mut checked, mut was_cut_off, mut pause) = (Instant::now(), false, CHECK_INTERVAL);
     loop {
-        sleep(pause).await;
+        sleep(server.host.aligned(pause)).await;
         pause = CHECK_INTERVAL;
         if server.replica.leader() != Some(server.replica.id()) {
             was_cut_off = true;

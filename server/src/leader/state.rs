@@ -11,12 +11,14 @@ use parking_lot::Mutex;
 use super::leases::LeaseRenewals;
 use super::liveness::Liveness;
 use super::notices::NoticeTries;
+use super::planning::IdleScheduler;
 use super::progress::MasterProgress;
 use super::sessions::NodeSessions;
 use crate::images::ImagePulls;
 
 pub(crate) struct LeaderState {
     pub term: Arc<LeaderTerm>,
+    pub(super) idle_scheduler: IdleScheduler,
     pub(super) liveness: Liveness,
     pub notices: NoticeTries,
     pub(super) progress: MasterProgress,
@@ -35,6 +37,7 @@ impl LeaderState {
     pub fn new(term: Arc<LeaderTerm>) -> Self {
         Self {
             term,
+            idle_scheduler: IdleScheduler::default(),
             liveness: Liveness::default(),
             notices: NoticeTries::new(),
             progress: MasterProgress::default(),

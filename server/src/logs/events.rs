@@ -22,7 +22,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::node::request_to_agent;
 use crate::lookup::find_application;
-use crate::{Result, Server, request_scope};
+use crate::{Result, Server};
+use heddle_host::request_scope;
 
 /// The most streams of log events that a server has open to agents. One caller gets half.
 const NODE_STREAMS_MAX: usize = 4096;

@@ -43,7 +43,7 @@ impl Hourly {
 
     fn apply(&mut self, command: Command) {
         let index = self.state.stamp().map_or(1, |it| it.index + 1);
-        let proposal = Proposal { at: self.now, command, idempotency: None };
+        let proposal = Proposal::new(self.now, command);
         self.state.apply(index, proposal, &mut Changes::new()).unwrap();
         self.state.audit();
     }

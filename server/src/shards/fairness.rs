@@ -12,7 +12,8 @@ use heddle_storage::timeline::Query;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::ShardRouter;
-use crate::{Error, Result, request_scope};
+use crate::{Error, Result};
+use heddle_host::request_scope;
 
 const RUNNING_QUERIES_MAX: usize = 4;
 const FOREGROUND_SCANS_MAX: usize = 2;

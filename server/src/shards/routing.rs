@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// Long enough for a few elections.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const DOUBLINGS_MAX: u32 = 10;
-const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(200));
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(200));
 /// A busy server and a dead one look alike, so during a slow request the server is pinged this
 /// often.
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);

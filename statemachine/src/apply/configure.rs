@@ -37,7 +37,7 @@ impl State {
         let created =
             self.queues.created.iter().filter(in_use).filter(has_parent).cloned().collect();
         let tree = QueueTree::new(config, created).map_err(Rejection::InvalidConfiguration)?;
-        for (_, queue) in self.queues.iter().filter(|(_, queue)| queue.is_leaf()) {
+        for (_, queue) in self.queues.depth_first().filter(|(_, queue)| queue.is_leaf()) {
             let applications = self.queue_load(&queue.name).applications();
             if applications > 0
                 && tree.get(queue.name.as_str()).is_none_or(|id| !tree[id].is_leaf())
@@ -63,7 +63,7 @@ impl ApplyContext<'_> {
         based_on: Option<u64>,
     ) -> Result<(), Rejection> {
         caller.require_admin()?;
-        let is_same = config == self.state.queues.config;
+        let is_same = config == *self.state.queues.config;
         if !is_same && based_on.is_some_and(|revision| revision != self.state.config_revision()) {
             return Err(Rejection::ConfigurationChanged);
         }
@@ -82,7 +82,7 @@ impl ApplyContext<'_> {
     ) -> Result<(), Rejection> {
         let tree = &self.state.queues;
         let id = tree.find(queue.as_str()).ok_or_else(|| tree.leaf_lookup_rejection(queue))?;
-        let (name, mut config) = (tree[id].name.clone(), tree.config.clone());
+        let (name, mut config) = (tree[id].name.clone(), QueueConfig::clone(&tree.config));
         if !tree.may_administer(id, caller) {
             return Err(Rejection::AdministerForbidden { user: caller.user.clone(), queue: name });
         }
@@ -105,21 +105,19 @@ impl ApplyContext<'_> {
                 config.queues.remove(name.as_str());
             }
         }
-        let tree = QueueTree::new(config, tree.created.clone());
+        let tree = QueueTree::new(config, tree.created.iter().cloned().collect());
         self.replace_config(tree.map_err(Rejection::InvalidConfiguration)?);
         Ok(())
     }
 
     fn replace_config(&mut self, tree: QueueTree) {
         self.state.metadata.config_revision = self.index;
-        self.set_queues(Arc::new(tree));
+        self.set_queues(tree);
     }
 
-    pub(super) fn set_queues(&mut self, tree: Arc<QueueTree>) {
-        if !Arc::ptr_eq(&tree, &self.state.queues) {
-            self.state.queues = tree;
-            self.changes.insert(Change::Policy);
-        }
+    pub(super) fn set_queues(&mut self, tree: QueueTree) {
+        self.state.queues = Arc::new(tree);
+        self.changes.insert(Change::Policy);
     }
 
     pub(super) fn on_label(

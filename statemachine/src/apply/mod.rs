@@ -54,7 +54,31 @@ impl State {
     pub fn apply(
         &mut self,
         index: u64,
-        Proposal { at, command, idempotency }: Proposal,
+        mut proposal: Proposal,
+        changes: &mut Changes,
+    ) -> Result<CommandReply, Rejection> {
+        let plan = self.take_attached_plan(&mut proposal);
+        let reply = self.apply_command(index, proposal, changes)?;
+        plan.into_iter().for_each(|plan| self.apply_attached_plan(plan, changes));
+        Ok(reply)
+    }
+
+    /// Takes the plan out of `proposal`, and returns it if it was made for this state. A caller that
+    /// must see the state between the two applies the proposal, and if that succeeds, the plan.
+    pub fn take_attached_plan(&self, proposal: &mut Proposal) -> Option<SchedulerPlan> {
+        Some(proposal.plan.take().filter(|it| it.based_on == self.metadata.index)?.plan)
+    }
+
+    pub fn apply_attached_plan(&mut self, plan: SchedulerPlan, changes: &mut Changes) {
+        let mut context = ApplyContext::new(self, changes);
+        context.on_attached_plan(plan);
+        context.finish_command();
+    }
+
+    fn apply_command(
+        &mut self,
+        index: u64,
+        Proposal { at, command, idempotency, plan: _ }: Proposal,
         changes: &mut Changes,
     ) -> Result<CommandReply, Rejection> {
         self.metadata.index = index;
@@ -208,7 +232,7 @@ impl<'a> ApplyContext<'a> {
         if self.state.cluster().is_none() {
             let tree =
                 self.state.check_configuration(queues.unwrap_or_else(QueueConfig::standard))?;
-            self.set_queues(Arc::new(tree));
+            self.set_queues(tree);
             self.state.metadata.cluster = Some(ClusterId(self.now));
             self.state.metadata.secret = secret;
             self.state.metadata.shard_cursors = vec![0; topology.shards.len().max(1)].into();

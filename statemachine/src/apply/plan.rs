@@ -15,11 +15,24 @@ use crate::load::IndexUpdate;
 use crate::*;
 
 impl ApplyContext<'_> {
-    pub(super) fn on_plan(
+    pub(super) fn on_plan(&mut self, plan: SchedulerPlan) -> CommandReply {
+        self.is_applying_plan = true;
+        let (placed, is_fulfilled) = self.apply_plan(plan);
+        self.changes.extend(is_fulfilled.then_some(Change::PlanFullyApplied));
+        CommandReply::Placed(placed)
+    }
+
+    /// The scheduler keeps nothing of an attached plan, so it is told of each change.
+    pub(super) fn on_attached_plan(&mut self, plan: SchedulerPlan) {
+        self.changes.extend(plan.placements.iter().map(|it| Change::Node(it.node.clone())));
+        self.apply_plan(plan);
+    }
+
+    /// Returns the number of containers placed, and whether every part of the plan was applied.
+    fn apply_plan(
         &mut self,
         SchedulerPlan { placements, reservations, preemptions }: SchedulerPlan,
-    ) -> CommandReply {
-        self.is_applying_plan = true;
+    ) -> (usize, bool) {
         let (mut placed, mut rest) = (0, &placements[..]);
         while let Some(first) = rest.first() {
             let batch = self.state.ask(first.ask).map_or(1, Ask::batch_size);
@@ -39,8 +52,7 @@ impl ApplyContext<'_> {
             .into_iter()
             .for_each(|reservation| fulfilled &= self.set_reservation(reservation));
         preemptions.into_iter().for_each(|preemption| fulfilled &= self.preempt(preemption));
-        self.changes.extend(fulfilled.then_some(Change::PlanFullyApplied));
-        CommandReply::Placed(placed)
+        (placed, fulfilled)
     }
 
     /// True if the placements of one task, or of one whole gang, are still valid in the current

@@ -155,7 +155,10 @@ impl ApplyContext<'_> {
         application: Application,
     ) -> ApplicationId {
         let id = application.id;
-        self.set_queues(tree);
+        if !Arc::ptr_eq(&tree, &self.state.queues) {
+            self.state.queues = tree;
+            self.changes.insert(Change::QueueCreated);
+        }
         self.state.reserved_ids.remove(&id);
         self.state.metadata.counters.submitted += 1;
         self.state.indexes.update_application(IndexUpdate::Add, &application);
@@ -224,9 +227,7 @@ impl State {
         match tree.route(caller, name, asked.as_ref())? {
             QueueChoice::Existing(leaf) => Ok((tree.clone(), leaf)),
             QueueChoice::Create(name) => {
-                let created = tree.created.iter().chain([&name]).cloned().collect();
-                let grown =
-                    QueueTree::new(tree.config.clone(), created).map_err(Rejection::Invalid)?;
+                let grown = tree.with_created(&name).map_err(Rejection::Invalid)?;
                 let leaf = grown.get(name.as_str()).filter(|&id| grown[id].is_leaf());
                 Ok((Arc::new(grown), leaf.ok_or(Rejection::NotALeaf { queue: name })?))
             }

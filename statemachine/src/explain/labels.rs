@@ -41,7 +41,7 @@ impl<'a> Explainer<'a> {
             return Some(format!("{advice}: ask for that label."));
         }
         let (tree, queue) = (self.state.queues(), &self.state.application_of(ask).queue);
-        let mut others = tree.iter().map(|(_, queue)| queue).filter(|it| {
+        let mut others = tree.depth_first().map(|(_, queue)| queue).filter(|it| {
             it.is_leaf()
                 && it.name != heddle_api::QueueName::system()
                 && it.settings.allows_labels(labels.labels())

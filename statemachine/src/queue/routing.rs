@@ -107,8 +107,9 @@ impl QueueTree {
     }
 
     pub fn leaf_lookup_rejection(&self, queue: QueueName) -> Rejection {
-        let mut same_short_name =
-            self.iter().filter(|(_, it)| it.is_leaf() && it.name.last_segment() == queue.as_str());
+        let mut same_short_name = self
+            .depth_first()
+            .filter(|(_, it)| it.is_leaf() && it.name.last_segment() == queue.as_str());
         match (self.find(queue.as_str()), same_short_name.next()) {
             (Some(_), _) => Rejection::NotALeaf { queue },
             (None, Some((_, one))) => {

@@ -1,9 +1,11 @@
 //! Builds the queue tree from a [`QueueConfig`], or reports what is wrong with the configuration.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Index;
+use std::sync::Arc;
 
 use heddle_api::{Invalid, QueueName, Resources, within};
+use imbl::{OrdMap, OrdSet};
 
 use super::routing::PlacementRule;
 use super::{Portion, QueueConfig, QueueSettings, SchedulerKind, SchedulerPolicy, Settings, Share};
@@ -14,22 +16,24 @@ const RULES_MAX: usize = 10_000;
 /// Three thirds may be written as 33.33, 33.33 and 33.35.
 const PERCENTAGE_TOLERANCE: f64 = 0.0005;
 
-/// A queue's position in one [`QueueTree`]. An id is not valid in any other tree.
+/// A queue's position in one [`QueueTree`]. An id is valid only there, and in the trees that
+/// [`QueueTree::with_created`] makes of it. Replicas may give one queue different ids.
 pub type QueueId = usize;
 pub const ROOT: QueueId = 0;
 
-#[derive(Debug, Clone, PartialEq)]
+/// A clone shares nearly all of its memory, so that creating a queue on demand is cheap.
+#[derive(Debug, Clone)]
 pub struct QueueTree {
-    pub config: QueueConfig,
+    pub config: Arc<QueueConfig>,
     /// The leaves that were created on demand.
-    pub created: BTreeSet<QueueName>,
+    pub created: OrdSet<QueueName>,
     pub policy: SchedulerPolicy,
-    pub(super) rules: Vec<PlacementRule>,
-    /// Sorted so that each queue comes before its children.
-    queues: Vec<Queue>,
-    by_name: BTreeMap<QueueName, QueueId>,
+    pub(super) rules: Arc<[PlacementRule]>,
+    /// Each queue comes before its children.
+    queues: Vec<Arc<Queue>>,
+    by_name: OrdMap<QueueName, QueueId>,
     /// The leaves by the last part of their names. `None` where several leaves share that part.
-    by_short_name: BTreeMap<String, Option<QueueId>>,
+    by_short_name: OrdMap<String, Option<QueueId>>,
     /// Whether any rule, or any list of who may submit or administer, depends on a caller's groups.
     pub uses_groups: bool,
 }
@@ -38,6 +42,7 @@ pub struct QueueTree {
 pub struct Queue {
     pub name: QueueName,
     pub parent: Option<QueueId>,
+    /// Sorted by name.
     pub children: Vec<QueueId>,
     pub settings: QueueSettings,
 }
@@ -49,6 +54,13 @@ impl Queue {
             && self.children.is_empty()
             && !settings.parent
             && !settings.create_children
+    }
+}
+
+/// The other fields follow from these two, apart from the queues' ids.
+impl PartialEq for QueueTree {
+    fn eq(&self, other: &Self) -> bool {
+        self.config == other.config && self.created == other.created
     }
 }
 
@@ -77,53 +89,50 @@ impl QueueTree {
             policy: SchedulerPolicy::parse(config.policy.clone())?,
             rules: rules.collect::<Result<_, _>>()?,
             queues: Vec::new(),
-            by_name: BTreeMap::new(),
-            by_short_name: BTreeMap::new(),
+            by_name: OrdMap::new(),
+            by_short_name: OrdMap::new(),
             uses_groups: false,
-            config,
-            created,
+            config: Arc::new(config),
+            created: created.into_iter().collect(),
         };
         tree.add(QueueName::root(), None)?;
-        for name in tree.names_in_order()? {
-            let parent =
-                name.self_and_ancestors().nth(1).map_or(ROOT, |parent| tree.by_name[parent]);
-            tree.add(name, Some(parent))?;
-        }
-        for id in 0..tree.queues.len() {
-            tree.check_settings(id)
-                .map_err(|cause| Invalid(format!("queue {}: {cause}", tree[id].name)))?;
-            if tree[id].is_leaf() {
-                let short =
-                    tree.by_short_name.entry(tree.queues[id].name.last_segment().to_owned());
-                short.and_modify(|other| *other = None).or_insert(Some(id));
-            }
-        }
-        if tree.queues.len() == 1 && !tree[ROOT].settings.create_children {
-            return Err(Invalid("there is no queue".into()));
-        }
-        tree.rules.iter().try_for_each(|rule| rule.check(&tree))?;
+        let created = tree.created.iter().flat_map(QueueName::self_and_ancestors);
+        let names = sorted_names(tree.config.queue_names().into_iter().chain(created), 0)?;
+        tree.add_all(names, ROOT)?;
         tree.uses_groups |= tree.rules.iter().any(PlacementRule::uses_groups);
         Ok(tree)
     }
 
-    fn names_in_order(&self) -> Result<Vec<QueueName>, Invalid> {
-        let created = self.created.iter().flat_map(QueueName::self_and_ancestors);
-        let names: BTreeSet<_> = self.config.queue_names().into_iter().chain(created).collect();
-        within("the number of queues", names.len() - 1, 0..=QUEUES_MAX)?;
-        let mut paths: Vec<Vec<_>> =
-            names.iter().filter(|&&it| it != "root").map(|it| it.split('.').collect()).collect();
-        paths.sort();
-        let checked = |path: Vec<&str>| {
-            let name: QueueName = path.join(".").parse()?;
-            within(&format!("the depth of queue {name}"), path.len(), 1..=DEPTH_MAX)?;
-            match path[0] == "root" || path.contains(&"") {
-                true => Err(Invalid(format!(
-                    "queue {name}: a name cannot start with root or have an empty part"
-                ))),
-                false => Ok(name),
+    /// Returns the tree that [`Self::new`] would build with one more created leaf, apart from the ids.
+    /// The nearest ancestor of `leaf` that exists must be a parent.
+    pub fn with_created(&self, leaf: &QueueName) -> Result<Self, Invalid> {
+        let missing = leaf.self_and_ancestors().take_while(|name| self.get(name).is_none());
+        let names = sorted_names(missing, self.queues.len() - 1)?;
+        let mut tree = self.clone();
+        tree.created.insert(leaf.clone());
+        tree.add_all(names, self.queues.len()).map(|()| tree)
+    }
+
+    /// Adds the queues, and checks those from `first_unchecked` on.
+    fn add_all(&mut self, names: Vec<QueueName>, first_unchecked: QueueId) -> Result<(), Invalid> {
+        for name in names {
+            let parent =
+                name.self_and_ancestors().nth(1).map_or(ROOT, |parent| self.by_name[parent]);
+            self.add(name, Some(parent))?;
+        }
+        for id in first_unchecked..self.queues.len() {
+            self.check_settings(id)
+                .map_err(|cause| Invalid(format!("queue {}: {cause}", self[id].name)))?;
+            if self[id].is_leaf() {
+                let short =
+                    self.by_short_name.entry(self.queues[id].name.last_segment().to_owned());
+                short.and_modify(|other| *other = None).or_insert(Some(id));
             }
-        };
-        paths.into_iter().map(checked).collect()
+        }
+        if self.queues.len() == 1 && !self[ROOT].settings.create_children {
+            return Err(Invalid("there is no queue".into()));
+        }
+        self.rules.iter().try_for_each(|rule| rule.check(self))
     }
 
     fn add(&mut self, name: QueueName, parent: Option<QueueId>) -> Result<(), Invalid> {
@@ -143,9 +152,12 @@ impl QueueTree {
         self.uses_groups |= acls.into_iter().flatten().any(|acl| !acl.groups.is_empty());
 
         let id = self.queues.len();
-        parent.iter().for_each(|&parent| self.queues[parent].children.push(id));
+        if let Some(parent) = parent {
+            let place = self[parent].children.partition_point(|&it| self[it].name < name);
+            Arc::make_mut(&mut self.queues[parent]).children.insert(place, id);
+        }
         self.by_name.insert(name.clone(), id);
-        self.queues.push(Queue { name, parent, children: Vec::new(), settings });
+        self.queues.push(Arc::new(Queue { name, parent, children: Vec::new(), settings }));
         Ok(())
     }
 
@@ -230,9 +242,20 @@ impl QueueTree {
         Ok(())
     }
 
-    /// All the queues from the root down, each before its children.
-    pub fn iter(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
-        self.queues.iter().enumerate()
+    /// All the queues in the order of their ids, so each comes before its children. That order
+    /// may differ between replicas, so `apply` must use [`Self::depth_first`].
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (QueueId, &Queue)> {
+        self.queues.iter().map(Arc::as_ref).enumerate()
+    }
+
+    /// All the queues as people list them: each is followed by its children, sorted by name.
+    pub fn depth_first(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
+        let mut stack = vec![ROOT];
+        std::iter::from_fn(move || {
+            let id = stack.pop()?;
+            stack.extend(self[id].children.iter().rev());
+            Some((id, &self[id]))
+        })
     }
 
     /// Finds a queue by its exact name.
@@ -263,4 +286,25 @@ impl QueueTree {
     pub fn path(&self, id: QueueId) -> impl Iterator<Item = QueueId> {
         std::iter::successors(Some(id), |&id| self[id].parent)
     }
+}
+
+/// Checks the names of queues that are to join `existing` others, and sorts parents before children.
+fn sorted_names<'a>(
+    names: impl Iterator<Item = &'a str>,
+    existing: usize,
+) -> Result<Vec<QueueName>, Invalid> {
+    let paths: BTreeSet<Vec<_>> =
+        names.filter(|&it| it != "root").map(|it| it.split('.').collect()).collect();
+    within("the number of queues", existing + paths.len(), 0..=QUEUES_MAX)?;
+    let checked = |path: Vec<&str>| {
+        let name: QueueName = path.join(".").parse()?;
+        within(&format!("the depth of queue {name}"), path.len(), 1..=DEPTH_MAX)?;
+        match path[0] == "root" || path.contains(&"") {
+            true => Err(Invalid(format!(
+                "queue {name}: a name cannot start with root or have an empty part"
+            ))),
+            false => Ok(name),
+        }
+    };
+    paths.into_iter().map(checked).collect()
 }

@@ -11,6 +11,7 @@
 //! A task that is passed over gets capacity reserved for it (`reservations`), and a queue that is
 //! below its guarantee may preempt other queues' containers (`preemption`).
 
+mod ahead;
 mod asks;
 mod capacity;
 mod classes;
@@ -105,7 +106,7 @@ impl Scheduler {
         let running_applications = tree.iter().map(|_| 0).collect();
         let mut scheduler =
             Self { tree, partitions, running_applications, now: state.now(), ..Self::default() };
-        scheduler.recompute_shares(state);
+        scheduler.on_capacity_changed(state);
         for node in state.nodes(..) {
             scheduler.refresh_node(&node.agent.name, state);
         }
@@ -245,7 +246,7 @@ mod tests {
         }));
         let mut state = State::default();
         for (index, command) in [(1, open), (2, submit)] {
-            let proposal = Proposal { at: 1000, command, idempotency: None };
+            let proposal = Proposal::new(1000, command);
             state.apply(index, proposal, &mut Changes::new()).unwrap();
         }
         state

@@ -177,6 +177,15 @@ impl Scheduler {
 }
 
 impl PartitionView {
+    /// Skips the queues without a rank, which have nothing to serve or are dirty already.
+    pub fn mark_ranked_queues_dirty(&mut self) {
+        for queue in 0..self.queues.len() {
+            if self.queues[queue].rank.is_some() {
+                self.mark_dirty(queue);
+            }
+        }
+    }
+
     pub fn mark_dirty(&mut self, queue: QueueId) {
         if !std::mem::replace(&mut self.queues[queue].is_dirty, true) {
             self.dirty_queues.push(queue);

@@ -20,8 +20,11 @@ impl Scheduler {
         if changes.is_empty() && asks.is_empty() {
             return;
         }
+        if changes.contains(&Change::QueueCreated) {
+            self.on_queue_created(state);
+        }
         if self.partitions.iter().any(|it| it.capacity != state.capacity_in(&it.partition)) {
-            self.recompute_shares(state);
+            self.on_capacity_changed(state);
         }
         let (mut stale_asks, mut stale_nodes) = (Vec::new(), Vec::new());
         if changes.contains(&Change::PlanFullyApplied) {
@@ -43,9 +46,15 @@ impl Scheduler {
         }
         // Look up all the ids before using any, so that the cache misses overlap.
         let found = Vec::from_iter(
-            vacated.iter().map(|(ask, node)| (self.ask_ids[ask], self.nodes.id(node))),
+            vacated.iter().map(|(ask, node)| (*ask, self.ask_ids.get(ask), self.nodes.id(node))),
         );
-        for (ask, node) in found {
+        for (id, ask, node) in found {
+            // An attached plan may have started the container before the view had its ask.
+            let Some(ask) = ask else {
+                stale_asks.push(id);
+                stale_nodes.push(self.nodes[node].name.clone());
+                continue;
+            };
             let view = &self.asks[ask];
             // The view lacks a lost container that was reinstated only to record its late result.
             if view.tasks.running == 0
@@ -79,18 +88,31 @@ impl Scheduler {
         is_within_capacity
     }
 
-    /// Shares are fractions of a partition, and a labelled partition's also depend on the size of
-    /// the cluster. So all of them are computed again when any partition's size changes.
-    pub(super) fn recompute_shares(&mut self, state: &State) {
-        self.cluster = Quota::from_resources(&state.node_totals().capacity);
+    /// Takes the state's queue tree, in which the queues that are known already have the same ids.
+    fn on_queue_created(&mut self, state: &State) {
+        self.tree = state.queues.clone();
+        let count = self.tree.iter().len();
+        self.running_applications.resize(count, 0);
+        self.partitions.iter_mut().for_each(|it| it.queues.resize_with(count, Default::default));
+        self.recompute_shares(state);
+    }
+
+    fn recompute_shares(&mut self, state: &State) {
         for view in &mut self.partitions {
-            view.capacity = state.capacity_in(&view.partition);
             view.shares = state.shares_in(&view.partition);
-            (0..view.queues.len()).for_each(|queue| view.mark_dirty(queue));
+            view.mark_ranked_queues_dirty();
         }
         for queue in 0..self.running_applications.len() {
             self.wake_blocked_on(Blocker::QueueUsage(queue));
         }
+    }
+
+    /// Shares are fractions of a partition, and a labelled partition's also depend on the size of
+    /// the cluster. So all of them are computed again when any partition's size changes.
+    pub(super) fn on_capacity_changed(&mut self, state: &State) {
+        self.cluster = Quota::from_resources(&state.node_totals().capacity);
+        self.partitions.iter_mut().for_each(|it| it.capacity = state.capacity_in(&it.partition));
+        self.recompute_shares(state);
         let by_share =
             self.tree.iter().filter(|(_, queue)| queue.settings.order == OrderingPolicy::Drf);
         let classes = by_share
@@ -150,6 +172,8 @@ impl Scheduler {
             (application.priority, ask.ready_at.unwrap_or_default(), ask.progress_at);
         if view.reservation != ask.reservation {
             self.set_reservation(view_id, ask.reservation.clone());
+            // The class may have been parked for the sake of a reservation that was never committed.
+            self.wake_class_of(view_id);
         }
         let tasks = AskTaskCounts {
             running: ask.running(),

@@ -1,6 +1,7 @@
 //! Tests of the pure core, through its public interface.
 
 mod arguments;
+mod attached_plans;
 mod guarantees;
 mod history_events;
 mod instance_asks;

@@ -11,7 +11,7 @@ fn at_the_limit_a_new_node_takes_the_place_of_the_one_that_has_been_gone_longest
     let mut index = 1;
     let mut apply = |command| {
         index += 1;
-        let proposal = Proposal { at: 1000 + index, command, idempotency: None };
+        let proposal = Proposal::new(1000 + index, command);
         state.apply(index, proposal, &mut Changes::new()).map(|_| state.clone())
     };
     let register =

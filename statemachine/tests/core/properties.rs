@@ -13,18 +13,20 @@ use proptest::test_runner::RngSeed;
 
 use crate::simulation::{Simulation, caller, config, register_master, registration, with_master};
 
-const QUEUES: [&str; 4] = ["default", "SYSTEM", "team.a", "team.b"];
+const QUEUES: [&str; 6] = ["default", "SYSTEM", "team.a", "team.b", "homes.z", "homes.x.a"];
 const CONFIGS: [&str; 6] = [
-"default \n SYSTEM \n team.a \n team.b",
+"default \n SYSTEM \n team.a \n team.b \n homes create_children=true",
 "policy scheduler=fifo strategy=pack \n default \n SYSTEM \n team maximum=60% \n team.a \n team.b",
 "root preempt=true master_share=0.3 \n default guarantee=40% \n SYSTEM guarantee=10% maximum=50%
  team guarantee=50% maximum=70% \n team.a weight=3 \n team.b weight=1 maximum=vcores=3",
 "policy user_max_running_applications=4 reserve_after=0s \n root preempt=true \n SYSTEM
  default user_limit_percent=30 user_limit_factor=2 \n team max_running_applications=3 \n team.a \n team.b",
 "policy scheduler=fair \n root order=drf preempt=true \n default weight=2 \n SYSTEM
- team maximum=75% \n team.a guarantee=memory_mb=2048 \n team.b order=fair",
+ team maximum=75% \n team.a guarantee=memory_mb=2048 \n team.b order=fair
+ homes create_children=true template.maximum=30%",
 "root preempt=true user_limit_percent=50 \n default maximum=60% partitions.big.guarantee=70% \n SYSTEM
- team partitions.big.maximum=50% \n team.a partitions.ssd.maximum=vcores=2 \n team.b",
+ team partitions.big.maximum=50% \n team.a partitions.ssd.maximum=vcores=2 \n team.b
+ homes create_children=true",
 ];
 
 #[derive(Debug, Clone)]
@@ -94,6 +96,8 @@ enum Action {
     Schedule,
     /// Makes a plan, performs the inner action, and only then applies the plan.
     LatePlan(Box<Action>),
+    /// The action's command carries a plan. If there is a second action, that one overtakes it.
+    AttachedPlan(Box<Action>, Option<Box<Action>>),
     Failover,
 }
 
@@ -135,12 +139,21 @@ fn action() -> impl Strategy<Value = Action> {
     prop_oneof![
         20 => plain.clone(),
         6 => Just(Action::Schedule),
+        6 => (plain.clone(), prop::option::weighted(0.3, plain.clone()))
+            .prop_map(|(action, first)| Action::AttachedPlan(Box::new(action), first.map(Box::new))),
         2 => plain.prop_map(|action| Action::LatePlan(Box::new(action))),
         1 => prop_oneof![Just(Action::Failover), (0..CONFIGS.len()).prop_map(|which| Action::Configure { which })],
     ]
 }
 
 fn perform(simulation: &mut Simulation, action: Action) {
+    if let Some(command) = command_for(simulation, action) {
+        apply_and_check(simulation, Proposal::new(simulation.now, command));
+    }
+}
+
+/// Returns `None` if the action has nothing to act on, or needs no command.
+fn command_for(simulation: &mut Simulation, action: Action) -> Option<Command> {
     let name = |node: u8| format!("n{node}");
     let state = simulation.state.clone();
     let command = match action {
@@ -191,7 +204,7 @@ fn perform(simulation: &mut Simulation, action: Action) {
             let ended = state.containers(..).take(1);
             let all: Vec<_> = state.running_containers(..).chain(ended).collect();
             if all.is_empty() {
-                return;
+                return None;
             }
             simulation.exit(container.get(&all).id, status)
         }
@@ -240,7 +253,7 @@ fn perform(simulation: &mut Simulation, action: Action) {
                 state.applications(..).filter(|it| it.master.is_some() && it.ask.running() > 0),
             );
             if live.is_empty() {
-                return;
+                return None;
             }
             let mut asked = simulation.submission("ana");
             (asked.ask.role, asked.ask.tasks, asked.ask.resources) =
@@ -292,17 +305,32 @@ fn perform(simulation: &mut Simulation, action: Action) {
         Action::Schedule => {
             simulation.schedule();
             check_step(&state, &simulation.state);
-            return check_nothing_waits_that_could_run(&simulation.state, simulation.now);
+            check_nothing_waits_that_could_run(&simulation.state, simulation.now);
+            return None;
         }
         Action::LatePlan(first) => {
             let plan = simulation.plan();
             perform(simulation, *first);
             Command::Plan(plan)
         }
-        Action::Failover => return simulation.fail_over(),
+        Action::AttachedPlan(action, first) => {
+            let command = command_for(simulation, *action)?;
+            let proposal = simulation.attach_plan(command);
+            first.into_iter().for_each(|first| perform(simulation, *first));
+            apply_and_check(simulation, proposal);
+            return None;
+        }
+        Action::Failover => {
+            simulation.fail_over();
+            return None;
+        }
     };
+    Some(command)
+}
+
+fn apply_and_check(simulation: &mut Simulation, proposal: Proposal) {
     let before = simulation.state.clone();
-    if simulation.apply(command).is_err() {
+    if simulation.apply_proposal(proposal).is_err() {
         let records =
             |state: &State| state.clone().into_snapshot_records().skip(1).collect::<Vec<_>>();
         assert_eq!(records(&simulation.state), records(&before), "a rejection changes nothing");
@@ -448,6 +476,19 @@ fn check_nothing_waits_that_could_run(state: &State, now: Time) {
     }
 }
 
+/// A tree that has grown must be the one that a replica builds from a snapshot, apart from the ids.
+fn check_created_queues(grown: &QueueTree) {
+    let created = grown.created.iter().cloned().collect();
+    let built = QueueTree::new(QueueConfig::clone(&grown.config), created).unwrap();
+    let describe = |tree: &QueueTree| {
+        Vec::from_iter(tree.depth_first().map(|(_, it)| {
+            let by_short_name = tree.find(it.name.last_segment()).map(|id| tree[id].name.clone());
+            (it.name.clone(), it.settings.clone(), it.is_leaf(), by_short_name)
+        }))
+    };
+    assert_eq!(describe(grown), describe(&built));
+}
+
 /// Checks each job's task counts against its containers, from which those counts are not derived.
 fn check_tasks(state: &State) {
     for application in state.applications(..).filter(|it| it.master.is_none()) {
@@ -518,6 +559,7 @@ proptest! {
         for action in actions {
             perform(&mut simulation, action);
             simulation.state.audit();
+            check_created_queues(simulation.state.queues());
             if containers == usize::MAX {
                 check_tasks(&simulation.state);
             }

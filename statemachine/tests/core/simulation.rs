@@ -47,16 +47,24 @@ impl Simulation {
     }
 
     pub fn apply(&mut self, command: Command) -> Result<CommandReply, Rejection> {
+        self.apply_proposal(Proposal::new(self.now, command))
+    }
+
+    /// Brings the scheduler to rest, and has it plan for the state that `command` will leave.
+    pub fn attach_plan(&mut self, command: Command) -> Proposal {
+        self.schedule();
+        let mut proposal = Proposal::new(self.now, command);
+        self.scheduler.attach_plan(&self.state, &mut proposal);
+        proposal
+    }
+
+    pub fn apply_proposal(&mut self, proposal: Proposal) -> Result<CommandReply, Rejection> {
         self.index += 1;
-        if matches!(command, Command::MarkNodesLost(_)) {
+        if matches!(proposal.command, Command::MarkNodesLost(_)) {
             self.lost_at = self.now;
         }
         let (before, mut changes) = (self.state.clone(), Changes::new());
-        let reply = self.state.apply(
-            self.index,
-            Proposal { at: self.now, command, idempotency: None },
-            &mut changes,
-        );
+        let reply = self.state.apply(self.index, proposal, &mut changes);
         crate::wakeups::check(&before, &self.state, &changes);
         self.planner_changes.extend(changes.iter().filter(|it| it.affects_planner()).cloned());
         self.scheduler_changes.extend(changes);

@@ -497,7 +497,9 @@ impl Runner {
                 writeln!(self.output, "with the label {partition}:")?;
             }
             let shares = state.shares_in(&partition);
-            for (id, queue) in state.queues().iter().skip(1).filter(|&(id, _)| shares.may_use[id]) {
+            for (id, queue) in
+                state.queues().depth_first().skip(1).filter(|&(id, _)| shares.may_use[id])
+            {
                 let [guarantee, maximum] =
                     [&shares.guarantee[id], &shares.maximum[id]].map(Quota::rounded_down);
                 writeln!(self.output, "{}: {guarantee} up to {maximum}", queue.name)?;

@@ -113,7 +113,8 @@ async fn a_user_who_floods_the_timeline_meets_a_quota_and_can_free_the_space() {
             .contains("rows")
     );
     assert_eq!(web.get(&format!("/ws/v1/applicationhistory/apps/{anas}")).await.status, 200);
-    assert_eq!(write("ana", anas, 1).await.status, 200);
+    // The server measures its disk twice a second.
+    until("the owner can write again", async || write("ana", anas, 1).await.status == 200).await;
     assert_eq!(
         web.get(&format!("/ws/v2/timeline/apps/{bos}/entities/BLOB")).await.json[0]["id"],
         "0"

@@ -9,7 +9,7 @@ use super::{PREFIX, yarn_queue_path};
 
 pub fn export(tree: &QueueTree) -> BTreeMap<String, String> {
     let mut properties = BTreeMap::new();
-    for (_, queue) in tree.iter() {
+    for (_, queue) in tree.depth_first() {
         let (name, settings) = (queue.name.as_str(), &queue.settings);
         let own = |key: &str| tree.config.queues.get(name)?.get(key);
         let share = |text: &String| match text.contains('=') {

@@ -1,7 +1,7 @@
 //! The account that the current request is for: a user, or a container's application.
 //!
-//! The server shares its threads and its shards' time among accounts. That happens far below the
-//! handlers, so the account is task-local.
+//! The server shares its threads, its log and its shards' time among accounts. That happens far below
+//! the handlers, so the account is task-local.
 
 use std::sync::Arc;
 
