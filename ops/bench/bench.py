@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from frameworks import timings
 from frameworks.heddle_site import JAR, HeddleSite
 from frameworks.yarn_site import YarnSite
 from speed import (
+    cable,
+    crowding,
     executor,
     files,
     following,
@@ -25,6 +28,9 @@ from speed import (
     recovery,
     scale,
     schedules,
+    shard_failover,
+    slow_syncs,
+    steady,
     timeline,
     timeline_costs,
     usage,
@@ -34,17 +40,34 @@ from speed.chart import render_chart
 from speed.heddle import Heddle, Setup
 from speed.load import Load
 from speed.metrics import Metric, Results
-from speed.system import NODE, ReplicatedSystem
+from speed.system import NODE, ReplicatedSystem, TaskRunner
 from speed.table import format_cell, format_table
 from speed.workloads import Samples
 from speed.yarn import Yarn
 
 HEDDLE = "Heddle"
 PEERS = {"Nomad": nomad.NOMAD, "YARN": hadoop.MASTERS, "HyperQueue": hyperqueue.HYPERQUEUE}
-COMPARED = ["idle", "start", "tasks", "failover", "freeze", "handover", "submissions"]
+COMPARED = [
+    "idle",
+    "start",
+    "tasks",
+    "printing-tasks",
+    "failover-to-start",
+    "failover",
+    "freeze",
+    "handover",
+    "submissions",
+]
+# These rows of the comparison have no peer, and each starts a cluster of its own.
+UNCOMPARED = {"shard-failover": shard_failover.run, "cable": cable.run}
+SLOW_SYNCS = "slow-syncs"
+WITH_SLOW_SYNCS = ["start", "tasks", "failover", "submissions"]
 HEDDLE_ONLY = {
     "fleet": scale.fleet,
     "backlog": scale.backlog,
+    "steady": steady.run,
+    "highest-rate": steady.highest_rate,
+    "crowding": crowding.run,
     "timeline": timeline.run,
     "timeline-costs": timeline_costs.run,
     "files": files.run,
@@ -57,7 +80,7 @@ HEDDLE_ONLY = {
     "usage": usage.run,
     "footprint": footprint.run,
 }
-WORKLOADS = [*COMPARED, *timings.WORKLOADS, *HEDDLE_ONLY]
+WORKLOADS = [*COMPARED, *UNCOMPARED, SLOW_SYNCS, *timings.WORKLOADS, *HEDDLE_ONLY]
 # A smaller size only makes these workloads quicker and less exact, so they run at one size.
 LARGEST_SIZE_ONLY = {"recovery", "footprint"}
 TENTH, FULL = "A tenth", "Full size"
@@ -71,35 +94,47 @@ def run_on_replicated(system: ReplicatedSystem, load: Load, selected_names: list
         if before is not None and (after := system.term_sum()) is not None:
             yield Metric.ELECTIONS, after - before
 
-    def selected(**workloads_by_name: Samples) -> Samples:
-        for name in filter(selected_names.__contains__, workloads_by_name):
-            print(f"  {name}", flush=True)
-            yield from workloads_by_name[name]
-
     folder = system.daemons.folder
     try:
         system.start()
-        start, tasks = workloads.start(system, folder), workloads.tasks(system, folder)
-        yield from counting_elections(
-            selected(idle=workloads.idle(system), start=start, tasks=tasks)
-        )
+        while_calm = {"idle": workloads.idle(system), **task_workloads(system, folder)}
+        yield from counting_elections(selected(while_calm, selected_names))
+        with_node = {"failover-to-start": workloads.failover_to_start(system, folder)}
+        yield from selected(with_node, selected_names)
         system.daemons.terminate(NODE)
-        yield from selected(
-            failover=workloads.failover(system),
-            freeze=workloads.freeze(system),
-            handover=workloads.handover(system),
-        )
+        outages = {
+            "failover": workloads.failover(system),
+            "freeze": workloads.freeze(system),
+            "handover": workloads.handover(system),
+        }
+        yield from selected(outages, selected_names)
         system.wait_for_leader()
-        yield from counting_elections(selected(submissions=workloads.submissions(system, load)))
+        # After a restart, Heddle hands the shards' leadership back to the restarted server.
+        time.sleep(workloads.SETTLING_SECONDS if {*outages, *with_node} & {*selected_names} else 0)
+        submissions = {"submissions": workloads.submissions(system, load)}
+        yield from counting_elections(selected(submissions, selected_names))
     finally:
         system.stop()
+
+
+def task_workloads(system: TaskRunner, folder: Path) -> dict[str, Samples]:
+    return {
+        "start": workloads.start(system, folder),
+        "tasks": workloads.tasks(system, folder),
+        "printing-tasks": workloads.printing_tasks(system, folder),
+    }
+
+
+def selected(workloads_by_name: dict[str, Samples], selected_names: list[str]) -> Samples:
+    for name in filter(selected_names.__contains__, workloads_by_name):
+        print(f"  {name}", flush=True)
+        yield from workloads_by_name[name]
 
 
 def run_on_hyperqueue(system: hyperqueue.HyperQueue, selected_names: list[str]) -> Samples:
     system.start()
     try:
-        for name, workload in ("start", workloads.start), ("tasks", workloads.tasks):
-            yield from workload(system, system.folder) if name in selected_names else ()
+        yield from selected(task_workloads(system, system.folder), selected_names)
     finally:
         system.stop()
 
@@ -153,7 +188,10 @@ def main() -> None:
 
     def compare(name: str) -> Samples:
         if {*selected_names} & {*COMPARED}:
-            yield from run_plain_tasks(name)
+            yield from run_plain_tasks(name, scratch, selected_names)
+        if name == HEDDLE:
+            own = {work: run(scratch / work, binary) for work, run in UNCOMPARED.items()}
+            yield from selected(own, selected_names)
         if timed and name in (HEDDLE, "YARN"):
             place = scratch / f"{name.lower()}-frameworks", timings.LAYOUT
             site = (
@@ -163,14 +201,16 @@ def main() -> None:
             )
             yield from timings.run(site, timed)
 
-    def run_plain_tasks(name: str) -> Samples:
-        folder = scratch / name.lower()
+    def run_plain_tasks(name: str, parent: Path, names: list[str]) -> Samples:
+        folder = parent / name.lower()
         if name == "HyperQueue":
-            return run_on_hyperqueue(hyperqueue.HyperQueue(folder), selected_names)
+            return run_on_hyperqueue(hyperqueue.HyperQueue(folder), names)
         peer = {"Nomad": nomad.Nomad, "YARN": Yarn}.get(name)
-        return run_on_replicated(
-            peer(folder) if peer else Heddle(folder, binary), load, selected_names
-        )
+        return run_on_replicated(peer(folder) if peer else Heddle(folder, binary), load, names)
+
+    def compare_with_slow_syncs(name: str) -> Samples:
+        samples = run_plain_tasks(name, scratch / SLOW_SYNCS, WITH_SLOW_SYNCS)
+        yield from slow_syncs.run_with_slow_syncs(lambda: [*samples])
 
     def run_size(size: str) -> Samples:
         is_largest = SIZES[size] == max(SIZES[it] for it in sizes)
@@ -180,15 +220,20 @@ def main() -> None:
                 folder = scratch / f"size-{SIZES[size]}" / name
                 yield from HEDDLE_ONLY[name](Setup(folder, binary, load, SIZES[size]))
 
-    compared = measure(systems if timed or {*selected_names} & {*COMPARED} else [], compare)
+    has_rows = timed or {*selected_names} & {*COMPARED, *UNCOMPARED}
+    compared = measure(systems if has_rows else [], compare)
+    slow = measure(systems if SLOW_SYNCS in selected_names else [], compare_with_slow_syncs)
     names = HEDDLE_ONLY.keys() & selected_names if HEDDLE in systems else set()
     sizes = arguments.size or ([FULL] if names <= LARGEST_SIZE_ONLY else [*SIZES])
     scaled = measure(sizes if names else [], run_size)
 
-    tables = "".join(f"\n{format_table(it, HEDDLE)}\n" for it in (compared, scaled) if it)
+    slow_title = f"With syncs of {slow_syncs.DELAY_MS} ms"
+    titled = {"": compared, slow_title: slow, "At size": scaled}
+    tables = "".join(f"\n{format_table(it, HEDDLE, title)}\n" for title, it in titled.items() if it)
+    slow = {f"{name}. {slow_title}": column for name, column in slow.items()}
     samples = {
         name: {metric.name.lower(): values for metric, values in column.items()}
-        for name, column in (compared | scaled).items()
+        for name, column in (compared | slow | scaled).items()
     }
     arguments.out.mkdir(parents=True, exist_ok=True)
     (arguments.out / "samples.json").write_text(json.dumps(samples))
@@ -203,6 +248,8 @@ def main() -> None:
     missed = [
         *timeline.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
         *timeline_costs.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
+        *crowding.missed_targets(scaled.get(TENTH, {}), scaled.get(FULL, {})),
+        *(it for size in scaled for it in steady.missed_targets(scaled[size], SIZES[size])),
         *files.missed_targets(scaled.get(FULL, {})),
         *images.missed_targets(scaled.get(FULL, {})),
         *schedules.missed_targets(scaled.get(FULL, {})),

@@ -96,7 +96,7 @@ class HeddleSite(Site):
 
     def call(self, method: str, path: str, body: object = None, user: str = USER) -> Any:
         """The admin makes the call in the name of `user`."""
-        url = f"{self.heddle.follower_url}{path}{'&' if '?' in path else '?'}user.name={user}"
+        url = f"{self.heddle.entry_url}{path}{'&' if '?' in path else '?'}user.name={user}"
         return self.heddle.call(method, url, body)
 
     def issue_token(self, user: str) -> Path:
@@ -120,7 +120,7 @@ class HeddleSite(Site):
         if self.heddle.wait_for_leader() != number:
             self.call("POST", f"/v1/replicas/{number + 1}/lead", {}, user="root")
             self.until("the leader has changed", lambda: self.heddle.wait_for_leader() == number)
-        self.heddle.follower_url = self.heddle.urls[number - 1]
+        self.heddle.entry_url = self.heddle.urls[number - 1]
 
     def kill_daemon(self, name: str) -> None:
         """Kills it together with its services and containers, as a power cut would."""

@@ -42,7 +42,7 @@ def run(setup: Setup) -> Samples:
     xargs = ["sh", "-c", f'seq {calls} | xargs -n 1 -P {SLOTS} "$0" -c pass', PYTHON]
     with setup.cluster() as heddle:
         heddle.start_agent(NODE)
-        program = [PYTHON, "-c", PROGRAM, heddle.follower_url, str(calls)]
+        program = [PYTHON, "-c", PROGRAM, heddle.entry_url, str(calls)]
         for _ in range(ROUNDS):
             yield Metric.XARGS_INTERPRETERS, timed(xargs)
             yield Metric.EXECUTOR_MAP, timed([*program, "0"])

@@ -84,7 +84,7 @@ def small_files(heddle: Heddle, count: int) -> Samples:
 
 def cli(heddle: Heddle, command: str, *arguments: str) -> list[str]:
     cache = f"XDG_CACHE_HOME={heddle.daemons.folder}/cache"
-    return ["env", cache, heddle.binary, command, f"--server={heddle.follower_url}", *arguments]
+    return ["env", cache, heddle.binary, command, f"--server={heddle.entry_url}", *arguments]
 
 
 def timed(command: list[str], folder: Path | None = None) -> tuple[float, str]:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from . import processes
 from .heddle import Heddle, Setup
-from .metrics import Metric
+from .metrics import Metric, grown_with_size
 from .system import NODE
 from .workloads import Samples
 
@@ -24,8 +24,6 @@ PAUSE_BETWEEN_LINES_SECONDS = 0.05
 IDLE_SECONDS = 20
 IDLE_METRICS = Metric.IDLE_LONG_POLLS_CPU, Metric.IDLE_STREAMS_CPU
 
-# The limit on the delay at the full size, as a multiple of the delay at a tenth of the size.
-DELAY_GROWTH_MAX = 2
 IDLE_CPU_PERCENT_MAX = 2
 
 
@@ -40,7 +38,7 @@ def run(setup: Setup) -> Samples:
         heddle.run(f"echo ready; exec cat {heddle.daemons.folder}/pipe-$HEDDLE_TASK_INDEX", tasks)
         command = [heddle.binary, "logs", "--follow", heddle.last_job]
         follower = subprocess.Popen(
-            [*command, f"--server={heddle.follower_url}"], stdout=subprocess.PIPE
+            [*command, f"--server={heddle.entry_url}"], stdout=subprocess.PIPE
         )
         with follower:
             try:
@@ -58,7 +56,7 @@ def run(setup: Setup) -> Samples:
                 follower.kill()
 
         job = f"/v1/applications/{heddle.last_job}"
-        containers = heddle.call("GET", f"{heddle.follower_url}{job}/containers?limit={tasks}")
+        containers = heddle.call("GET", f"{heddle.entry_url}{job}/containers?limit={tasks}")
         logs = [f"/v1/containers/{it['id']}/logs/stderr" for it in containers["items"]]
         alone = agent_cpu_percent(heddle, [])
         long_polls = [f"{logs[number % tasks]}?wait=10m" for number in range(followers)]
@@ -75,7 +73,7 @@ def open_pipe(path: Path) -> int:
 
 def agent_cpu_percent(heddle: Heddle, targets: list[str]) -> float:
     """Measures the agent while a request for each of `targets` is open on a server."""
-    server, agent = urlsplit(heddle.follower_url), heddle.daemons.running[NODE].pid
+    server, agent = urlsplit(heddle.entry_url), heddle.daemons.running[NODE].pid
 
     def open_to_agent() -> int:
         return len(list(Path(f"/proc/{agent}/fd").iterdir()))
@@ -103,8 +101,4 @@ def missed_targets(tenth: dict[Metric, list[float]], full: dict[Metric, list[flo
         for metric in IDLE_METRICS
         if metric in full and median(full[metric]) >= IDLE_CPU_PERCENT_MAX
     ]
-    delay = Metric.FOLLOW_DELAY
-    growth = median(full[delay]) / median(tenth[delay]) if delay in tenth and delay in full else 1
-    if growth > DELAY_GROWTH_MAX:
-        missed.append(f"{delay.value} grew more than {DELAY_GROWTH_MAX} times with the size")
-    return missed
+    return missed + grown_with_size([Metric.FOLLOW_DELAY], tenth, full)

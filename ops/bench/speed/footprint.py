@@ -21,7 +21,7 @@ def run(setup: Setup) -> Samples:
         heddle.start_agent(NODE, vcores=CONTAINERS, memory_mb=65536)
         heddle.run("true", 1)
         heddle.until_idle()
-        node = call("GET", f"{heddle.follower_url}/v1/nodes/{NODE}")
+        node = call("GET", f"{heddle.entry_url}/v1/nodes/{NODE}")
         print(f"    isolation: {node['isolation']}", flush=True)
         # With no container running, the agent's only descendant is its keeper.
         pids = processes.process_tree(heddle.daemons.running[NODE].pid)
@@ -39,7 +39,7 @@ def measure_full(
 ) -> Samples:
     """Fills the node with containers that write a log and then sleep, and measures `pids`."""
     heddle.run("seq 20000; exec sleep 1000", CONTAINERS)
-    job = f"{heddle.follower_url}/v1/applications/{heddle.last_job}"
+    job = f"{heddle.entry_url}/v1/applications/{heddle.last_job}"
 
     def all_report_usage() -> bool:
         containers = call("GET", f"{job}/containers?limit={CONTAINERS}")["items"]

@@ -40,8 +40,8 @@ class Heddle(ReplicatedSystem):
             self.admin = Credentials(secrets / "ca.crt", token)
         self.urls = [f"{scheme}://127.0.0.1:{8181 + number}" for number in range(servers)]
         self.agents: list[str] = []
-        # In a cluster of one server, `follower_url` is that server's.
-        self.follower_url = self.last_job = ""
+        # This is a follower's, unless the cluster has only one server.
+        self.entry_url = self.last_job = ""
 
     def start(self) -> None:
         self.start_servers()
@@ -76,7 +76,7 @@ class Heddle(ReplicatedSystem):
         for number in range(len(self.urls)):
             self.start_server(number)
         # Requests go through a follower, which is slower than calling the leader.
-        self.follower_url = self.urls[self.wait_for_leader() - 1]
+        self.entry_url = self.urls[self.wait_for_leader() - 1]
 
     def start_server(self, number: int) -> None:
         peers = ",".join(f"{number + 1}={url}" for number, url in enumerate(self.urls))
@@ -84,7 +84,16 @@ class Heddle(ReplicatedSystem):
         flags = [f"--id={number + 1}", f"--listen={listen}", f"--data-dir={server_name(number)}"]
         flags += self.server_flags
         flags += [f"--secrets={self.secrets}/server"] if self.secrets else []
-        self.daemons.start(server_name(number), [self.binary, "server", f"--peers={peers}", *flags])
+        command = [*self.server_prefix(number), self.binary, "server", f"--peers={peers}", *flags]
+        self.daemons.start(server_name(number), command)
+
+    def server_prefix(self, number: int) -> list[str]:
+        """Returns the words that come before the server's command."""
+        return []
+
+    def server_pids(self) -> list[int]:
+        names = map(server_name, range(len(self.urls)))
+        return [self.daemons.running[name].pid for name in names]
 
     def leader(self) -> int | None:
         views = [self.call("GET", f"{url}/v1/status") for url in self.urls]
@@ -93,8 +102,8 @@ class Heddle(ReplicatedSystem):
         return leader - 1 if is_healthy else None
 
     def term_sum(self) -> int:
-        status = self.call("GET", f"{self.follower_url}/v1/status")
-        control: int = self.call("GET", f"{self.follower_url}/v1/raft")["term"]
+        status = self.call("GET", f"{self.entry_url}/v1/status")
+        control: int = self.call("GET", f"{self.entry_url}/v1/raft")["term"]
         return control + sum(int(shard["term"]) for shard in status["shards"])
 
     def hand_over(self, leader: int, successor: int) -> None:
@@ -107,13 +116,13 @@ class Heddle(ReplicatedSystem):
 
     def run(self, script: str, tasks: int, **job_fields: object) -> None:
         job = {"command": ["/bin/sh", "-c", script], "tasks": tasks, **job_fields}
-        self.last_job = self.call("POST", f"{self.follower_url}/v1/jobs", job)["id"]
+        self.last_job = self.call("POST", f"{self.entry_url}/v1/jobs", job)["id"]
 
     def until_idle(self) -> None:
         self.until_ended("SUCCEEDED")
 
     def until_ended(self, final_status: str) -> None:
-        url = f"{self.follower_url}/v1/applications/{self.last_job}?wait=30s"
+        url = f"{self.entry_url}/v1/applications/{self.last_job}?wait=30s"
         job: dict[str, object] = {}
 
         def has_ended() -> bool:

@@ -30,10 +30,10 @@ def run(setup: Setup) -> Samples:
 
         def create(name: str) -> None:
             spec = {"name": name, "version": "1", "components": [component]}
-            call("POST", f"{heddle.follower_url}/v1/services?user.name=root", spec)
+            call("POST", f"{heddle.entry_url}/v1/services?user.name=root", spec)
 
         def until_waiting(services: int) -> None:
-            url = f"{heddle.follower_url}/v1/queues/root"
+            url = f"{heddle.entry_url}/v1/queues/root"
             heddle.daemons.until(
                 "every instance has asked for room",
                 lambda: call("GET", url)["demand"]["vcores"] >= services * count - 1,
@@ -41,7 +41,7 @@ def run(setup: Setup) -> Samples:
 
         create("probe")
         until_waiting(1)
-        registry = f"{heddle.follower_url}/v1/registry/root/probe"
+        registry = f"{heddle.entry_url}/v1/registry/root/probe"
         instance = wait_for_instance(heddle, registry, starts, 0)
         for restart in range(1, RESTARTS + 1):
             killed_at_ns = time.time_ns()

@@ -1,14 +1,20 @@
 """The metrics, in the order of the tables' rows."""
 
+from collections.abc import Iterable
 from enum import Enum
+from statistics import median
 
 
 class Metric(Enum):
     START = "Submit to process start, ms"
     TASKS = "Short tasks a second"
+    PRINTING_TASKS = "Short tasks that each print a line, a second"
     SUBMISSIONS = "Durable submissions a second"
     FAILOVER = "Without service after `kill -9` of the leader, ms"
+    FAILOVER_TO_START = "From `kill -9` of the leader to the next process's start, ms"
+    SHARD_FAILOVER = "Without timeline writes after `kill -9` of a shard's leader, ms"
     FREEZE = "Without service after the leader freezes, ms"
+    CUT_CABLE = "Without service after the leader's cable is cut, ms"
     HANDOVER = "Without service in a planned handover, ms"
     SERVER_MEMORY = "Idle leader, MB resident"
     SERVER_PRIVATE = "Idle leader, MB without its program's files"
@@ -30,6 +36,25 @@ class Metric(Enum):
     EXPIRED = "Nodes expired"
     SUBMIT_P99 = "Submit with a backlog, p99 in ms"
     STATUS_P99 = "Status with a backlog, p99 in ms"
+    STEADY_RATE = "Steady state: containers that start in each second"
+    STEADY_SUBMIT_MEDIAN = "Steady state: submit, median in ms"
+    STEADY_SUBMIT_P99 = "Steady state: submit, p99 in ms"
+    STEADY_DISTURBED = "Steady state: containers disturbed"
+    STEADY_EXPIRED = "Steady state: nodes expired"
+    STEADY_HISTORY_LAG = "Steady state: the most that history was behind, s"
+    STEADY_HISTORY_BYTES = "Steady state: history on each server's disk, bytes a container"
+    STEADY_MEMORY_EARLY = "Steady state: peak of a server's memory in the second third, MB"
+    STEADY_MEMORY_LATE = "Steady state: the same in the last third, MB"
+    STEADY_LOGS_EARLY = "Steady state: peak of a server's Raft logs in the second third, MB"
+    STEADY_LOGS_LATE = "Steady state: the same of the logs in the last third, MB"
+    STEADY_SERVERS_CPU = "Steady state: the three servers, % of a core"
+    STEADY_LEADER_CPU = "Steady state: the leader, % of a core"
+    HIGHEST_RATE = "The highest rate that holds for a minute, containers a second"
+    BESIDE_AFFINITY = "Servers' time for a task beside 2,000 or 20,000 waiting affinities, ms"
+    QUEUE_CREATION = "A submission that creates a queue beside 300 or 3,000 others, ms"
+    SUBMIT_ALONE = "A user's submission to an idle cluster, median in ms"
+    BESIDE_FLOOD = "The same beside another's flood on 200 or 2,000 connections, median in ms"
+    BESIDE_FLOOD_P99 = "The same beside the flood, p99 in ms"
     TIMELINE_WRITES = "Timeline entities written a second"
     ENTITY_MEDIAN = "Reading one entity, median in ms"
     ENTITY_P99 = "Reading one entity, p99 in ms"
@@ -91,6 +116,7 @@ class Metric(Enum):
 
 MORE_IS_BETTER = {
     Metric.TASKS,
+    Metric.PRINTING_TASKS,
     Metric.SUBMISSIONS,
     Metric.PLACEMENTS,
     Metric.DELIVERED,
@@ -111,6 +137,8 @@ CHARTED = [
 # The metrics that get a ratio. Resident sizes get none, because they include the program's files.
 COMPARED = {
     *CHARTED,
+    Metric.PRINTING_TASKS,
+    Metric.FAILOVER_TO_START,
     Metric.HANDOVER,
     Metric.SPARK_FIRST_TASK,
     Metric.SPARK_GROWTH,
@@ -120,3 +148,19 @@ COMPARED = {
 
 # The samples of each metric, by the column of the table: a system or a size.
 Results = dict[str, dict[Metric, list[float]]]
+
+# The limit on a cost at the full size, as a multiple of the cost at a tenth of the size.
+GROWTH_MAX = 2
+
+
+def grown_with_size(
+    metrics: Iterable[Metric], tenth: dict[Metric, list[float]], full: dict[Metric, list[float]]
+) -> list[str]:
+    """Describes each of `metrics` that was measured at both sizes, and has grown too much."""
+    return [
+        f"{metric.value} grew more than {GROWTH_MAX} times with the size"
+        for metric in metrics
+        if metric in tenth
+        and metric in full
+        and median(full[metric]) > GROWTH_MAX * median(tenth[metric])
+    ]

@@ -55,20 +55,18 @@ class Nomad(ReplicatedSystem):
     def __init__(self, folder: Path) -> None:
         self.daemons = Daemons(folder)
         self.urls = [f"http://{it}" for it in addresses("http")]
-        self.follower_url = self.last_job = ""
+        self.entry_url = self.last_job = ""
 
     def start(self) -> None:
         for number in range(len(self.urls)):
             self.start_server(number)
-        self.follower_url = self.urls[self.wait_for_leader() - 1]
+        self.entry_url = self.urls[self.wait_for_leader() - 1]
         plugin = {"raw_exec": {"config": {"enabled": True}}}
         client = {**CLIENT, "servers": addresses("rpc")}
         self.start_agent(NODE, len(self.urls), {"client": client, "plugin": plugin})
 
         def is_ready() -> bool:
-            return any(
-                it["Status"] == "ready" for it in call("GET", f"{self.follower_url}/v1/nodes")
-            )
+            return any(it["Status"] == "ready" for it in call("GET", f"{self.entry_url}/v1/nodes"))
 
         self.daemons.until("the node is up", is_ready)
 
@@ -95,7 +93,7 @@ class Nomad(ReplicatedSystem):
         return addresses("rpc").index(leader) if leader and voters and not others else None
 
     def term_sum(self) -> int:
-        return int(self.raft(self.follower_url)["term"])
+        return int(self.raft(self.entry_url)["term"])
 
     def hand_over(self, leader: int, successor: int) -> None:
         route = "v1/operator/raft/transfer-leadership"
@@ -106,8 +104,8 @@ class Nomad(ReplicatedSystem):
 
     def run(self, script: str, tasks: int) -> None:
         self.last_job = f"job-{next(self.job_numbers)}"
-        call("POST", f"{self.follower_url}/v1/jobs", job(self.last_job, script, tasks, 128))
+        call("POST", f"{self.entry_url}/v1/jobs", job(self.last_job, script, tasks, 128))
 
     def until_idle(self) -> None:
-        url = f"{self.follower_url}/v1/job/{self.last_job}"
+        url = f"{self.entry_url}/v1/job/{self.last_job}"
         self.daemons.until("the job ends", lambda: call("GET", url)["Status"] == "dead")

@@ -14,22 +14,27 @@ RETRY_SECONDS = 0.005
 
 
 def longest_gap_ms(
-    system: ReplicatedSystem, urls: list[str], disrupt: Callable[[], object]
+    system: ReplicatedSystem,
+    urls: list[str],
+    disrupt: Callable[[], object],
+    write_to: Callable[[str], object] | None = None,
 ) -> float:
     """Calls `disrupt`, and returns the longest time between two successful writes around it.
 
-    After a failure the client tries the next of `urls`.
+    After a failure the client tries the next of `urls`. By default it writes by submitting a job.
     """
     path, job = system.unschedulable_job()
     reply_times: list[float] = []
     done = threading.Event()
 
+    def submit_to(url: str) -> None:
+        call("POST", url + path, json.dumps(job).replace("{n}", f"{next(system.job_numbers):04}"))
+
     def write() -> None:
         for url in itertools.cycle(urls):
             try:
                 while not done.is_set():
-                    number = f"{next(system.job_numbers):04}"
-                    call("POST", url + path, json.dumps(job).replace("{n}", number))
+                    (write_to or submit_to)(url)
                     reply_times.append(time.monotonic())
                 return
             except (OSError, HTTPException, RequestFailed):

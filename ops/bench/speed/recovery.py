@@ -46,8 +46,8 @@ def kill_twice(heddle: Heddle) -> Samples:
     starts = heddle.daemons.folder / "starts"
     component = recording_component(starts)
     spec = {"name": "probe", "version": "1", "components": [component]}
-    service = call("POST", f"{heddle.follower_url}/v1/system-services?user.name=root", spec)
-    registry = f"{heddle.follower_url}/v1/registry/{service['user']}/{service['name']}"
+    service = call("POST", f"{heddle.entry_url}/v1/system-services?user.name=root", spec)
+    registry = f"{heddle.entry_url}/v1/registry/{service['user']}/{service['name']}"
     leader = server_name(heddle.wait_for_leader())
 
     first = wait_for_instance(heddle, registry, starts, 0)

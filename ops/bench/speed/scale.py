@@ -41,28 +41,27 @@ def fill_and_fail_over(heddle: Heddle, load: Load, tenths: int) -> Samples:
         yield from fill(heddle, load, nodes, agents * CONTAINERS_PER_AGENT)
         yield Metric.ELECTIONS, heddle.term_sum() - terms
         for _ in range(ROUNDS):
-            yield from fail_over(heddle, nodes)
+            yield Metric.FLEET_FAILOVER, fail_over(heddle, nodes)
         time.sleep(NODE_TIMEOUT_SECONDS + 5)
         # A lost node's containers would have been placed again.
         placed = heddle.metrics(heddle.wait_for_leader())["containers_started_total"]
         again = placed - agents * CONTAINERS_PER_AGENT
-        yield Metric.DISTURBED, nodes.status()["containers"]["disturbed"] + again
-        logs = heddle.daemons.folder.glob("server-*.log")
-        yield Metric.EXPIRED, sum(log.read_text().count("node lost") for log in logs)
+        yield Metric.DISTURBED, nodes.status()["disturbed"] + again
+        yield Metric.EXPIRED, count_expired_nodes(heddle)
     finally:
         nodes.stop()
 
 
 def fill(heddle: Heddle, load: Load, nodes: Fleet, containers: int) -> Samples:
     leader = heddle.wait_for_leader()
-    pids = [heddle.daemons.running[server_name(it)].pid for it in range(len(heddle.urls))]
+    pids = heddle.server_pids()
     empty = [processes.private_mb(pid) for pid in pids]
     job = {"command": ["sleep", "infinity"], "tasks": TASKS_PER_JOB, "memory_mb": 128}
     began = time.monotonic()
     load.requests(f"{heddle.urls[leader]}/v1/jobs", job, count=containers // TASKS_PER_JOB)
     stages = {
         Metric.PLACEMENTS: lambda: heddle.metrics(leader)["containers_started_total"] >= containers,
-        Metric.DELIVERED: lambda: nodes.status()["containers"]["started"] >= containers,
+        Metric.DELIVERED: lambda: nodes.status()["started"] >= containers,
         Metric.RECORDED: lambda: not heddle.metrics(leader)["outbox_events"],
     }
     for metric, is_done in stages.items():
@@ -73,13 +72,20 @@ def fill(heddle: Heddle, load: Load, nodes: Fleet, containers: int) -> Samples:
         yield metric, grown * 2**20 / containers
 
 
-def fail_over(heddle: Heddle, nodes: Fleet) -> Samples:
+def fail_over(heddle: Heddle, nodes: Fleet) -> float:
+    """Kills the leader and starts it again. Returns the outage in ms."""
     leader = heddle.wait_for_leader()
     kill = partial(heddle.daemons.kill, server_name(leader))
-    yield Metric.FLEET_FAILOVER, longest_gap_ms(heddle, followers_first(heddle, leader), kill)
+    outage_ms = longest_gap_ms(heddle, followers_first(heddle, leader), kill)
     until_connected(heddle, nodes)
     heddle.start_server(leader)
     processes.lower_priority(heddle.daemons.running[server_name(leader)].pid)
+    return outage_ms
+
+
+def count_expired_nodes(heddle: Heddle) -> int:
+    logs = heddle.daemons.folder.glob("server-*.log")
+    return sum(log.read_text().count("node lost") for log in logs)
 
 
 def until_connected(heddle: Heddle, nodes: Fleet) -> None:
@@ -92,9 +98,9 @@ def time_requests_with_backlog(heddle: Heddle, load: Load, tenths: int) -> Sampl
     try:
         until_connected(heddle, nodes)
         terms, job = heddle.term_sum(), {"command": ["sleep", "infinity"], "memory_mb": 128}
-        jobs, waiting = f"{heddle.follower_url}/v1/jobs", WAITING_PER_TENTH * tenths
+        jobs, waiting = f"{heddle.entry_url}/v1/jobs", WAITING_PER_TENTH * tenths
         cluster = call("POST", jobs, job)["id"].rpartition("_")[0]
-        status = f"{heddle.follower_url}/v1/applications/{cluster}_{{n}}"
+        status = f"{heddle.entry_url}/v1/applications/{cluster}_{{n}}"
         load.requests(jobs, job, count=waiting)
         for number in range(ROUNDS):
             first = 2 + number * (waiting - TIMED_REQUESTS) // ROUNDS

@@ -25,7 +25,7 @@ def run(setup: Setup) -> Samples:
 
         def create(number: int) -> None:
             schedule = {"name": f"load-{number}", "cron": cron, "job": {"command": ["true"]}}
-            heddle.call("POST", f"{heddle.follower_url}/v1/schedules?user.name=root", schedule)
+            heddle.call("POST", f"{heddle.entry_url}/v1/schedules?user.name=root", schedule)
 
         with ThreadPoolExecutor(CLIENTS) as clients:
             list(clients.map(create, range(count)))

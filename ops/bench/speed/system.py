@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from http.client import HTTPException
 from typing import Any, Protocol
 
@@ -31,6 +31,7 @@ class ReplicatedSystem(ABC):
 
     daemons: Daemons
     urls: list[str]
+    entry_url: str
     start_samples: int
     tasks_per_job: int
     outage_samples: int
@@ -60,7 +61,8 @@ class ReplicatedSystem(ABC):
         """Returns the path and body of a job that never starts. `{n}` stands for a job number."""
 
     @abstractmethod
-    def run(self, script: str, tasks: int) -> None: ...
+    def run(self, script: str, tasks: int) -> None:
+        """Submits to the server at `entry_url`."""
 
     @abstractmethod
     def until_idle(self) -> None: ...
@@ -95,6 +97,14 @@ def call(method: str, url: str, body: object = None, credentials: Credentials | 
     if reply.status >= 300:
         raise RequestFailed(f"{method} {url}: {reply.status} {reply.body}")
     return reply.body
+
+
+def succeeds(request: Callable[[], object]) -> bool:
+    try:
+        request()
+    except (OSError, HTTPException, RequestFailed):
+        return False
+    return True
 
 
 def server_name(number: int) -> str:

@@ -10,7 +10,7 @@ from sandbox import REPOSITORY
 
 from . import processes
 from .heddle import Setup
-from .metrics import Metric
+from .metrics import Metric, grown_with_size
 from .system import NODE, server_name
 from .workloads import Samples
 
@@ -20,8 +20,6 @@ READS = 2000
 # The least rate of writes, as a multiple of the last release's.
 WRITE_SPEEDUP_MIN = 2
 UPPER_LIMITS = {Metric.ENTITY_P99: 5, Metric.PAGE_P99: 20, Metric.TIMELINE_PEAK: 600}
-# The limit on a p99 at the full size, as a multiple of the same p99 at a tenth of the size.
-P99_GROWTH_MAX = 2
 
 
 @cache
@@ -61,7 +59,4 @@ def missed_targets(tenth: dict[Metric, list[float]], full: dict[Metric, list[flo
     speedup = median(full[Metric.TIMELINE_WRITES]) / median(full[Metric.LAST_RELEASE_WRITES])
     if speedup < WRITE_SPEEDUP_MIN:
         missed.append(f"writes are {speedup:.2f} times as fast as the last release's")
-    for metric in Metric.ENTITY_P99, Metric.PAGE_P99:
-        if metric in tenth and median(full[metric]) > P99_GROWTH_MAX * median(tenth[metric]):
-            missed.append(f"{metric.value} grew more than {P99_GROWTH_MAX} times with the size")
-    return missed
+    return missed + grown_with_size([Metric.ENTITY_P99, Metric.PAGE_P99], tenth, full)

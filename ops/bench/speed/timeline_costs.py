@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from statistics import median
 from typing import Any
 
 from . import processes
 from .heddle import Heddle, Setup
-from .metrics import Metric
+from .metrics import Metric, grown_with_size
 from .system import NODE, call, server_name
 from .workloads import Samples
 
@@ -23,8 +22,6 @@ REPEATS = 200
 EVENTS_PER_WRITE = 10_000
 LARGE_ENTITIES = 25
 
-# The limit on each figure at the full size, as a multiple of the same figure at a tenth of it.
-GROWTH_MAX = 2
 FLAT_METRICS = [
     Metric.ADD_EVENT,
     Metric.ADD_RELATION,
@@ -47,23 +44,17 @@ def run(setup: Setup) -> Samples:
 
 
 def missed_targets(tenth: dict[Metric, list[float]], full: dict[Metric, list[float]]) -> list[str]:
-    return [
-        f"{metric.value} grew more than {GROWTH_MAX} times with the size"
-        for metric in FLAT_METRICS
-        if metric in tenth
-        and metric in full
-        and median(full[metric]) > GROWTH_MAX * median(tenth[metric])
-    ]
+    return grown_with_size(FLAT_METRICS, tenth, full)
 
 
 def submit(heddle: Heddle, **fields: object) -> str:
     job = {"command": ["true"], "name": "etl", **fields}
-    application: str = call("POST", f"{heddle.follower_url}/v1/jobs?user.name=ana", job)["id"]
+    application: str = call("POST", f"{heddle.entry_url}/v1/jobs?user.name=ana", job)["id"]
     return application
 
 
 def put(heddle: Heddle, application: str, entities: list[dict[str, Any]]) -> None:
-    url = f"{heddle.follower_url}/ws/v2/timeline/entities?appid={application}&user.name=ana"
+    url = f"{heddle.entry_url}/ws/v2/timeline/entities?appid={application}&user.name=ana"
     call("PUT", url, {"entities": entities})
 
 
@@ -99,7 +90,7 @@ def median_ms(setup: Setup, url: str) -> float:
 def history(setup: Setup, heddle: Heddle) -> Samples:
     """The oldest jobs run to their end, and each query finds only those. All others time out."""
     heddle.start_agent(NODE)
-    apps = f"{heddle.follower_url}/ws/v1/applicationhistory/apps"
+    apps = f"{heddle.entry_url}/ws/v1/applicationhistory/apps"
     for _ in range(FINISHED_JOBS):
         submit(heddle)
     heddle.daemons.until(
@@ -110,13 +101,13 @@ def history(setup: Setup, heddle: Heddle) -> Samples:
     began, ended = finished[-1]["startedTime"], max(it["finishedTime"] for it in finished)
     job = {"command": ["true"], "name": "etl", "memory_mb": 1_000_000, "timeout_seconds": 1}
     count = APPLICATIONS_PER_TENTH * setup.tenths
-    setup.load.requests(f"{heddle.follower_url}/v1/jobs?user.name=ana", job, count=count)
-    runs = f"{heddle.follower_url}/ws/v2/timeline/users/ana/flows/etl"
+    setup.load.requests(f"{heddle.entry_url}/v1/jobs?user.name=ana", job, count=count)
+    runs = f"{heddle.entry_url}/ws/v2/timeline/users/ana/flows/etl"
     heddle.daemons.until(
         "history has all ends",
         lambda: (
             len(call("GET", f"{apps}?states=KILLED&limit=1")["app"]) > 0
-            and not call("GET", f"{heddle.follower_url}/v1/queues/root")["demand"]["vcores"]
+            and not call("GET", f"{heddle.entry_url}/v1/queues/root")["demand"]["vcores"]
             and not heddle.metrics(heddle.wait_for_leader())["outbox_events"]
         ),
     )
@@ -138,7 +129,7 @@ def history_with_metrics(setup: Setup, heddle: Heddle) -> Samples:
     metrics = [{"id": f"metric-{it}", "aggregationOp": "SUM", "values": {"1": it}} for it in names]
     for _ in range(100):
         put(heddle, submit(heddle), [{"type": "T", "id": "x", "metrics": metrics}])
-    url = f"{heddle.follower_url}/ws/v1/applicationhistory/apps?limit=100"
+    url = f"{heddle.entry_url}/ws/v1/applicationhistory/apps?limit=100"
     assert len(call("GET", url)["app"]) == 100
     yield Metric.HISTORY_WITH_METRICS, median_ms(setup, url)
 
@@ -152,7 +143,7 @@ def large_pages(setup: Setup, heddle: Heddle) -> Samples:
     for number in range(len(heddle.urls)):
         heddle.daemons.terminate(server_name(number))
     heddle.start_servers()
-    url = f"{heddle.follower_url}/ws/v2/timeline/apps/{application}/entities/T?fields=ALL"
+    url = f"{heddle.entry_url}/ws/v2/timeline/apps/{application}/entities/T?fields=ALL"
     setup.load.requests(url, connections=4, count=4)
     servers = [heddle.daemons.running[server_name(it)] for it in range(len(heddle.urls))]
     yield Metric.LARGE_PAGE_PEAK, max(processes.peak_resident_mb(it.pid) for it in servers)
@@ -163,7 +154,7 @@ def read_beside_scans(setup: Setup, heddle: Heddle) -> Samples:
     application = submit(heddle)
     for first in range(0, 50_000, 10_000):
         put(heddle, application, [{"type": "T", "id": str(first + it)} for it in range(10_000)])
-    entities = f"{heddle.follower_url}/ws/v2/timeline/apps/{application}/entities/T"
+    entities = f"{heddle.entry_url}/ws/v2/timeline/apps/{application}/entities/T"
     scan = f"{entities}?user.name=eve&infofilters=k%20eq%201"
     with ThreadPoolExecutor() as pool:
         scanners = SCANNERS_PER_TENTH * setup.tenths

@@ -2,26 +2,23 @@
 
 import time
 from functools import partial
-from statistics import median
 
-from .heddle import Heddle, Setup
+from .heddle import Setup
 from .load import Fleet
-from .metrics import Metric
+from .metrics import Metric, grown_with_size
 from .scale import until_connected
-from .system import RequestFailed
+from .system import succeeds
 from .workloads import Samples
 
 CONTAINERS_PER_TENTH = 10_000
 CONTAINERS_PER_AGENT, TASKS_PER_JOB, USERS = 200, 100, 10
 READS = 500
-# The limit on the time at the full size, as a multiple of the time at a tenth of the size.
-GROWTH_MAX = 2
 
 
 def run(setup: Setup) -> Samples:
     containers = CONTAINERS_PER_TENTH * setup.tenths
     with setup.cluster() as heddle:
-        url, began_ms = heddle.follower_url, time.time_ns() // 10**6
+        url, began_ms = heddle.entry_url, time.time_ns() // 10**6
         nodes = Fleet(
             setup.load, heddle.urls, containers // CONTAINERS_PER_AGENT, CONTAINERS_PER_AGENT
         )
@@ -33,12 +30,14 @@ def run(setup: Setup) -> Samples:
                 user = f"user.name=user-{number % USERS}"
                 jobs[heddle.call("POST", f"{url}/v1/jobs?{user}", job)["id"]] = user
             heddle.daemons.until(
-                "all containers run", lambda: nodes.status()["containers"]["started"] >= containers
+                "all containers run", lambda: nodes.status()["started"] >= containers
             )
             # The period begins while containers start, and ends while they end.
             since_ms = (began_ms + time.time_ns() // 10**6) // 2
             for application, user in jobs.items():
-                kill = partial(try_kill, heddle, f"{url}/v1/applications/{application}/kill?{user}")
+                route = f"{url}/v1/applications/{application}/kill?{user}"
+                # A leader that is busy with the exits of earlier jobs may answer 503.
+                kill = partial(succeeds, partial(heddle.call, "POST", route, {}))
                 heddle.daemons.until(f"{application} is killed", kill)
             until_ms, leader = time.time_ns() // 10**6, heddle.wait_for_leader()
             heddle.daemons.until(
@@ -56,18 +55,5 @@ def run(setup: Setup) -> Samples:
         yield Metric.USAGE_MEDIAN, result["median_ms"]
 
 
-def try_kill(heddle: Heddle, url: str) -> bool:
-    """A leader that is busy with the exits of earlier jobs may answer 503."""
-    try:
-        heddle.call("POST", url, {})
-    except RequestFailed:
-        return False
-    return True
-
-
 def missed_targets(tenth: dict[Metric, list[float]], full: dict[Metric, list[float]]) -> list[str]:
-    metric = Metric.USAGE_MEDIAN
-    has_both = metric in tenth and metric in full
-    if has_both and median(full[metric]) > GROWTH_MAX * median(tenth[metric]):
-        return [f"{metric.value} grew more than {GROWTH_MAX} times with the size"]
-    return []
+    return grown_with_size([Metric.USAGE_MEDIAN], tenth, full)

@@ -14,8 +14,8 @@ from sandbox import TIMEOUT_SECONDS
 from . import processes
 from .load import Load
 from .metrics import Metric
-from .outage import longest_gap_ms
-from .system import NODE, ReplicatedSystem, TaskRunner, server_name
+from .outage import RETRY_SECONDS, longest_gap_ms
+from .system import NODE, ReplicatedSystem, TaskRunner, server_name, succeeds
 
 Samples = Iterator[tuple[Metric, float]]
 
@@ -63,16 +63,24 @@ def start(system: TaskRunner, folder: Path) -> Samples:
 
 
 def tasks(system: TaskRunner, folder: Path) -> Samples:
+    return time_tasks(system, folder, Metric.TASKS, "")
+
+
+def printing_tasks(system: TaskRunner, folder: Path) -> Samples:
+    return time_tasks(system, folder, Metric.PRINTING_TASKS, "echo a line of output; ")
+
+
+def time_tasks(system: TaskRunner, folder: Path, metric: Metric, prefix: str) -> Samples:
     """Times from the first task to the last, so that the start of a master is not counted."""
     for number in range(ROUNDS):
-        file = folder / f"tasks-{number}"
+        file = folder / f"{metric.name.lower()}-{number}"
         file.touch()
-        system.run(f"echo >> {file}", system.tasks_per_job)
+        system.run(f"{prefix}echo >> {file}", system.tasks_per_job)
         first, first_at = until_size(file, 1)
         last, last_at = until_size(file, system.tasks_per_job)
         system.until_idle()
         assert file.stat().st_size == system.tasks_per_job, "some tasks ran twice"
-        yield Metric.TASKS, (last - first) / (last_at - first_at)
+        yield metric, (last - first) / (last_at - first_at)
 
 
 def until_size(file: Path, least: int) -> tuple[int, float]:
@@ -89,6 +97,26 @@ def failover(system: ReplicatedSystem) -> Samples:
         leader = system.wait_for_leader()
         kill = partial(system.daemons.kill, server_name(leader))
         yield Metric.FAILOVER, longest_gap_ms(system, followers_first(system, leader), kill)
+        system.start_server(leader)
+
+
+def failover_to_start(system: ReplicatedSystem, folder: Path) -> Samples:
+    """Kills the leader, and at once submits a task until another server takes it."""
+    for number in range(system.outage_samples):
+        leader, file = system.wait_for_leader(), folder / f"after-failover-{number}"
+        file.touch()
+        # The node is in touch with this leader once it has run a task.
+        system.entry_url = system.urls[leader]
+        system.run("true", 1)
+        system.until_idle()
+        system.entry_url = followers_first(system, leader)[0]
+        killed_at = time.time_ns()
+        system.daemons.kill(server_name(leader))
+        submit = partial(system.run, f"date +%s%N >> {file}", 1)
+        system.daemons.until("the task is submitted", partial(succeeds, submit), RETRY_SECONDS)
+        until_size(file, 1)
+        yield Metric.FAILOVER_TO_START, (int(file.read_text().split()[0]) - killed_at) / 1e6
+        system.until_idle()
         system.start_server(leader)
 
 

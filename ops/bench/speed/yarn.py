@@ -39,7 +39,7 @@ class Yarn(ReplicatedSystem):
     def __init__(self, folder: Path) -> None:
         self.daemons = self.hadoop = Hadoop(folder, "capacity", QUEUES, SETTINGS, java_flags=())
         self.urls = ["http://localhost:8088", "http://localhost:9088"]
-        self.active, self.last_job = self.urls[0], ""
+        self.entry_url, self.last_job = self.urls[0], ""
 
     def start(self) -> None:
         for number in range(len(ZOOKEEPERS)):
@@ -76,7 +76,7 @@ class Yarn(ReplicatedSystem):
         states = [view["haState"] for view in views]
         if sorted(states) != ["ACTIVE", "STANDBY"]:
             return None
-        self.active = self.urls[states.index("ACTIVE")]
+        self.entry_url = self.urls[states.index("ACTIVE")]
         return states.index("ACTIVE")
 
     def term_sum(self) -> None:
@@ -104,15 +104,15 @@ class Yarn(ReplicatedSystem):
         command = shlex.join(["/bin/sh", "-c", script] if tasks == 1 else master)
         application = self.application(f"{next(self.job_numbers):04}", command)
         self.last_job = str(application["application-id"])
-        call("POST", f"{self.active}/ws/v1/cluster/apps?user.name=root", application)
+        call("POST", f"{self.entry_url}/ws/v1/cluster/apps?user.name=root", application)
 
     def until_idle(self) -> None:
-        url = f"{self.active}/ws/v1/cluster/apps/{self.last_job}/state"
+        url = f"{self.entry_url}/ws/v1/cluster/apps/{self.last_job}/state"
         ends = "FINISHED", "FAILED"
         self.daemons.until("the job ends", lambda: call("GET", url)["state"] in ends)
 
     def until_stored(self) -> None:
-        url = f"{self.active}/ws/v1/cluster/appstatistics?states=NEW,NEW_SAVING"
+        url = f"{self.entry_url}/ws/v1/cluster/appstatistics?states=NEW,NEW_SAVING"
 
         def all_are_stored() -> bool:
             return not any(it["count"] for it in call("GET", url)["appStatInfo"]["statItem"])
@@ -120,4 +120,4 @@ class Yarn(ReplicatedSystem):
         self.daemons.until("all jobs are stored", all_are_stored, pause=0.05)
 
     def metrics(self) -> Any:
-        return call("GET", f"{self.active}/ws/v1/cluster/metrics")["clusterMetrics"]
+        return call("GET", f"{self.entry_url}/ws/v1/cluster/metrics")["clusterMetrics"]

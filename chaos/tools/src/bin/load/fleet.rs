@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::BufRead;
-use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,29 +9,35 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Result, bail};
 use heddle_api::agent::{ExitReport, NodeOffer, UsageReport};
 use heddle_api::{BaseUrl, ContainerMeasurement, ExitStatus, Resources, Usage};
-use heddle_host::RealHost;
+use heddle_host::{RealHost, SharedHost};
 use heddle_nodeagent::{
     Agent, AgentSettings, Instruction, Launcher, LauncherBackend, LauncherEvent,
 };
-use heddle_storage::{Batch, Durability, Error, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use serde_json::json;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio::time::{Duration, Instant, timeout_at};
+use tokio::time::{Duration, Instant, interval, timeout_at};
+
+use crate::no_disk::{HostWithoutThreads, NullStore};
 
 /// How long after a container's start its usage is reported. The real keeper measures this often.
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
 const USAGE: Usage =
     Usage { memory_mb: 100, memory_mb_peak: 120, millicores: 900, cpu_ms: 60_000, processes: 2 };
 
-/// Runs agents whose containers never end, and prints their status for each line of input
+/// Runs agents, and prints their status for each line of input. A line with a number also sets how
+/// many containers end in each second, which at first is none
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(long, value_delimiter = ',', required = true)]
     server: Vec<BaseUrl>,
     #[arg(long)]
     agents: u32,
+    /// The number in the first agent's name
+    #[arg(long, default_value_t = 0)]
+    first: u32,
     /// The vcores of each agent, which also offers 128 MB of memory per vcore
     #[arg(long)]
     vcores: u64,
@@ -50,20 +55,28 @@ impl Arguments {
         let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
         let (host, counts) = (RealHost::shared(), Arc::new(ContainerCounts::default()));
-        let (mut agents, mut main_tasks) = (Vec::new(), JoinSet::new());
-        for number in 0..self.agents {
+        let (mut agents, mut main_tasks, mut keepers) = (Vec::new(), JoinSet::new(), Vec::new());
+        let agents_host: SharedHost = Arc::new(HostWithoutThreads(host.clone()));
+        for number in self.first..self.first + self.agents {
             let (launcher, backend) = Launcher::channel();
             let settings = self.settings(number)?;
             let (agent, main_task) =
-                Agent::open(host.clone(), settings, Arc::new(NullStore), launcher).await?;
+                Agent::open(agents_host.clone(), settings, Arc::new(NullStore), launcher).await?;
             agents.push(agent);
             main_tasks.spawn(main_task);
-            tokio::spawn(run_fake_keeper(backend, counts.clone()));
+            let end_one = Arc::new(Notify::new());
+            tokio::spawn(run_fake_keeper(backend, end_one.clone(), counts.clone()));
+            keepers.push(end_one);
         }
+        let ends_per_second = Arc::new(AtomicU64::new(0));
+        tokio::spawn(end_containers(keepers, ends_per_second.clone()));
         let print_statuses = move || {
-            for _ in std::io::stdin().lock().lines() {
+            for line in std::io::stdin().lock().lines().map_while(Result::ok) {
+                line.parse().into_iter().for_each(|rate| ends_per_second.store(rate, Relaxed));
                 let disconnected = agents.iter().filter_map(Agent::poll_error).count();
-                println!("{}", json!({ "containers": *counts, "disconnected": disconnected }));
+                let mut status = json!(*counts);
+                status["disconnected"] = disconnected.into();
+                println!("{status}");
             }
         };
         tokio::select! {
@@ -86,14 +99,45 @@ impl Arguments {
     }
 }
 
+/// Has keepers that are picked at random end a container each, whether or not the servers keep up.
+async fn end_containers(keepers: Vec<Arc<Notify>>, per_second: Arc<AtomicU64>) {
+    let (mut ticks, mut due_thousandths) = (interval(Duration::from_millis(1)), 0);
+    loop {
+        ticks.tick().await;
+        due_thousandths += per_second.load(Relaxed);
+        for _ in 0..due_thousandths / 1000 {
+            keepers[fastrand::usize(..keepers.len())].notify_one();
+        }
+        due_thousandths %= 1000;
+    }
+}
+
 /// Stands in for one agent's keeper. Usage is reported only after containers have started, because
 /// the agent repeats the last measurement in its polls.
-async fn run_fake_keeper(mut backend: LauncherBackend, counts: Arc<ContainerCounts>) {
+async fn run_fake_keeper(
+    mut backend: LauncherBackend,
+    end_one: Arc<Notify>,
+    counts: Arc<ContainerCounts>,
+) {
     let (mut containers, mut measure_at) = (BTreeMap::new(), None);
     loop {
-        let next = match measure_at {
-            Some(at) => timeout_at(at, backend.instructions.recv()).await,
-            None => Ok(backend.instructions.recv().await),
+        let instruction = async {
+            match measure_at {
+                Some(at) => timeout_at(at, backend.instructions.recv()).await,
+                None => Ok(backend.instructions.recv().await),
+            }
+        };
+        let next = tokio::select! {
+            next = instruction => next,
+            () = end_one.notified() => {
+                if let Some((oldest, _)) = containers.pop_first() {
+
+                    let exit = ExitReport::new(oldest, ExitStatus(0), "");
+                    let exit = ExitReport { usage: Some(USAGE), ..exit };
+                    let _ = backend.events.send(LauncherEvent::Exited(exit));
+                }
+                continue;
+            }
         };
         match next {
             Ok(Some(Instruction::Start(launch))) => {
@@ -121,30 +165,5 @@ async fn run_fake_keeper(mut backend: LauncherBackend, counts: Arc<ContainerCoun
                 measure_at = None;
             }
         }
-    }
-}
-
-/// A store that discards all writes. The agents never restart, so they never read their journals.
-struct NullStore;
-
-impl Store for NullStore {
-    fn get(&self, _: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        Ok(None)
-    }
-
-    fn scan(
-        &self,
-        _: Range<&[u8]>,
-        _: &mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, Error>,
-    ) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn last(&self, _: Range<&[u8]>) -> Result<Option<Vec<u8>>, Error> {
-        Ok(None)
-    }
-
-    fn write(&self, _: Batch, _: Durability) -> Result<(), Error> {
-        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 
 mod fleet;
 mod latency;
+mod no_disk;
 mod requests;
 mod timeline;
 

@@ -4,15 +4,18 @@ use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use heddle_host::{RealHost, Transport};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use serde_json::json;
+use tokio::time::{sleep, sleep_until};
 
 use crate::latency::Latency;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Sends requests until one of the limits is reached, and fails if any is refused.
 /// `{n}` in the URL and the body stands for the request's number.
@@ -31,6 +34,12 @@ pub struct Arguments {
     count: u64,
     #[arg(long, default_value_t = f64::INFINITY)]
     seconds: f64,
+    /// Send at this rate. The time that a request waits for a connection then counts too
+    #[arg(long)]
+    per_second: Option<f64>,
+    /// How often to repeat a request that fails. The request's time includes its repeats
+    #[arg(long, default_value_t = 0)]
+    retries: u32,
 }
 
 impl Arguments {
@@ -39,14 +48,22 @@ impl Arguments {
         let (sent, times, began) = (Cell::new(0), RefCell::new(Vec::new()), Instant::now());
         let connection = async |_| {
             while sent.get() < self.count && began.elapsed().as_secs_f64() < self.seconds {
-                let request = self.request(self.first + sent.replace(sent.get() + 1))?;
-                let sent_at = Instant::now();
-                let reply = transport.call(request, REQUEST_TIMEOUT).await?;
+                let number = sent.replace(sent.get() + 1);
+                let request = self.request(self.first + number)?;
+                let seconds = self.per_second.map(|rate| number as f64 / rate);
+                let sent_at = match seconds.map(|it| began + Duration::from_secs_f64(it)) {
+                    Some(due) if due < Instant::now() => due,
+                    Some(due) => sleep_until(due.into()).map(|()| Instant::now()).await,
+                    None => Instant::now(),
+                };
+                let mut retries = 0..self.retries;
+                while let Err(error) = send(&transport, request.clone()).await {
+                    retries.next().ok_or(error)?;
+                    sleep(RETRY_PAUSE).await;
+                }
                 times.borrow_mut().push(sent_at.elapsed());
-                let (status, body) = (reply.status(), reply.body());
-                ensure!(status.is_success(), "{status}: {}", String::from_utf8_lossy(body));
             }
-            Ok(())
+            anyhow::Ok(())
         };
         try_join_all((0..self.connections).map(connection)).await?;
 
@@ -69,4 +86,11 @@ impl Arguments {
             .header(CONTENT_TYPE, "application/json")
             .body(fill(self.body.as_deref().unwrap_or_default()).into())?)
     }
+}
+
+async fn send(transport: &Transport, request: Request<bytes::Bytes>) -> Result<()> {
+    let reply = transport.call(request, REQUEST_TIMEOUT).await?;
+    let (status, body) = (reply.status(), reply.body());
+    ensure!(status.is_success(), "{status}: {}", String::from_utf8_lossy(body));
+    Ok(())
 }
