@@ -23,6 +23,8 @@ STEADY_SECONDS, TRIAL_SECONDS, SAMPLE_SECONDS = 600, 60, 2
 # By default the servers keep this many ended containers, so their memory grows until then.
 WARM_UP_CONTAINERS, WARM_UP_RATE = 200_000, 3000
 TRIAL_RATES = 1000, 1500, 2000, 3000, 4500, 6000, 9000, 12_000, 18_000
+# An overloaded leader refuses submissions, which clients repeat.
+RETRIES = 300
 # Each event of history is a container's start or its end.
 EVENTS_PER_CONTAINER = 2
 
@@ -74,7 +76,7 @@ class FullCluster:
         jobs = f"{heddle.urls[leader - 1]}/v1/jobs"
         before, began = self.nodes.status(rate)["started"], time.monotonic()
         limits = {"per_second": rate / TASKS_PER_JOB, "count": int(rate * seconds / TASKS_PER_JOB)}
-        submissions = self.load.start_requests(jobs, JOB, connections=64, retries=300, **limits)
+        submissions = self.load.start_requests(jobs, JOB, connections=64, retries=RETRIES, **limits)
         readings: list[Reading] = []
         while submissions.is_running_after(SAMPLE_SECONDS):
             if kill_leader_after and time.monotonic() > began + kill_leader_after:
@@ -130,7 +132,7 @@ def full_cluster(setup: Setup) -> Iterator[FullCluster]:
             until_connected(heddle, nodes)
             containers = agents * CONTAINERS_PER_AGENT
             jobs = containers // TASKS_PER_JOB
-            setup.load.requests(f"{heddle.entry_url}/v1/jobs", JOB, count=jobs)
+            setup.load.requests(f"{heddle.entry_url}/v1/jobs", JOB, count=jobs, retries=RETRIES)
             heddle.daemons.until(
                 "the cluster is full, and history has it",
                 lambda: (
