@@ -147,7 +147,7 @@ impl Cgroup {
     /// Returns the memory in use, including the page cache.
     pub fn memory_bytes_charged(&self) -> Option<u64> {
         match self {
-            Self::V1(folders) => read_number(&folders.memory, "memory.usage_in_bytes"),
+            Self::V1(folders) => folders.memory_bytes_charged(),
             Self::V2(folder) => read_number(folder, "memory.current"),
         }
     }

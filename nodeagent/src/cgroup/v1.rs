@@ -69,13 +69,17 @@ impl ControllerFolders {
     pub fn reset_if_empty(&self, limits: &Limits) -> io::Result<()> {
         let most = LEFTOVER_BYTES_MAX.min((limits.memory_mb << 20) / LEFTOVER_PARTS_OF_LIMIT);
         if read_number(&self.pids, "pids.current") != Some(0)
-            || read_number(&self.memory, "memory.usage_in_bytes").is_none_or(|left| left > most)
+            || self.memory_bytes_charged().is_none_or(|left| left > most)
         {
             return Err(io::ErrorKind::ResourceBusy.into());
         }
         write(&self.memory, "memory.max_usage_in_bytes", 0)?;
         write_if_supported(&self.memory, "memory.memsw.max_usage_in_bytes", 0)?;
         write(&self.cpuacct, "cpuacct.usage", 0)
+    }
+
+    pub fn memory_bytes_charged(&self) -> Option<u64> {
+        read_number(&self.memory, "memory.usage_in_bytes")
     }
 
     pub fn memory_bytes(&self) -> u64 {

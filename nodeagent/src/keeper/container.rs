@@ -120,8 +120,8 @@ impl SupervisedContainer {
         self.exit.is_some() || self.stopping.is_some()
     }
 
-    /// A further process must wait for the first one's `exec`. If it ran out of memory before, the kernel
-    /// could kill the first one too, and with it the keeper, whose memory that process still shares.
+    /// A further process must wait for the first process's `exec`. Until then the first process shares the
+    /// keeper's memory, so an OOM kill of the whole cgroup would kill the keeper too.
     pub fn may_be_joined(&self) -> bool {
         !self.is_ending() && !self.launch_errors.is_child_setting_up()
     }
@@ -190,7 +190,7 @@ impl SupervisedContainer {
 
     /// True if the first process has succeeded, was never signalled, and has left no other behind.
     pub fn has_ended_cleanly(&self) -> bool {
-        self.exit.as_ref().is_some_and(|it| it.status == ExitStatus(0))
+        self.exit.as_ref().is_some_and(|it| it.status == ExitStatus::SUCCESS)
             && self.stop_status().is_none()
             && !self.has_had_other_children
     }

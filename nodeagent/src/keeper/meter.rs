@@ -75,7 +75,7 @@ impl UsageMeter {
         let peak = match cgroup.and_then(Cgroup::memory_bytes_peak) {
             None => own,
             // The process's own peak includes shared libraries, so the cgroup's peak caps it.
-            Some(peak) if own > processes::own_resident_bytes_peak() => own.min(peak),
+            Some(peak) if own > processes::keeper_resident_bytes_peak() => own.min(peak),
             // The process's own peak may be the keeper's, from before `exec`. The cgroup's includes the
             // page cache, which is what the ended process has left charged.
             Some(peak) => {

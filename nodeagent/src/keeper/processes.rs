@@ -162,7 +162,7 @@ pub struct ReapedChild {
 }
 
 #[expect(unsafe_code, reason = "rustix has no getrusage")]
-pub fn own_resident_bytes_peak() -> u64 {
+pub fn keeper_resident_bytes_peak() -> u64 {
     // SAFETY: `rusage` is plain numbers, and the pointer is to a live one.
     let usage = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();

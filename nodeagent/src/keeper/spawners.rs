@@ -21,13 +21,14 @@ use super::processes::Pid;
 /// The child's stack has this many bytes, and those that the caller asks for.
 const STACK_BYTES: usize = 256 << 10;
 
-/// A spawner never ends, since a child that has asked for a signal at its parent's death would get it.
+/// A spawner never ends. To the kernel it is its children's parent, so its end would signal each child
+/// that has set `PR_SET_PDEATHSIG`.
 static IDLE_SPAWNERS: Mutex<Vec<Sender<Job>>> = Mutex::new(Vec::new());
 static THREAD_IDS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
 /// Before Linux 5.16, a child's core dump kills every process that shares its memory. Before 5.19, a
-/// cgroup may have no peak by which to correct the child's. With `suid_dumpable` at 1, the child's owner
-/// could write to the keeper's memory.
+/// cgroup may record no peak of memory, without which the keeper's peak is reported as the task's.
+/// With `suid_dumpable` at 1, the child's owner could write to the keeper's memory.
 static IS_SHARING_SAFE: LazyLock<bool> = LazyLock::new(|| {
     let system = rustix::system::uname();
     let release = system.release().to_string_lossy();

@@ -40,7 +40,7 @@ class Heddle(ReplicatedSystem):
             self.admin = Credentials(secrets / "ca.crt", token)
         self.urls = [f"{scheme}://127.0.0.1:{8181 + number}" for number in range(servers)]
         self.agents: list[str] = []
-        # This is a follower's, unless the cluster has only one server.
+        # `entry_url` is a follower's URL, unless the cluster has only one server.
         self.entry_url = self.last_job = ""
 
     def start(self) -> None:

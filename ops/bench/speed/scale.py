@@ -32,8 +32,8 @@ def backlog(setup: Setup) -> Samples:
 def fill_and_fail_over(heddle: Heddle, load: Load, tenths: int) -> Samples:
     agents = AGENTS_PER_TENTH * tenths
     # Real agents have CPUs of their own, so the servers must not starve the simulated ones of CPU.
-    for process in heddle.daemons.running.values():
-        processes.lower_priority(process.pid)
+    for pid in heddle.server_pids():
+        processes.lower_priority(pid)
     nodes = Fleet(load, heddle.urls, agents, CONTAINERS_PER_AGENT)
     try:
         until_connected(heddle, nodes)

@@ -11,7 +11,7 @@ from sandbox import REPOSITORY
 from . import processes
 from .heddle import Setup
 from .metrics import Metric, grown_with_size
-from .system import NODE, server_name
+from .system import NODE
 from .workloads import Samples
 
 ENTITIES_PER_TENTH = 200_000
@@ -43,8 +43,7 @@ def run(setup: Setup) -> Samples:
         yield Metric.ENTITY_P99, result["entity"]["p99_ms"]
         yield Metric.PAGE_MEDIAN, result["page"]["median_ms"]
         yield Metric.PAGE_P99, result["page"]["p99_ms"]
-        servers = [heddle.daemons.running[server_name(it)] for it in range(len(heddle.urls))]
-        yield Metric.TIMELINE_PEAK, max(processes.peak_resident_mb(it.pid) for it in servers)
+        yield Metric.TIMELINE_PEAK, max(map(processes.peak_resident_mb, heddle.server_pids()))
 
 
 def missed_targets(tenth: dict[Metric, list[float]], full: dict[Metric, list[float]]) -> list[str]:

@@ -145,8 +145,7 @@ def large_pages(setup: Setup, heddle: Heddle) -> Samples:
     heddle.start_servers()
     url = f"{heddle.entry_url}/ws/v2/timeline/apps/{application}/entities/T?fields=ALL"
     setup.load.requests(url, connections=4, count=4)
-    servers = [heddle.daemons.running[server_name(it)] for it in range(len(heddle.urls))]
-    yield Metric.LARGE_PAGE_PEAK, max(processes.peak_resident_mb(it.pid) for it in servers)
+    yield Metric.LARGE_PAGE_PEAK, max(map(processes.peak_resident_mb, heddle.server_pids()))
     yield Metric.LARGE_PAGE_SIZE, len(json.dumps(call("GET", url), separators=(",", ":"))) / 1e6
 
 

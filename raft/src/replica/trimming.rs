@@ -41,8 +41,8 @@ impl LogGrowth {
         has_passed
     }
 
-    /// Returns true if a snapshot is to be taken now. Until the log has grown by the size of the last
-    /// one it is not, so that a large state is not written again and again for a few entries.
+    /// Returns true if the log has grown by the size of the last snapshot, and then counts afresh. An
+    /// earlier snapshot would write a large state again for the sake of a few entries.
     pub fn begin_snapshot(&mut self, last_snapshot_bytes: u64) -> bool {
         let is_due = self.bytes_since_snapshot >= last_snapshot_bytes;
         if is_due {

@@ -64,7 +64,8 @@ impl State {
     }
 
     /// Takes the plan out of `proposal`, and returns it if it was made for this state. A caller that
-    /// must see the state between the two applies the proposal, and if that succeeds, the plan.
+    /// must see the state before the plan calls this, then [`Self::apply`], and if that succeeds,
+    /// [`Self::apply_attached_plan`].
     pub fn take_attached_plan(&self, proposal: &mut Proposal) -> Option<SchedulerPlan> {
         Some(proposal.plan.take().filter(|it| it.based_on == self.metadata.index)?.plan)
     }

@@ -131,8 +131,7 @@ async fn run_fake_keeper(
             next = instruction => next,
             () = end_one.notified() => {
                 if let Some((oldest, _)) = containers.pop_first() {
-
-                    let exit = ExitReport::new(oldest, ExitStatus(0), "");
+                    let exit = ExitReport::new(oldest, ExitStatus::SUCCESS, "");
                     let exit = ExitReport { usage: Some(USAGE), ..exit };
                     let _ = backend.events.send(LauncherEvent::Exited(exit));
                 }
