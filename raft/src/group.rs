@@ -7,9 +7,10 @@ use heddle_api::{ReplicaId, ShardId};
 use heddle_codec::{Record, stored};
 use heddle_storage::consensus::{LogId, Types};
 use openraft::async_runtime::WatchReceiver;
+use openraft::metrics::RaftServerMetrics;
 use openraft::storage::RaftStateMachine;
 use openraft::{Raft, RaftMetrics};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::{Error, MESSAGE_BYTES_MAX, ServerFault};
 
@@ -82,6 +83,35 @@ pub(crate) fn current_metrics<M: RaftStateMachine<Types>>(raft: &Raft<Types, M>)
     raft.metrics().borrow_watched().clone()
 }
 
+/// Watches the replica's vote, role, leader and membership. The channel closes when Raft stops.
+///
+/// openraft's own channel also changes with every message from the leader. Each of those would wake
+/// the thread that runs the server's loops, so a small task filters them out.
+pub(crate) fn watch_role<M: RaftStateMachine<Types>>(
+    raft: &Raft<Types, M>,
+) -> watch::Receiver<RaftServerMetrics<Types>> {
+    let mut metrics = raft.server_metrics();
+    let without_contact = |metrics: &RaftServerMetrics<Types>| RaftServerMetrics {
+        last_leader_contact: None,
+        ..metrics.clone()
+    };
+    let (sender, receiver) = watch::channel(without_contact(&metrics.borrow_watched()));
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                biased;
+                () = sender.closed() => return,
+                changed = metrics.changed() => if changed.is_err() { return },
+            }
+            let latest = without_contact(&metrics.borrow_watched());
+            if *sender.borrow() != latest {
+                sender.send_replace(latest);
+            }
+        }
+    });
+    receiver
+}
+
 pub(crate) fn is_majority(
     voters: &BTreeSet<ReplicaId>,
     is_counted: impl Fn(&ReplicaId) -> bool,
@@ -140,8 +170,8 @@ pub(crate) async fn until_raft_stops<M: RaftStateMachine<Types>>(
 }
 
 async fn until_core_stops<M: RaftStateMachine<Types>>(raft: &Raft<Types, M>) -> ServerFault {
-    let mut metrics = raft.server_metrics();
-    while metrics.changed().await.is_ok() {}
+    let mut role = watch_role(raft);
+    while role.changed().await.is_ok() {}
     // Any call to a stopped core fails with the reason why the core stopped.
     match raft.is_initialized().await {
         Err(fatal) => ServerFault::raft(fatal),

@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use heddle_statemachine::{Command, CommandReply, State, Time};
 use heddle_storage::consensus::Vote;
-use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
+use crate::group::watch_role;
 use crate::{Replica, membership};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -61,10 +61,10 @@ impl Replica {
 /// Waits until `pick` returns `Some`. `pick` gets this replica's vote while the replica leads, and
 /// `None` otherwise.
 async fn until_vote<T>(replica: &Replica, pick: impl Fn(Option<Vote>) -> Option<T>) -> T {
-    let mut metrics = replica.0.raft.server_metrics();
+    let mut metrics = watch_role(&replica.0.raft);
     loop {
         let leading = {
-            let metrics = metrics.borrow_watched();
+            let metrics = metrics.borrow();
             metrics.state.is_leader().then_some(metrics.vote)
         };
         if let Some(picked) = pick(leading) {

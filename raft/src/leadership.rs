@@ -13,10 +13,11 @@ use heddle_host::SharedHost;
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use crate::Raft;
+use crate::group::watch_role;
 
 /// Slightly longer than an election, so that a failover shows no gap between the two leaders.
 const SILENCE_MAX: Duration = Duration::from_millis(750);
@@ -34,6 +35,8 @@ pub(crate) struct LeaderTracker {
     info: watch::Sender<LeaderInfo>,
     /// When each replica last sent entries or a heartbeat.
     last_heard_at: Mutex<BTreeMap<ReplicaId, Instant>>,
+    /// Ends the wait for the next check, so that a leader is known from its first message on.
+    heard_without_leader: Notify,
     /// When this server lost contact with the last leader, or else when it started.
     leader_lost_at: Mutex<Option<Instant>>,
 }
@@ -55,16 +58,19 @@ impl LeaderTracker {
 
     pub fn on_heard_from(&self, leader: ReplicaId) {
         self.last_heard_at.lock().insert(leader, Instant::now());
+        if self.leader().is_none() {
+            self.heard_without_leader.notify_one();
+        }
     }
 
     pub async fn track(&self, raft: &Raft, host: &SharedHost) -> Infallible {
-        let mut changes = raft.server_metrics();
+        let mut changes = watch_role(raft);
         let mut vote = None;
         *self.leader_lost_at.lock() = Some(Instant::now());
         loop {
-            // `server_metrics` reports a change before the full metrics do.
+            // The role may change before the full metrics do.
             let (raft_leader, term) = {
-                let metrics = changes.borrow_watched();
+                let metrics = changes.borrow();
                 // Winning an election counts as contact with a quorum, and so does being the only
                 // voter.
                 let just_elected = vote.replace(metrics.vote) != Some(metrics.vote);
@@ -93,6 +99,7 @@ impl LeaderTracker {
             }
             tokio::select! {
                 Ok(()) = changes.changed() => {}
+                () = self.heard_without_leader.notified() => {}
                 () = sleep(host.aligned(CHECK_INTERVAL)) => {}
             }
         }

@@ -3,9 +3,10 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use heddle_api::Code;
-use heddle_host::{KeyedSemaphores, SharedHost, Transport};
+use heddle_host::{KeyedSemaphores, SharedHost, Transport, first_to_end};
 use heddle_raft::{Disks, Replica, ServerFault};
 use heddle_security::{Kerberos, Secrets};
 use heddle_statemachine::Caller;
@@ -151,23 +152,22 @@ impl Server {
             post_notice,
             files: FileService::new(files, file_disk, peers),
         }));
-        Ok((server.clone(), server.run(Box::pin(consensus))))
+        Ok((server.clone(), server.run(consensus.boxed())))
     }
 
-    async fn run(self, consensus: impl Future<Output = ServerFault>) -> ServerFault {
-        tokio::select! {
-            biased;
-            fault = consensus => fault,
-            never = Box::pin(lead_whenever_elected(&self)) => match never {},
-            never = Box::pin(commit_backlog(self.clone())) => match never {},
-            never = Box::pin(expire_old_data(&self.shards)) => match never {},
-            never = Box::pin(migrate_shards(&self.shards)) => match never {},
-            never = Box::pin(remove_expired_objects(self.clone())) => match never {},
-            never = Box::pin(report_log_health(&self)) => match never {},
-            never = Box::pin(repair_files(&self)) => match never {},
-            never = Box::pin(clean_up_files(&self)) => match never {},
-            never = self.settings.warn_of_ignored_flags(&self.replica) => match never {},
-        }
+    async fn run(self, consensus: impl Future<Output = ServerFault> + Send) -> ServerFault {
+        let loops = first_to_end([
+            lead_whenever_elected(&self).boxed(),
+            commit_backlog(self.clone()).boxed(),
+            expire_old_data(&self.shards).boxed(),
+            migrate_shards(&self.shards).boxed(),
+            remove_expired_objects(self.clone()).boxed(),
+            report_log_health(&self).boxed(),
+            repair_files(&self).boxed(),
+            clean_up_files(&self).boxed(),
+            self.settings.warn_of_ignored_flags(&self.replica).boxed(),
+        ]);
+        first_to_end([consensus.boxed(), loops.map(|never| match never {}).boxed()]).await
     }
 
     /// Runs CPU-heavy work on another thread. Few such jobs run at once, so that Raft always finds

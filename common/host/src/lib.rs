@@ -25,7 +25,7 @@ use std::time::Duration;
 
 pub use backoff::Backoff;
 use futures_util::future::BoxFuture;
-use futures_util::{Stream, stream};
+use futures_util::{Stream, StreamExt, stream};
 pub use keyed_semaphores::KeyedSemaphores;
 pub use real::RealHost;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -157,4 +157,10 @@ pub fn error_chain(error: &dyn std::error::Error) -> String {
         cause = next.source();
     }
     text
+}
+
+/// Runs `loops` until one of them ends. Unlike `select!`, polls only those that have been woken.
+pub async fn first_to_end<T>(loops: impl IntoIterator<Item = BoxFuture<'_, T>>) -> T {
+    let mut loops = stream::FuturesUnordered::from_iter(loops);
+    loops.next().await.expect("there is at least one loop")
 }

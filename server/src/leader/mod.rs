@@ -21,6 +21,8 @@ mod system_services;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use heddle_host::first_to_end;
 use heddle_raft::LeaderTerm;
 
 pub(crate) use self::state::LeaderState;
@@ -43,15 +45,15 @@ async fn lead(server: &Server, term: &Arc<LeaderTerm>) -> Infallible {
     first_commands::commit(server, term).await;
     let leader = Arc::new(LeaderState::new(term.clone()));
     server.leader.lock().replace(leader.clone());
-    tokio::select! {
-        biased;
-        never = server.replica.serve_as_leader(term) => never,
-        never = planning::run_scheduler(server, &leader) => never,
-        never = liveness::detect_failures(server, &leader) => never,
-        never = deadlines::expire_deadlines(server, &leader) => never,
-        never = notices::send_notices(server, &leader) => never,
-        never = keep_data_keys_current(server) => never,
-        never = publishing::publish(server, &leader) => never,
-        never = system_services::install(server) => never,
-    }
+    first_to_end([
+        server.replica.serve_as_leader(term).boxed(),
+        planning::run_scheduler(server, &leader).boxed(),
+        liveness::detect_failures(server, &leader).boxed(),
+        deadlines::expire_deadlines(server, &leader).boxed(),
+        notices::send_notices(server, &leader).boxed(),
+        keep_data_keys_current(server).boxed(),
+        publishing::publish(server, &leader).boxed(),
+        system_services::install(server).boxed(),
+    ])
+    .await
 }
