@@ -6,6 +6,7 @@ use std::time::Duration;
 use heddle_api::agent::{AgentReport, Assignment, NodeAssignments, Poll, UsageReport};
 use heddle_api::{ClusterId, Code, ExitStatus, NodeName};
 use heddle_statemachine::{Change, Command, ContainerExit, NodeRegistration, Rejection, State};
+use tokio::time::sleep;
 
 use super::LeaderState;
 use super::liveness::HeartbeatSource;
@@ -19,6 +20,9 @@ const POLL_WAIT_PER_NODE: Duration = Duration::from_millis(1);
 /// A longer queueing delay means that the leader is overloaded. The limit is low because one poll
 /// queues several times.
 const AGENT_DELAY_MAX: Duration = Duration::from_millis(500);
+/// These give the interval of [`pause_before_report`]: 10 ms for 1,000 nodes, and none below 100.
+const NODES_PER_MS_OF_REPORT_INTERVAL: u64 = 100;
+const REPORT_INTERVAL_MS_MAX: u64 = 20;
 
 impl Server {
     /// Responds as soon as there are orders for the node, or else when the long poll's wait has
@@ -128,6 +132,10 @@ impl Server {
         let (node, incarnation) = (report.name, report.incarnation);
         let (exits, conditions) = (Vec::from_iter(exits), report.conditions);
         if !exits.is_empty() {
+            let nodes = self.replica.applied().peek(|state| state.node_totals().present);
+            if let Some(pause) = pause_before_report(nodes, self.host.now_ms()) {
+                sleep(pause).await;
+            }
             let command = Command::ReportExits { node: node.clone(), incarnation, exits };
             self.propose_with_plan(command, propose).await?;
         }
@@ -189,5 +197,27 @@ impl Server {
             tracing::info!(node = %poll.name, url = %poll.url, trouble = poll.trouble, "node registered");
         }
         Ok(())
+    }
+}
+
+/// A large cluster commits its nodes' reports of exits together, at intervals. They then share one sync
+/// and one message to each follower, which cost more than the reports do.
+fn pause_before_report(nodes: u64, now_ms: u64) -> Option<Duration> {
+    let interval_ms = (nodes / NODES_PER_MS_OF_REPORT_INTERVAL).min(REPORT_INTERVAL_MS_MAX);
+    now_ms.checked_rem(interval_ms).map(|passed_ms| Duration::from_millis(interval_ms - passed_ms))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reports_wait_only_in_a_large_cluster_and_then_until_the_same_moment() {
+        let ends_at = |nodes, now_ms| {
+            pause_before_report(nodes, now_ms).map(|pause| now_ms + pause.as_millis() as u64)
+        };
+        assert_eq!(ends_at(99, 1003), None);
+        assert_eq!([1000, 1009, 1010].map(|now| ends_at(1000, now)), [1010, 1010, 1020].map(Some));
+        assert_eq!(ends_at(50_000, 1003), Some(1020));
     }
 }
