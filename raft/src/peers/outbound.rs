@@ -28,7 +28,7 @@ use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::piggyback::piggyback_commits;
+use super::piggyback::{commit_delay_max, piggyback_commits};
 use super::wire::{Envelope, PeerRequest, PeerResponse, RaftRpc};
 use super::{
     LeaderConnections, MESSAGE_PATH, PeerRegistry, SNAPSHOT_PATH, SNAPSHOT_STALL_MAX,
@@ -230,7 +230,8 @@ impl<D: StreamableSnapshot> RaftNetworkV2<Types> for PeerClient<D> {
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
-        stream_append_sequential(self, Box::pin(piggyback_commits(requests)), option)
+        let requests = piggyback_commits(requests, commit_delay_max(self.group_network.group));
+        stream_append_sequential(self, Box::pin(requests), option)
     }
 
     async fn pre_vote(

@@ -75,7 +75,7 @@ async fn check_space(server: &Server, application: ApplicationId) -> Result<()> 
         .query(application, GetAccessInfo { application, container: None })
         .await
     {
-        Ok(Some(access)) => server.check_timeline_space(application, &access),
+        Ok(Some(access)) => server.check_timeline_space(application, &access).await,
         _ => Ok(()),
     }
 }

@@ -57,7 +57,7 @@ pub async fn authorize(
             return Err(Error::new(Code::Forbidden, detail));
         }
     }
-    server.check_timeline_space(id, &access)?;
+    server.check_timeline_space(id, &access).await?;
     Ok(access.owner)
 }
 

@@ -183,3 +183,26 @@ async fn a_damaged_last_record_is_dropped_and_fetched_again_and_other_damage_is_
     let refused = Daemon::start(&mut cluster.server_command(1)).wait_for_exit().await;
     assert_contains(refused.stderr, "valid records follow a damaged one");
 }
+
+#[tokio::test]
+async fn every_server_takes_a_write_right_after_a_deletion_has_freed_the_quota() {
+    let flags = ["--timeline-quota-mb=1", "--shards=1"];
+    let cluster = Cluster::unstarted(3, &flags).start_daemons(0).await;
+    let job = json!({ "command": ["true"] });
+    let id = cluster.http(1).post("/v1/jobs?user.name=ana", job).await.application_id();
+    let write = async |server, seed| {
+        let configs = json!({ "data": Base64(random_bytes(seed, 600_000)) });
+        let entity = json!({ "type": "BLOB", "id": format!("{seed}"), "configs": configs });
+        let path = format!("/ws/v2/timeline/entities?appid={id}&user.name=ana");
+        cluster.http(server).send("PUT", &path, json!({ "entities": [entity] })).await.status
+    };
+    for server in 1..=3 {
+        until("the quota is used up", async || {
+            write(server, 1).await.max(write(server, 2).await) == 507
+        })
+        .await;
+        let path = format!("/v1/applications/{id}/timeline?user.name=ana");
+        assert!(cluster.http(server).send("DELETE", &path, "").await.status < 300);
+        assert_eq!(write(server, 1).await, 200);
+    }
+}
