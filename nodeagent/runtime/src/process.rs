@@ -96,6 +96,8 @@ fn give_stream_to(owner: &Account, stream: BorrowedFd) -> io::Result<()> {
 fn exec(Process { command, env, .. }: &Process) -> Failure {
     let (program, arguments) = command.split_first().map_or(("", &[][..]), |it| (it.0, it.1));
     sys::restore_signals();
+    // The helper's allocator has turned transparent huge pages off, which the task would inherit.
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
     let error = Command::new(program).args(arguments).env_clear().envs(env).exec();
 
     let folders = env.get("PATH").filter(|_| !program.contains('/')).map_or("", String::as_str);

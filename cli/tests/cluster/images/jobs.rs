@@ -288,3 +288,10 @@ async fn an_interactive_task_follows_its_client_to_a_node_that_can_start_it() {
     let ended = run.wait_for_exit().await;
     assert_eq!((ended.code, ended.stdout.trim()), (Some(0), "found"), "{ended:?}");
 }
+
+#[tokio::test]
+async fn a_task_in_an_image_may_use_transparent_huge_pages() {
+    let Some(setup) = Setup::start(&[]).await else { return };
+    let status = setup.output_of(&[], "grep THP_enabled /proc/self/status").await;
+    assert_eq!(status, "THP_enabled:\t1\n");
+}
