@@ -151,6 +151,9 @@ pub fn parse_registry(text: &str) -> Result<String, String> {
     if !is_host || !port.is_none_or(is_port) {
         return Err(format!("the registry {} is not a host with an optional port", quoted(text)));
     }
+    if host.eq_ignore_ascii_case("oci") {
+        return Err("a registry cannot be named oci, which marks a layout".into());
+    }
     Ok(match text.to_ascii_lowercase().as_str() {
         "index.docker.io" | "registry-1.docker.io" => DOCKER_HUB.into(),
         // Without a dot or a port, only its capitals show that the name is a host's.

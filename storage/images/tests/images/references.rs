@@ -36,6 +36,8 @@ fn a_bad_name_is_refused_with_the_rule_that_it_breaks() {
     for (written, why) in [
         ("", "a repository has"),
         ("Python", "lower-case"),
+        ("OCI/app", "marks a layout"),
+        ("Oci:5000/app", "marks a layout"),
         ("a/../b", "a repository has"),
         ("a..b", "a repository has"),
         ("app:", "a tag has"),
