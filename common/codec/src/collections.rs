@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet, Vector};
 
+use smallvec::SmallVec;
+
 use crate::{Decoder, Encoder, Layout, Malformed, NeedsFormat, Stored};
 
 impl<T: Stored> Stored for Option<T> {
@@ -69,6 +71,19 @@ fn skip_list<T: Stored>(decoder: &mut Decoder<'_>) -> Result<(), Malformed> {
 }
 
 impl Decoder<'_> {
+    /// Like [`read_list`](Self::read_list), but a list of up to `N` items needs no allocation.
+    #[inline]
+    pub fn read_short_list<T, const N: usize>(
+        &mut self,
+        mut read_item: impl FnMut(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<SmallVec<[T; N]>, Malformed> {
+        let mut items = SmallVec::new();
+        for _ in 0..read_length(self)? {
+            items.push(read_item(self)?);
+        }
+        Ok(items)
+    }
+
     /// Reads a list, and each of its items with `read_item`.
     #[inline]
     pub fn read_list<T>(

@@ -10,7 +10,7 @@ use heddle_codec::{Record, stored};
 use parking_lot::Mutex;
 use rocksdb::{
     ColumnFamilyDescriptor, DB, DBRawIterator, DEFAULT_COLUMN_FAMILY_NAME, ErrorKind, Options,
-    ReadOptions, Snapshot, WriteBatch, WriteOptions, properties,
+    ReadOptions, Snapshot, WriteBatch, WriteOptions, perf, properties,
 };
 
 use super::wal::WalDamage;
@@ -172,6 +172,8 @@ impl Store for RocksStore {
     }
 
     fn write(&self, batch: Batch, durability: Durability) -> Result<(), Error> {
+        // By default, RocksDB counts every comparison of keys in a thread-local variable.
+        perf::set_perf_stats(perf::PerfStatsLevel::Disable);
         let mut writes = WriteBatch::with_capacity_bytes(batch.bytes_estimate());
         for operation in batch.0 {
             match operation {

@@ -82,8 +82,8 @@ impl MemoryBudget {
     pub fn shard_data_options(&self) -> Options {
         let mut table = BlockBasedOptions::default();
         // Most writes first look up an entity that does not exist yet, which a Bloom filter makes
-        // cheap.
-        table.set_bloom_filter(10.0, false);
+        // cheap. Each false positive decompresses a block, so the filter has more bits than usual.
+        table.set_bloom_filter(15.0, false);
         // Rows repeat each other's names, so larger blocks compress better and faster.
         table.set_block_size(16 << 10);
         // Indexes and filters are partitioned, so that a cache miss never loads megabytes. Finding a
@@ -92,16 +92,23 @@ impl MemoryBudget {
         table.set_partition_filters(true);
         table.set_metadata_block_size(64 << 10);
         let mut options = self.budgeted_options(table, self.buffer_bytes().1);
+
         options.set_memtable_prefix_bloom_ratio(0.02);
         options.set_memtable_whole_key_filtering(true);
         options.set_max_open_files(512);
+        // A flushed file has a few megabytes, and merging it rewrites up to 256 MB of the next level. So
+        // twice as many files as usual are merged at once.
+        options.set_level_zero_file_num_compaction_trigger(8);
         // A scan steps over tombstones one by one, so a file with a long run of them is compacted
         // at once.
         options.add_compact_on_deletion_collector_factory(10_000, 5000, 0.5);
         // Unsynced writes may be torn anywhere, and are replayed from the Raft log. The `SyncMark`
         // still detects the loss of a synced write.
         options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
-        options
+        // A key's first byte is its table. The next key of a table is usually near the last, so the
+        // search for its place in the write buffer starts there.
+        let hints = "memtable_insert_with_hint_prefix_extractor=rocksdb.FixedPrefix.1";
+        options.get_options_from_string(hints).expect("RocksDB has this option")
     }
 
     fn budgeted_options(&self, mut table: BlockBasedOptions, buffer_bytes: usize) -> Options {

@@ -49,7 +49,7 @@ pub(super) struct ShardMetadata {
 #[derive(Debug)]
 pub(super) struct ExpiryList {
     /// Each key without `prefix`.
-    suffixes: Vec<Box<[u8]>>,
+    suffixes: Vec<Bytes>,
     #[since(2)]
     prefix: Box<[u8]>,
 }
@@ -177,14 +177,14 @@ pub(super) struct EntityCount(pub u64);
 
 impl ExpiryList {
     /// From `format` 2 on, the bytes with which all keys begin are stored once.
-    pub fn new(keys: &[Key], format: Format) -> Self {
-        let first = keys.first().filter(|_| format >= 2).map_or(&[][..], Vec::as_slice);
+    pub fn new(keys: &[Bytes], format: Format) -> Self {
+        let first = keys.first().filter(|_| format >= 2).map_or(&[][..], Bytes::as_ref);
         let prefix = keys.iter().fold(first, |prefix, key| match key.starts_with(prefix) {
             true => prefix,
             false => &prefix[..prefix.iter().zip(key).take_while(|(a, b)| a == b).count()],
         });
         Self {
-            suffixes: keys.iter().map(|key| key[prefix.len()..].into()).collect(),
+            suffixes: keys.iter().map(|key| key.slice(prefix.len()..)).collect(),
             prefix: prefix.into(),
         }
     }

@@ -9,7 +9,7 @@ use heddle_api::limits::{ENTITY_BYTES_MAX, TOTALS_MAX};
 use heddle_api::timeline::{Aggregation, kind};
 use heddle_codec::{Record, Stored};
 
-use super::first_write::EncodedFields;
+use super::first_write::EncodedWrites;
 use super::segments::SEGMENT_BYTES_MIN;
 use super::{Applier, Put, WriteOutcome, WriteRefusal};
 use crate::Error;
@@ -66,9 +66,9 @@ impl Applier<'_> {
                 let filed_under = put.filed_under.as_ref().filter(|_| self.may_be_filed(&subject));
                 if stored.is_none()
                     && writes.len() == 1
-                    && let Some(only) = writes.pop_if(|it| self.can_copy_to_row(head, &subject, it))
+                    && self.can_copy_to_row(head, &subject, &writes[0])
                 {
-                    self.copy_to_new_row(head, &subject, key, only, filed_under)?;
+                    self.copy_to_new_row(head, &subject, key, &mut writes[0], filed_under)?;
                 } else {
                     let row = self.touch_or_create_row(head, &subject, &key, stored)?;
                     refusals.extend(self.merge_entity(
@@ -111,7 +111,7 @@ impl Applier<'_> {
         if let Some(row) = stored {
             return Ok(EntityRow { written_at, ..row });
         }
-        self.schedule_expiry(written_at, key.clone());
+        self.schedule_expiry(written_at, key);
         let mut row = EntityRow { written_at, ..EntityRow::default() };
         if head.stub_count > 0
             && let Some(EntityStub { metrics, .. }) =
@@ -132,7 +132,7 @@ impl Applier<'_> {
         head: &mut ApplicationHead,
         subject: &EntitySubject,
         (row_key, mut row): (Key, EntityRow),
-        writes: Vec<EncodedFields<'_>>,
+        writes: EncodedWrites<'_>,
         filed_under: Option<&UserName>,
     ) -> Result<Option<WriteRefusal>, Error> {
         let (application, now, format) = (head.record.id, self.metadata.now, self.format());
@@ -227,7 +227,7 @@ impl Applier<'_> {
         let (written_at, is_counted) = (self.metadata.now, self.format() >= 2);
         for &MetricPoint { at, value } in &change.older {
             let key = key((Table::Samples, head.record.id, subject, name, Reverse(at)));
-            self.schedule_expiry(written_at, key.clone());
+            self.schedule_expiry(written_at, &key);
             if is_counted && !self.overlay.read(&key)?.is_some_and(|it: MetricSample| it.is_counted)
             {
                 head.counted_bytes += MetricSample::counted_bytes(&key);

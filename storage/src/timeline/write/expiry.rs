@@ -94,7 +94,7 @@ impl Applier<'_> {
         let key = EntityRow::key(head.record.id, subject);
         let Some(row) = self.overlay.read::<EntityRow>(&key)? else { return Ok(()) };
         if row.written_at >= cutoff {
-            self.schedule_expiry(row.written_at, key);
+            self.schedule_expiry(row.written_at, &key);
             return Ok(());
         }
         let published_key =
@@ -107,7 +107,7 @@ impl Applier<'_> {
             }
         };
         if is_open && head.record.finished_at.is_none() {
-            self.schedule_expiry(self.metadata.now, key);
+            self.schedule_expiry(self.metadata.now, &key);
             return Ok(());
         }
         published_key.iter().try_for_each(|key| self.uncount_published(head, key))?;
@@ -153,7 +153,7 @@ impl Applier<'_> {
             return self.retain_expired_values(head, &stub.metrics);
         }
         let key = EntityStub::key(head.record.id, subject);
-        self.schedule_expiry(stub.written_at, key.clone());
+        self.schedule_expiry(stub.written_at, &key);
         self.overlay.put(key, &stub);
         head.stub_count += 1;
         Ok(())

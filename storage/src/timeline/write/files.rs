@@ -125,7 +125,7 @@ impl Applier<'_> {
         let is_new = self.overlay.read::<OutputsRecord>(&key)?.is_none();
         if is_new {
             self.overlay.put(key.clone(), &outputs);
-            self.schedule_expiry(self.metadata.now, key);
+            self.schedule_expiry(self.metadata.now, &key);
         }
         Ok(is_new)
     }
@@ -135,7 +135,7 @@ impl Applier<'_> {
     pub(super) fn expire_outputs(&mut self, key: Key, cutoff: Time) -> Result<(), Error> {
         let Some(outputs) = self.overlay.read::<OutputsRecord>(&key)? else { return Ok(()) };
         match self.in_history_since(decode_key(&key)?, cutoff)? {
-            Some(since) => self.schedule_expiry(since, key),
+            Some(since) => self.schedule_expiry(since, &key),
             None => {
                 self.overlay.delete(key);
                 self.delete_file(outputs.location.number)?;

@@ -11,6 +11,7 @@ use heddle_api::limits::TOTALS_MAX;
 use heddle_api::timeline::Relations;
 use heddle_codec::{Decoder, Encoder, Malformed, NeedsFormat, Stored};
 use heddle_statemachine::Time;
+use smallvec::SmallVec;
 
 use super::Applier;
 use super::segments::SEGMENT_BYTES_MIN;
@@ -30,9 +31,12 @@ pub(super) struct EncodedFields<'a> {
     whole: Decoder<'a>,
     created_at: Option<Time>,
     before_metrics: &'a [u8],
-    metrics: Vec<(&'a str, StoredMetric)>,
+    metrics: SmallVec<[(&'a str, StoredMetric); 4]>,
     after_metrics: &'a [u8],
 }
+
+/// A put's writes to one entity, in order. Usually there is one.
+pub(super) type EncodedWrites<'a> = SmallVec<[EncodedFields<'a>; 1]>;
 
 impl<'a> EncodedFields<'a> {
     pub fn read(decoder: &mut Decoder<'a>) -> Result<Self, Malformed> {
@@ -40,7 +44,8 @@ impl<'a> EncodedFields<'a> {
             whole: *decoder,
             created_at: Stored::read(decoder)?,
             before_metrics: decoder.read_raw::<(Info, Configs, Events)>()?,
-            metrics: decoder.read_list(|it| Ok((it.read_text()?, StoredMetric::read(it)?)))?,
+            metrics: decoder
+                .read_short_list(|it| Ok((it.read_text()?, StoredMetric::read(it)?)))?,
             after_metrics: decoder.read_raw::<(Relations, Relations)>()?,
         })
     }
@@ -83,11 +88,11 @@ impl Applier<'_> {
         head: &mut ApplicationHead,
         subject: &EntitySubject,
         key: Key,
-        mut fields: EncodedFields<'_>,
+        fields: &mut EncodedFields<'_>,
         filed_under: Option<&UserName>,
     ) -> Result<(), Error> {
         let written_at = self.metadata.now;
-        self.schedule_expiry(written_at, key.clone());
+        self.schedule_expiry(written_at, &key);
         head.row_count += 1;
         fields.created_at.get_or_insert(written_at);
         for (name, metric) in &mut fields.metrics {

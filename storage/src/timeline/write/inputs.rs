@@ -143,7 +143,7 @@ impl Applier<'_> {
         if input.holds == 0 {
             // Expiry never returns to a list from before `expired_until`.
             input.used_at = input.used_at.max(self.metadata.expired_until);
-            self.schedule_expiry(input.used_at, key.clone());
+            self.schedule_expiry(input.used_at, &key);
         }
         self.replace_reclaimable(old, input.reclaimable(owner, digest))?;
         self.overlay.put(key, &input);

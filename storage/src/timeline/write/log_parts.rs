@@ -55,7 +55,7 @@ impl Applier<'_> {
             log.lacks_offsets = kind == LogPartKind::WithoutOffsets;
         }
         if old.is_none() {
-            self.schedule_expiry(written_at, LogPartsRecord::key(container, &name));
+            self.schedule_expiry(written_at, &LogPartsRecord::key(container, &name));
         }
         self.replace_log_parts(container, &name, old, log).map(|()| true)
     }
@@ -111,7 +111,7 @@ impl Applier<'_> {
         };
         match since.max(old.written_at) {
             since if since >= cutoff => {
-                self.schedule_expiry(since, LogPartsRecord::key(container, &name));
+                self.schedule_expiry(since, &LogPartsRecord::key(container, &name));
                 Ok(())
             }
             _ => {

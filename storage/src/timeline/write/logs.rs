@@ -23,7 +23,7 @@ impl Applier<'_> {
         };
         let stored = self.overlay.read::<ContainerLogRecord>(&ContainerLogRecord::key(id))?;
         if stored.is_none() {
-            self.schedule_expiry(now, ContainerLogRecord::key(id));
+            self.schedule_expiry(now, &ContainerLogRecord::key(id));
         }
         let mut logs = ContainerLogRecord { written_at: now, ..stored.unwrap_or_default() };
         if bundle.is_none() {
@@ -51,7 +51,7 @@ impl Applier<'_> {
         let key = key((Table::LogCounts, id));
         let stored = self.overlay.read::<LogCounts>(&key)?;
         if stored.is_none() {
-            self.schedule_expiry(self.metadata.now, key.clone());
+            self.schedule_expiry(self.metadata.now, &key);
         }
         let LogCounts { expected, arrived } = stored.unwrap_or_default();
         let counts =
@@ -66,7 +66,7 @@ impl Applier<'_> {
         cutoff: Time,
     ) -> Result<(), Error> {
         match self.in_history_since(id, cutoff)? {
-            Some(since) => self.schedule_expiry(since, key((Table::LogCounts, id))),
+            Some(since) => self.schedule_expiry(since, &key((Table::LogCounts, id))),
             None => self.overlay.delete(key((Table::LogCounts, id))),
         }
         Ok(())
@@ -78,7 +78,7 @@ impl Applier<'_> {
             return Ok(());
         };
         if logs.written_at >= cutoff {
-            self.schedule_expiry(logs.written_at, ContainerLogRecord::key(id));
+            self.schedule_expiry(logs.written_at, &ContainerLogRecord::key(id));
             return Ok(());
         }
         self.overlay.delete(ContainerLogRecord::key(id));

@@ -22,7 +22,7 @@ mod usage;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use heddle_api::ApplicationId;
 use heddle_api::limits::{ENTITY_BYTES_MAX, TOTALS_MAX};
 use heddle_codec::{Format, Record, stored};
@@ -31,13 +31,14 @@ use heddle_statemachine::Time;
 use self::overlay::Overlay;
 pub use self::put::{PreparedEntity, Put};
 pub(crate) use self::reconcile::reconcile_with_state;
-use super::keys::{Key, Table, key};
+use super::keys::{Table, key};
 use super::rows::{ApplicationHead, ApplicationTotals, ExpiryList, ShardMetadata};
 use super::{FileChange, FileOutcome, LogChange, Publication};
 use crate::{Batch, Error, Store};
 
 /// Expiry handles whole lists, so short lists let a step stop soon after it reaches its budget.
 const KEYS_PER_EXPIRY_LIST_MAX: usize = 250;
+const EXPIRY_KEY_BUFFER_BYTES: usize = 4 << 10;
 
 /// The budget of one write. A small write can touch megabytes of rows or keys, so a write stops
 /// after the entity that exceeds the budget. No log entry can then stall a shard or fill its
@@ -149,7 +150,9 @@ pub struct Applier<'a> {
     metadata: ShardMetadata,
     /// The keys that the current write must add to [`ExpiryList`]s, by the time from which their
     /// age is measured.
-    pending_expiry: BTreeMap<Time, Vec<Key>>,
+    pending_expiry: BTreeMap<Time, Vec<Bytes>>,
+    /// The keys in `pending_expiry` are parts of this buffer, so that they need no allocation each.
+    expiry_key_buffer: BytesMut,
     pending_usage: usage::PendingUsage,
     /// The overlay's `work_bytes` when the current write began.
     work_bytes_before: usize,
@@ -165,6 +168,7 @@ impl<'a> Applier<'a> {
             overlay: Overlay::new(store),
             metadata,
             pending_expiry: BTreeMap::new(),
+            expiry_key_buffer: BytesMut::new(),
             pending_usage: BTreeMap::new(),
             work_bytes_before: 0,
 
@@ -233,8 +237,13 @@ impl<'a> Applier<'a> {
     }
 
     /// Schedules `key` to be checked for expiry once `since` is older than the retention.
-    fn schedule_expiry(&mut self, since: Time, key: Key) {
-        self.pending_expiry.entry(since).or_default().push(key);
+    fn schedule_expiry(&mut self, since: Time, key: &[u8]) {
+        let buffer = &mut self.expiry_key_buffer;
+        if buffer.capacity() < key.len() {
+            buffer.reserve(EXPIRY_KEY_BUFFER_BYTES);
+        }
+        buffer.extend_from_slice(key);
+        self.pending_expiry.entry(since).or_default().push(buffer.split().freeze());
     }
 
     /// Returns an application's head, with its totals.

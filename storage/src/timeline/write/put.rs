@@ -7,7 +7,7 @@ use heddle_api::timeline::{Entity, kind};
 use heddle_api::{ApplicationId, Invalid, UserName, quoted, within};
 use heddle_codec::{Encoded, Format, NeedsFormat, Preencoded, Record, Stored, stored};
 
-use super::first_write::EncodedFields;
+use super::first_write::{EncodedFields, EncodedWrites};
 use crate::Error;
 use crate::timeline::EntitySubject;
 use crate::timeline::fields::EntityFields;
@@ -117,9 +117,10 @@ impl Put {
 
     pub(super) fn changes(
         &self,
-    ) -> Result<impl Iterator<Item = Result<EntityChange<EncodedFields<'_>>, Error>>, Error> {
+    ) -> Result<impl Iterator<Item = Result<(EntitySubject, EncodedWrites<'_>), Error>>, Error>
+    {
         let changes = self.changes.items(|decoder| {
-            Ok((EntitySubject::read(decoder)?, decoder.read_list(EncodedFields::read)?))
+            Ok((EntitySubject::read(decoder)?, decoder.read_short_list(EncodedFields::read)?))
         });
         Ok(changes?.map(|change| Ok(change?)))
     }
