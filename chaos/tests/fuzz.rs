@@ -28,7 +28,7 @@ macro_rules! targets {
     )+};
 }
 
-targets!(filters, ids, messages, queue_files, records, service_specs);
+targets!(archives, filters, ids, job_options, messages, queue_files, records, service_specs);
 
 /// A decoder that trusted a huge length would allocate terabytes, and the process would abort.
 #[test]

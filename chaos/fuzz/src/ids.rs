@@ -69,7 +69,9 @@ fn sample_claims() -> Claims {
 }
 
 /// Parses `text`, and asserts that printing and parsing the value again gives the same value.
-fn parse_round_trip<T: FromStr<Err: Debug> + Display + Debug + PartialEq>(text: &str) -> Option<T> {
+pub(super) fn parse_round_trip<T: FromStr<Err: Debug> + Display + Debug + PartialEq>(
+    text: &str,
+) -> Option<T> {
     let value: T = text.parse().ok()?;
     assert_eq!(value.to_string().parse::<T>().unwrap(), value);
     Some(value)

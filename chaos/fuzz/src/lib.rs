@@ -4,9 +4,11 @@
 //! `chaos/tests/fuzz.rs` also includes these files, so `make test` lints them and runs the seeds
 //! without building a second workspace.
 
+pub mod archives;
 mod checksums;
 pub mod filters;
 pub mod ids;
+pub mod job_options;
 pub mod messages;
 pub mod queue_files;
 pub mod records;
