@@ -192,3 +192,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The token of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}"
+
+      - alert: HeddleScrapeTokenExpiring
+        expr: min(heddle_scrape_token_expiry_seconds) - time() < 30 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "Prometheus's own token expires in {{ $value | humanizeDuration }}, and monitoring stops with it"

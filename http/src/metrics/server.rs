@@ -12,17 +12,23 @@ use heddle_server::queues::QueueView;
 use heddle_statemachine::State;
 
 use super::MetricsPage;
+use crate::auth::Authentication;
 use crate::auth::view_acl::CallerViewer;
 use crate::listener::Connection;
 
 pub(crate) async fn server_metrics(
     extract::State(server): extract::State<Server>,
     Extension(connection): Extension<Arc<Connection>>,
+    Extension(authentication): Extension<Arc<Authentication>>,
     CallerViewer(viewer): CallerViewer,
     headers: HeaderMap,
 ) -> Response {
     let (mut page, state) =
         (MetricsPage::with_daemon_metrics(&connection.limiter), server.replica.read_stale());
+    if let Some(expires_at) = authentication.identity.expires_at {
+        let help = "When the token that made this request expires, in Unix time";
+        page.gauge("scrape_token_expiry_seconds", help, expires_at / 1000);
+    }
     page.add_raft(&server.replica);
     page.add_shards(&server.replica, &state);
     page.gauge(

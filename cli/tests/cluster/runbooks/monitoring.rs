@@ -51,6 +51,8 @@ async fn five_servers_are_monitored_while_nodes_are_added_drained_and_retired() 
         })
         .await;
     }
+    let days_left = "round((min(heddle_scrape_token_expiry_seconds) - time()) / 86400)";
+    assert_eq!(query_series(&prometheus, days_left).await[0]["value"][1], "90");
     // The excluded alerts depend on the speed and the disk of the machine that runs the test.
     let others = r#"ALERTS{alertname!~".*(Commits|Elections|DiskFilling|RequestsFailing)"}"#;
     until("no alert is raised", async || query_series(&prometheus, others).await.is_empty()).await;
