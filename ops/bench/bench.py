@@ -1,12 +1,12 @@
 """Benchmarks Heddle: beside Nomad, YARN and HyperQueue on the same workloads, and then alone."""
 
 import argparse
+import itertools
 import json
 import shutil
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 
 import hadoop
@@ -47,17 +47,11 @@ from speed.yarn import Yarn
 
 HEDDLE = "Heddle"
 PEERS = {"Nomad": nomad.NOMAD, "YARN": hadoop.MASTERS, "HyperQueue": hyperqueue.HYPERQUEUE}
-COMPARED = [
-    "idle",
-    "start",
-    "tasks",
-    "printing-tasks",
-    "failover-to-start",
-    "failover",
-    "freeze",
-    "handover",
-    "submissions",
-]
+# The systems take turns at these, a round at a time, because a machine's speed drifts.
+ALTERNATED_WORKLOADS = ["start", "tasks", "printing-tasks", "submissions"]
+# Heddle runs between the two peers that its targets name.
+ALTERNATING_SYSTEMS = ["HyperQueue", HEDDLE, "Nomad"]
+COMPARED = ["idle", *ALTERNATED_WORKLOADS, "failover-to-start", "failover", "freeze", "handover"]
 # These rows of the comparison have no peer, and each starts a cluster of its own.
 UNCOMPARED = {"shard-failover": shard_failover.run, "cable": cable.run}
 SLOW_SYNCS = "slow-syncs"
@@ -87,7 +81,9 @@ TENTH, FULL = "A tenth", "Full size"
 SIZES = {TENTH: 1, FULL: 10}
 
 
-def run_on_replicated(system: ReplicatedSystem, load: Load, selected_names: list[str]) -> Samples:
+def run_on_replicated(
+    system: ReplicatedSystem, load: Load, selected_names: list[str], rounds: int
+) -> Samples:
     def counting_elections(samples: Samples) -> Samples:
         before = system.term_sum()
         yield from samples
@@ -97,7 +93,7 @@ def run_on_replicated(system: ReplicatedSystem, load: Load, selected_names: list
     folder = system.daemons.folder
     try:
         system.start()
-        while_calm = {"idle": workloads.idle(system), **task_workloads(system, folder)}
+        while_calm = {"idle": workloads.idle(system), **task_workloads(system, folder, rounds)}
         yield from counting_elections(selected(while_calm, selected_names))
         with_node = {"failover-to-start": workloads.failover_to_start(system, folder)}
         yield from selected(with_node, selected_names)
@@ -108,20 +104,18 @@ def run_on_replicated(system: ReplicatedSystem, load: Load, selected_names: list
             "handover": workloads.handover(system),
         }
         yield from selected(outages, selected_names)
-        system.wait_for_leader()
-        # After a restart, Heddle hands the shards' leadership back to the restarted server.
-        time.sleep(workloads.SETTLING_SECONDS if {*outages, *with_node} & {*selected_names} else 0)
-        submissions = {"submissions": workloads.submissions(system, load)}
-        yield from counting_elections(selected(submissions, selected_names))
+        if "submissions" in selected_names:
+            submissions = {"submissions": workloads.submissions(system, load, rounds)}
+            yield from counting_elections(selected(submissions, selected_names))
     finally:
         system.stop()
 
 
-def task_workloads(system: TaskRunner, folder: Path) -> dict[str, Samples]:
+def task_workloads(system: TaskRunner, folder: Path, rounds: int) -> dict[str, Samples]:
     return {
-        "start": workloads.start(system, folder),
-        "tasks": workloads.tasks(system, folder),
-        "printing-tasks": workloads.printing_tasks(system, folder),
+        "start": workloads.start(system, folder, rounds),
+        "tasks": workloads.tasks(system, folder, rounds),
+        "printing-tasks": workloads.printing_tasks(system, folder, rounds),
     }
 
 
@@ -131,26 +125,43 @@ def selected(workloads_by_name: dict[str, Samples], selected_names: list[str]) -
         yield from workloads_by_name[name]
 
 
-def run_on_hyperqueue(system: hyperqueue.HyperQueue, selected_names: list[str]) -> Samples:
+def run_on_hyperqueue(
+    system: hyperqueue.HyperQueue, selected_names: list[str], rounds: int
+) -> Samples:
     system.start()
     try:
-        yield from selected(task_workloads(system, system.folder), selected_names)
+        yield from selected(task_workloads(system, system.folder, rounds), selected_names)
     finally:
         system.stop()
 
 
-def measure(columns: list[str], run: Callable[[str], Samples]) -> Results:
-    results: Results = {}
-    for name in columns:
+def plan_clusters(systems: list[str], names: list[str]) -> list[tuple[str, list[str], int]]:
+    """Lists the clusters to start in order: the system, its workloads, and their rounds."""
+    in_turns = [it for it in names if it in ALTERNATED_WORKLOADS]
+    others = [it for it in names if it in COMPARED and it not in ALTERNATED_WORKLOADS]
+    clusters = [
+        *[(name, in_turns, 1) for name in ALTERNATING_SYSTEMS] * workloads.ROUNDS,
+        # YARN keeps one cluster for all rounds, so that its JVMs warm up.
+        ("YARN", in_turns, workloads.ROUNDS),
+        *((name, others, 1) for name in (HEDDLE, "Nomad", "YARN")),
+    ]
+    return [(name, work, rounds) for name, work, rounds in clusters if name in systems and work]
+
+
+def measure(columns: list[str], runs: Iterable[tuple[str, Samples]]) -> Results:
+    """Each run adds its samples to the column that it names."""
+    results: Results = {name: {} for name in columns}
+    for name, run in runs:
         print(name, flush=True)
-        column = results[name] = {}
+        measured: dict[Metric, list[float]] = {}
         try:
-            for metric, sample in run(name):
-                column.setdefault(metric, []).append(sample)
+            for metric, sample in run:
+                measured.setdefault(metric, []).append(sample)
         finally:
-            for metric, samples in column.items():
+            for metric, samples in measured.items():
                 print(f"    {metric.value}: {format_cell(metric, samples)}", flush=True)
-    return results
+                results[name].setdefault(metric, []).extend(samples)
+    return {name: column for name, column in results.items() if column}
 
 
 def main() -> None:
@@ -184,11 +195,20 @@ def main() -> None:
     if "images" in selected_names and HEDDLE in systems:
         images.check_peers()
     sandbox.enter()
-    scratch = Path(tempfile.mkdtemp(prefix="heddle-bench-"))
+    scratch, cluster_numbers = Path(tempfile.mkdtemp(prefix="heddle-bench-")), itertools.count(1)
 
-    def compare(name: str) -> Samples:
-        if {*selected_names} & {*COMPARED}:
-            yield from run_plain_tasks(name, scratch, selected_names)
+    def compare(name: str, names: list[str], rounds: int) -> Samples:
+        folder = scratch / f"{name.lower()}-{next(cluster_numbers)}"
+        if name == "HyperQueue":
+            return run_on_hyperqueue(hyperqueue.HyperQueue(folder), names, rounds)
+        peer = {"Nomad": nomad.Nomad, "YARN": Yarn}.get(name)
+        system = peer(folder) if peer else Heddle(folder, binary)
+        return run_on_replicated(system, load, names, rounds)
+
+    def compare_with_slow_syncs(name: str, names: list[str], rounds: int) -> Samples:
+        yield from slow_syncs.run_with_slow_syncs(lambda: [*compare(name, names, rounds)])
+
+    def run_other_rows(name: str) -> Samples:
         if name == HEDDLE:
             own = {work: run(scratch / work, binary) for work, run in UNCOMPARED.items()}
             yield from selected(own, selected_names)
@@ -201,17 +221,6 @@ def main() -> None:
             )
             yield from timings.run(site, timed)
 
-    def run_plain_tasks(name: str, parent: Path, names: list[str]) -> Samples:
-        folder = parent / name.lower()
-        if name == "HyperQueue":
-            return run_on_hyperqueue(hyperqueue.HyperQueue(folder), names)
-        peer = {"Nomad": nomad.Nomad, "YARN": Yarn}.get(name)
-        return run_on_replicated(peer(folder) if peer else Heddle(folder, binary), load, names)
-
-    def compare_with_slow_syncs(name: str) -> Samples:
-        samples = run_plain_tasks(name, scratch / SLOW_SYNCS, WITH_SLOW_SYNCS)
-        yield from slow_syncs.run_with_slow_syncs(lambda: [*samples])
-
     def run_size(size: str) -> Samples:
         is_largest = SIZES[size] == max(SIZES[it] for it in sizes)
         for name in filter(selected_names.__contains__, HEDDLE_ONLY):
@@ -220,12 +229,15 @@ def main() -> None:
                 folder = scratch / f"size-{SIZES[size]}" / name
                 yield from HEDDLE_ONLY[name](Setup(folder, binary, load, SIZES[size]))
 
-    has_rows = timed or {*selected_names} & {*COMPARED, *UNCOMPARED}
-    compared = measure(systems if has_rows else [], compare)
-    slow = measure(systems if SLOW_SYNCS in selected_names else [], compare_with_slow_syncs)
+    runs = [(it[0], compare(*it)) for it in plan_clusters(systems, selected_names)]
+    if timed or {*selected_names} & {*UNCOMPARED}:
+        runs += [(name, run_other_rows(name)) for name in systems]
+    compared = measure(systems, runs)
+    slow_clusters = plan_clusters(systems, WITH_SLOW_SYNCS if SLOW_SYNCS in selected_names else [])
+    slow = measure(systems, ((it[0], compare_with_slow_syncs(*it)) for it in slow_clusters))
     names = HEDDLE_ONLY.keys() & selected_names if HEDDLE in systems else set()
     sizes = arguments.size or ([FULL] if names <= LARGEST_SIZE_ONLY else [*SIZES])
-    scaled = measure(sizes if names else [], run_size)
+    scaled = measure(sizes, ((size, run_size(size)) for size in sizes if names))
 
     slow_title = f"With syncs of {slow_syncs.DELAY_MS} ms"
     titled = {"": compared, slow_title: slow, "At size": scaled}

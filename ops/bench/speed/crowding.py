@@ -1,9 +1,10 @@
 """What other work costs a request. None of these times may grow with that work."""
 
 import time
+from collections.abc import Iterator
 
 from . import processes
-from .heddle import Setup
+from .heddle import Heddle, Setup
 from .metrics import Metric, grown_with_size
 from .system import NODE
 from .workloads import ROUNDS, Samples
@@ -22,18 +23,23 @@ def run(setup: Setup) -> Samples:
 def affinities(setup: Setup) -> Samples:
     with setup.cluster() as heddle:
         heddle.start_agent(NODE)
+        yield from ((Metric.TASK_ALONE, it) for it in servers_time_for_a_task(heddle))
         job = {"command": ["true"], "affinity": [{"tag": "absent-{n}"}]}
         count = AFFINITIES_PER_TENTH * setup.tenths
         setup.load.requests(f"{heddle.entry_url}/v1/jobs", job, count=count)
-        leader = heddle.wait_for_leader()
-        heddle.daemons.until("history is idle", lambda: not heddle.metrics(leader)["outbox_events"])
-        for _ in range(ROUNDS):
-            before = sum(map(processes.cpu_seconds, heddle.server_pids()))
-            for _ in range(TIMED_TASKS):
-                heddle.run("true", 1)
-                heddle.until_idle()
-            spent = sum(map(processes.cpu_seconds, heddle.server_pids())) - before
-            yield Metric.BESIDE_AFFINITY, 1000 * spent / TIMED_TASKS
+        yield from ((Metric.BESIDE_AFFINITY, it) for it in servers_time_for_a_task(heddle))
+
+
+def servers_time_for_a_task(heddle: Heddle) -> Iterator[float]:
+    leader = heddle.wait_for_leader()
+    heddle.daemons.until("history is idle", lambda: not heddle.metrics(leader)["outbox_events"])
+    for _ in range(ROUNDS):
+        before = sum(map(processes.cpu_seconds, heddle.server_pids()))
+        for _ in range(TIMED_TASKS):
+            heddle.run("true", 1)
+            heddle.until_idle()
+        spent = sum(map(processes.cpu_seconds, heddle.server_pids())) - before
+        yield 1000 * spent / TIMED_TASKS
 
 
 def queues(setup: Setup) -> Samples:

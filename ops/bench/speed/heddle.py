@@ -20,7 +20,7 @@ def agent_host(number: int) -> str:
 
 
 class Heddle(ReplicatedSystem):
-    start_samples, tasks_per_job, outage_samples = 200, 4000, 10
+    starts_per_round, tasks_per_job, outage_samples = 70, 4000, 10
     freeze_samples = 10
 
     def __init__(

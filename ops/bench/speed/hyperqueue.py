@@ -19,7 +19,7 @@ HYPERQUEUE = Download(
 
 class HyperQueue:
     # Few starts are timed, because HyperQueue notices the end of a job only once a second.
-    start_samples, tasks_per_job = 30, 4000
+    starts_per_round, tasks_per_job = 10, 4000
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True)

@@ -50,7 +50,7 @@ def job(name: str, script: str, tasks: int, memory_mb: int) -> object:
 
 
 class Nomad(ReplicatedSystem):
-    start_samples, tasks_per_job, outage_samples = 30, 64, 5
+    starts_per_round, tasks_per_job, outage_samples = 10, 64, 5
 
     def __init__(self, folder: Path) -> None:
         self.daemons = Daemons(folder)

@@ -20,8 +20,9 @@ AGENTS_PER_TENTH, CONTAINERS_PER_AGENT, RATE_PER_TENTH = 1000, 100, 300
 TASKS_PER_JOB = 100
 JOB = {"command": ["sleep", "infinity"], "tasks": TASKS_PER_JOB, "memory_mb": 128}
 STEADY_SECONDS, TRIAL_SECONDS, SAMPLE_SECONDS = 600, 60, 2
-# By default the servers keep this many ended containers, so their memory grows until then.
-WARM_UP_CONTAINERS, WARM_UP_RATE = 200_000, 3000
+# A new cluster's Raft logs grow until they are first trimmed. That would take hours at a tenth of
+# the size, so a higher rate ages the cluster first.
+AGING_RATE, AGING_STEP_SECONDS, AGING_STEPS_MAX = 4500, 30, 40
 TRIAL_RATES = 1000, 1500, 2000, 3000, 4500, 6000, 9000, 12_000, 18_000
 # An overloaded leader refuses submissions, which clients repeat.
 RETRIES = 300
@@ -31,7 +32,7 @@ EVENTS_PER_CONTAINER = 2
 SUBMIT_P99_MS_MAX, HISTORY_LAG_SECONDS_MAX = 50, 10
 # The least part of the intended rate that must be reached.
 RATE_FRACTION_MIN = 0.98
-# The limit on a peak in the last third of the run, as a multiple of the peak in the third before.
+# The limit on a later peak, as a multiple of an earlier one.
 LEVEL_GROWTH_MAX = 1.15
 
 
@@ -87,6 +88,26 @@ class FullCluster:
         started = self.nodes.status(0)["started"] - before
         return Period(started / (time.monotonic() - began), submissions.figures(), readings)
 
+    def age(self) -> float:
+        """Runs until each server has trimmed each of its Raft logs. Returns their peak in MB."""
+        peak_mb = 0.0
+        for _ in range(AGING_STEPS_MAX):
+            readings = self.run(AGING_RATE, AGING_STEP_SECONDS).readings
+            peak_mb = max([peak_mb, *(it.logs_mb for it in readings)])
+            if all(map(self.has_trimmed_logs, range(len(self.heddle.urls)))):
+                self.heddle.daemons.until("history has caught up", self.is_history_current)
+                return peak_mb
+        raise AssertionError(f"a Raft log has never been trimmed, and the logs take {peak_mb} MB")
+
+    def has_trimmed_logs(self, server: int) -> bool:
+        metrics = self.heddle.metrics(server)
+        shards = [index for name, index in metrics.items() if name.startswith("shard_purged_index")]
+        control = self.heddle.call("GET", f"{self.heddle.urls[server]}/v1/raft")["purged_index"]
+        return bool(control and shards and all(shards))
+
+    def is_history_current(self) -> bool:
+        return not self.heddle.metrics(0)["outbox_events"]
+
     def restart_leader(self) -> None:
         leader = self.heddle.wait_for_leader()
         self.heddle.daemons.kill(server_name(leader))
@@ -133,14 +154,12 @@ def full_cluster(setup: Setup) -> Iterator[FullCluster]:
             containers = agents * CONTAINERS_PER_AGENT
             jobs = containers // TASKS_PER_JOB
             setup.load.requests(f"{heddle.entry_url}/v1/jobs", JOB, count=jobs, retries=RETRIES)
+            cluster = FullCluster(heddle, setup.load, nodes)
             heddle.daemons.until(
                 "the cluster is full, and history has it",
-                lambda: (
-                    nodes.status()["started"] >= containers
-                    and not heddle.metrics(0)["outbox_events"]
-                ),
+                lambda: nodes.status()["started"] >= containers and cluster.is_history_current(),
             )
-            yield FullCluster(heddle, setup.load, nodes)
+            yield cluster
         finally:
             nodes.stop()
 
@@ -148,9 +167,7 @@ def full_cluster(setup: Setup) -> Iterator[FullCluster]:
 def run(setup: Setup) -> Samples:
     with full_cluster(setup) as cluster:
         heddle, rate = cluster.heddle, RATE_PER_TENTH * setup.tenths
-        # The memory must have stopped growing when the second third begins.
-        if (missing := WARM_UP_CONTAINERS - rate * STEADY_SECONDS / 3) > 0:
-            cluster.run(WARM_UP_RATE, missing / WARM_UP_RATE)
+        yield Metric.STEADY_LOGS_EARLY, cluster.age()
         period = cluster.run(rate, STEADY_SECONDS, kill_leader_after=STEADY_SECONDS / 4)
         yield Metric.STEADY_RATE, period.rate
         yield Metric.STEADY_SUBMIT_MEDIAN, period.submissions["median_ms"]
@@ -161,12 +178,9 @@ def run(setup: Setup) -> Samples:
         yield Metric.STEADY_HISTORY_LAG, period.history_lag_seconds()
         yield Metric.STEADY_HISTORY_BYTES, cluster.history_mb() * 2**20 / counts["started"]
         third = len(period.readings) // 3
-        for readings, memory, logs in (
-            (period.readings[third:-third], Metric.STEADY_MEMORY_EARLY, Metric.STEADY_LOGS_EARLY),
-            (period.readings[-third:], Metric.STEADY_MEMORY_LATE, Metric.STEADY_LOGS_LATE),
-        ):
-            yield memory, max(it.memory_mb for it in readings)
-            yield logs, max(it.logs_mb for it in readings)
+        yield Metric.STEADY_MEMORY_EARLY, max(it.memory_mb for it in period.readings[third:-third])
+        yield Metric.STEADY_MEMORY_LATE, max(it.memory_mb for it in period.readings[-third:])
+        yield Metric.STEADY_LOGS_LATE, max(it.logs_mb for it in period.readings)
         first, last = period.readings[third], period.readings[-1]
         spent = map(operator.sub, last.cpu, first.cpu)
         cpu = [100 * seconds / (last.at - first.at) for seconds in spent]

@@ -17,7 +17,7 @@ class TaskRunner(Protocol):
     """Runs shell scripts on one node with `SLOTS` slots."""
 
     # Each system sets these counts so that a workload keeps it busy for some seconds.
-    start_samples: int
+    starts_per_round: int
     tasks_per_job: int
 
     def run(self, script: str, tasks: int) -> None:
@@ -32,7 +32,7 @@ class ReplicatedSystem(ABC):
     daemons: Daemons
     urls: list[str]
     entry_url: str
-    start_samples: int
+    starts_per_round: int
     tasks_per_job: int
     outage_samples: int
     # In most systems, a request hangs with a frozen leader until long after the election.

@@ -12,7 +12,7 @@ from . import processes
 from .heddle import Setup
 from .metrics import Metric, grown_with_size
 from .system import NODE
-from .workloads import Samples
+from .workloads import ROUNDS, Samples
 
 ENTITIES_PER_TENTH = 200_000
 READS = 2000
@@ -30,7 +30,13 @@ def last_release() -> Path:
 
 
 def run(setup: Setup) -> Samples:
+    """The two releases take turns, because a machine's speed drifts."""
     old = replace(setup, folder=setup.folder / "last-release", binary=last_release())
+    for _ in range(ROUNDS):
+        yield from run_round(setup, old)
+
+
+def run_round(setup: Setup, old: Setup) -> Samples:
     with old.cluster() as heddle:
         heddle.start_agent(NODE)
         result = setup.load.timeline(heddle.urls, ENTITIES_PER_TENTH * setup.tenths, 1)

@@ -46,11 +46,11 @@ def idle(system: ReplicatedSystem) -> Samples:
         yield cpu, 100 * sum(processes.cpu_seconds(it) - before[it] for it in pids) / IDLE_SECONDS
 
 
-def start(system: TaskRunner, folder: Path) -> Samples:
+def start(system: TaskRunner, folder: Path, rounds: int) -> Samples:
     """The task writes its start time to a pipe, so the system is not polled while it is timed."""
     pipe = folder / "started"
     os.mkfifo(pipe)
-    for number in range(-WARM_UP_STARTS, system.start_samples):
+    for number in range(-WARM_UP_STARTS, rounds * system.starts_per_round):
         sent_at = time.time_ns()
         system.run(f"date +%s%N > {pipe}", 1)
         milliseconds = (int(pipe.read_text()) - sent_at) / 1e6
@@ -62,17 +62,19 @@ def start(system: TaskRunner, folder: Path) -> Samples:
     pipe.unlink()
 
 
-def tasks(system: TaskRunner, folder: Path) -> Samples:
-    return time_tasks(system, folder, Metric.TASKS, "")
+def tasks(system: TaskRunner, folder: Path, rounds: int) -> Samples:
+    return time_tasks(system, folder, rounds, Metric.TASKS, "")
 
 
-def printing_tasks(system: TaskRunner, folder: Path) -> Samples:
-    return time_tasks(system, folder, Metric.PRINTING_TASKS, "echo a line of output; ")
+def printing_tasks(system: TaskRunner, folder: Path, rounds: int) -> Samples:
+    return time_tasks(system, folder, rounds, Metric.PRINTING_TASKS, "echo a line of output; ")
 
 
-def time_tasks(system: TaskRunner, folder: Path, metric: Metric, prefix: str) -> Samples:
+def time_tasks(
+    system: TaskRunner, folder: Path, rounds: int, metric: Metric, prefix: str
+) -> Samples:
     """Times from the first task to the last, so that the start of a master is not counted."""
-    for number in range(ROUNDS):
+    for number in range(rounds):
         file = folder / f"{metric.name.lower()}-{number}"
         file.touch()
         system.run(f"{prefix}echo >> {file}", system.tasks_per_job)
@@ -144,12 +146,12 @@ def followers_first(system: ReplicatedSystem, leader: int) -> list[str]:
     return sorted(system.urls, key=lambda url: url == system.urls[leader])
 
 
-def submissions(system: ReplicatedSystem, load: Load) -> Samples:
+def submissions(system: ReplicatedSystem, load: Load, rounds: int) -> Samples:
     """Submits straight to the leader, since YARN's standby only redirects."""
     path, job = system.unschedulable_job()
     url = system.urls[system.wait_for_leader()] + path
     # The first round is not counted, so that the JVM's JIT compiler can warm up.
-    for number in range(ROUNDS + 1):
+    for number in range(rounds + 1):
         began, spent = time.monotonic(), cpu_of_children()
         limits = {"seconds": SUBMITTING_SECONDS, "count": SUBMISSIONS_MAX}
         count = load.requests(url, job, first=(number + 1) * 1_000_000, **limits)["count"]

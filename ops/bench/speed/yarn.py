@@ -34,7 +34,7 @@ QUEUES = Path(__file__).with_name("capacity-scheduler.xml")
 
 
 class Yarn(ReplicatedSystem):
-    start_samples, tasks_per_job, outage_samples = 20, 64, 3
+    starts_per_round, tasks_per_job, outage_samples = 7, 64, 3
 
     def __init__(self, folder: Path) -> None:
         self.daemons = self.hadoop = Hadoop(folder, "capacity", QUEUES, SETTINGS, java_flags=())

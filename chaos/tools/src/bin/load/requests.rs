@@ -88,7 +88,7 @@ impl Arguments {
     }
 }
 
-async fn send(transport: &Transport, request: Request<bytes::Bytes>) -> Result<()> {
+pub async fn send(transport: &Transport, request: Request<bytes::Bytes>) -> Result<()> {
     let reply = transport.call(request, REQUEST_TIMEOUT).await?;
     let (status, body) = (reply.status(), reply.body());
     ensure!(status.is_success(), "{status}: {}", String::from_utf8_lossy(body));

@@ -1,24 +1,29 @@
 //! Writes timeline entities to a running cluster, reads them back at random, and checks the totals.
 
 use std::cell::Cell;
+use std::fmt::Write;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use heddle_api::client::Client;
-use heddle_api::timeline::{Aggregation, Entity, Event, Metric, kind, uid};
+use heddle_api::timeline::uid;
 use heddle_api::{ApplicationId, BaseUrl, JobRequest, UserName};
-use heddle_host::RealHost;
+use heddle_host::{RealHost, Transport};
+use http::Request;
+use http::header::CONTENT_TYPE;
 use serde_json::json;
 
 use crate::latency::Latency;
+use crate::requests::send;
 
 const APPLICATIONS: u64 = 16;
 const BATCH_ENTITIES: u64 = 500;
 const WRITERS: usize = 6;
 const PAGE_ENTITIES: usize = 100;
 const ENTITY_TYPE: &str = "TASK";
+const USER: &str = "bench";
 
 /// Writes entities to an empty timeline, and then times reads of one entity and of a page
 #[derive(clap::Args)]
@@ -59,13 +64,14 @@ impl Arguments {
 struct Bench {
     /// One client for each server. Requests rotate among them, whichever server leads the shard.
     clients: Vec<Client>,
+    servers: Vec<BaseUrl>,
     applications: Vec<ApplicationId>,
     batches: Cell<u64>,
 }
 
 impl Bench {
     async fn new(servers: &[BaseUrl]) -> Result<Self> {
-        let user: UserName = "bench".parse()?;
+        let user: UserName = USER.parse()?;
         let client = |url: &BaseUrl| {
             Client::new(RealHost::shared(), vec![url.clone()]).with_user(user.clone())
         };
@@ -73,7 +79,7 @@ impl Bench {
         for _ in 0..APPLICATIONS {
             applications.push(clients[0].submit(&JobRequest::new(["true"])).await?);
         }
-        Ok(Self { clients, applications, batches: Cell::new(0) })
+        Ok(Self { clients, servers: servers.into(), applications, batches: Cell::new(0) })
     }
 
     fn client(&self, index: usize) -> &Client {
@@ -86,14 +92,17 @@ impl Bench {
 
     /// Writes batches synchronously until there are `end` of them, and returns the time taken.
     async fn write_up_to(&self, end: u64) -> Result<Duration> {
-        let write = async |writer| {
+        let transport = Transport::new(RealHost::shared());
+        let write = async |writer: usize| {
             while self.batches.get() < end {
                 let first = self.batches.replace(self.batches.get() + 1) * BATCH_ENTITIES;
-                let entities = Vec::from_iter((first..first + BATCH_ENTITIES).map(entity));
-                self.client(writer)
-                    .timeline_writer(self.application_of(first))
-                    .put(&entities)
-                    .await?;
+                let url = format!(
+                    "{}/ws/v2/timeline/entities?user.name={USER}&appid={}",
+                    self.servers[writer % self.servers.len()],
+                    self.application_of(first)
+                );
+                let request = Request::put(url).header(CONTENT_TYPE, "application/json");
+                send(&transport, request.body(batch_body(first).into())?).await?;
             }
             anyhow::Ok(())
         };
@@ -144,20 +153,32 @@ fn entity_id(number: u64) -> String {
     format!("task-{:016x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }
 
-/// Returns an entity that takes about 450 bytes as JSON.
-fn entity(number: u64) -> Entity {
-    let at = 1_790_000_000_000 + number;
-    Entity {
-        created_at: Some(at),
-        info: [("node".into(), format!("n{}", number % 97).into()), ("tries".into(), 1.into())]
-            .into(),
-        configs: [("codec".into(), "lz4".into())].into(),
-        events: vec![Event { id: "FINISHED".into(), timestamp: at, ..Event::default() }],
-        metrics: vec![
-            Metric::single("rows", at, 1).aggregated(Aggregation::Sum),
-            Metric::single("bytes", at, fastrand::i64(0..1 << 30)),
-        ],
-        relates_to: [(kind::CONTAINER.into(), [format!("c{}", number % 1000)].into())].into(),
-        ..Entity::new(ENTITY_TYPE, entity_id(number))
+/// Returns a batch of entities of about 450 bytes each. The JSON is written directly, since this program
+/// shares the servers' cores, and building and serializing `Entity` values would take a tenth of them.
+fn batch_body(first: u64) -> String {
+    let mut body = String::from(r#"{"entities":["#);
+    for number in first..first + BATCH_ENTITIES {
+        let (id, at) = (entity_id(number), 1_790_000_000_000 + number);
+        let (node, container, bytes) = (number % 97, number % 1000, fastrand::u32(..1 << 30));
+        write!(
+            body,
+            concat!(
+                r#"{{"type":"{}","id":"{}","idprefix":0,"createdtime":{at},"#,
+                r#""info":{{"node":"n{}","tries":1}},"configs":{{"codec":"lz4"}},"#,
+                r#""events":[{{"id":"FINISHED","timestamp":{at},"info":{{}}}}],"metrics":["#,
+                r#"{{"id":"rows","type":"SINGLE_VALUE","aggregationOp":"SUM","values":{{"{at}":1}}}},"#,
+                r#"{{"id":"bytes","type":"SINGLE_VALUE","values":{{"{at}":{}}}}}],"#,
+                r#""relatesto":{{"YARN_CONTAINER":["c{}"]}},"isrelatedto":{{}}}},"#,
+            ),
+            ENTITY_TYPE,
+            id,
+            node,
+            bytes,
+            container,
+            at = at
+        )
+        .expect("a string takes any text");
     }
+    body.pop();
+    body + "]}"
 }
