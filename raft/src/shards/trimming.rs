@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use heddle_storage::Error;
 use heddle_storage::shard::{ShardDisk, SharedVolume};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{LocalShard, LocalShards};
 use crate::group::{
@@ -15,6 +15,9 @@ use crate::group::{
 
 const SPACE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+/// Freeing a trimmed log's disk space rewrites the rest of the log, so a shard that is never idle does
+/// that at most this often.
+const BUSY_RECLAIM_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A follower that is receiving a checkpoint may miss heartbeats, so the log is kept for it this
 /// long. If the log were trimmed meanwhile, the follower would need another checkpoint.
@@ -38,6 +41,7 @@ impl LocalShards {
     pub(super) async fn maintain_disk(&self, local: &LocalShard) -> Error {
         let LocalShard { raft, disk, .. } = local;
         let (mut previous_applied, mut reclaimed, mut waste_bytes) = (None, None, 0);
+        let mut next_busy_reclaim = Instant::now() + BUSY_RECLAIM_INTERVAL;
         loop {
             let metrics = current_metrics(raft);
             // Below the floor, this replica could elect itself with a log that lacks entries that
@@ -50,8 +54,8 @@ impl LocalShards {
             if !is_idle && let Err(error) = self.trim(local, &metrics).await {
                 return error;
             }
-            // Normal trimming keeps a segment or two, and RocksDB frees space only as later writes
-            // arrive.
+            // Normal trimming keeps a segment or two, and RocksDB by itself frees their space only after
+            // many later writes.
             let is_disk_low = self.is_disk_low();
             if let Some(applied) =
                 metrics.last_applied.filter(|_| is_disk_low && disk.take_log_growth())
@@ -59,11 +63,12 @@ impl LocalShards {
                 purge_through(raft, applied.index).await;
             }
             let purged = current_metrics(raft).purged;
-            if (is_idle || is_disk_low)
-                && std::mem::replace(&mut reclaimed, purged) != purged
-                && let Err(error) = local.log.reclaim().await
-            {
-                return error;
+            let may_reclaim = is_idle || is_disk_low || Instant::now() >= next_busy_reclaim;
+            if may_reclaim && std::mem::replace(&mut reclaimed, purged) != purged {
+                next_busy_reclaim = Instant::now() + BUSY_RECLAIM_INTERVAL;
+                if let Err(error) = local.log.reclaim().await {
+                    return error;
+                }
             }
             // Compact only once the waste has stopped growing, or the compaction would have to be
             // repeated.
