@@ -16,8 +16,6 @@ use crate::logs::{AggregatedLogs, ContainerLocation, LogExcerpt};
 use crate::{Error, Result, Server, history};
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(10);
-/// After this long without an answer from a shard's leader, any replica's answer will do.
-const SHARD_LEADER_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub enum LogSource {
     /// The agent's response, to be forwarded unchanged.
@@ -110,20 +108,9 @@ pub async fn open_dropped_head(
     dropped: Range<u64>,
     limit: Option<u64>,
 ) -> Result<Option<LogExcerpt>> {
-    let find = |allow_stale| {
-        AggregatedLogs::find(
-            server,
-            location.container,
-            Some(name),
-            &location.node_url,
-            allow_stale,
-        )
-    };
-    // Only the shard's leader is sure to know of a part that the node has just sent and dropped.
-    let found = match timeout(SHARD_LEADER_TIMEOUT, find(false)).await {
-        Ok(Ok(found)) => Ok(found),
-        _ => find(true).await,
-    };
+    let found =
+        AggregatedLogs::find(server, location.container, Some(name), &location.node_url, true)
+            .await;
     // The node's part of the log is worth having even while the shard is down.
     let Some(mut log) = found.ok().and_then(|mut found| found.logs.pop()) else { return Ok(None) };
     log.pieces.retain_mut(|piece| {

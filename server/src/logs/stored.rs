@@ -1,13 +1,18 @@
 //! Finds out which ranges of a container's logs the cluster has, and where each range is.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use heddle_api::upload::{AggregatedLog, LogContent};
 use heddle_api::{BaseUrl, ContainerId};
 use heddle_storage::timeline::{FileLocation, GetLogs, GetStoredLogs, LogPartsRecord, StoredLogs};
+use tokio::time::timeout;
 
 use crate::timeline::ShardReader;
 use crate::{Result, Server};
+
+/// Long enough for a shard to replace a leader whose process has ended.
+const SHARD_LEADER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The aggregated logs of one container, or only the one that was asked for.
 pub struct AggregatedLogs {
@@ -43,7 +48,28 @@ pub(super) enum PieceSource {
 
 impl AggregatedLogs {
     /// `node_url` is for logs that have not been listed yet.
+    ///
+    /// With `allow_stale`, the shard needs no leader. A follower may not know yet of the last parts that a
+    /// node has sent, so its answer is used only if that is final, or if no leader answers.
     pub(super) async fn find(
+        server: &Server,
+        container: ContainerId,
+        name: Option<&str>,
+        node_url: &BaseUrl,
+        allow_stale: bool,
+    ) -> Result<Self> {
+        let read = |allow_stale| Self::read(server, container, name, node_url, allow_stale);
+        let found = read(allow_stale).await?;
+        if allow_stale
+            && !found.is_final(name)
+            && let Ok(Ok(current)) = timeout(SHARD_LEADER_TIMEOUT, read(false)).await
+        {
+            return Ok(current);
+        }
+        Ok(found)
+    }
+
+    async fn read(
         server: &Server,
         container: ContainerId,
         name: Option<&str>,
