@@ -11,8 +11,8 @@ use tokio::time::timeout;
 use crate::timeline::ShardReader;
 use crate::{Result, Server};
 
-/// Long enough for a shard to replace a leader whose process has ended.
-const SHARD_LEADER_TIMEOUT: Duration = Duration::from_secs(1);
+/// Long enough for a shard to elect a new leader, even if that takes its election timeout.
+const SHARD_LEADER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The aggregated logs of one container, or only the one that was asked for.
 pub struct AggregatedLogs {
