@@ -58,26 +58,19 @@ impl AggregatedLogs {
         node_url: &BaseUrl,
         allow_stale: bool,
     ) -> Result<Self> {
-        let read = |allow_stale| Self::read(server, container, name, node_url, allow_stale);
-        let found = read(allow_stale).await?;
+        let read = |allow_stale| query(server, container, name, allow_stale);
+        let found = Self::from_stored(read(allow_stale).await?, name, node_url);
         if allow_stale
             && !found.is_final(name)
             && let Ok(Ok(current)) = timeout(SHARD_LEADER_TIMEOUT, read(false)).await
         {
-            return Ok(current);
+            return Ok(Self::from_stored(current, name, node_url));
         }
         Ok(found)
     }
 
-    async fn read(
-        server: &Server,
-        container: ContainerId,
-        name: Option<&str>,
-        node_url: &BaseUrl,
-        allow_stale: bool,
-    ) -> Result<Self> {
-        let StoredLogs { bundle, has_objects, mut parts } =
-            query(server, container, name, allow_stale).await?;
+    fn from_stored(stored: StoredLogs, name: Option<&str>, node_url: &BaseUrl) -> Self {
+        let StoredLogs { bundle, has_objects, mut parts } = stored;
         let (is_listed, node_url) =
             (bundle.is_some(), bundle.as_ref().map_or(node_url, |it| &it.node_url).clone());
         let listed = bundle.into_iter().flat_map(|bundle| bundle.logs);
@@ -88,7 +81,7 @@ impl AggregatedLogs {
             }),
         );
         logs.extend(parts.into_iter().map(|(name, parts)| StoredLog::new(name, Some(parts))));
-        Ok(Self { node_url, is_listed, logs })
+        Self { node_url, is_listed, logs }
     }
 
     /// True if the aggregated logs are all that there will ever be of the log `name`, or with `None` of
